@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(graft VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GRAFT_CORE_ONLY "Build only the engine, which needs LibTorch and header-only libraries" OFF)
+option(GRAFT_TESTS "Define the test and benchmark targets (they are not part of `all`)" ON)
+option(GRAFT_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/Targets.cmake)
+
+# Each folder depends only on folders above it.
+add_subdirectory(src/base)
+if(NOT GRAFT_CORE_ONLY)
+  add_subdirectory(src/text/tokenizer)
+  add_subdirectory(src/text/chat)
+  add_subdirectory(src/hub)
+  add_subdirectory(src/data)
+endif()
+
+if(GRAFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

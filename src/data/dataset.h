@@ -1,0 +1,44 @@
+// From data files to token ids and labels.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/example.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace graft::data {
+
+enum class TrainOn { kAnswers, kAll };
+
+struct DatasetOptions {
+  std::string columns;  // "prompt=question,completion=answer"
+  TrainOn train_on = TrainOn::kAnswers;
+  int64_t max_length = 2048;
+  int64_t vocabulary_size = 0;  // The model's: an id beyond it is an error.
+  int threads = 1;
+};
+
+// How a model reads text.
+struct TextFormat {
+  text::Tokenizer tokenizer;
+  std::optional<text::ChatTemplate> chat_template;
+};
+
+struct Dataset {
+  std::vector<Example> examples;   // In file order. Each has a trained token.
+  std::vector<std::string> places;  // For each example: "train.jsonl:41"
+  int64_t rows_cut = 0;             // Cut at max_length, and kept.
+  int64_t rows_dropped = 0;         // Cut at max_length, which left nothing to learn.
+};
+
+// `sources` are files, folders, globs and hf:// addresses. Throws an InputError for the first bad row, and if no
+// example is left. `format` may be null for a model without a tokenizer; only `input_ids` rows can then be read.
+Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* format, const DatasetOptions& options);
+
+// "1,100 rows, 61,000 tokens (42% trained), longest 96; 3 cut at 96 tokens, 1 dropped ..."
+std::string summarize(const Dataset& dataset);
+
+}  // namespace graft::data

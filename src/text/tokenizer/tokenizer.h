@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace graft::text {
+
+// Bytes [begin, end) of a text.
+struct Span {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+struct Encoding {
+  std::vector<int32_t> ids;
+  std::vector<Span> spans;  // Where each token came from; empty for one that the post-processor added.
+};
+
+// The tokens that a model's tokenizer_config.json names, as text.
+struct SpecialTokens {
+  std::optional<std::string> bos, eos, pad, unk;
+};
+
+// Gives the ids that Hugging Face `tokenizers` gives. Cheap to copy, and safe to use from many threads.
+class Tokenizer {
+ public:
+  enum class Specials { kNone, kAutomatic };  // Whether the post-processor adds BOS and the like.
+
+  static Tokenizer load(const fs::path& model_folder);
+
+  Encoding encode(std::string_view text, Specials specials) const;
+  // The bytes of a run of tokens. They may end inside a character.
+  std::string decode(const std::vector<int32_t>& ids) const;
+
+  std::optional<int32_t> find(std::string_view token) const;
+  bool is_special(int32_t id) const;
+  int32_t size() const;  // The largest id plus one.
+  const SpecialTokens& special_tokens() const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace graft::text

@@ -1,0 +1,29 @@
+find_package(GTest REQUIRED)
+
+add_custom_target(graft_tests)
+
+# graft_test_program(NAME SOURCES files... LIBRARIES targets...): a program in build/tests/bin.
+function(graft_test_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARG_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES})
+  target_compile_options(${name} PRIVATE -O0) # Tests spend their time in the libraries.
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_dependencies(graft_tests ${name})
+endfunction()
+
+# The same, with GoogleTest's main, run by ctest.
+function(graft_test name)
+  graft_test_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+if(NOT GRAFT_CORE_ONLY)
+  find_package(rapidcheck REQUIRED)
+  add_subdirectory(text/tokenizer)
+  add_subdirectory(text/chat)
+  add_subdirectory(hub)
+  add_subdirectory(data)
+endif()

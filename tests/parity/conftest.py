@@ -1,0 +1,47 @@
+"""Fixtures for the comparisons with outside tools."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder: programs are in bin/, and the tests' probes in tests/bin/."""
+    return Path(os.environ.get("GRAFT_BUILD", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Public data sets, kept beside the checkout."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is missing")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def download():
+    """download(name, weights=True) gives a hub model's folder, or skips the test."""
+    from huggingface_hub import snapshot_download
+
+    @functools.cache
+    def fetch(name, weights=True):
+        patterns = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
+        patterns += ["vocab.json", "merges.txt"] + (["model.safetensors"] if weights else [])
+        try:
+            return Path(snapshot_download(name, allow_patterns=patterns))
+        except Exception as error:
+            pytest.skip(f"{name} can't be downloaded: {error}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def smollm(download):
+    return download(SMOLLM)
