@@ -1,0 +1,13 @@
+find_package(simdjson REQUIRED GLOBAL)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+
+graft_library(graft_tokenizer
+  SOURCES added_tokens.cpp bpe.cpp config.cpp decoder.cpp load.cpp merges.cpp node.cpp normalizer.cpp pattern.cpp
+          post_processor.cpp pre_tokenizer.cpp regex_dialect.cpp tokenizer.cpp unicode.cpp
+  PUBLIC graft_base
+  PRIVATE simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+target_compile_definitions(graft_tokenizer PRIVATE PCRE2_CODE_UNIT_WIDTH=8)
+# Half of the files include simdjson.h, which takes longer to parse than they take to compile.
+target_precompile_headers(graft_tokenizer PRIVATE <simdjson.h> <fmt/format.h> <filesystem> <functional>)

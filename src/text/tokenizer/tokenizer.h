@@ -34,8 +34,10 @@ class Tokenizer {
 
   static Tokenizer load(const fs::path& model_folder);
 
+  // Text that is not valid UTF-8 is an InputError.
   Encoding encode(std::string_view text, Specials specials) const;
-  // The bytes of a run of tokens. They may end inside a character.
+  // The bytes of a run of tokens, special ones included. They may end inside a character, and those of a prefix of
+  // `ids` are a prefix of them. An id that no token has (a padding row of the model) gives nothing.
   std::string decode(const std::vector<int32_t>& ids) const;
 
   std::optional<int32_t> find(std::string_view token) const;

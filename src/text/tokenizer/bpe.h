@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/merges.h"
+#include "text/tokenizer/piece.h"
+#include "text/tokenizer/token_table.h"
+
+namespace graft::text {
+
+class Node;
+
+// The "model" of tokenizer.json: turns words into tokens.
+class Bpe {
+ public:
+  // The symbols of a word are its bytes if `byte_level`, and otherwise its characters.
+  Bpe(const Node& model, bool byte_level);
+
+  void encode(const std::vector<Piece>& words, Encoding& encoding) const;
+  const TokenTable& vocabulary() const { return vocabulary_; }
+
+ private:
+  // Whether the merges build a token from its own text. They nearly always do, and then a word is one look-up.
+  enum class Reachable : uint8_t { kUnknown, kYes, kNo };
+
+  void read_vocabulary(const Node& vocab);
+  void read_merges(const Node& merges);
+  void note_space_merge(std::string_view left);
+
+  size_t independent_end(std::string_view word, size_t begin) const;
+  void encode_part(const Piece& part, std::vector<Symbol>& symbols, Encoding& encoding) const;
+  void spell(std::string_view text, std::vector<Symbol>& symbols) const;
+  bool spell_in_bytes(std::string_view character, uint32_t at, std::vector<Symbol>& symbols) const;
+  const TokenTable& by_text() const { return byte_level_ ? by_bytes_ : vocabulary_; }
+
+  bool byte_level_;
+  bool ignore_merges_ = false;
+  bool fuse_unknown_ = false;
+  int32_t unknown_ = kNoToken;
+  TokenTable vocabulary_;
+  TokenTable by_bytes_;  // A byte-level vocabulary, by the bytes that its tokens spell.
+  Merges merges_;
+  std::array<int32_t, 256> byte_ids_{};      // Tokens of one byte.
+  std::array<int32_t, 256> fallback_ids_{};  // <0x00> to <0xFF>, with byte_fallback.
+  std::array<bool, 256> joins_space_{};      // Whether any merge joins this byte to a "▁" after it.
+  // By id, learned on first use. Threads that race store the same value, and after that only read.
+  mutable std::vector<std::atomic<Reachable>> reachable_;
+};
+
+}  // namespace graft::text
