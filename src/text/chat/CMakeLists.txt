@@ -1,0 +1,14 @@
+graft_library(graft_jinja
+  SOURCES jinja/arithmetic.cpp jinja/builtins.cpp jinja/comparison.cpp jinja/containers.cpp
+          jinja/expression_parser.cpp jinja/expressions.cpp jinja/filters.cpp jinja/lexer.cpp jinja/limits.cpp
+          jinja/list_filters.cpp jinja/methods.cpp jinja/predicates.cpp jinja/printing.cpp jinja/statement_parser.cpp
+          jinja/statements.cpp jinja/strings.cpp jinja/template.cpp jinja/text.cpp jinja/unicode.cpp jinja/value.cpp
+  PUBLIC graft_base
+  PRIVATE PkgConfig::UTF8PROC)
+# The files are small, and most of their compile time would go to these.
+target_precompile_headers(graft_jinja PRIVATE <fmt/format.h> <algorithm> <functional> <memory> <optional> <vector>)
+
+graft_library(graft_chat
+  SOURCES answers.cpp chat_template.cpp conversation.cpp template_files.cpp turn_format.cpp
+  PUBLIC graft_tokenizer
+  PRIVATE graft_jinja)

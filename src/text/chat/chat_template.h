@@ -29,13 +29,16 @@ class ChatTemplate {
   ChatTemplate(const std::string& source, const std::string& place, const Tokenizer& tokenizer);
 
   std::string render(const Chat& chat, bool add_generation_prompt) const;
-  // The text of render(chat, false), with the parts that the assistant wrote.
+  // The text of render(chat, false), with the parts that the assistant wrote. Where they can't be located with
+  // certainty, or the template leaves an answer or its tool calls out, that is an InputError.
   MarkedText render_marked(const Chat& chat) const;
   // The token that closes an assistant turn, if the template has one: generation must stop at it.
   std::optional<int32_t> end_of_turn() const;
 
  private:
   struct Parts;
+  explicit ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
   std::shared_ptr<const Parts> parts_;
 };
 

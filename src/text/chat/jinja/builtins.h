@@ -1,0 +1,68 @@
+// Filters, tests, methods and global functions.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "text/chat/jinja/value.h"
+
+namespace graft::jinja {
+
+// The arguments of one call. The callee takes them in the order of its parameters, and any that it leaves is refused.
+class Arguments {
+ public:
+  explicit Arguments(Budget& budget, Items positional = {}, Entries named = {})
+      : budget_(budget), positional_(std::move(positional)), named_(std::move(named)) {}
+
+  std::optional<Value> take_optional(std::string_view name);
+  Value take(std::string_view name);
+  Value take(std::string_view name, Value fallback) { return take_optional(name).value_or(std::move(fallback)); }
+  bool take_flag(std::string_view name) { return take(name, {}).truth(); }
+  Items take_positional();
+  Entries take_named() { return std::exchange(named_, {}); }
+  bool has_positional() const { return taken_ < positional_.size(); }
+  void finish(std::string_view callee) const;
+
+  Budget& budget() const { return budget_; }
+
+ private:
+  Budget& budget_;
+  Items positional_;
+  size_t taken_ = 0;
+  Entries named_;
+};
+
+struct Builtin {
+  std::string_view name;
+  Value (*function)(const Value& self, Arguments& arguments);
+  bool reads_all = true;  // Whether the work grows with `self` and the result.
+
+  Value call(const Value& self, Arguments& arguments) const;
+};
+
+// These give null for an unknown name.
+const Builtin* find_filter(std::string_view name);
+const Builtin* find_list_filter(std::string_view name);  // The part of find_filter that works on lists and dicts.
+const Builtin* find_test(std::string_view name);
+// These throw an InputError.
+const Builtin& require_filter(std::string_view name);
+const Builtin& require_test(std::string_view name);
+
+// Empty if Python's type has no such method, and undefined if the sandbox hides it.
+std::optional<Value> find_method(const Value& self, const Value& name);
+Value call_method(const Function& method, Arguments& arguments);
+
+// Undefined if there is no such function.
+Value find_global(const Value& name);
+// A call of `namespace` gives the dict of its attributes.
+Value call_global(std::string_view name, Arguments& arguments);
+
+template <class Table>
+const Builtin* find_builtin(const Table& table, std::string_view name) {
+  for (const Builtin& builtin : table) {
+    if (builtin.name == name) return &builtin;
+  }
+  return nullptr;
+}
+
+}  // namespace graft::jinja

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <forward_list>
+#include <vector>
+
+#include "text/chat/jinja/syntax.h"
+#include "text/chat/jinja/template.h"
+
+namespace graft::jinja {
+
+// The state of one rendering. It is not used again after an error.
+class Interpreter {
+ public:
+  explicit Interpreter(std::vector<Variable> variables) : variables_(std::move(variables)) {}
+
+  Rendering render(const Block& body);
+  // The line being run.
+  int line() const { return line_; }
+
+ private:
+  enum class Flow { kNext, kBreak, kContinue };
+
+  // The variables from `first_variable` up to the next scope's.
+  struct Scope {
+    size_t first_variable;
+    size_t parent;  // Where names are sought next. For a macro, that is where it was defined, not called.
+    int64_t id;
+  };
+
+  // statements.cpp
+  Flow run(const Block& block, Text& out);
+  Flow run(const Statement& statement, Text& out);
+  Flow run_in_scope(const Block& block, Text& out);
+  Flow run_for(const Statement& statement, Text& out);
+  void run_generation(const Block& body, Text& out);
+  Value capture(const Block& body, const Expression& filters);
+  Value call_macro(const Value& macro, Arguments& arguments);
+  void print(const Value& value, Text& out);
+  void assign(const Expression& target, Value value);
+  void define(std::string_view name, Value value);
+  Value look_up(const Value& name);
+  void open_scope(size_t parent);
+  void close_scope();
+  size_t current_scope() const { return scopes_.size() - 1; }
+
+  // expressions.cpp
+  Value evaluate(const Expression& expression);
+  Items evaluate_all(const Expression& expression, size_t begin, size_t end);
+  Arguments evaluate_arguments(const Expression& call);
+  Value evaluate_dict(const Expression& expression);
+  Value evaluate_operation(const Expression& expression);
+  Value evaluate_comparison(const Expression& expression);
+  Value evaluate_call(const Expression& expression);
+  Value evaluate_builtin(const Expression& expression);
+
+  std::vector<Variable> variables_;
+  std::vector<Scope> scopes_;
+  int64_t scopes_opened_ = 0;
+  std::forward_list<Entries> namespaces_;
+  Value captured_;
+  Rendering rendering_;
+  Budget budget_;
+  int depth_ = 0;
+  int line_ = 1;
+};
+
+}  // namespace graft::jinja

@@ -1,0 +1,41 @@
+// Jinja, as transformers configures it for chat templates.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/chat/jinja/value.h"
+
+namespace graft::jinja {
+
+struct Variable {
+  std::string_view name;
+  Value value;
+};
+
+struct Rendering {
+  Text text;
+  // The bytes [first, second) of each {% generation %} block that wrote straight to the output, in order.
+  std::vector<std::pair<size_t, size_t>> generated;
+  // Whether one ran inside a macro or a captured block, where its place in the output is unknown.
+  bool generated_elsewhere = false;
+};
+
+// Cheap to copy, and safe to use from many threads. Errors are InputErrors that open with "place:line: ".
+class Template {
+ public:
+  Template(std::string_view source, std::string place);
+
+  Rendering render(std::vector<Variable> variables) const;
+  const std::string& place() const { return place_; }
+  bool has_generation_tags() const { return has_generation_tags_; }
+
+ private:
+  std::string place_;
+  std::shared_ptr<const std::vector<Statement>> body_;
+  bool has_generation_tags_ = false;
+};
+
+}  // namespace graft::jinja
