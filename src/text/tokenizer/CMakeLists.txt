@@ -9,5 +9,3 @@ graft_library(graft_tokenizer
   PUBLIC graft_base
   PRIVATE simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 target_compile_definitions(graft_tokenizer PRIVATE PCRE2_CODE_UNIT_WIDTH=8)
-# Half of the files include simdjson.h, which takes longer to parse than they take to compile.
-target_precompile_headers(graft_tokenizer PRIVATE <simdjson.h> <fmt/format.h> <filesystem> <functional>)

@@ -34,9 +34,8 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens)
     : tokens_(std::move(tokens)), word_character_(Pattern::regex(R"([\w\p{Join_Control}])")) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
   // Of two tokens that normalise alike, the special one wins.
-  std::ranges::stable_sort(tokens_, {}, [](const AddedToken& token) {
-    return std::pair(std::string_view(token.content), !token.special);
-  });
+  std::ranges::stable_sort(
+      tokens_, {}, [](const AddedToken& token) { return std::pair(std::string_view(token.content), !token.special); });
   for (const AddedToken& token : tokens_) starts_token_[static_cast<uint8_t>(token.content[0])] = true;
 }
 
@@ -45,7 +44,9 @@ const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const 
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> candidates = tokens_;
   for (size_t at = 0; at < text.size() && !candidates.empty(); ++at) {
-    const auto byte_at = [at](std::string_view bytes) { return at < bytes.size() ? static_cast<uint8_t>(bytes[at]) : -1; };
+    const auto byte_at = [at](std::string_view bytes) {
+      return at < bytes.size() ? static_cast<uint8_t>(bytes[at]) : -1;
+    };
     candidates = std::ranges::equal_range(candidates, byte_at(text), {},
                                           [&](const AddedToken& token) { return byte_at(token.content); });
     if (!candidates.empty() && candidates[0].content.size() == at + 1) longest = candidates.data();

@@ -1,7 +1,8 @@
 #include "text/tokenizer/bpe.h"
 
 #include <algorithm>
-#include <utility>
+#include <limits>
+#include <optional>
 
 #include "base/error.h"
 #include "text/tokenizer/byte_level.h"
@@ -22,26 +23,6 @@ void refuse_other_models(const Node& model) {
   for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[affix].string("").empty()) refuse(affix);
   }
-}
-
-// "a b" or ["a", "b"].
-std::optional<std::pair<std::string_view, std::string_view>> read_pair(simdjson::dom::element merge) {
-  std::string_view left;
-  std::string_view right;
-  if (merge.get(left) == simdjson::SUCCESS) {
-    const size_t space = left.find(' ');
-    if (space == std::string_view::npos) return std::nullopt;
-    return std::pair(left.substr(0, space), left.substr(space + 1));
-  }
-  if (merge.at(0).get(left) != simdjson::SUCCESS || merge.at(1).get(right) != simdjson::SUCCESS) return std::nullopt;
-  return std::pair(left, right);
-}
-
-// simdjson's own size() saturates at 2^24.
-template <class Collection>
-size_t checked_size(const Collection& collection, const Node& node) {
-  if (collection.size() >= kMaxTokenId) node.fail(fmt::format("must have fewer than {} entries", kMaxTokenId));
-  return collection.size();
 }
 
 void emit(int32_t id, Span span, Encoding& encoding) {
@@ -78,36 +59,27 @@ Bpe::Bpe(const Node& model, bool byte_level) : byte_level_(byte_level) {
 }
 
 void Bpe::read_vocabulary(const Node& vocab) {
-  const simdjson::dom::object entries = vocab.object();
-  vocabulary_ = TokenTable(checked_size(entries, vocab));
-  if (byte_level_) by_bytes_ = TokenTable(entries.size());
-  for (const auto [token, value] : entries) {
-    uint64_t id = 0;
-    if (value.get(id) != simdjson::SUCCESS || id > kMaxTokenId) {
-      vocab.fail(fmt::format("the id of '{}' must be a whole number up to {}", token, kMaxTokenId));
-    }
-    vocabulary_.add(token, static_cast<int32_t>(id));
-    if (!byte_level_) continue;
-    if (const auto bytes = spelled_bytes(token)) by_bytes_.add(*bytes, static_cast<int32_t>(id));
-  }
+  vocabulary_ = TokenTable(vocab.size());
+  if (byte_level_) by_bytes_ = TokenTable(vocab.size());
+  vocab.for_each_token([&](std::string_view token, int32_t id) {
+    vocabulary_.add(token, id);
+    if (!byte_level_) return;
+    if (const auto bytes = spelled_bytes(token)) by_bytes_.add(*bytes, id);
+  });
 }
 
 void Bpe::read_merges(const Node& merges) {
-  const simdjson::dom::array entries = merges.array();
-  merges_ = Merges(checked_size(entries, merges));
+  merges_ = Merges(merges.size());
   const auto id_of = [&](std::string_view token) {
     const int32_t id = vocabulary_.find(token);
     if (id == kNoToken) merges.fail(fmt::format("'{}' is not in the vocabulary", token));
     return id;
   };
   std::string merged;
-  for (const simdjson::dom::element entry : entries) {
-    const auto pair = read_pair(entry);
-    if (!pair) merges.fail(fmt::format("{} is not a pair of tokens", simdjson::minify(entry)));
-    const auto [left, right] = *pair;
+  merges.for_each_merge([&](std::string_view left, std::string_view right) {
     merges_.add(id_of(left), id_of(right), id_of(merged.assign(left).append(right)));
     if (right.starts_with(kSpaceMark)) note_space_merge(left);
-  }
+  });
 }
 
 void Bpe::note_space_merge(std::string_view left) {

@@ -68,7 +68,8 @@ void Decoder::read_token_step(const Node& node) {
   } else {
     node.refuse_type("ByteLevel, Metaspace, Replace, ByteFallback, Fuse and Strip");
   }
-  if (stage != Stage::kTokens) node.fail(fmt::format("{} is not supported after ByteLevel, ByteFallback or Fuse", type));
+  if (stage != Stage::kTokens)
+    node.fail(fmt::format("{} is not supported after ByteLevel, ByteFallback or Fuse", type));
 }
 
 std::string Decoder::decode(const std::vector<Token>& tokens) const {

@@ -42,13 +42,13 @@ AddedVocabulary collect_added_tokens(const fs::path& folder, const Node& root, c
     if (config.overrides_added_tokens || added.find(token.content) == nullptr) add_numbered(token);
   }
   for (const auto& [role, token, is_default] : config.named_tokens) {
-    if (const AddedToken* known = added.find(token.content)) {
-      AddedToken special = *known;
-      special.special = true;
-      added.add(std::move(special), vocabulary);
-    } else if (!is_default || vocabulary.find(token.content) != kNoToken) {  // The model has no row for a made-up one.
-      added.add(token, vocabulary);
-    }
+    const AddedToken* known = added.find(token.content);
+    // The model has no row for a default token that its vocabulary lacks.
+    if (is_default && known == nullptr && vocabulary.find(token.content) == kNoToken) continue;
+    AddedToken special = known != nullptr ? *known : token;
+    if (config.family == "Qwen2") special = {.content = token.content};  // This class drops the options.
+    special.special = true;
+    added.add(std::move(special), vocabulary);
   }
   return added;
 }
@@ -74,8 +74,7 @@ SpecialTokens special_tokens_of(const TokenizerConfig& config, const AddedVocabu
     const AddedToken* token = token_in_role(role, config, added);
     return token == nullptr ? std::nullopt : std::optional(token->content);
   };
-  return {text_of("bos_token"), text_of("eos_token"), text_of("pad_token"),
-          text_of("unk_token")};
+  return {text_of("bos_token"), text_of("eos_token"), text_of("pad_token"), text_of("unk_token")};
 }
 
 // For a folder with no tokenizer.json.
@@ -107,9 +106,8 @@ Tokenizer Tokenizer::load(const fs::path& model_folder) {
                          : "copy the model's tokenizer files there");
   }
   const TokenizerConfig config = read_tokenizer_config(model_folder);
-  simdjson::dom::parser parser;
-  const Node root = has_file ? Node::parse(parser, without_bom(MappedFile(file).bytes()), file.string())
-                             : Node::parse(parser, convert_vocab_and_merges(model_folder, config),
+  const Node root = has_file ? Node::parse(without_bom(MappedFile(file).bytes()), file.string())
+                             : Node::parse(convert_vocab_and_merges(model_folder, config),
                                            (model_folder / "vocab.json").string() + " with merges.txt");
 
   auto parts = std::make_shared<Parts>(root);

@@ -40,7 +40,8 @@ void Merges::apply_by_scanning(std::vector<Symbol>& symbols) const {
   size_t pairs = symbols.size() - 1;
   for (size_t at = 0; at < pairs; ++at) fitting[at] = &rule(symbols[at], symbols[at + 1]);
   while (pairs > 0) {
-    const size_t best = std::ranges::min_element(fitting.data(), fitting.data() + pairs, {}, &Rule::rank) - fitting.data();
+    const size_t best =
+        std::ranges::min_element(fitting.data(), fitting.data() + pairs, {}, &Rule::rank) - fitting.data();
     if (fitting[best]->rank == kNoRank) return;
     symbols[best] = {fitting[best]->merged, symbols[best].begin, symbols[best + 1].end};
     symbols.erase(symbols.begin() + best + 1);

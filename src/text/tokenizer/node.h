@@ -1,9 +1,9 @@
 // A vocabulary is too large for base/json.h, so tokenizer.json is read with simdjson.
 #pragma once
 
-#include <simdjson.h>
-
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,35 +13,37 @@ namespace graft::text {
 // A JSON value that knows its place. Asking it for the wrong type is an InputError.
 class Node {
  public:
-  // The node is valid until `parser` is destroyed or used again.
-  static Node parse(simdjson::dom::parser& parser, std::string_view json, const std::string& file);
+  static Node parse(std::string_view json, const std::string& file);
 
   // An absent member is null.
   Node operator[](std::string_view key) const;
-  bool is_null() const { return value_.error() != simdjson::SUCCESS || value_.is_null(); }
+  bool is_null() const;
 
+  // Strings last as long as any node of their file.
   std::string_view string() const;
   std::string_view string(std::string_view fallback) const { return is_null() ? fallback : string(); }
   bool flag(bool fallback) const;
   double number() const;
   int32_t index() const;  // A token id or a count.
   std::vector<Node> items() const;
-  // For long collections, which need no place for each entry.
-  simdjson::dom::array array() const;
-  simdjson::dom::object object() const;
+
+  // The two long collections, walked without a node for each entry.
+  size_t size() const;
+  void for_each_token(const std::function<void(std::string_view token, int32_t id)>& visit) const;
+  void for_each_merge(const std::function<void(std::string_view left, std::string_view right)>& visit) const;
 
   [[noreturn]] void fail(std::string_view cause) const;
   // Refuses this component's "type".
   [[noreturn]] void refuse_type(std::string_view supported) const;
 
  private:
-  using Value = simdjson::simdjson_result<simdjson::dom::element>;
-  Node(const Value& value, std::string place) : value_(value), place_(std::move(place)) {}
+  struct Value;
+  Node(Value value, std::string place);
 
   template <class T>
   T as(std::string_view expected) const;
 
-  Value value_;
+  std::shared_ptr<const Value> value_;
   std::string place_;
 };
 

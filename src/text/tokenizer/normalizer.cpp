@@ -39,8 +39,10 @@ Piece Normalizer::apply(Piece piece, Rewrites& rewrites) const {
 
 Piece prepend(const Piece& piece, std::string_view prefix, Rewrites& rewrites) {
   Rewrite& rewrite = rewrites.emplace_front(piece);
-  rewrite.put(prefix, 0, char_size(piece.text()[0]));
-  rewrite.keep(0, piece.size());
+  const std::string_view first = char_at(piece.text(), 0);
+  rewrite.put(prefix, 0, first.size());
+  rewrite.put(first, 0, first.size());  // Whole, so that no later byte ends before the prefix does.
+  rewrite.keep(first.size(), piece.size());
   return rewrite.result();
 }
 

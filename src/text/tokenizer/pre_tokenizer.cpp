@@ -148,7 +148,8 @@ void PreTokenizer::read(const Node& node) {
 void PreTokenizer::read_byte_level(const Node& node) {
   is_byte_level_ = true;
   if (node["add_prefix_space"].flag(true)) steps_.emplace_back(Prefix{" ", PrependScheme::kAlways});
-  if (node["use_regex"].flag(true)) steps_.emplace_back(Split<Pattern>{Pattern::regex(kGpt2Words), Behavior::kIsolated});
+  if (node["use_regex"].flag(true))
+    steps_.emplace_back(Split<Pattern>{Pattern::regex(kGpt2Words), Behavior::kIsolated});
 }
 
 void PreTokenizer::read_metaspace(const Node& node) {

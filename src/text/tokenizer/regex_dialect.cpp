@@ -8,7 +8,8 @@ namespace graft::text {
 namespace {
 
 // PCRE2's \s also has U+180E, and its \w other marks and numbers.
-constexpr std::string_view kSpace = R"(\t-\r \x85\xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
+constexpr std::string_view kSpace =
+    R"(\t-\r \x85\xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
 constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
 // Oniguruma counts Latin-1's superscripts and fractions as \w, but not as [\w].
 constexpr std::string_view kLatinNumbers = R"(\xB2\xB3\xB9\xBC-\xBE)";
@@ -65,7 +66,8 @@ class Translator {
         return rest_.size() > 3 && rest_[2] < '8' ? copy(4) : refuse(4);
       default:
         const bool is_literal = std::isalnum(static_cast<unsigned char>(letter)) == 0;
-        return is_literal || std::string_view("adDefnrtAzZ").find(letter) != std::string_view::npos ? copy(2) : refuse(2);
+        return is_literal || std::string_view("adDefnrtAzZ").find(letter) != std::string_view::npos ? copy(2)
+                                                                                                    : refuse(2);
     }
   }
 

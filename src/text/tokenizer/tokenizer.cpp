@@ -54,12 +54,16 @@ Encoding Tokenizer::encode(std::string_view text, Specials specials) const {
 }
 
 std::string Tokenizer::decode(const std::vector<int32_t>& ids) const {
+  Rewrites rewrites;
   std::vector<Decoder::Token> tokens;
   tokens.reserve(ids.size());
   for (const int32_t id : ids) {
     const std::string_view text = parts_->model.vocabulary().text(id);
     if (const AddedToken* added = parts_->added.find(id)) {
-      tokens.push_back({added->content, added->content == text});
+      // A token is decoded as it was matched, which gives back the space that Prepend made it take in.
+      const Piece content(added->content);
+      const Piece matched = added->normalized ? parts_->normalizer.apply(content, rewrites) : content;
+      tokens.push_back({matched.text(), added->content == text});
     } else if (!text.empty()) {
       tokens.push_back({text, true});
     }
