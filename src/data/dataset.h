@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/example.h"
+#include "data/sources.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -19,6 +20,7 @@ struct DatasetOptions {
   int64_t max_length = 2048;
   int64_t vocabulary_size = 0;  // The model's: an id beyond it is an error.
   int threads = 1;
+  Split split = Split::kTrain;  // What a folder gives when its files are named by split.
 };
 
 // How a model reads text.
@@ -28,10 +30,12 @@ struct TextFormat {
 };
 
 struct Dataset {
-  std::vector<Example> examples;   // In file order. Each has a trained token.
+  std::vector<Example> examples;    // In file order. Each has a trained token.
   std::vector<std::string> places;  // For each example: "train.jsonl:41"
   int64_t rows_cut = 0;             // Cut at max_length, and kept.
   int64_t rows_dropped = 0;         // Cut at max_length, which left nothing to learn.
+  int64_t rows_empty = 0;           // Skipped: had nothing to learn at any length.
+  int64_t max_length = 0;
 };
 
 // `sources` are files, folders, globs and hf:// addresses. Throws an InputError for the first bad row, and if no
@@ -40,5 +44,9 @@ Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* 
 
 // "1,100 rows, 61,000 tokens (42% trained), longest 96; 3 cut at 96 tokens, 1 dropped ..."
 std::string summarize(const Dataset& dataset);
+
+// The ids that ask for the next assistant turn, in the form that training uses: the template with its generation
+// prompt or, with no template, the turns' contents concatenated.
+std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat);
 
 }  // namespace graft::data

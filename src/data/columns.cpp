@@ -1,0 +1,186 @@
+#include "data/columns.h"
+
+#include <array>
+#include <optional>
+#include <ranges>
+
+namespace graft::data {
+namespace {
+
+using Part = std::string Layout::*;
+constexpr std::array kParts = {&Layout::main,   &Layout::answer, &Layout::input,
+                               &Layout::system, &Layout::tools,  &Layout::labels};
+
+// In order of preference.
+std::vector<Layout> known_layouts() {
+  const auto dialogue = [](Shape shape, const char* main, const char* answer = "", const char* input = "") {
+    return Layout{shape, main, answer, input, "system", "tools"};
+  };
+  return {{.shape = Shape::kTokens, .main = "input_ids", .labels = "labels"},
+          dialogue(Shape::kChat, "messages"),
+          dialogue(Shape::kChat, "conversations"),
+          dialogue(Shape::kPair, "instruction", "output", "input"),
+          dialogue(Shape::kPair, "instruction", "response", "input"),
+          dialogue(Shape::kPair, "prompt", "completion"),
+          dialogue(Shape::kPair, "input", "output"),
+          dialogue(Shape::kPair, "question", "answer"),
+          {.shape = Shape::kText, .main = "text"}};
+}
+
+// One `key=column` of the option.
+struct Choice {
+  std::string key;
+  std::string column;
+  Part part = nullptr;
+  std::optional<Shape> shape;  // Empty for a key that several shapes have.
+
+  bool fits(const Layout& layout) const { return shape ? layout.shape == *shape : !(layout.*part).empty(); }
+};
+
+Choice parse_choice(std::string_view entry) {
+  const size_t equals = entry.find('=');
+  if (equals == std::string_view::npos || trimmed(entry.substr(equals + 1)).empty()) {
+    throw InputError("--columns: {:?} is not KEY=COLUMN; write, for example, prompt=question,completion=answer", entry);
+  }
+  const std::string key(trimmed(entry.substr(0, equals)));
+  const std::string column(trimmed(entry.substr(equals + 1)));
+  if (is_one_of(key, {"system", "tools"}))
+    return {key, column, same_name(key, "tools") ? &Layout::tools : &Layout::system};
+  for (const Layout& layout : known_layouts()) {
+    for (const Part part : kParts) {
+      if (!key.empty() && same_name(layout.*part, key)) return {key, column, part, layout.shape};
+    }
+  }
+  throw InputError(
+      "--columns: unknown key {:?}; write KEY=COLUMN, where KEY is prompt, input, completion, system, messages, "
+      "tools, text, input_ids or labels",
+      key);
+}
+
+std::vector<Choice> parse_choices(std::string_view option) {
+  std::vector<Choice> choices;
+  for (const auto piece : std::views::split(option, ',')) {
+    const std::string_view entry = trimmed({piece.begin(), piece.end()});
+    if (entry.empty()) continue;
+    Choice choice = parse_choice(entry);
+    for (const Choice& earlier : choices) {
+      if (earlier.part == choice.part && earlier.shape == choice.shape) {
+        throw InputError("--columns: {:?} and {:?} mean the same; give one of them", earlier.key, choice.key);
+      }
+      if (earlier.column == choice.column) throw InputError("--columns: column {:?} is given twice", choice.column);
+    }
+    choices.push_back(std::move(choice));
+  }
+  return choices;
+}
+
+// The layout with the chosen columns in it, unless they contradict it.
+std::optional<Layout> with_choices(Layout layout, const std::vector<Choice>& choices) {
+  const auto chosen = [&](Part part) {
+    const auto found = std::ranges::find(choices, part, &Choice::part);
+    return found == choices.end() ? nullptr : &*found;
+  };
+  if (!std::ranges::all_of(choices, [&](const Choice& choice) { return choice.fits(layout); })) return std::nullopt;
+  const Choice* main = chosen(&Layout::main);
+  const bool input_is_prompt = main == nullptr && layout.main == "input";
+  // input=a,output=b is a whole pair, which only an instruction can add to.
+  const bool is_whole_pair = main == nullptr && chosen(&Layout::input) && chosen(&Layout::answer);
+  if (is_whole_pair && !is_one_of(layout.main, {"instruction", "input"})) return std::nullopt;
+  if (main != nullptr && !same_name(main->key, "instruction")) layout.input.clear();
+  for (const Choice& choice : choices) {
+    for (const Part part : kParts) {
+      if (same_name(layout.*part, choice.column)) (layout.*part).clear();  // A column has one meaning.
+    }
+  }
+  for (const Choice& choice : choices) {
+    layout.*(input_is_prompt && choice.part == &Layout::input ? &Layout::main : choice.part) = choice.column;
+  }
+  if (layout.main.empty() || (layout.shape == Shape::kPair && layout.answer.empty())) return std::nullopt;
+  return layout;
+}
+
+bool has_value(const Json& row, const std::string& name) { return find_value(row, {name}) != nullptr; }
+
+}  // namespace
+
+Columns::Columns(std::string_view option) {
+  const std::vector<Choice> choices = parse_choices(option);
+  for (const Choice& choice : choices) named_.push_back(choice.column);
+  for (const Layout& known : known_layouts()) {
+    if (auto layout = with_choices(known, choices)) layouts_.push_back(std::move(*layout));
+  }
+  if (layouts_.empty()) {
+    throw InputError(
+        "--columns: {:?} doesn't describe one shape; give prompt and completion, or messages, or text, "
+        "or input_ids",
+        option);
+  }
+}
+
+bool Columns::wants(std::string_view name) const {
+  name = trimmed(name);
+  const auto uses = [&](const Layout& layout) {
+    return std::ranges::any_of(kParts, [&](Part part) { return same_name(layout.*part, name); });
+  };
+  return !name.empty() && (std::ranges::any_of(layouts_, uses) || matters(name));
+}
+
+bool Columns::matters(std::string_view name) const {
+  name = trimmed(name);
+  if (is_one_of(name, {"input", "context", "passage", "history", "choices", "options", "system", "system_prompt",
+                       "system_message", "tools", "functions", "images", "image", "attention_mask", "completion_mask",
+                       "assistant_masks", "loss_mask"})) {
+    return true;
+  }
+  return std::ranges::any_of(layouts_, [&](const Layout& layout) {
+    return !name.empty() && (same_name(layout.main, name) || same_name(layout.answer, name));
+  });
+}
+
+const Layout& Columns::recognise(const Json& row) const {
+  const Field* null_half = nullptr;  // Of a pair whose other half is there.
+  for (const Layout& layout : layouts_) {
+    if (layout.shape != Shape::kPair) {
+      if (null_half == nullptr && has_value(row, layout.main)) return layout;
+      continue;
+    }
+    const bool has_prompt = has_value(row, layout.main);
+    const bool has_answer = has_value(row, layout.answer);
+    if (has_prompt && has_answer) return layout;
+    if (null_half == nullptr && has_prompt != has_answer) {
+      null_half = find_field(row, has_prompt ? layout.answer : layout.main);
+    }
+  }
+
+  for (const std::string& name : named_) {
+    if (find_field(row, name) != nullptr) continue;
+    throw InputError("no column {:?}, which --columns names; the row has {}", name, list_columns(row));
+  }
+  for (const Layout& layout : layouts_) {
+    const Field* main = find_field(row, layout.main);
+    if (null_half == nullptr && main != nullptr && main->second.is_null()) null_half = main;
+  }
+  if (null_half != nullptr) throw InputError("{:?} is null; correct or remove the row", null_half->first);
+  std::string missing;
+  for (const Layout& layout : layouts_ | std::views::reverse) {
+    if (layout.shape == Shape::kPair && has_value(row, layout.main)) {
+      missing = fmt::format(" ({:?} needs {:?})", layout.main, layout.answer);
+    }
+  }
+  throw InputError(
+      "no known shape in a row with {}{}; name the columns with --columns prompt=COLUMN,completion=COLUMN "
+      "(or messages=COLUMN, or text=COLUMN)",
+      list_columns(row), missing);
+}
+
+std::string list_columns(const Json& row) {
+  constexpr size_t kShown = 20;
+  std::string list;
+  for (const Field& field : row.get_ref<const Json::object_t&>() | std::views::take(kShown)) {
+    list += fmt::format("{}{:?}", list.empty() ? "" : ", ", field.first);
+  }
+  if (row.size() > kShown) list += fmt::format(" and {} more", row.size() - kShown);
+  return list.empty() ? "no columns" : list;
+}
+
+}  // namespace graft::data

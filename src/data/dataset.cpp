@@ -1,0 +1,205 @@
+#include "data/dataset.h"
+
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "base/log.h"
+#include "data/encode.h"
+#include "data/rows.h"
+
+namespace graft::data {
+namespace {
+
+constexpr size_t kChunkRows = 64;  // Enough to make the lock rare, and few enough to share out a small file.
+
+// Consecutive rows, encoded by one thread.
+struct Chunk {
+  std::vector<Row> rows;
+  Dataset part;
+  std::vector<std::pair<std::string, std::string>> warnings;  // Place and wording.
+  std::exception_ptr error;                                   // The first in this chunk.
+};
+
+// Threads take turns at the reader and encode side by side. Chunks are then joined in file order, so neither the
+// examples nor the warnings nor the error depend on the threads.
+class Loader {
+ public:
+  Loader(const std::vector<std::string>& sources, const TextFormat* format, const DatasetOptions& options)
+      : format_(format),
+        options_(options),
+        columns_(options.columns),
+        unseen_(columns_.named()),
+        files_(find_files(sources, options.split)) {}
+
+  Dataset load() {
+    {
+      std::vector<std::jthread> others;
+      for (int thread = 1; thread < options_.threads; ++thread) others.emplace_back([this] { work(); });
+      work();
+    }
+    Dataset dataset = join_chunks();
+    if (dataset.examples.empty()) refuse_empty(dataset);
+    if (!unseen_.empty()) throw InputError("--columns: no row of {} has a column {:?}", files_name(), unseen_.front());
+    for (const fs::path& file : empty_files_) log::warn("{}: has no rows", file.string());
+    return dataset;
+  }
+
+ private:
+  void work() {
+    while (Chunk* chunk = read_chunk()) {
+      try {
+        for (Row& row : std::exchange(chunk->rows, {})) add_row(row, *chunk);
+      } catch (...) {
+        chunk->error = std::current_exception();  // Earlier than any that the reader met.
+        finished_ = true;
+      }
+    }
+  }
+
+  Chunk* read_chunk() {
+    const std::lock_guard lock(reading_);
+    if (finished_) return nullptr;
+    Chunk& chunk = chunks_.emplace_back();
+    try {
+      while (chunk.rows.size() < kChunkRows && !finished_) read_row(chunk.rows);
+    } catch (...) {
+      chunk.error = std::current_exception();
+      finished_ = true;
+    }
+    return &chunk;
+  }
+
+  void read_row(std::vector<Row>& rows) {
+    const bool is_first = reader_ == nullptr;
+    if (is_first) reader_ = open_rows(files_[file_], [this](std::string_view name) { return columns_.wants(name); });
+    if (std::optional<Row> row = reader_->next()) {
+      for (const Field& field : row->columns.get_ref<const Json::object_t&>()) {
+        std::erase_if(unseen_, [&](const std::string& name) { return same_name(name, trimmed(field.first)); });
+      }
+      rows.push_back(std::move(*row));
+      return;
+    }
+    if (is_first) empty_files_.push_back(files_[file_]);
+    reader_.reset();
+    if (++file_ == files_.size()) finished_ = true;
+  }
+
+  void add_row(Row& row, Chunk& chunk) const {
+    Warnings warnings;
+    Example example;
+    try {
+      example = encode_record(read_record(row.columns, columns_, warnings), format_, options_, warnings);
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", row.place, error.what());
+    }
+    for (std::string& wording : warnings) chunk.warnings.emplace_back(row.place, std::move(wording));
+
+    Dataset& part = chunk.part;
+    if (example.trained_tokens() == 0) {
+      ++part.rows_empty;
+      return;
+    }
+    if (example.size() > options_.max_length) {
+      example.ids.resize(options_.max_length);
+      example.labels.resize(options_.max_length);
+      if (example.trained_tokens() == 0) {
+        ++part.rows_dropped;
+        return;
+      }
+      ++part.rows_cut;
+    }
+    example.ids.shrink_to_fit();
+    example.labels.shrink_to_fit();
+    part.examples.push_back(std::move(example));
+    part.places.push_back(std::move(row.place));
+  }
+
+  Dataset join_chunks() {
+    for (const Chunk& chunk : chunks_) {
+      if (chunk.error) std::rethrow_exception(chunk.error);
+    }
+    Dataset dataset{.max_length = options_.max_length};
+    std::set<std::string> shown;
+    for (Chunk& chunk : chunks_) {
+      for (const auto& [place, wording] : chunk.warnings) {
+        if (shown.insert(wording).second) log::warn("{}: {}", place, wording);
+      }
+      std::ranges::move(chunk.part.examples, std::back_inserter(dataset.examples));
+      std::ranges::move(chunk.part.places, std::back_inserter(dataset.places));
+      dataset.rows_cut += chunk.part.rows_cut;
+      dataset.rows_dropped += chunk.part.rows_dropped;
+      dataset.rows_empty += chunk.part.rows_empty;
+    }
+    return dataset;
+  }
+
+  [[noreturn]] void refuse_empty(const Dataset& dataset) const {
+    if (dataset.rows_dropped > 0) {
+      throw InputError("{}: nothing to learn: every answer starts beyond the limit of {} tokens; raise --max-length",
+                       files_name(), options_.max_length);
+    }
+    if (dataset.rows_empty > 0) {
+      throw InputError("{}: nothing to learn: every row is blank or has no trained token after its first",
+                       files_name());
+    }
+    throw InputError("{}: has no rows", files_name());
+  }
+
+  std::string files_name() const {
+    return files_.front().string() + (files_.size() > 1 ? fmt::format(" (and {} more)", files_.size() - 1) : "");
+  }
+
+  const TextFormat* format_;
+  const DatasetOptions& options_;
+  const Columns columns_;
+  std::atomic<bool> finished_ = false;
+
+  std::mutex reading_;               // Guards all below.
+  std::vector<std::string> unseen_;  // Named by --columns, and in no row so far: a misspelt optional column.
+  std::vector<fs::path> files_;
+  std::vector<fs::path> empty_files_;
+  size_t file_ = 0;
+  std::unique_ptr<RowReader> reader_;
+  std::deque<Chunk> chunks_;  // Growing a deque doesn't move the chunks that other threads are filling.
+};
+
+std::string with_commas(int64_t number) { return fmt::to_string(fmt::group_digits(number)); }
+
+}  // namespace
+
+Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* format, const DatasetOptions& options) {
+  if (options.max_length < 2) {
+    throw InputError("--max-length is {}, but must be at least 2: a token and the next", options.max_length);
+  }
+  return Loader(sources, format, options).load();
+}
+
+std::string summarize(const Dataset& dataset) {
+  int64_t tokens = 0;
+  int64_t trained = 0;
+  int64_t longest = 0;
+  for (const Example& example : dataset.examples) {
+    tokens += example.size();
+    trained += example.trained_tokens();
+    longest = std::max(longest, example.size());
+  }
+  const int64_t rows = std::ssize(dataset.examples);
+  std::string summary =
+      fmt::format("{} row{}, {} tokens ({:.0f}% trained), longest {}", with_commas(rows), rows == 1 ? "" : "s",
+                  with_commas(tokens), 100.0 * trained / std::max<int64_t>(tokens, 1), with_commas(longest));
+  const std::string limit = with_commas(dataset.max_length);
+  if (dataset.rows_cut > 0) summary += fmt::format("; {} cut at {} tokens", with_commas(dataset.rows_cut), limit);
+  if (dataset.rows_dropped > 0) {
+    summary +=
+        fmt::format("; {} dropped, with no answer in the first {} tokens", with_commas(dataset.rows_dropped), limit);
+  }
+  if (dataset.rows_empty > 0)
+    summary += fmt::format("; {} skipped, with nothing to learn", with_commas(dataset.rows_empty));
+  return summary;
+}
+
+}  // namespace graft::data

@@ -1,0 +1,60 @@
+// Reading the members of a row or a turn. Errors name the field; the loader adds the row's place.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "data/names.h"
+
+namespace graft::data {
+
+using Field = Json::object_t::value_type;  // first: the name as the file spells it; second: the value
+
+// The member with this name, in any letter case and with any blanks around it; null if there is none.
+// Of several, one that has a value wins, then the exact spelling.
+inline const Field* find_field(const Json& object, std::string_view name) {
+  const Field* found = nullptr;
+  const Field* rival = nullptr;
+  const auto rank = [&](const Field& field) { return field.second.is_null() ? 0 : field.first == name ? 2 : 1; };
+  for (const Field& field : object.get_ref<const Json::object_t&>()) {
+    if (!same_name(trimmed(field.first), name)) continue;
+    if (found == nullptr || rank(field) > rank(*found)) {
+      found = &field;
+      rival = nullptr;
+    } else if (rank(field) == rank(*found) && field.second != found->second) {
+      rival = &field;
+    }
+  }
+  if (rival != nullptr) throw InputError("has both {:?} and {:?}; keep one", found->first, rival->first);
+  return found;
+}
+
+// The first of these members that has a value.
+inline const Field* find_value(const Json& object, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    const Field* field = find_field(object, name);
+    if (field != nullptr && !field->second.is_null()) return field;
+  }
+  return nullptr;
+}
+
+inline std::string_view describe(const Json& value) {
+  if (value.is_null()) return "null";
+  if (value.is_string()) return "text";
+  if (value.is_array()) return "a list";
+  if (value.is_object()) return "an object";
+  if (value.is_binary()) return "a value that is neither UTF-8 text nor a number";
+  return value.is_boolean() ? "true or false" : "a number";
+}
+
+// Numbers and booleans are spelt as JSON spells them.
+inline std::string text_of(const Field& field) {
+  const auto& [name, value] = field;
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number() || value.is_boolean()) return value.dump();
+  throw InputError("{:?} is {}, but must be text; correct or remove the row", name, describe(value));
+}
+
+}  // namespace graft::data

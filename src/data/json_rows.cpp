@@ -1,0 +1,132 @@
+#include <simdjson.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "data/json_text.h"
+#include "data/names.h"
+#include "data/rows.h"
+
+namespace graft::data {
+namespace {
+
+namespace dom = simdjson::dom;
+
+Json convert(dom::element value) {
+  switch (value.type()) {
+    case dom::element_type::OBJECT: {
+      const dom::object members = value.get_object().value_unsafe();
+      Json object = object_for(members.size());
+      for (const auto [name, member] : members) object[std::string(name)] = convert(member);
+      return object;
+    }
+    case dom::element_type::ARRAY: {
+      const dom::array items = value.get_array().value_unsafe();
+      Json list = Json::array();
+      for (const dom::element item : items) list.push_back(convert(item));
+      return list;
+    }
+    case dom::element_type::STRING:
+      return value.get_string().value_unsafe();
+    case dom::element_type::INT64:
+      return value.get_int64().value_unsafe();
+    case dom::element_type::UINT64:
+      return value.get_uint64().value_unsafe();
+    case dom::element_type::DOUBLE:
+      return value.get_double().value_unsafe();
+    case dom::element_type::BOOL:
+      return value.get_bool().value_unsafe();
+    default:
+      return nullptr;
+  }
+}
+
+// The slower parser: it takes integers of any size, and says where a fault is. `first_line` is that of `text` in its
+// file, or 0 for text that has no lines of its own.
+Json parse_carefully(std::string_view text, std::string_view place, int64_t first_line) {
+  const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
+    if (depth < JsonSplitter::kMaxDepth) return true;
+    throw InputError("{}: lists and objects are nested more than {} deep", place, JsonSplitter::kMaxDepth);
+  };
+  const std::string json = without_non_finite(text);
+  try {
+    return Json::parse(json, limit_depth);
+  } catch (const Json::parse_error& error) {
+    std::string_view cause = error.what();  // "[...] parse error at line 1, column 2: ... - CAUSE; last read: ..."
+    cause = cause.substr(0, cause.find("; last read"));
+    if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
+    if (cause.find("UTF-8") != std::string_view::npos) cause = "the text is not UTF-8; save the file as UTF-8";
+    const std::string_view before = std::string_view(json).substr(0, error.byte - 1);
+    const int64_t lines = std::ranges::count(trimmed(before), '\n');
+    const std::string_view last = trimmed(before.substr(before.size() - std::min<size_t>(before.size(), 30)));
+    const std::string where = first_line > 0 && lines > 0 ? fmt::format(" on line {}", first_line + lines) : "";
+    throw InputError("{}: not valid JSON{} after `{}`: {}", place, where, last.substr(last.rfind('\n') + 1), cause);
+  } catch (const Json::out_of_range&) {
+    throw InputError("{}: not valid JSON: a number is too large", place);
+  }
+}
+
+class JsonRows : public RowReader {
+ public:
+  JsonRows(const fs::path& path, WantsColumn wants) : wants_(std::move(wants)) {
+    if (fs::is_regular_file(path)) {
+      text_ = mapped_.emplace(path).bytes();
+    } else {
+      text_ = owned_ = read_file(path);
+    }
+    if (auto converted = from_utf16(text_, path.string())) text_ = owned_ = std::move(*converted);
+    splitter_.emplace(text_, path.string());
+  }
+
+  std::string_view text() const { return without_bom(text_); }
+
+  std::optional<Row> next() override {
+    std::optional<JsonSplitter::Piece> piece = splitter_->next();
+    if (!piece) return std::nullopt;
+    return Row{parse(*piece), std::move(piece->place)};
+  }
+
+ private:
+  Json parse(const JsonSplitter::Piece& piece) {
+    dom::object members;
+    if (parser_.parse(piece.text.data(), piece.text.size()).get(members) != simdjson::SUCCESS) {
+      Json columns = parse_carefully(piece.text, piece.place, piece.line);
+      for (auto& [name, value] : columns.get_ref<Json::object_t&>()) {
+        if (!wants_(name)) value = nullptr;
+      }
+      return columns;
+    }
+    Json columns = object_for(members.size());
+    for (const auto [name, value] : members) append_member(columns, name, wants_(name) ? convert(value) : Json());
+    return columns;
+  }
+
+  WantsColumn wants_;
+  std::optional<MappedFile> mapped_;
+  std::string owned_;  // The text of a pipe or of a UTF-16 file.
+  std::string_view text_;
+  std::optional<JsonSplitter> splitter_;
+  dom::parser parser_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowReader> open_rows(const fs::path& path, const WantsColumn& wants) {
+  auto reader = std::make_unique<JsonRows>(path, wants);
+  const std::string_view text = trimmed(reader->text());
+  const std::string extension = path.extension().string();
+  if (text.starts_with('{') || text.starts_with('[')) return reader;
+  if (text.starts_with("version https://git-lfs")) {
+    throw InputError("{}: is a Git LFS pointer, not the data; run `git lfs pull`", path.string());
+  }
+  if (text.starts_with("PAR1") || same_name(extension, ".parquet")) return open_parquet_rows(path, wants);
+  if (text.starts_with("\x1F\x8B") || text.starts_with("\x28\xB5\x2F\xFD") || text.starts_with("PK\x03\x04")) {
+    throw InputError("{}: compressed files are not supported; unpack it to JSON, JSON Lines or Parquet", path.string());
+  }
+  if (text.empty() || is_one_of(extension, {".json", ".jsonl", ".ndjson"})) return reader;
+  throw InputError("{}: this format is not supported; convert it to JSON, JSON Lines or Parquet", path.string());
+}
+
+Json parse_embedded_json(std::string_view text, std::string_view field) { return parse_carefully(text, field, 0); }
+
+}  // namespace graft::data

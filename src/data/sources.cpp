@@ -1,0 +1,184 @@
+#include "data/sources.h"
+
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cctype>
+#include <memory>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "data/names.h"
+#include "hub/hub.h"
+
+namespace graft::data {
+namespace {
+
+using Paths = std::vector<fs::path>;
+
+enum class Label { kNone, kTrain, kValidation, kTest };
+
+bool is_pattern(std::string_view source) { return source.find_first_of("*?[{") != std::string_view::npos; }
+
+bool holds_rows(const fs::path& file) {
+  return is_one_of(file.extension().string(), {".json", ".jsonl", ".ndjson", ".parquet"}) &&
+         !is_one_of(file.filename().string(),
+                    {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"});
+}
+
+bool holds_unreadable_rows(const fs::path& file) {
+  return is_one_of(file.extension().string(), {".csv", ".tsv", ".xlsx", ".arrow", ".gz", ".zst", ".bz2", ".xz"});
+}
+
+// The last word of the path that names a split decides: "train/test-0.json" is test data, "latest.json" is neither.
+Label label_of(const std::string& path) {
+  const auto is_letter = [](unsigned char letter) { return std::isalpha(letter) != 0; };
+  Label label = Label::kNone;
+  for (auto at = path.begin(); at != path.end();) {
+    const auto end = std::find_if_not(at, path.end(), is_letter);
+    const std::string_view word(at, end);
+    if (is_one_of(word, {"train", "training"})) label = Label::kTrain;
+    if (is_one_of(word, {"validation", "valid", "val", "dev", "eval", "evaluation"})) label = Label::kValidation;
+    if (is_one_of(word, {"test", "testing"})) label = Label::kTest;
+    at = std::find_if(end, path.end(), is_letter);
+  }
+  return label;
+}
+
+std::string some_of(std::vector<std::string> names) {
+  constexpr size_t kShown = 4;
+  if (names.size() <= kShown) return fmt::to_string(fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kShown, ", "), names.size() - kShown);
+}
+
+fs::path common_folder(const Paths& files) {
+  fs::path folder = files.front().parent_path();
+  for (const fs::path& file : files) {
+    while (std::ranges::mismatch(folder, file).in1 != folder.end()) folder = folder.parent_path();
+  }
+  return folder;
+}
+
+Paths choose_split(const Paths& files, Split split, const std::string& source) {
+  if (files.empty()) throw InputError("{}: holds no .json, .jsonl or .parquet file", source);
+  const fs::path root = common_folder(files);
+  const auto name = [&](const fs::path& file) { return file.lexically_relative(root).string(); };
+  const std::vector<Label> preferred =
+      split == Split::kTrain ? std::vector{Label::kTrain, Label::kNone} : std::vector{Label::kValidation, Label::kTest};
+  for (const Label label : preferred) {
+    Paths chosen;
+    std::vector<std::string> used;
+    std::vector<std::string> left_out;
+    for (const fs::path& file : files) {
+      const bool matches = label_of(name(file)) == label;
+      if (matches) chosen.push_back(file);
+      (matches ? used : left_out).push_back(name(file));
+    }
+    if (chosen.empty()) continue;
+    if (!left_out.empty()) {
+      log::info("{}: files are named by split, so reading {} and leaving out {}", source, some_of(used),
+                some_of(left_out));
+    }
+    return chosen;
+  }
+  return files;
+}
+
+// Every file under a folder, hidden ones aside.
+Paths walk(const fs::path& folder) {
+  Paths files;
+  for (auto at = fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink);
+       at != fs::recursive_directory_iterator(); ++at) {
+    if (at->path().filename().string().starts_with('.')) {
+      at.disable_recursion_pending();
+    } else if (!at->is_directory()) {
+      files.push_back(at->path());
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+Paths folder_files(const fs::path& folder, Split split) {
+  Paths files;
+  std::vector<std::string> unreadable;
+  for (const fs::path& file : walk(folder)) {
+    if (holds_rows(file)) files.push_back(file);
+    if (holds_unreadable_rows(file)) unreadable.push_back(file.lexically_relative(folder).string());
+  }
+  if (unreadable.empty()) return choose_split(files, split, folder.string());
+  const auto problem = fmt::format("{}: the format of {} is not supported", folder.string(), some_of(unreadable));
+  if (files.empty()) throw InputError("{}; convert the data to JSON, JSON Lines or Parquet", problem);
+  log::warn("{}; reading only the JSON, JSON Lines and Parquet files", problem);
+  return choose_split(files, split, folder.string());
+}
+
+Paths shell_matches(const std::string& pattern) {
+  glob_t found{};
+  const std::unique_ptr<glob_t, decltype(&globfree)> guard(&found, globfree);
+  if (glob(pattern.c_str(), GLOB_BRACE | GLOB_TILDE, nullptr, &found) != 0) return {};
+  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
+}
+
+// glob(3), plus `**` for any depth of folders.
+Paths matches(const std::string& pattern) {
+  const size_t stars = pattern.find("**");
+  if (stars == std::string::npos) return shell_matches(pattern);
+  const size_t start = pattern.rfind('/', stars) + 1;  // 0 if there is no slash.
+  const std::string rest = pattern.substr(start);
+  const std::string at_top = rest.starts_with("**/") ? rest.substr(3) : rest;
+  Paths files;
+  for (const fs::path& folder : shell_matches(start == 0 ? "./" : pattern.substr(0, start))) {
+    for (const fs::path& file : walk(folder)) {
+      const fs::path name = file.lexically_relative(folder);
+      if (fnmatch(rest.c_str(), name.c_str(), 0) == 0 || fnmatch(at_top.c_str(), name.c_str(), FNM_PATHNAME) == 0) {
+        files.push_back(file);
+      }
+    }
+  }
+  return files;
+}
+
+Paths local_files(const fs::path& path, Split split) {
+  return fs::is_directory(path) ? folder_files(path, split) : Paths{path};
+}
+
+Paths source_files(const std::string& source, Split split) {
+  if (source.starts_with("hf://")) {
+    const Paths files = hub::fetch_data(source);
+    return is_pattern(source) ? files : choose_split(files, split, source);
+  }
+  if (const size_t scheme = source.find("://"); scheme != std::string::npos) {
+    // The rest of an address may hold a password or a signature.
+    throw InputError("{}:// addresses are not supported for data; download the files and give their path",
+                     source.substr(0, scheme));
+  }
+  std::error_code ignored;
+  if (fs::exists(source, ignored)) return local_files(source, split);
+  Paths files;
+  for (const fs::path& match : matches(source)) {
+    std::ranges::move(local_files(match, split), std::back_inserter(files));
+  }
+  if (!files.empty()) return files;
+  if (is_pattern(source)) throw InputError("{}: no file matches this pattern", source);
+  throw InputError("{}: no such file or folder (a data set on the hub is written hf://owner/name)", source);
+}
+
+}  // namespace
+
+std::vector<fs::path> find_files(const std::vector<std::string>& sources, Split split) {
+  if (sources.empty()) throw InputError("no data was given; name a file, a folder or an hf:// address with --data");
+  Paths files;
+  for (const std::string& source : sources) {
+    try {
+      std::ranges::move(source_files(source, split), std::back_inserter(files));
+    } catch (const fs::filesystem_error& error) {
+      throw InputError("{}: can't be read: {}", source, error.code().message());
+    }
+  }
+  return files;
+}
+
+}  // namespace graft::data

@@ -1,0 +1,16 @@
+// From what the user wrote after --data to a list of files.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace graft::data {
+
+enum class Split { kTrain, kValidation };
+
+// Sources keep their order; the files of one source are sorted by name.
+std::vector<fs::path> find_files(const std::vector<std::string>& sources, Split split);
+
+}  // namespace graft::data
