@@ -73,13 +73,15 @@ class AnswerLocator {
       if (find_closing(begin, end) != kNowhere) continue;
 
       const auto input = std::ranges::partition_point(runs_, [&](const Run& run) { return run.end <= end; });
+      // A block for what ends the whole chat, such as Phi-3's EOS, is no turn.
+      const bool is_trailer = begin < end && end == text_.size() && !runs_.empty() && runs_.back().end < begin;
       const size_t next_input = input == runs_.end() ? text_.size() : input->begin;
       const size_t next_block = i + 1 < blocks.size() ? blocks[i + 1].first : kNowhere;
       if (const size_t closed = find_closing(end, std::min(next_input, next_block)); closed != kNowhere) {
         answers.back().end = closed;
       } else if (next_block <= next_input) {
         turn_is_open = true;
-      } else if (!format_.closing.empty()) {
+      } else if (!format_.closing.empty() && !is_trailer) {
         throw InputError("{}: a generation block is not followed by the end token {}; put it inside the block",
                          renderer_.compiled().place(), format_.closing);
       }

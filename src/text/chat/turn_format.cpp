@@ -79,8 +79,10 @@ void learn_closing(std::string_view opening, std::string_view between, std::stri
   }
   if (!in_between.empty()) {
     const std::string& token = in_between.front();
-    const bool opens_turns =
-        shared.find(token) == std::string_view::npos && opening.find(token) != std::string_view::npos;
+    // It may instead open the next turn, as it does the chat or the first message.
+    const std::vector<std::string> in_opening = special_tokens_in(opening, tokenizer);
+    const bool opens_turns = shared.find(token) == std::string_view::npos && !in_opening.empty() &&
+                             (token == in_opening.front() || token == in_opening.back());
     if (!opens_turns) {
       format.closing = format.last_closing = token;
       format.end_token = tokenizer.find(token);

@@ -1,1 +1,2 @@
 graft_test_program(chat_probe SOURCES probe.cpp LIBRARIES graft_chat)
+graft_test(chat_test SOURCES chat_template_test.cpp LIBRARIES graft_chat)

@@ -29,6 +29,14 @@ std::string normalize_lines(std::string_view source) {
   return out;
 }
 
+void match_bracket(char sign, std::string& awaited) {
+  if (const size_t kind = std::string_view("([{").find(sign); kind != kNowhere) awaited += ")]}"[kind];
+  if (sign != ')' && sign != ']' && sign != '}') return;
+  if (awaited.empty()) throw InputError("unexpected '{}'", sign);
+  if (awaited.back() != sign) throw InputError("expected '{}', found '{}'", awaited.back(), sign);
+  awaited.pop_back();
+}
+
 class Lexer {
  public:
   Lexer(std::string_view source, int& line) : source_(source), line_(line) {}
@@ -129,11 +137,11 @@ class Lexer {
   }
 
   void read_tag(std::string_view closing) {
-    int open_brackets = 0;  // Inside them, "}}" closes two dicts.
+    std::string awaited;  // The closing brackets still to come. While there are some, "}}" closes two dicts.
     while (true) {
       move_to(skip_space(source_, position_));
       if (rest().empty()) throw InputError("'{}' is missing", closing);
-      if (const int line = line_; open_brackets <= 0 && read_closing(closing, closing == "%}")) {
+      if (const int line = line_; awaited.empty() && read_closing(closing, closing == "%}")) {
         tokens_.push_back({kTagEnd, std::string(closing), line});
         return;
       }
@@ -145,8 +153,7 @@ class Lexer {
       } else if (is_name_part(first)) {
         read(kName, std::ranges::find_if_not(rest(), is_name_part) - rest().begin());
       } else {
-        if (first == '(' || first == '[' || first == '{') ++open_brackets;
-        if (first == ')' || first == ']' || first == '}') --open_brackets;
+        match_bracket(first, awaited);
         read_sign();
       }
     }

@@ -58,8 +58,7 @@ std::vector<std::pair<size_t, size_t>> cut(std::string_view text, std::string_vi
   return pieces;
 }
 
-Value field_value(const Text& field, size_t& automatic, const Items& values, const Entries& named,
-                         Budget& budget) {
+Value field_value(const Text& field, size_t& automatic, const Items& values, const Entries& named, Budget& budget) {
   const std::string_view name = field.view();
   if (name.find_first_of("!:.[") != kNowhere) throw InputError("the format field {{{:.40}}} is not supported", name);
   size_t index = name.empty() ? automatic++ : values.size();
