@@ -1,0 +1,34 @@
+// Names on the hub. Whatever becomes part of a path in the cache passes one of the checks here.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace graft::hub {
+
+inline constexpr std::string_view kScheme = "hf://";
+
+enum class RepoKind { kModel, kDataset };
+
+struct Address {
+  RepoKind kind = RepoKind::kModel;
+  std::string name;  // "owner/name"
+  std::string revision = "main";
+  std::string path;  // Within a data set; may be a glob.
+
+  std::string_view kind_in_urls() const { return kind == RepoKind::kModel ? "models" : "datasets"; }
+  std::string uri() const;  // Of the repository, for messages.
+};
+
+// `owner/name[@revision]`, and for a data set `[/path]`. Nothing if the text has another form.
+std::optional<Address> parse_address(std::string_view text, RepoKind kind);
+
+std::vector<std::string_view> components(std::string_view path);
+// Relative, and stays inside the folder that it is joined to.
+bool is_contained_path(std::string_view path);
+bool is_sha1(std::string_view text);
+bool is_sha256(std::string_view text);
+
+}  // namespace graft::hub

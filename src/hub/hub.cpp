@@ -1,0 +1,68 @@
+#include "hub/hub.h"
+
+#include "base/log.h"
+#include "hub/remote.h"
+#include "hub/settings.h"
+#include "hub/snapshot.h"
+
+namespace graft::hub {
+namespace {
+
+ModelFolder fetch_model(const Address& address, ModelFiles files) {
+  const Snapshot snapshot =
+      fetch_snapshot(address, [&](const Contents& contents) { return select_model_files(address, contents, files); });
+  if (!snapshot.selection.note.empty()) log::warn("{}: {}", address.uri(), snapshot.selection.note);
+  return {snapshot.folder, address.name, snapshot.commit};
+}
+
+std::optional<ModelFolder> local_model(const std::string& source) {
+  std::error_code error;
+  // Links stay as written: a run should remember /models/current, not where that points on this machine.
+  fs::path path = fs::absolute(expand_home(source), error);
+  const fs::file_status status = fs::status(path, error);
+  if (error == std::errc::permission_denied) throw InputError("{}: can't be read: {}", source, error.message());
+  if (!fs::exists(status)) return std::nullopt;
+  if (!fs::is_directory(status)) throw InputError("{}: is a file. Name the model's folder instead", source);
+  if (const fs::path normal = path.lexically_normal(); fs::equivalent(normal, path, error)) path = normal;
+  if (!path.has_filename()) path = path.parent_path();
+  return ModelFolder{path, path.string()};
+}
+
+}  // namespace
+
+ModelFolder resolve_model(const std::string& source, ModelFiles files) {
+  if (source.starts_with(kScheme)) {
+    std::string_view text = std::string_view(source).substr(kScheme.size());
+    if (text.ends_with('/')) text.remove_suffix(1);
+    const auto address = parse_address(text, RepoKind::kModel);
+    if (!address) throw InputError("{}: is not of the form hf://owner/name[@revision]", source);
+    return fetch_model(*address, files);
+  }
+  if (const auto folder = local_model(source)) return *folder;
+
+  const auto address = parse_address(source, RepoKind::kModel);
+  if (!address) throw InputError("{}: no such folder. A model on the hub is written owner/name", source);
+  try {
+    return fetch_model(*address, files);
+  } catch (const NotFound& error) {
+    throw InputError("{}: is neither a folder nor on the hub. {}", source, error.what());
+  } catch (const Unreachable& error) {
+    throw Unreachable("{}: is not a folder. {}", source, error.what());
+  }
+}
+
+std::vector<fs::path> fetch_data(const std::string& uri) {
+  const auto address =
+      uri.starts_with(kScheme) ? parse_address(uri.substr(kScheme.size()), RepoKind::kDataset) : std::nullopt;
+  if (!address) throw InputError("{}: is not of the form hf://owner/name[@revision][/path]", uri);
+  const Snapshot snapshot =
+      fetch_snapshot(*address, [&](const Contents& contents) { return select_data_files(*address, contents); });
+  if (!snapshot.selection.note.empty()) log::info("{}: {}", address->uri(), snapshot.selection.note);
+
+  std::vector<fs::path> files;
+  files.reserve(snapshot.selection.paths.size());
+  for (const std::string& path : snapshot.selection.paths) files.push_back(snapshot.folder / path);
+  return files;
+}
+
+}  // namespace graft::hub

@@ -1,0 +1,168 @@
+#include "hub/remote.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <set>
+#include <thread>
+
+#include "base/log.h"
+#include "base/progress.h"
+#include "hub/hub.h"
+#include "hub/partial_blob.h"
+
+namespace graft::hub {
+namespace {
+
+using Fault = Reply::Fault;
+
+constexpr int kQuestionRetries = 4;
+constexpr int kDownloadRetries = 7;
+constexpr double kFirstPauseSeconds = 0.25;
+constexpr double kLongestPauseSeconds = 300;  // The window of the hub's rate limits.
+constexpr double kSecondsBeforeFallback = 2;
+constexpr size_t kLargestDocument = 64 << 20;
+constexpr size_t kMostPages = 10'000;
+constexpr int64_t kSmallestFileWithProgress = 8 << 20;
+
+bool may_pass(const Reply& reply) {
+  if (reply.fault != Fault::kNone) return reply.fault != Fault::kLasting;
+  const bool expired_link = reply.status == 403 && !reply.from_endpoint;
+  return reply.status == 408 || reply.status == 429 || reply.status >= 500 || expired_link;
+}
+
+// Sleeps as long as the server asked, or twice as long as last time. False if trying again is no use.
+bool pause_to_retry(const Reply& reply, int retries_made, int retries_allowed, std::string_view label) {
+  const double seconds = reply.retry_after.value_or(std::ldexp(kFirstPauseSeconds, retries_made));
+  if (!may_pass(reply) || retries_made >= retries_allowed || seconds > kLongestPauseSeconds) return false;
+  if (seconds >= 1) log::info("{}: {}; trying again in {:.0f} s", label, reply.cause, seconds);
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  return true;
+}
+
+}  // namespace
+
+Remote::Remote(const Settings& settings, Address address, bool has_fallback)
+    : settings_(settings), address_(std::move(address)), http_(settings), has_fallback_(has_fallback) {}
+
+std::string Remote::commit() {
+  const auto commit = parse_commit(ask(api_url("revision", address_.revision) + "?expand=sha").text);
+  if (!commit) fail_as_no_hub();
+  return *commit;
+}
+
+Listing Remote::listing(const std::string& commit) {
+  Listing listing;
+  std::set<std::string> asked;
+  for (std::string url = api_url("tree", commit) + "?recursive=true&expand=false"; !url.empty();) {
+    if (!asked.insert(url).second || asked.size() > kMostPages) fail_as_no_hub();
+    const Document document = ask(url);
+    auto page = parse_listing_page(document.text);
+    if (!page) fail_as_no_hub();
+    listing.merge(*page);
+    url = document.next_page;
+  }
+  for (const auto& [path, entry] : listing) {
+    if (entry.blob().starts_with('*')) fail_as_gated();  // Hashes are masked for those without access.
+    if (!is_sound(path, entry)) {
+      throw Error("{}: the hub lists an unsafe path or hash for {:?}, so nothing was fetched", address_.uri(), path);
+    }
+  }
+  return listing;
+}
+
+void Remote::download(const std::string& commit, const std::string& path, const Entry& entry, const fs::path& blob) {
+  const std::string url =
+      fmt::format("{}/{}{}/resolve/{}/{}", settings_.endpoint, address_.kind == RepoKind::kDataset ? "datasets/" : "",
+                  address_.name, commit, percent_encoded(path, /*keep_slashes=*/true));
+  if (try_download(url, path, entry, blob)) return;
+  log::warn("{}: arrived damaged; fetching it again", path);
+  if (try_download(url, path, entry, blob)) return;
+  throw Error("{}: {} arrived twice with the wrong size or hash. Check any proxy or mirror on the way to {}",
+              address_.uri(), path, http_.endpoint_origin());
+}
+
+// False if the content is wrong.
+bool Remote::try_download(const std::string& url, const std::string& path, const Entry& entry, const fs::path& blob) {
+  PartialBlob partial(blob, entry);
+  std::optional<Progress> progress;
+  if (entry.size >= kSmallestFileWithProgress) {
+    progress.emplace(path, entry.size, Progress::Unit::kBytes, partial.size());
+  }
+
+  bool misfit = false;
+  const auto receive = [&](int64_t offset, std::string_view bytes) {
+    if (offset == 0) partial.rewind();  // The server may ignore the range.
+    misfit = offset != partial.size() || offset + std::ssize(bytes) > entry.size;
+    if (misfit) return false;
+    partial.write(bytes);
+    if (progress) progress->update(partial.size());
+    return true;
+  };
+
+  int retries = 0;
+  int64_t furthest = partial.size();
+  while (partial.size() < entry.size) {
+    const Reply reply = http_.get({url, settings_.stall_seconds, partial.size(), receive});
+    if (reply.ok() || misfit || reply.status == 416 || partial.size() == entry.size) break;
+    if (partial.size() > furthest) retries = 0;  // A long download may be cut any number of times, if it advances.
+    furthest = std::max(furthest, partial.size());
+    if (!pause_to_retry(reply, retries++, kDownloadRetries, path)) fail(reply);
+  }
+  return partial.finish();
+}
+
+Remote::Document Remote::ask(const std::string& url) {
+  const bool brief = has_fallback_ && !has_answered_;
+  const double seconds = brief ? std::min(settings_.answer_seconds, kSecondsBeforeFallback) : settings_.answer_seconds;
+  for (int retries = 0;; ++retries) {
+    std::string text;
+    const Reply reply = http_.get({url, seconds, 0, [&](int64_t /*offset*/, std::string_view bytes) {
+                                     return text.append(bytes).size() <= kLargestDocument;
+                                   }});
+    has_answered_ |= reply.status != 0;
+    if (reply.ok()) return {std::move(text), reply.next_page};
+    // Where nothing has ever answered, there is most likely no network, and the user should hear so soon.
+    const int allowed = brief ? 0 : has_answered_ ? kQuestionRetries : reply.fault == Fault::kSilence ? 0 : 2;
+    if (!pause_to_retry(reply, retries, allowed, address_.uri())) fail(reply);
+  }
+}
+
+std::string Remote::api_url(std::string_view question, const std::string& revision) const {
+  return fmt::format("{}/api/{}/{}/{}/{}", settings_.endpoint, address_.kind_in_urls(), address_.name, question,
+                     percent_encoded(revision, /*keep_slashes=*/false));
+}
+
+void Remote::fail(const Reply& reply) const {
+  const std::string& hub = http_.endpoint_origin();
+  if (reply.error_code == "GatedRepo") fail_as_gated();
+  if (reply.error_code == "RevisionNotFound") {
+    throw InputError("{}: there is no branch, tag or commit \"{}\". Name another, or leave it out for the newest",
+                     address_.uri(), address_.revision);
+  }
+  const bool refused = reply.status == 401 || reply.status == 403 || reply.status == 404;
+  if (refused && reply.fault == Fault::kNone && reply.from_endpoint && reply.error_code != "EntryNotFound") {
+    throw NotFound("{}: {} shows no such {} ({}). Check the name; if it is private, {}", address_.uri(), hub,
+                   address_.kind == RepoKind::kModel ? "model" : "data set", reply.cause,
+                   settings_.token.empty() ? "set HF_TOKEN" : "check that your token is valid and may read it");
+  }
+  if (reply.status == 429) {
+    throw Unreachable("{}: {} is limiting requests ({}). Try again later{}", address_.uri(), hub, reply.cause,
+                      settings_.token.empty() ? ", or set HF_TOKEN for a higher limit" : "");
+  }
+  throw Unreachable("{}: can't be fetched from {} ({}). Check the network and try again", address_.uri(), hub,
+                    reply.cause);
+}
+
+void Remote::fail_as_gated() const {
+  throw Denied("{}: is gated. Ask for access at {}/{}{}, and {}", address_.uri(), http_.endpoint_origin(),
+               address_.kind == RepoKind::kDataset ? "datasets/" : "", address_.name,
+               settings_.token.empty() ? "set HF_TOKEN" : "check that your token may read gated repositories");
+}
+
+void Remote::fail_as_no_hub() const {
+  throw Unreachable("{}: {} doesn't answer as a hub does. Check HF_ENDPOINT, and any proxy or sign-in page on the way",
+                    address_.uri(), http_.endpoint_origin());
+}
+
+}  // namespace graft::hub

@@ -1,0 +1,139 @@
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <ranges>
+#include <span>
+
+#include "hub/selection.h"
+
+namespace graft::hub {
+namespace {
+
+using Parts = std::span<const std::string_view>;
+
+constexpr auto kExtensions = std::to_array<std::string_view>({".json", ".jsonl", ".ndjson", ".parquet"});
+constexpr auto kMetadata =
+    std::to_array<std::string_view>({"config.json", "croissant.json", "dataset_dict.json", "dataset_info.json",
+                                     "dataset_infos.json", "metadata.json", "state.json"});
+constexpr auto kTrainWords = std::to_array<std::string_view>({"train", "training"});
+constexpr auto kHeldOutWords =
+    std::to_array<std::string_view>({"dev", "eval", "evaluation", "test", "testing", "val", "valid", "validation"});
+
+enum class Split { kNone, kTrain, kHeldOut };
+
+bool is_among(std::string_view word, Parts words) { return std::ranges::find(words, word) != words.end(); }
+
+std::string lowered(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+bool has_data_extension(std::string_view path) {
+  return is_among(lowered(fs::path(path).extension().string()), kExtensions);
+}
+
+bool is_data(std::string_view path) {
+  const auto parts = components(path);
+  return has_data_extension(path) && !is_among(parts.back(), kMetadata) &&
+         std::ranges::none_of(parts, [](auto part) { return part.starts_with('.') || part.starts_with("__"); });
+}
+
+// Whole words count, so "latest" is no test. A name with both kinds of word is held out.
+Split split_of_name(std::string_view name) {
+  Split split = Split::kNone;
+  std::string word;
+  for (const char c : lowered(name) + ".") {
+    if (c >= 'a' && c <= 'z') {
+      word += c;
+      continue;
+    }
+    if (is_among(word, kHeldOutWords)) return Split::kHeldOut;
+    if (is_among(word, kTrainWords)) split = Split::kTrain;
+    word.clear();
+  }
+  return split;
+}
+
+// The innermost name that tells decides: "code_eval/train.jsonl" is for training.
+Split split_of(std::string_view path) {
+  for (const std::string_view name : components(path) | std::views::reverse) {
+    if (const Split split = split_of_name(name); split != Split::kNone) return split;
+  }
+  return Split::kNone;
+}
+
+// Whether the pattern matches the path or a folder above it. `**` stands for any number of folders.
+bool matches(Parts pattern, Parts path) {
+  if (pattern.empty()) return true;
+  if (path.empty()) return false;
+  if (pattern[0] == "**") return matches(pattern.subspan(1), path) || matches(pattern, path.subspan(1));
+  return fnmatch(std::string(pattern[0]).c_str(), std::string(path[0]).c_str(), 0) == 0 &&
+         matches(pattern.subspan(1), path.subspan(1));
+}
+
+template <class Keep>
+std::vector<std::string> filtered(const std::vector<std::string>& paths, Keep keep) {
+  std::vector<std::string> kept;
+  std::ranges::copy_if(paths, std::back_inserter(kept), keep);
+  return kept;
+}
+
+std::vector<std::string> of_split(const std::vector<std::string>& paths, Split split) {
+  return filtered(paths, [&](const std::string& path) { return split_of(path) == split; });
+}
+
+std::string a_few(const std::vector<std::string>& paths) {
+  constexpr size_t kShown = 4;
+  if (paths.empty()) return "nothing";
+  const std::string more = paths.size() > kShown ? fmt::format(" and {} more", paths.size() - kShown) : "";
+  return fmt::format("{}{}", fmt::join(std::span(paths).first(std::min(kShown, paths.size())), ", "), more);
+}
+
+Selection training_files(const Address& address, const std::vector<std::string>& paths) {
+  const bool asked_for_held_out = split_of(address.path) == Split::kHeldOut;
+  auto taken = of_split(paths, Split::kTrain);
+  if (taken.empty()) taken = asked_for_held_out ? paths : of_split(paths, Split::kNone);
+  if (taken.empty()) {
+    throw InputError("{}: has only test or validation files ({}). If you mean them, name them, as in {}/{}",
+                     address.uri(), a_few(paths), address.uri(), paths.front());
+  }
+  if (taken.size() == paths.size()) return {taken, taken.size() > 1 ? "using " + a_few(taken) : ""};
+  const auto left = filtered(paths, [&](const std::string& path) { return !std::ranges::binary_search(taken, path); });
+  return {taken, fmt::format("using only the training files ({}) and leaving out {}. Name a file or a glob for others",
+                             a_few(taken), a_few(left))};
+}
+
+Selection matched_files(const std::vector<std::string>& paths) {
+  const auto held_out = of_split(paths, Split::kHeldOut);
+  if (held_out.empty() || held_out.size() == paths.size()) return {paths};
+  return {paths, fmt::format("the glob also takes test or validation files: {}", a_few(held_out))};
+}
+
+}  // namespace
+
+Selection select_data_files(const Address& address, const Contents& contents) {
+  const std::string& wanted = address.path;
+  if (std::ranges::binary_search(contents.paths, wanted)) {
+    if (has_data_extension(wanted)) return {{wanted}};
+    throw InputError("{}: {} is not a data file ({})", address.uri(), wanted, fmt::join(kExtensions, ", "));
+  }
+  if (!contents.listed) throw InputError("{}: has no list of its files, so some may be missing", address.uri());
+
+  const auto data = filtered(contents.paths, is_data);
+  const auto inside =
+      filtered(data, [&](const auto& path) { return wanted.empty() || path.starts_with(wanted + "/"); });
+  if (!inside.empty()) return training_files(address, inside);
+
+  const auto pattern = components(wanted);
+  const auto matched = filtered(data, [&](const auto& path) { return matches(pattern, components(path)); });
+  if (!matched.empty()) return matched_files(matched);
+
+  throw InputError("{}: has no data files ({}){}. It holds {}", address.uri(), fmt::join(kExtensions, ", "),
+                   wanted.empty() ? "" : " at " + wanted, a_few(data.empty() ? contents.paths : data));
+}
+
+}  // namespace graft::hub

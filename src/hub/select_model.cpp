@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <array>
+
+#include "hub/listing.h"
+#include "hub/selection.h"
+
+namespace graft::hub {
+namespace {
+
+constexpr auto kSmallFiles = std::to_array<std::string_view>({
+    "adapter_config.json",
+    "added_tokens.json",
+    "added_tokens_info.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "generation_config.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+});
+
+bool has(const Contents& contents, std::string_view path) { return std::ranges::binary_search(contents.paths, path); }
+
+bool is_small_file(std::string_view path) {
+  return std::ranges::find(kSmallFiles, path) != kSmallFiles.end() ||
+         (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja"));
+}
+
+std::vector<std::string> shards_of(const Address& address, const Contents& contents, const std::string& index) {
+  const auto names = parse_shard_names(contents.read(index));
+  if (!names || names->empty()) throw InputError("{}: {} names no shards. Try another revision", address.uri(), index);
+  for (const std::string& name : *names) {
+    if (!has(contents, name)) throw InputError("{}: lacks {:?}, which {} names", address.uri(), name, index);
+  }
+  return {names->begin(), names->end()};
+}
+
+std::vector<std::string> weight_files(const Address& address, const Contents& contents) {
+  const std::string index = "model.safetensors.index.json";
+  std::vector<std::string> paths;
+  if (has(contents, "model.safetensors")) {
+    paths = {"model.safetensors"};
+  } else if (has(contents, index)) {
+    paths = shards_of(address, contents, index);
+    paths.push_back(index);
+  }
+  if (has(contents, "adapter_model.safetensors")) paths.emplace_back("adapter_model.safetensors");
+  if (!paths.empty()) return paths;
+
+  if (std::ranges::any_of(contents.paths, [](const std::string& path) {
+        return path.starts_with("pytorch_model") || path == "adapter_model.bin";
+      })) {
+    throw InputError(
+        "{}: has only .bin weights, and Graft reads safetensors. Use a revision that has them (often @refs/pr/N), or "
+        "load it in transformers or PEFT and call save_pretrained",
+        address.uri());
+  }
+  throw InputError("{}: has no model.safetensors, {} or adapter_model.safetensors at its top level", address.uri(),
+                   index);
+}
+
+// Without a listing, what is absent may be absent on the hub too. But no whole model lacks these.
+void check_unlisted(const Address& address, const Contents& contents, ModelFiles files) {
+  if (has(contents, "adapter_config.json")) return;
+  if (files == ModelFiles::kAll && !has(contents, "config.json")) {
+    throw InputError("{}: lacks config.json", address.uri());
+  }
+  const bool has_vocabulary = has(contents, "tokenizer.json") || has(contents, "tokenizer.model") ||
+                              (has(contents, "vocab.json") && has(contents, "merges.txt"));
+  if (!has_vocabulary || !has(contents, "tokenizer_config.json")) {
+    throw InputError("{}: lacks its tokenizer", address.uri());
+  }
+}
+
+}  // namespace
+
+Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files) {
+  Selection selection;
+  std::ranges::copy_if(contents.paths, std::back_inserter(selection.paths), is_small_file);
+  if (selection.paths.empty()) {
+    throw InputError("{}: has no config.json, adapter_config.json or tokenizer. Name a model in transformers' format",
+                     address.uri());
+  }
+  if (files == ModelFiles::kAll) {
+    std::ranges::move(weight_files(address, contents), std::back_inserter(selection.paths));
+  }
+  if (!contents.listed) {
+    check_unlisted(address, contents, files);
+    selection.note = "the cache has no list of its files, so optional ones, such as a chat template, may be missing";
+  }
+  return selection;
+}
+
+}  // namespace graft::hub

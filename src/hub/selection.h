@@ -1,0 +1,29 @@
+// Which of a repository's files are needed.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "hub/address.h"
+#include "hub/hub.h"
+
+namespace graft::hub {
+
+struct Contents {
+  std::vector<std::string> paths;  // Sorted.
+  // False where another tool cached files but no listing: `paths` is then only what it happened to fetch.
+  bool listed = true;
+  std::function<std::string(const std::string& path)> read;
+};
+
+struct Selection {
+  std::vector<std::string> paths;
+  std::string note;  // For the user, if they might have expected other files.
+};
+
+// Both throw InputError if the contents don't hold what is needed.
+Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files);
+Selection select_data_files(const Address& address, const Contents& contents);
+
+}  // namespace graft::hub

@@ -1,0 +1,27 @@
+// What the environment says about the hub, under huggingface_hub's names.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace graft::hub {
+
+struct Settings {
+  std::string endpoint;  // Without a final slash.
+  std::string token;
+  fs::path cache;
+  bool offline = false;
+  double answer_seconds = 0;           // How long a question about a repository may go unanswered.
+  double stall_seconds = 0;            // How long a download may go without a byte.
+  std::string http_proxy;              // Only the upper-case spelling; libcurl reads the other proxy variables itself.
+  std::vector<fs::path> certificates;  // Bundles and hashed folders. Empty for libcurl's own.
+
+  static Settings from_environment();
+};
+
+// "~/models" as a shell would read it. Configuration files and variables don't pass through one.
+fs::path expand_home(const std::string& path);
+
+}  // namespace graft::hub
