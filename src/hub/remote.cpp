@@ -142,8 +142,9 @@ void Remote::fail(const Reply& reply) const {
   }
   const bool refused = reply.status == 401 || reply.status == 403 || reply.status == 404;
   if (refused && reply.fault == Fault::kNone && reply.from_endpoint && reply.error_code != "EntryNotFound") {
-    throw NotFound("{}: {} shows no such {} ({}). Check the name; if it is private, {}", address_.uri(), hub,
+    throw NotFound("{}: {} shows no such {} ({}). Check the name{}; if it is private, {}", address_.uri(), hub,
                    address_.kind == RepoKind::kModel ? "model" : "data set", reply.cause,
+                   address_.revision == "main" ? "" : " and the revision",
                    settings_.token.empty() ? "set HF_TOKEN" : "check that your token is valid and may read it");
   }
   if (reply.status == 429) {

@@ -15,10 +15,10 @@ from huggingface_hub import get_cached_repo_tree, hf_hub_download, scan_cache_di
 from huggingface_hub.utils import WeakFileLock
 
 sys.path.append(str(Path(__file__).parents[1] / "hub"))
+from hub_user import TOKEN, User, contents  # noqa: E402
 from mock_hub import Hub, Proxy, blob_name, describe  # noqa: E402
 
 FAILED, BAD_INPUT, UNREACHABLE = 1, 2, 3
-TOKEN = "hf_notarealtoken"
 WEIGHTS = "model.safetensors"
 SMALL = {
     "config.json": b'{"model_type": "llama"}',
@@ -36,41 +36,6 @@ SHARDED = SMALL | {
 }
 BLOB = blob_name(WEIGHTS, MODEL[WEIGHTS])
 AT_ONCE = {"Retry-After": "0"}
-
-
-def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-class User:
-    """Runs the probe in an empty home, with no variables but those given."""
-
-    def __init__(self, program, home, hub):
-        self.program, self.home = program, home
-        self.cache = home / ".cache/huggingface/hub"
-        self.repo = self.cache / "models--acme--tiny"
-        self.env = {"HOME": home, "HF_ENDPOINT": hub.url}
-
-    def start(self, source="acme/tiny", kind="model", **env):
-        env = {key: str(value) for key, value in (self.env | env).items()}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([self.program, kind, source], env=env, cwd=self.home, **pipes)
-
-    def finish(self, process, status=0):
-        out, self.log = process.communicate(timeout=120)
-        assert process.returncode == status, self.log
-        assert TOKEN not in out + self.log
-        return out.splitlines()
-
-    def run(self, *args, **env):
-        return self.finish(self.start(*args, **env))
-
-    def model(self, *args, **env):
-        return contents(self.run(*args, **env)[0])
-
-    def error(self, status, *args, **env):
-        self.finish(self.start(*args, **env), status)
-        return self.log.splitlines()[-1]
 
 
 @pytest.fixture
