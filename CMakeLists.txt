@@ -7,14 +7,7 @@ option(GRAFT_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Targets.cmake)
 
-# Each folder depends only on folders above it.
-add_subdirectory(src/base)
-if(NOT GRAFT_CORE_ONLY)
-  add_subdirectory(src/text/tokenizer)
-  add_subdirectory(src/text/chat)
-  add_subdirectory(src/hub)
-  add_subdirectory(src/data)
-endif()
+add_subdirectory(src)
 
 if(GRAFT_TESTS)
   enable_testing()

@@ -1,0 +1,28 @@
+# Each folder depends only on folders above it.
+add_subdirectory(base)
+if(NOT GRAFT_CORE_ONLY)
+  add_subdirectory(kernels/cpu)
+  add_subdirectory(text/tokenizer)
+  add_subdirectory(text/chat)
+  add_subdirectory(hub)
+  add_subdirectory(data)
+endif()
+
+find_package(Torch REQUIRED GLOBAL)
+find_package(OpenMP REQUIRED COMPONENTS CXX GLOBAL)
+
+# The engine. It takes token ids, and needs only LibTorch and header-only libraries.
+graft_library(graft_core
+  SOURCES ops/autograd.cpp ops/backend.cpp ops/weight.cpp
+          formats/peft.cpp formats/safetensors.cpp
+          model/adapter.cpp model/batch.cpp model/config.cpp model/decoder.cpp model/linear.cpp model/loading.cpp
+          model/schedule.cpp model/stage.cpp
+  PUBLIC graft_base torch OpenMP::OpenMP_CXX)
+target_precompile_headers(graft_core PRIVATE ops/tensor.h)
+
+if(NOT GRAFT_CORE_ONLY)
+  graft_library(graft_cpu_ops
+    SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
+    PUBLIC graft_core graft_cpu_kernels)
+  target_precompile_headers(graft_cpu_ops REUSE_FROM graft_core)
+endif()

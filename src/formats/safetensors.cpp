@@ -1,0 +1,154 @@
+// The format: a little-endian 64-bit length, a JSON header of that length, then the tensors' bytes.
+#include "formats/safetensors.h"
+
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <cstring>
+#include <set>
+
+#include "base/json.h"
+
+namespace graft::formats {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr uint64_t kMostHeaderBytes = 100'000'000;  // The safetensors library's own limit.
+
+constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
+    {"F32", at::kFloat}, {"BF16", at::kBFloat16}, {"F16", at::kHalf}, {"F64", at::kDouble}, {"I64", at::kLong},
+    {"I32", at::kInt},   {"I16", at::kShort},     {"I8", at::kChar},  {"U8", at::kByte},    {"BOOL", at::kBool}};
+
+// What a mapped tensor's storage owns.
+struct MappedBytes {
+  std::shared_ptr<const MappedFile> file;
+  std::string_view bytes;
+
+  static void destroy(void* self) { delete static_cast<MappedBytes*>(self); }
+};
+
+Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_view data, const Json& entry, const std::string& place) {
+  const auto type_name = entry.at("dtype").get<std::string>();
+  const auto* type = std::ranges::find(kTypes, type_name, [](const auto& pair) { return pair.first; });
+  if (type == std::end(kTypes)) throw InputError("{} has the type {}, which isn't supported", place, type_name);
+  const auto shape = entry.at("shape").get<std::vector<int64_t>>();
+  const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
+
+  const uint64_t element_size = at::elementSize(type->second);
+  uint64_t size = element_size;
+  for (const int64_t extent : shape) {
+    if (extent < 0 || extent > 1LL << 40 || __builtin_mul_overflow(size, extent, &size)) throw InputError("{} has an impossible shape", place);
+  }
+  if (begin > end || end - begin != size) throw InputError("{} has a shape that disagrees with its size", place);
+  if (end > data.size()) {
+    throw InputError("{} ends {} bytes past the end of the file: it is truncated; download or copy it again", place, end - data.size());
+  }
+  if (size == 0) return at::empty({0}, type->second);
+  const std::string_view bytes = data.substr(begin, size);
+  if (std::bit_cast<uintptr_t>(bytes.data()) % element_size != 0) {
+    Tensor aligned = at::empty(shape, type->second);
+    std::memcpy(aligned.data_ptr(), bytes.data(), size);
+    file->release(bytes);
+    return aligned;
+  }
+  return at::for_blob(const_cast<char*>(bytes.data()), shape).context(new MappedBytes{file, bytes}, MappedBytes::destroy).options(type->second).make_tensor();
+}
+
+}  // namespace
+
+NamedTensors read_safetensors(const fs::path& path) {
+  const auto file = std::make_shared<const MappedFile>(path);
+  const std::string_view bytes = file->bytes();
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw InputError("{}: is a Git LFS pointer, not the weights; run `git lfs pull`", path.string());
+  }
+  uint64_t header_size = 0;
+  if (bytes.size() >= 8) std::memcpy(&header_size, bytes.data(), 8);
+  if (bytes.size() < 8 || header_size > std::min<uint64_t>(bytes.size() - 8, kMostHeaderBytes)) {
+    throw InputError("{}: is truncated or not a safetensors file; download or copy it again", path.string());
+  }
+  const Json header = parse_json(bytes.substr(8, header_size), path.string());
+  if (!header.is_object()) throw InputError("{}: its header is not a JSON object", path.string());
+  NamedTensors tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const std::string place = fmt::format("{}: tensor {}", path.string(), name);
+    try {
+      tensors[name] = mapped_tensor(file, bytes.substr(8 + header_size), entry, place);
+    } catch (const Json::exception&) {
+      throw InputError("{} lacks a valid dtype, shape or data_offsets", place);
+    }
+  }
+  return tensors;
+}
+
+void write_safetensors(const fs::path& path, const NamedTensors& tensors) {
+  // The widest types go first, which keeps every tensor aligned.
+  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
+  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  uint64_t offset = 0;
+  for (const auto& [name, tensor] : ordered) {
+    const auto* type = std::ranges::find(kTypes, tensor.scalar_type(), [](const auto& pair) { return pair.second; });
+    TORCH_INTERNAL_ASSERT(type != std::end(kTypes));
+    header[name] = {{"dtype", type->first}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    offset += tensor.nbytes();
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+
+  AtomicFile file(path);
+  file.write({std::bit_cast<std::array<char, 8>>(uint64_t{text.size()}).data(), 8});
+  file.write(text);
+  for (const auto& [name, tensor] : ordered) {
+    const Tensor plain = data_of(tensor).cpu().contiguous();
+    file.write({static_cast<const char*>(plain.data_ptr()), plain.nbytes()});
+  }
+  file.commit();
+}
+
+void release_pages(const Tensor& tensor) {
+  if (const auto* mapped = tensor.storage().data_ptr().cast_context<MappedBytes>(MappedBytes::destroy)) {
+    mapped->file->release(mapped->bytes);
+  }
+}
+
+NamedTensors read_model_weights(const fs::path& folder) {
+  if (fs::exists(folder / "model.safetensors")) return read_safetensors(folder / "model.safetensors");
+  const fs::path index_path = folder / "model.safetensors.index.json";
+  if (!fs::exists(index_path)) {
+    throw InputError("{}: has neither model.safetensors nor model.safetensors.index.json; weights in other formats must be converted to safetensors first", folder.string());
+  }
+  const Json index = read_json(index_path);
+  if (!index.contains("weight_map")) throw InputError("{}: has no weight_map", index_path.string());
+  std::set<fs::path> shards;
+  for (const Json& shard : index["weight_map"]) {
+    if (!shard.is_string() || fs::path(shard.get<std::string>()).has_parent_path()) {
+      throw InputError("{}: {} is not the name of a file beside it", index_path.string(), shard.dump());
+    }
+    shards.insert(folder / shard.get<std::string>());
+  }
+  NamedTensors tensors;
+  for (const fs::path& shard : shards) {
+    NamedTensors part = read_safetensors(shard);
+    tensors.merge(part);
+    if (!part.empty()) throw InputError("{}: tensor {} is in another shard too", shard.string(), part.begin()->first);
+  }
+  return tensors;
+}
+
+Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayRef shape, const std::string& place) {
+  auto entry = tensors.extract(name);
+  if (!entry) throw InputError("{}: tensor {} is missing", place, name);
+  Tensor tensor = std::move(entry.mapped());
+  if (tensor.sizes() != shape) {
+    throw InputError("{}: tensor {} has the shape {}, but the configuration calls for {}", place, name, tensor.sizes().vec(), shape.vec());
+  }
+  if (!tensor.is_floating_point()) {
+    throw InputError("{}: tensor {} holds {}, not floating-point numbers", place, name, c10::toString(tensor.scalar_type()));
+  }
+  return tensor.scalar_type() == at::kDouble ? tensor.to(at::kFloat) : tensor;
+}
+
+}  // namespace graft::formats

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/files.h"
+#include "ops/tensor.h"
+
+namespace graft::formats {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+// The tensors are read-only views of the mapped file: they cost no memory until they are read, and no second copy.
+// Throws an InputError if the file is damaged or cut short.
+NamedTensors read_safetensors(const fs::path& path);
+void write_safetensors(const fs::path& path, const NamedTensors& tensors);
+
+// Gives back the resident pages of a tensor from read_safetensors, which stays readable. Others are left alone.
+void release_pages(const Tensor& tensor);
+
+// `model.safetensors`, or the shards that `model.safetensors.index.json` names.
+NamedTensors read_model_weights(const fs::path& folder);
+
+// Removes a floating-point tensor of this shape from `tensors`, or throws an InputError that opens with `place`.
+Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayRef shape, const std::string& place);
+
+}  // namespace graft::formats

@@ -1,0 +1,13 @@
+find_package(hwy REQUIRED GLOBAL)
+
+graft_library(graft_cpu_kernels
+  SOURCES activation.cpp adamw.cpp attention.cpp context.cpp cross_entropy.cpp elementwise.cpp matmul.cpp norm.cpp
+          simd.cpp stored.cpp
+  PUBLIC graft_base hwy::hwy)
+
+# x86 keeps SSE2, AVX2, AVX-512 and AVX-512 with VNNI; the others would add build time and no speed. The tiles hold
+# arrays of vectors, which the scalable targets (SVE, RVV) can't.
+set(skipped HWY_SCALAR HWY_SSSE3 HWY_SSE4 HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2 HWY_ALL_SVE HWY_RVV)
+list(JOIN skipped "|" skipped)
+target_compile_definitions(graft_cpu_kernels PUBLIC "HWY_DISABLED_TARGETS=(${skipped})")
+target_compile_options(graft_cpu_kernels PRIVATE -fopenmp-simd -fno-math-errno)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+
+#include "base/arena.h"
+#include "kernels/types.h"
+
+namespace graft::kernels::cpu {
+
+// What the caller lends a kernel: threads and scratch memory.
+struct Context {
+  int threads = 1;
+  // Runs task(0) ... task(count - 1), each thread taking the next as it comes free.
+  std::function<void(int64_t count, const std::function<void(int64_t)>& task)> run;
+  Arena* arena = nullptr;
+
+  // Cuts `count` rows of `width` values into ranges that are worth a task.
+  void for_ranges(int64_t count, int64_t width, const std::function<void(int64_t begin, int64_t end)>& body) const;
+  // The same, with `width` zeroed sums for each range, which are then added up into `total`. The cut ignores the
+  // thread count, so the total doesn't depend on it. If `total` is null, so are the sums.
+  void sum_over_ranges(int64_t count, int64_t width, float* total,
+                       const std::function<void(int64_t begin, int64_t end, float* sums)>& body) const;
+};
+
+// A row-major matrix of floats.
+template <class T>
+struct MatrixView {
+  T* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+
+  T* row(int64_t index) const { return data + index * stride; }
+  MatrixView slice_rows(int64_t begin, int64_t count) const { return {row(begin), count, columns, stride}; }
+  MatrixView slice_columns(int64_t begin, int64_t count) const { return {data + begin, rows, count, stride}; }
+  operator MatrixView<const T>() const { return {data, rows, columns, stride}; }
+};
+using Matrix = MatrixView<float>;
+using ConstMatrix = MatrixView<const float>;
+
+// Inverted dropout. `keys` holds a 32-bit key for each token; `site` tells this dropout from the model's others.
+struct Dropout {
+  float probability = 0;
+  uint32_t site = 0;
+  const int64_t* keys = nullptr;
+};
+
+}  // namespace graft::kernels::cpu

@@ -1,0 +1,126 @@
+#include "kernels/cpu/cross_entropy.h"
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/cross_entropy.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/widen-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// d_x is Σ_v softmax_v W_v - W_label: attention over the vocabulary. So it is summed slice by slice under a running
+// peak, like attention. The label's own term is left out until the end and then added in single precision, because
+// p - 1 cancels when the model is right.
+struct RunningSoftmax {
+  float peak = -std::numeric_limits<float>::infinity();
+  float others = 0;  // Σ e^(logit - peak) over all but the label.
+  float label_logit = 0;
+};
+
+// Turns a slice of logits into e^(logit - peak). `label` is relative to the slice. Returns the factor for earlier sums.
+float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t label) {
+  const float peak = std::max(softmax.peak, largest(logits, count));
+  if (label >= 0 && label < count) {
+    softmax.label_logit = logits[label];
+    logits[label] = -std::numeric_limits<float>::infinity();
+  }
+  const float sum = sum_over(count, [&](auto lanes) HWY_ATTR {
+    const V weight = exp_negative(hn::Sub(lanes.load(logits), splat(peak)));
+    lanes.store(weight, logits);
+    return weight;
+  });
+  const float correction = std::exp(softmax.peak - peak);
+  softmax.peak = peak;
+  softmax.others = softmax.others * correction + sum;
+  return correction;
+}
+
+// For a weight gradient `logits` is as wide as the vocabulary, and is left holding the logits' gradient.
+void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, float* losses, Matrix d_x, bool d_logits) {
+  const int64_t tokens = head.x.rows;
+  const int64_t hidden = head.x.columns;
+  std::vector<RunningSoftmax> softmaxes(tokens);
+  for (int64_t first = 0; first < head.weight.rows; first += logits.columns) {
+    const Stored weight = head.weight.slice_rows(first, std::min(logits.columns, head.weight.rows - first));
+    const Matrix slice = logits.slice_columns(0, weight.rows);
+    multiply(context, Product{slice, {{.a = head.x, .b = weight, .transpose_b = true, .int16 = head.int16}}});
+    context.for_ranges(tokens, weight.rows, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t t = begin; t < end; ++t) {
+        const float correction = absorb(softmaxes[t], slice.row(t), weight.rows, head.labels[t] - first);
+        if (d_x.data != nullptr && first > 0 && correction != 1) scale_into(d_x.row(t), correction, hidden, d_x.row(t));
+      }
+    });
+    if (d_x.data != nullptr) multiply(context, Product{d_x, {{.a = slice, .b = weight, .int16 = head.int16}}, first > 0});
+  }
+  context.for_ranges(tokens, d_logits ? logits.columns : hidden, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const auto label_row = context.arena->make<float>(hidden);
+    for (int64_t t = begin; t < end; ++t) {
+      const auto [peak, others, label_logit] = softmaxes[t];
+      const double total = others + std::exp(static_cast<double>(label_logit) - peak);
+      losses[t] = static_cast<float>(std::log(total) + (static_cast<double>(peak) - label_logit));
+      const auto inverse = static_cast<float>(1 / total);
+      if (d_x.data != nullptr) {
+        with_reader(head.weight, [&](auto reader) HWY_ATTR {
+          widen_into(reader, head.weight.offset + head.labels[t] * head.weight.stride, hidden, label_row.get());
+        });
+        add_into(label_row.get(), -others, hidden, d_x.row(t));
+        scale_into(d_x.row(t), inverse, hidden, d_x.row(t));
+      }
+      if (d_logits) {
+        logits.row(t)[head.labels[t]] = -others;
+        scale_into(logits.row(t), inverse, logits.columns, logits.row(t));
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace graft::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graft::kernels::cpu {
+
+HWY_EXPORT(chunk_loss);
+
+namespace {
+
+struct Chunk {
+  int64_t tokens;
+  int64_t logits;
+};
+
+// A frozen head takes many tokens and a slice of the vocabulary, which stays in L3. The weight's gradient needs
+// finished softmaxes, so a trained head takes whole rows of fewer tokens.
+Chunk chunk_for(int64_t tokens, int64_t vocabulary, bool weight_gradient) {
+  const int64_t most_tokens = weight_gradient ? 256 : 1024;
+  return {ceil_div(tokens, ceil_div(tokens, most_tokens)), weight_gradient ? vocabulary : std::min<int64_t>(vocabulary, 1920)};
+}
+
+}  // namespace
+
+void head_loss(const Context& context, const HeadLoss& head, float* losses, Matrix d_x, Matrix d_weight) {
+  const bool weight_gradient = d_weight.data != nullptr;
+  const Chunk chunk = chunk_for(head.x.rows, head.weight.rows, weight_gradient);
+  const int64_t stride = chunk.logits + 16;  // Keeps the rows of a tile in different cache sets.
+  const auto buffer = context.arena->make<float>(chunk.tokens * stride);
+  for (int64_t first = 0; first < head.x.rows; first += chunk.tokens) {
+    const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);
+    const HeadLoss part{head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16};
+    const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
+    HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first, d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);
+    if (weight_gradient) {
+      multiply(context, Product{d_weight, {{.a = logits, .transpose_a = true, .b = Stored::of(part.x)}}, first > 0});
+    }
+  }
+}
+
+}  // namespace graft::kernels::cpu
+#endif

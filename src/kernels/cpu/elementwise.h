@@ -1,0 +1,23 @@
+// Kernels of one pass and one formula.
+#pragma once
+
+#include "kernels/cpu/context.h"
+
+namespace graft::kernels::cpu {
+
+void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum);
+
+// y = x * scale + shift, column by column. Either may be null.
+void scale_columns(const Context& context, ConstMatrix x, const float* scale, const float* shift, Matrix y);
+
+// sums[j] = Σ_t a[t][j] * b[t][j], or Σ_t a[t][j] if b's data is null.
+void column_sums(const Context& context, ConstMatrix a, ConstMatrix b, float* sums);
+
+// It is its own backward pass.
+void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matrix y);
+
+// Turns each pair (i, i + size / 2) of the query and key heads in packed Q, K, V, and copies V. `turns` has each
+// token's size / 2 cosines, then its sines. A `direction` of -1 turns back, which is the backward pass.
+void rope(const Context& context, const Heads& heads, ConstMatrix turns, float direction, ConstMatrix x, Matrix y);
+
+}  // namespace graft::kernels::cpu

@@ -1,0 +1,33 @@
+// Matrices in the formats that weights are stored in.
+#pragma once
+
+#include "kernels/cpu/context.h"
+
+namespace graft::kernels::cpu {
+
+enum class Format { kF32, kBF16, kF16, kNF4 };
+
+// Element (i, j) is number offset + i * stride + j of `data`. NF4 has two elements a byte, the even one in the high
+// nibble, and a scale for every kNf4Block elements.
+struct Stored {
+  const void* data = nullptr;
+  Format format = Format::kF32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+  int64_t offset = 0;
+  const float* scales = nullptr;
+
+  static Stored of(ConstMatrix matrix) { return {matrix.data, Format::kF32, matrix.rows, matrix.columns, matrix.stride}; }
+  Stored slice_rows(int64_t begin, int64_t count) const {
+    return {data, format, count, columns, stride, offset + begin * stride, scales};
+  }
+};
+
+// out[i] = Σ_j matrix[i][j]²
+void row_squares(const Context& context, const Stored& matrix, float* out);
+
+// bitsandbytes' NF4 of a contiguous matrix: ceil(n / 2) bytes of codes, and each block's largest magnitude.
+void quantize_nf4(const Context& context, const Stored& matrix, uint8_t* codes, float* scales);
+
+}  // namespace graft::kernels::cpu

@@ -1,0 +1,125 @@
+// Vector helpers for the kernels. Highway includes a file like this once for each instruction set.
+#if defined(GRAFT_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAFT_VECTOR_INL_H
+#undef GRAFT_VECTOR_INL_H
+#else
+#define GRAFT_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "base/random.h"
+#include "kernels/cpu/context.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::kernels::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using V = hn::Vec<Floats>;
+inline constexpr Floats kF;
+inline constexpr hn::RebindToSigned<Floats> kI32;
+inline constexpr hn::RebindToUnsigned<Floats> kU32;
+inline constexpr hn::Repartition<int16_t, Floats> kI16;
+inline constexpr int64_t kLanes = hn::MaxLanes(kF);  // Exact: only fixed-width targets are compiled.
+
+HWY_INLINE V splat(float value) { return hn::Set(kF, value); }
+
+// The lanes of one loop iteration: all of them, or at the end of a row the first few.
+struct Whole {
+  int64_t at;
+  HWY_INLINE V load(const float* row) const { return hn::LoadU(kF, row + at); }
+  HWY_INLINE void store(V value, float* row) const { hn::StoreU(value, kF, row + at); }
+  HWY_INLINE static V keep(V value, V /*otherwise*/) { return value; }
+};
+struct Partial {
+  int64_t at;
+  int64_t count;
+  HWY_INLINE V load(const float* row) const { return hn::LoadN(kF, row + at, count); }
+  HWY_INLINE void store(V value, float* row) const { hn::StoreN(value, kF, row + at, count); }
+  HWY_INLINE V keep(V value, V otherwise) const { return hn::IfThenElse(hn::FirstN(kF, count), value, otherwise); }
+};
+
+// Calls body(lanes) across `count` values. Lanes past the end load as zero and aren't stored.
+template <class Body>
+HWY_INLINE HWY_FLATTEN void for_lanes(int64_t count, const Body& body) {
+  int64_t at = 0;
+  for (; at + kLanes <= count; at += kLanes) body(Whole{at});
+  if (at < count) body(Partial{at, count - at});
+}
+
+// Σ term(lanes), in two chains because an addition takes longer than a load.
+template <class Term>
+HWY_INLINE HWY_FLATTEN float sum_over(int64_t count, const Term& term) {
+  V even = hn::Zero(kF);
+  V odd = hn::Zero(kF);
+  int64_t at = 0;
+  for (; at + 2 * kLanes <= count; at += 2 * kLanes) {
+    even = hn::Add(even, term(Whole{at}));
+    odd = hn::Add(odd, term(Whole{at + kLanes}));
+  }
+  for (; at < count; at += kLanes) {
+    const Partial lanes{at, std::min(kLanes, count - at)};
+    even = hn::Add(even, lanes.keep(term(lanes), hn::Zero(kF)));
+  }
+  return hn::ReduceSum(kF, hn::Add(even, odd));
+}
+
+HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
+  return sum_over(count, [&](auto lanes) HWY_ATTR { return hn::Mul(lanes.load(a), lanes.load(b)); });
+}
+
+HWY_INLINE float largest(const float* values, int64_t count) {
+  V best = hn::Neg(hn::Inf(kF));
+  for_lanes(count, [&](auto lanes) HWY_ATTR { best = hn::Max(best, lanes.keep(lanes.load(values), best)); });
+  return hn::ReduceMax(kF, best);
+}
+
+// to = factor * from
+HWY_INLINE void scale_into(const float* from, float factor, int64_t count, float* to) {
+  for_lanes(count, [&](auto lanes) HWY_ATTR { lanes.store(hn::Mul(lanes.load(from), splat(factor)), to); });
+}
+
+// to += factor * from
+HWY_INLINE void add_into(const float* from, float factor, int64_t count, float* to) {
+  for_lanes(count, [&](auto lanes) HWY_ATTR { lanes.store(hn::MulAdd(lanes.load(from), splat(factor), lanes.load(to)), to); });
+}
+
+// e^x for x <= 0, within 2 ulp: x = n ln 2 + r, and a Taylor series in r. Below e^-60 it gives 0, which keeps
+// subnormals out of the products that follow. NaN stays NaN.
+HWY_INLINE V exp_negative(V x) {
+  const V shifted = hn::MulAdd(x, splat(1.44269504F), splat(0x1.8p23F));  // Its low bits are n, rounded.
+  const V n = hn::Sub(shifted, splat(0x1.8p23F));
+  const V r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  V series = splat(1.0F / 5040);
+  series = hn::MulAdd(series, r, splat(1.0F / 720));
+  series = hn::MulAdd(series, r, splat(1.0F / 120));
+  series = hn::MulAdd(series, r, splat(1.0F / 24));
+  series = hn::MulAdd(series, r, splat(1.0F / 6));
+  series = hn::MulAdd(series, r, splat(0.5F));
+  series = hn::MulAdd(series, r, splat(1));
+  series = hn::MulAdd(series, r, splat(1));
+  const auto exponent = hn::Add(hn::ShiftLeft<23>(hn::BitCast(kU32, shifted)), hn::Set(kU32, 127U << 23));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-60)), hn::Mul(series, hn::BitCast(kF, exponent)));
+}
+
+// 0 or 1 / (1 - p) for elements first, first + 1 ... under `key`: base/random.h's rule.
+HWY_INLINE V dropout_factors(uint32_t key, int64_t first, float probability) {
+  auto x = hn::Xor(hn::Set(kU32, key), hn::Mul(hn::Iota(kU32, first), hn::Set(kU32, kMixFirst)));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU32, kMixFirst));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(kU32, kMixSecond));
+  x = hn::Xor(x, hn::ShiftRight<15>(x));
+  const auto dropped = hn::Lt(x, hn::Set(kU32, drop_threshold(probability)));
+  return hn::IfThenZeroElse(hn::RebindMask(kF, dropped), splat(1 / (1 - probability)));
+}
+
+// The key of one token's values; attention has one for each head.
+HWY_INLINE uint32_t dropout_key(const Dropout& dropout, int64_t token, int64_t head = 0) {
+  return mix32(static_cast<uint32_t>(dropout.keys[token]) ^ mix32(dropout.site + static_cast<uint32_t>(head)));
+}
+
+}  // namespace graft::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

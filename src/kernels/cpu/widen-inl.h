@@ -1,0 +1,111 @@
+// Reads stored weights as floats.
+#if defined(GRAFT_WIDEN_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAFT_WIDEN_INL_H
+#undef GRAFT_WIDEN_INL_H
+#else
+#define GRAFT_WIDEN_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+
+#include "kernels/cpu/stored.h"
+#include "kernels/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graft::kernels::cpu::HWY_NAMESPACE {
+
+// The NF4 values of the low four bits of each lane.
+template <class Indices>
+HWY_INLINE V nf4_values(Indices codes) {
+  const float* table = kNf4Codes.data();
+#if HWY_TARGET == HWY_AVX2
+  // vpermps reads three bits of an index, and vblendvps the sign.
+  const hn::Indices256<float> low_bits{codes.raw};
+  return hn::IfNegativeThenElse(hn::BitCast(kF, hn::ShiftLeft<28>(codes)),
+                                hn::TableLookupLanes(hn::LoadU(kF, table + 8), low_bits),
+                                hn::TableLookupLanes(hn::LoadU(kF, table), low_bits));
+#elif HWY_MAX_BYTES == 64
+  return hn::TableLookupLanes(hn::LoadU(kF, table), hn::IndicesFromVec(kF, hn::And(codes, hn::Set(kU32, 15))));
+#else
+  return hn::GatherIndex(kF, table, hn::BitCast(kI32, hn::And(codes, hn::Set(kU32, 15))));
+#endif
+}
+
+// Each reader gives one element, or kLanes of them from an element that is_aligned.
+template <class T>
+struct DenseReader {
+  const T* data;
+
+  static bool is_aligned(int64_t /*at*/) { return true; }
+  const void* address(int64_t at) const { return data + at; }
+  float one(int64_t at) const { return hwy::ConvertScalarTo<float>(data[at]); }
+  HWY_INLINE V vector(int64_t at) const {
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::LoadU(kF, data + at);
+    } else {
+      return hn::PromoteTo(kF, hn::LoadU(hn::Rebind<T, Floats>(), data + at));
+    }
+  }
+};
+
+struct Nf4Reader {
+  const uint8_t* codes;
+  const float* scales;
+
+  static bool is_aligned(int64_t at) { return at % kLanes == 0; }
+  const void* address(int64_t at) const { return codes + (at >> 1); }
+  float one(int64_t at) const { return kNf4Codes[(codes[at / 2] >> (at % 2 == 0 ? 4 : 0)) & 15] * scales[at / kNf4Block]; }
+  HWY_INLINE V vector(int64_t at) const {
+    // Every lane takes the 32-bit word that holds its code, and shifts the code down.
+    const uint8_t* bytes = codes + (at >> 1);
+    uint32_t words[2] = {};
+    hwy::CopyBytes<kLanes / 2>(bytes, words);
+    const auto lane = hn::Iota(kU32, 0);
+    auto word = hn::Set(kU32, words[0]);
+    if constexpr (kLanes > 8) word = hn::IfThenElse(hn::FirstN(kU32, 8), word, hn::Set(kU32, words[1]));
+    const auto shifts = hn::ShiftLeft<2>(hn::Xor(hn::And(lane, hn::Set(kU32, 7)), hn::Set(kU32, 1)));
+    return hn::Mul(nf4_values(hn::Shr(word, shifts)), splat(scales[static_cast<uint64_t>(at) / kNf4Block]));
+  }
+};
+
+template <class Body>
+HWY_INLINE void with_reader(const Stored& matrix, const Body& body) {
+  switch (matrix.format) {
+    case Format::kF32:
+      return body(DenseReader<float>{static_cast<const float*>(matrix.data)});
+    case Format::kBF16:
+      return body(DenseReader<hwy::bfloat16_t>{static_cast<const hwy::bfloat16_t*>(matrix.data)});
+    case Format::kF16:
+      return body(DenseReader<hwy::float16_t>{static_cast<const hwy::float16_t*>(matrix.data)});
+    case Format::kNF4:
+      return body(Nf4Reader{static_cast<const uint8_t*>(matrix.data), matrix.scales});
+  }
+}
+
+// Writes element first + j to *place(j), for j < count. Places are consecutive within each group of kLanes.
+template <class Reader, class Place>
+HWY_INLINE void widen(Reader reader, int64_t first, int64_t count, Place place) {
+  int64_t j = 0;
+  if (Reader::is_aligned(first)) {
+    for (; j + kLanes <= count; j += kLanes) hn::StoreU(reader.vector(first + j), kF, place(j));
+  }
+  for (; j < count; ++j) *place(j) = reader.one(first + j);
+}
+
+template <class Reader>
+HWY_INLINE void widen_into(Reader reader, int64_t first, int64_t count, float* out) {
+  widen(reader, first, count, [out](int64_t j) { return out + j; });
+}
+
+// Rows of a weight are short and far apart, so the processor doesn't see the next one coming.
+template <class Reader>
+HWY_INLINE void prefetch(Reader reader, int64_t first, int64_t count) {
+  const auto* last = static_cast<const char*>(reader.address(first + count - 1));
+  for (const auto* line = static_cast<const char*>(reader.address(first)); line < last; line += 64) hwy::Prefetch(line);
+  hwy::Prefetch(last);
+}
+
+}  // namespace graft::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,53 @@
+// Plain descriptions that the operations and every device's kernels share.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace graft::kernels {
+
+inline constexpr int64_t kNf4Block = 64;
+inline constexpr std::array<float, 16> kNf4Codes = {
+    -1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F,
+    -0.18477343022823334F, -0.09105003625154495F, 0.0F, 0.07958029955625534F, 0.16093020141124725F,
+    0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F, 0.7229568362236023F, 1.0F};
+
+// Consecutive tokens of one row. Each attends to the earlier keys, then to the segment's own keys up to itself.
+// The earlier keys are a prefix that several rows share, or what a cache holds of this row.
+struct Segment {
+  int64_t begin = 0;  // Of the queries.
+  int64_t length = 0;
+  int64_t key_begin = 0;  // Of its own keys.
+  int64_t earlier_begin = 0;
+  int64_t earlier_length = 0;
+};
+
+struct Heads {
+  int64_t query = 0;
+  int64_t key_value = 0;
+  int64_t size = 0;
+
+  int64_t query_width() const { return query * size; }
+  int64_t key_width() const { return key_value * size; }
+  int64_t packed_width() const { return query_width() + 2 * key_width(); }  // Q, K and V side by side.
+};
+
+enum class NormKind { kRms, kLayer };
+
+enum class Nonlinearity { kSilu, kGeluTanh };
+
+// One step of PyTorch's AdamW.
+struct AdamWStep {
+  double lr = 0;
+  double weight_decay = 0;
+  int64_t step = 1;           // From 1, for the bias corrections.
+  double gradient_scale = 1;  // Applied first: the division by trained tokens, and clipping.
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+}  // namespace graft::kernels

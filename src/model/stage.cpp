@@ -1,0 +1,45 @@
+#include "model/stage.h"
+
+namespace graft::model {
+namespace {
+
+Tensor noise_for(const Stage& stage, const Pass& pass) {
+  return pass.batch.noise.defined() ? stage.select(pass, pass.batch.noise) : Tensor();
+}
+
+Tensor attend(const Stage& stage, const Pass& pass, Tensor qkv) {
+  const Config& config = pass.config;
+  const Batch& batch = pass.batch;
+  if (config.rope) qkv = pass.backend.rope(qkv, config.heads, pass.turns);
+  Tensor cache;
+  if (!batch.cache.empty()) {
+    cache = batch.cache[stage.block];
+    cache.index_copy_(0, batch.cache_rows, qkv.slice(1, config.heads.query_width()));
+  }
+  const double depth = config.attention_scale_falls_with_depth ? static_cast<double>(stage.block + 1) : 1;
+  const ops::Dropout dropout = dropout_at(stage.norm.name + ".attention", config.dropout.attention, batch.noise);
+  return pass.backend.attention(qkv, {config.heads, batch.segments, config.attention_scale / depth, dropout}, cache);
+}
+
+}  // namespace
+
+Tensor Stage::select(const Pass& pass, const Tensor& x) const {
+  return kind == Kind::kMlp && block == pass.config.blocks - 1 ? x.index_select(0, pass.batch.outputs) : x;
+}
+
+ops::Activation Stage::enter(const Pass& pass, const Tensor& selected) const { return pass.backend.norm(selected, norm.norm); }
+
+Tensor Stage::partial(const Pass& pass, const ops::Activation& entered) const {
+  const Tensor noise = noise_for(*this, pass);
+  const ops::Activation wide = in(pass.backend, entered, noise);
+  const ops::Activation mixed = kind == Kind::kAttention ? attend(*this, pass, wide.value)
+                                                         : pass.backend.activate(wide, pass.config.nonlinearity, pass.config.gated);
+  return out.partial(pass.backend, mixed, noise);
+}
+
+Tensor Stage::finish(const Pass& pass, const Tensor& selected, const Tensor& sum) const {
+  const ops::Dropout dropout = dropout_at(norm.name + ".hidden", pass.config.dropout.hidden, noise_for(*this, pass));
+  return pass.backend.add(selected, pass.backend.dropout(out.finish(pass.backend, sum), dropout).value);
+}
+
+}  // namespace graft::model

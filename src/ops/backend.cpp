@@ -1,0 +1,139 @@
+// The twins.
+#include "ops/backend.h"
+
+#include <ATen/ops/bucketize.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/silu.h>
+
+#include <cmath>
+#include <limits>
+
+#include "base/random.h"
+
+namespace graft::ops {
+namespace {
+
+Tensor low_word(const Tensor& x) { return x.bitwise_and(int64_t{0xffffffff}); }
+
+Tensor mixed(Tensor x) {
+  x = low_word(x.bitwise_xor(x.bitwise_right_shift(16)) * int64_t{kMixFirst});
+  x = low_word(x.bitwise_xor(x.bitwise_right_shift(15)) * int64_t{kMixSecond});
+  return x.bitwise_xor(x.bitwise_right_shift(15));
+}
+
+// [heads, tokens, width]: 0 or 1 / (1 - p).
+Tensor dropout_factors(const Dropout& dropout, const Tensor& keys, int64_t heads, int64_t width) {
+  const Tensor sites = mixed(low_word(at::arange(heads, keys.options()) + int64_t{dropout.site}));
+  const Tensor row_keys = mixed(keys.view({1, -1, 1}).bitwise_xor(sites.view({-1, 1, 1})));
+  const Tensor hashes = mixed(row_keys.bitwise_xor(low_word(at::arange(width, keys.options()) * int64_t{kMixFirst})));
+  return hashes.ge(int64_t{drop_threshold(dropout.probability)}).to(at::kFloat) / (1 - dropout.probability);
+}
+
+// [tokens, heads * size] as [heads, tokens, size].
+Tensor by_head(const Tensor& x, int64_t size) { return x.unflatten(1, {-1, size}).transpose(0, 1); }
+
+}  // namespace
+
+std::string Backend::description() const { return "reference kernels, fp32"; }
+
+Tensor Backend::linear(const Activation& x, const std::vector<LinearPart>& parts) const {
+  std::vector<Tensor> outputs;
+  for (const LinearPart& part : parts) {
+    Tensor y = x.value.mm(part.weight.expanded().t());
+    if (part.a.defined()) y = y + part.adapter_input.value_or(x).value.mm(part.a.t()).mm(part.b.t()) * part.scale;
+    outputs.push_back(y);
+  }
+  return at::cat(outputs, 1);
+}
+
+Activation Backend::scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const {
+  const Tensor scaled = scale.defined() ? x * scale : x;
+  return shift.defined() ? scaled + shift : scaled;
+}
+
+Activation Backend::norm(const Tensor& x, const Norm& norm) const {
+  const Tensor centered = norm.kind == kernels::NormKind::kLayer ? x - x.mean(1, true) : x;
+  return Backend::scale_shift(centered * (centered.square().mean(1, true) + norm.epsilon).rsqrt(), norm.gain, norm.bias);
+}
+
+Activation Backend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
+  const auto halves = x.value.chunk(gated ? 2 : 1, 1);
+  const Tensor y = function == kernels::Nonlinearity::kSilu ? at::silu(halves[0]) : at::gelu(halves[0], "tanh");
+  return gated ? y * halves[1] : y;
+}
+
+Activation Backend::dropout(const Activation& x, const Dropout& dropout) const {
+  if (dropout.probability == 0) return x;
+  return x.value * dropout_factors(dropout, dropout.keys, 1, x.value.size(1)).squeeze(0);
+}
+
+Tensor Backend::add(const Tensor& a, const Tensor& b) const { return a + b; }
+
+Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const {
+  const int64_t turned = heads.query_width() + heads.key_width();
+  const auto x = qkv.slice(1, 0, turned).unflatten(1, {-1, heads.size}).chunk(2, 2);
+  const auto cos_sin = turns.unsqueeze(1).chunk(2, 2);
+  const Tensor y = at::cat({x[0] * cos_sin[0] - x[1] * cos_sin[1], x[1] * cos_sin[0] + x[0] * cos_sin[1]}, 2);
+  return at::cat({y.flatten(1), qkv.slice(1, turned)}, 1);
+}
+
+Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const Tensor& cache) const {
+  const Heads& heads = attention.heads;
+  const Tensor keys_values = cache.defined() ? cache : qkv.slice(1, heads.query_width());
+  std::vector<Tensor> outputs;
+  for (const Segment& segment : attention.segments) {
+    const Tensor q = by_head(qkv.narrow(0, segment.begin, segment.length).slice(1, 0, heads.query_width()), heads.size);
+    const Tensor seen = at::cat({keys_values.narrow(0, segment.earlier_begin, segment.earlier_length),
+                                 keys_values.narrow(0, segment.key_begin, segment.length)});
+    const auto kv = by_head(seen, heads.size).repeat_interleave(heads.query / heads.key_value, 0).chunk(2);
+    const Tensor future = at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).triu(segment.earlier_length + 1);
+    const Tensor scores = q.bmm(kv[0].transpose(1, 2)) * attention.scale;
+    Tensor weights = scores.masked_fill(future, -std::numeric_limits<float>::infinity()).softmax(2);
+    if (attention.dropout.probability > 0) {
+      const Tensor keys = attention.dropout.keys.narrow(0, segment.begin, segment.length);
+      weights = weights * dropout_factors(attention.dropout, keys, heads.query, seen.size(0));
+    }
+    outputs.push_back(weights.bmm(kv[1]).transpose(0, 1).flatten(1));
+  }
+  return at::cat(outputs);
+}
+
+Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const {
+  return at::cross_entropy_loss(x.mm(head.expanded().t()), labels, {}, at::Reduction::Sum);
+}
+
+Tensor Backend::row_squares(const Weight& weight) const { return weight.expanded().square().sum(1); }
+
+Weight Backend::quantize_nf4(const Weight& weight) const {
+  const int64_t count = weight.out * weight.in;
+  const int64_t padding = kernels::round_up(count, kernels::kNf4Block) - count;
+  const Tensor blocks = at::constant_pad_nd(weight.expanded().flatten(), {0, padding}).view({-1, kernels::kNf4Block});
+  const Tensor scales = blocks.abs().amax(1, true);
+  const Tensor divisors = scales.clamp_min(1e-38);
+  const Tensor unit = blocks * divisors.reciprocal();
+  if (padding > 0) unit[-1] = blocks[-1] / divisors[-1];  // bitsandbytes divides in a short last block.
+  const Tensor table = at::tensor(at::ArrayRef<float>(kernels::kNf4Codes)).to(blocks.device());
+  const Tensor pairs = at::bucketize(unit, (table.slice(0, 0, -1) + table.slice(0, 1)) / 2).view({-1, 2});
+  const Tensor codes = (pairs.select(1, 0) * 16 + pairs.select(1, 1)).slice(0, 0, kernels::ceil_div(count, 2));
+  return {codes.to(at::kByte), scales.flatten(), weight.out, weight.in};
+}
+
+Tensor Backend::sum_of_squares(const Tensor& values) const {
+  Tensor sum = at::zeros({}, values.options().dtype(at::kDouble));
+  for (const Tensor& piece : values.split(1 << 22)) sum += piece.to(at::kDouble).square().sum();
+  return sum;
+}
+
+void Backend::adamw(const kernels::AdamWStep& step, const AdamWState& state) const {
+  state.gradients.mul_(step.gradient_scale);
+  state.mean.lerp_(state.gradients, 1 - step.beta1);
+  state.variance.mul_(step.beta2).addcmul_(state.gradients, state.gradients, 1 - step.beta2);
+  const Tensor deviation = state.variance.sqrt().div_(std::sqrt(1 - std::pow(step.beta2, step.step))).add_(step.epsilon);
+  state.weights.mul_(1 - step.lr * step.weight_decay);
+  state.weights.addcdiv_(state.mean, deviation, -step.lr / (1 - std::pow(step.beta1, step.step)));
+  state.gradients.zero_();
+}
+
+}  // namespace graft::ops

@@ -1,0 +1,99 @@
+// The operations that a decoder is made of. Activations are f32 matrices [tokens, width].
+#pragma once
+
+#include <string>
+
+#include "kernels/types.h"
+#include "ops/weight.h"
+
+namespace graft::ops {
+
+using kernels::Heads;
+using kernels::Segment;
+
+// A value that may be cheaper to work out again than to store until the backward pass.
+struct Activation {
+  using Recipe = std::function<Tensor()>;
+
+  Activation(Tensor tensor, Recipe recipe = {}) : value(std::move(tensor)), recompute(std::move(recipe)) {}
+
+  // What a backward pass holds on to in place of the value.
+  Recipe keep() const {
+    return recompute ? recompute : [stored = data_of(value)] { return stored; };
+  }
+
+  Tensor value;
+  Recipe recompute;
+};
+
+// x Wᵀ + scale * (x' Aᵀ) Bᵀ
+struct LinearPart {
+  Weight weight;
+  Tensor a;  // [rank, in]; undefined without an adapter.
+  Tensor b;  // [out, rank]
+  double scale = 1;
+  std::optional<Activation> adapter_input;  // x', where it isn't x.
+};
+
+struct Norm {
+  kernels::NormKind kind = kernels::NormKind::kRms;
+  Tensor gain;
+  Tensor bias;  // May be undefined.
+  double epsilon = 0;
+};
+
+// Inverted dropout, by the counter-based rule of base/random.h.
+struct Dropout {
+  float probability = 0;
+  uint32_t site = 0;  // Tells this dropout from the model's others.
+  Tensor keys;        // int64 [tokens], each below 2^32.
+};
+
+struct Attention {
+  Heads heads;
+  std::vector<Segment> segments;
+  double scale = 1;
+  Dropout dropout;
+};
+
+// Flat f32 buffers of one size.
+struct AdamWState {
+  Tensor weights, gradients, mean, variance;
+};
+
+// Each method here is the operation's twin: a few lines of ATen that run on any device and get their gradient from
+// autograd. The twin is the specification, the tests' oracle and `--kernels reference`. A device's backend overrides
+// the operations that it has kernels for.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string description() const;
+
+  // The parts' outputs side by side.
+  virtual Tensor linear(const Activation& x, const std::vector<LinearPart>& parts) const;
+  // x * scale + shift, column by column. One of the two may be undefined.
+  virtual Activation scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const;
+  virtual Activation norm(const Tensor& x, const Norm& norm) const;
+  // f(x), or when gated f(left half) * right half.
+  virtual Activation activate(const Activation& x, kernels::Nonlinearity function, bool gated) const;
+  virtual Activation dropout(const Activation& x, const Dropout& dropout) const;
+  virtual Tensor add(const Tensor& a, const Tensor& b) const;
+  // Rotates the queries and keys in packed Q, K, V. `turns` is [tokens, head size]: cosines, then sines.
+  virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const;
+  // Keys and values come from `qkv`, or from `cache` [keys, K and V side by side] if it is defined.
+  virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& cache) const;
+  // The cross-entropy of x Wᵀ, summed over the tokens.
+  virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const;
+
+  // The rest have no gradient.
+
+  virtual Tensor row_squares(const Weight& weight) const;
+  // bitsandbytes' NF4 with exact scales; see double_quantized.
+  virtual Weight quantize_nf4(const Weight& weight) const;
+  virtual Tensor sum_of_squares(const Tensor& values) const;  // A double.
+  // Also zeroes the gradients.
+  virtual void adamw(const kernels::AdamWStep& step, const AdamWState& state) const;
+};
+
+}  // namespace graft::ops

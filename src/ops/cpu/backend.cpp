@@ -1,0 +1,66 @@
+// The backend's threads and memory, and the operations that have no gradient.
+#include "ops/cpu/backend.h"
+
+#include <ATen/Parallel.h>
+
+#include <atomic>
+
+#include "kernels/cpu/adamw.h"
+#include "kernels/cpu/simd.h"
+#include "ops/cpu/views.h"
+
+#ifndef _OPENMP
+#error "Without OpenMP, at::parallel_for silently runs on one thread."
+#endif
+
+namespace graft::ops {
+namespace {
+
+void run_on_aten_threads(int64_t count, const std::function<void(int64_t)>& task) {
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, std::min<int64_t>(count, at::get_num_threads()), 1, [&](int64_t, int64_t) {
+    for (int64_t index = next++; index < count; index = next++) task(index);
+  });
+}
+
+}  // namespace
+
+CpuBackend::CpuBackend(Precision precision)
+    : precision_(precision),
+      arena_(std::make_shared<Arena>()),
+      context_{at::get_num_threads(), run_on_aten_threads, arena_.get()} {}
+
+std::string CpuBackend::description() const {
+  return fmt::format("{} kernels, {}", cpu::simd_target(), precision_ == Precision::kInt16 ? "int16" : "fp32");
+}
+
+Tensor CpuBackend::empty(at::IntArrayRef sizes) const {
+  const size_t bytes = c10::multiply_integers(sizes) * sizeof(float);
+  return at::from_blob(arena_->allocate(bytes), sizes, [arena = arena_, bytes](void* block) { arena->free(block, bytes); }, at::kFloat);
+}
+
+Tensor CpuBackend::row_squares(const Weight& weight) const {
+  if (weight.transposed) return row_squares(Weight::of(weight.values.t().contiguous()));
+  Tensor squares = at::empty({weight.out}, at::kFloat);
+  cpu::row_squares(context_, stored(weight), floats(squares));
+  return squares;
+}
+
+Weight CpuBackend::quantize_nf4(const Weight& weight) const {
+  if (weight.transposed) return quantize_nf4(Weight::of(weight.values.t().contiguous()));
+  const int64_t count = weight.out * weight.in;
+  const Tensor codes = at::empty({kernels::ceil_div(count, 2)}, at::kByte);
+  const Tensor scales = empty({kernels::ceil_div(count, kernels::kNf4Block)});
+  cpu::quantize_nf4(context_, stored(weight), codes.data_ptr<uint8_t>(), floats(scales));
+  return {codes, scales, weight.out, weight.in};
+}
+
+Tensor CpuBackend::sum_of_squares(const Tensor& values) const {
+  return at::tensor(cpu::sum_of_squares(context_, {floats(values), static_cast<size_t>(values.numel())})).squeeze();
+}
+
+void CpuBackend::adamw(const kernels::AdamWStep& step, const AdamWState& state) const {
+  cpu::adamw(context_, step, {floats(state.weights), floats(state.gradients), floats(state.mean), floats(state.variance), state.weights.numel()});
+}
+
+}  // namespace graft::ops

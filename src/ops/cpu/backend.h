@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cpu/stored.h"
+#include "ops/backend.h"
+
+namespace graft::ops {
+
+// The arithmetic of products with frozen weights. Everything else is always fp32.
+enum class Precision { kFp32, kInt16 };
+
+// The Highway kernels, on ATen's threads. It must outlive any graph that it has a part in.
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(Precision precision);
+
+  std::string description() const override;
+  Tensor linear(const Activation& x, const std::vector<LinearPart>& parts) const override;
+  Activation scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const override;
+  Activation norm(const Tensor& x, const Norm& norm) const override;
+  Activation activate(const Activation& x, kernels::Nonlinearity function, bool gated) const override;
+  Activation dropout(const Activation& x, const Dropout& dropout) const override;
+  Tensor add(const Tensor& a, const Tensor& b) const override;
+  Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const override;
+  Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& cache) const override;
+  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const override;
+  Tensor row_squares(const Weight& weight) const override;
+  Weight quantize_nf4(const Weight& weight) const override;
+  Tensor sum_of_squares(const Tensor& values) const override;
+  void adamw(const kernels::AdamWStep& step, const AdamWState& state) const override;
+
+ private:
+  std::vector<Tensor> linear_backward(const Tensor& d_y, const struct SavedLinear& saved) const;
+
+  Tensor empty(at::IntArrayRef sizes) const;  // f32, from the arena.
+  bool in_int16(const Weight& weight) const { return precision_ == Precision::kInt16 && !weight.values.requires_grad(); }
+
+  Precision precision_;
+  std::shared_ptr<Arena> arena_;  // Shared with its tensors.
+  kernels::cpu::Context context_;
+};
+
+}  // namespace graft::ops

@@ -1,0 +1,101 @@
+// The operations that take a pass or two over each row. They cost about 1% of a product with a weight, so most return
+// the recipe for their result, and only their input is stored.
+#include "kernels/cpu/activation.h"
+#include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/norm.h"
+#include "ops/autograd.h"
+#include "ops/cpu/backend.h"
+#include "ops/cpu/views.h"
+
+namespace graft::ops {
+namespace {
+
+cpu::Norm view(const Norm& norm) {
+  return {norm.kind, floats(norm.gain), floats(norm.bias), static_cast<float>(norm.epsilon)};
+}
+
+// Σ over the tokens of a * b, or of a if b is undefined; undefined unless the parameter trains.
+Tensor column_gradient(const cpu::Context& context, bool trains, const Tensor& a, const Tensor& b = {}) {
+  if (!trains) return {};
+  Tensor sums = at::empty({a.size(1)}, at::kFloat);
+  cpu::column_sums(context, ops::view(a), ops::view(b), floats(sums));
+  return sums;
+}
+
+}  // namespace
+
+Activation CpuBackend::scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const {
+  const auto apply = [this, factors = data_of(scale)](const Tensor& in, const Tensor& offsets) {
+    Tensor out = empty(in.sizes());
+    cpu::scale_columns(context_, view(in), floats(factors), floats(offsets), view(out));
+    return out;
+  };
+  const Tensor kept = needs_gradient(scale) ? data_of(x) : Tensor();
+  const Tensor y = differentiable(apply(x, shift), {x, scale, shift},
+      [this, apply, kept, scaled = scale.defined(), shift_trains = needs_gradient(shift)](const Tensor& d_y) {
+        const Tensor d_out = d_y.contiguous();
+        return std::vector{scaled ? apply(d_out, {}) : d_out, column_gradient(context_, kept.defined(), d_out, kept),
+                           column_gradient(context_, shift_trains, d_out)};
+      });
+  if (!kept.defined()) return y;
+  return {y, [apply, kept, offsets = data_of(shift)] { return apply(kept, offsets); }};
+}
+
+Activation CpuBackend::norm(const Tensor& x, const Norm& norm) const {
+  const auto forward = [this, in = data_of(x), norm] {
+    Tensor y = empty(in.sizes());
+    cpu::norm_forward(context_, view(norm), view(in), view(y));
+    return y;
+  };
+  const auto backward = [this, in = data_of(x), norm, bias_trains = needs_gradient(norm.bias)](const Tensor& d_y) {
+    const Tensor d_out = d_y.contiguous();
+    const Tensor d_x = empty(in.sizes());
+    const Tensor d_gain = norm.gain.requires_grad() ? empty(norm.gain.sizes()) : Tensor();
+    cpu::norm_backward(context_, view(norm), view(in), view(d_out), view(d_x), floats(d_gain));
+    return std::vector{d_x, d_gain, column_gradient(context_, bias_trains, d_out)};
+  };
+  return {differentiable(forward(), {x, norm.gain, norm.bias}, backward), forward};
+}
+
+Activation CpuBackend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
+  const auto apply = [this, function, gated](const Tensor& in) {
+    Tensor y = empty({in.size(0), in.size(1) / (gated ? 2 : 1)});
+    cpu::activation_forward(context_, function, view(in), view(y));
+    return y;
+  };
+  const auto backward = [this, function, input = x.keep()](const Tensor& d_y) {
+    const Tensor in = input();
+    const Tensor d_x = empty(in.sizes());
+    cpu::activation_backward(context_, function, view(in), view(d_y.contiguous()), view(d_x));
+    return std::vector{d_x};
+  };
+  return {differentiable(apply(x.value), {x.value}, backward), [apply, input = x.keep()] { return apply(input()); }};
+}
+
+Activation CpuBackend::dropout(const Activation& x, const Dropout& dropout) const {
+  if (dropout.probability == 0) return x;
+  const auto apply = [this, dropout](const Tensor& in) {
+    Tensor out = empty(in.sizes());
+    cpu::dropout(context_, view(dropout), view(in.contiguous()), view(out));
+    return out;
+  };
+  return {differentiable(apply(x.value), {x.value}, [apply](const Tensor& d_y) { return std::vector{apply(d_y)}; }),
+          [apply, input = x.keep()] { return apply(input()); }};
+}
+
+Tensor CpuBackend::add(const Tensor& a, const Tensor& b) const {
+  const Tensor sum = empty(a.sizes());
+  cpu::add(context_, view(a.contiguous()), view(b.contiguous()), view(sum));
+  return differentiable(sum, {a, b}, [](const Tensor& d_sum) { return std::vector{d_sum, d_sum}; });
+}
+
+Tensor CpuBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const {
+  const auto turn = [this, heads, turns](const Tensor& in, float direction) {
+    Tensor out = empty(in.sizes());
+    cpu::rope(context_, heads, view(turns), direction, view(in.contiguous()), view(out));
+    return out;
+  };
+  return differentiable(turn(qkv, 1), {qkv}, [turn](const Tensor& d_y) { return std::vector{turn(d_y, -1)}; });
+}
+
+}  // namespace graft::ops

@@ -1,0 +1,38 @@
+// Tensors as the kernels see them. A view doesn't keep its tensor alive, and that of an undefined tensor is null.
+#pragma once
+
+#include "kernels/cpu/stored.h"
+#include "ops/backend.h"
+
+namespace graft::ops {
+
+namespace cpu = kernels::cpu;
+
+inline float* floats(const Tensor& tensor) {
+  if (!tensor.defined()) return nullptr;
+  TORCH_INTERNAL_ASSERT(tensor.is_contiguous());
+  return tensor.data_ptr<float>();
+}
+
+inline cpu::Matrix view(const Tensor& matrix) {
+  if (!matrix.defined()) return {};
+  TORCH_INTERNAL_ASSERT(matrix.dim() == 2 && (matrix.stride(1) == 1 || matrix.size(1) == 1));
+  return {matrix.data_ptr<float>(), matrix.size(0), matrix.size(1), matrix.stride(0)};
+}
+
+// [in, out] if the weight is transposed.
+inline cpu::Stored stored(const Weight& weight) {
+  const Tensor& values = weight.values;
+  TORCH_INTERNAL_ASSERT(values.is_contiguous());
+  if (weight.is_nf4()) return {values.data_ptr(), cpu::Format::kNF4, weight.out, weight.in, weight.in, 0, floats(weight.scales)};
+  const auto type = values.scalar_type();
+  TORCH_INTERNAL_ASSERT(type == at::kFloat || type == at::kBFloat16 || type == at::kHalf);
+  const auto format = type == at::kFloat ? cpu::Format::kF32 : type == at::kHalf ? cpu::Format::kF16 : cpu::Format::kBF16;
+  return {values.data_ptr(), format, values.size(0), values.size(1), values.size(1)};
+}
+
+inline cpu::Dropout view(const Dropout& dropout) {
+  return {dropout.probability, dropout.site, dropout.probability > 0 ? dropout.keys.data_ptr<int64_t>() : nullptr};
+}
+
+}  // namespace graft::ops
