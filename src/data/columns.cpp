@@ -162,10 +162,10 @@ const Layout& Columns::recognise(const Json& row) const {
   }
   if (null_half != nullptr) throw InputError("{:?} is null; correct or remove the row", null_half->first);
   std::string missing;
-  for (const Layout& layout : layouts_ | std::views::reverse) {
-    if (layout.shape == Shape::kPair && has_value(row, layout.main)) {
-      missing = fmt::format(" ({:?} needs {:?})", layout.main, layout.answer);
-    }
+  for (const Layout& layout : layouts_) {
+    if (layout.shape != Shape::kPair || !missing.empty()) continue;
+    if (has_value(row, layout.main)) missing = fmt::format(" ({:?} needs {:?})", layout.main, layout.answer);
+    if (has_value(row, layout.answer)) missing = fmt::format(" ({:?} needs {:?})", layout.answer, layout.main);
   }
   throw InputError(
       "no known shape in a row with {}{}; name the columns with --columns prompt=COLUMN,completion=COLUMN "

@@ -19,6 +19,8 @@ struct Layout {
   std::string system;
   std::string tools;
   std::string labels;
+
+  std::string name() const { return answer.empty() ? main : main + " + " + answer; }
 };
 
 class Columns {

@@ -16,13 +16,23 @@ namespace {
 
 constexpr size_t kChunkRows = 64;  // Enough to make the lock rare, and few enough to share out a small file.
 
-// Consecutive rows, encoded by one thread.
+// Consecutive rows of one file, encoded by one thread.
 struct Chunk {
   std::vector<Row> rows;
+  const Layout* usual = nullptr;  // That of the file's first row.
   Dataset part;
   std::vector<std::pair<std::string, std::string>> warnings;  // Place and wording.
   std::exception_ptr error;                                   // The first in this chunk.
 };
+
+template <class Step>
+auto at_place(const Row& row, Step step) {
+  try {
+    return step();
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", row.place, error.what());
+  }
+}
 
 // Threads take turns at the reader and encode side by side. Chunks are then joined in file order, so neither the
 // examples nor the warnings nor the error depend on the threads.
@@ -65,7 +75,7 @@ class Loader {
     if (finished_) return nullptr;
     Chunk& chunk = chunks_.emplace_back();
     try {
-      while (chunk.rows.size() < kChunkRows && !finished_) read_row(chunk.rows);
+      fill(chunk);
     } catch (...) {
       chunk.error = std::current_exception();
       finished_ = true;
@@ -73,29 +83,36 @@ class Loader {
     return &chunk;
   }
 
-  void read_row(std::vector<Row>& rows) {
-    const bool is_first = reader_ == nullptr;
-    if (is_first) reader_ = open_rows(files_[file_], [this](std::string_view name) { return columns_.wants(name); });
-    if (std::optional<Row> row = reader_->next()) {
+  void fill(Chunk& chunk) {
+    if (reader_ == nullptr) {
+      reader_ = open_rows(files_[file_], [this](std::string_view name) { return columns_.wants(name); });
+    }
+    chunk.usual = usual_;
+    while (std::optional<Row> row = reader_->next()) {
+      if (usual_ == nullptr) chunk.usual = usual_ = at_place(*row, [&] { return &columns_.recognise(row->columns); });
       for (const Field& field : row->columns.get_ref<const Json::object_t&>()) {
         std::erase_if(unseen_, [&](const std::string& name) { return same_name(name, trimmed(field.first)); });
       }
-      rows.push_back(std::move(*row));
-      return;
+      chunk.rows.push_back(std::move(*row));
+      if (chunk.rows.size() == kChunkRows) return;
     }
-    if (is_first) empty_files_.push_back(files_[file_]);
+    if (usual_ == nullptr) empty_files_.push_back(files_[file_]);
+    usual_ = nullptr;
     reader_.reset();
     if (++file_ == files_.size()) finished_ = true;
   }
 
   void add_row(Row& row, Chunk& chunk) const {
     Warnings warnings;
-    Example example;
-    try {
-      example = encode_record(read_record(row.columns, columns_, warnings), format_, options_, warnings);
-    } catch (const InputError& error) {
-      throw InputError("{}: {}", row.place, error.what());
-    }
+    Example example = at_place(row, [&] {
+      const Layout& layout = columns_.recognise(row.columns);
+      // A row that has lost its instruction is still a valid input + output.
+      if (&layout != chunk.usual) {
+        warnings.push_back(
+            fmt::format("this row is read as {}, but the file's first as {}", layout.name(), chunk.usual->name()));
+      }
+      return encode_record(read_record(row.columns, layout, columns_, warnings), format_, options_, warnings);
+    });
     for (std::string& wording : warnings) chunk.warnings.emplace_back(row.place, std::move(wording));
 
     Dataset& part = chunk.part;
@@ -164,6 +181,7 @@ class Loader {
   std::vector<fs::path> empty_files_;
   size_t file_ = 0;
   std::unique_ptr<RowReader> reader_;
+  const Layout* usual_ = nullptr;
   std::deque<Chunk> chunks_;  // Growing a deque doesn't move the chunks that other threads are filling.
 };
 

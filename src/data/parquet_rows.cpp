@@ -102,7 +102,8 @@ Json convert(const arrow::Array& array, int64_t index) {
     case Type::EXTENSION:       return convert(*as<arrow::ExtensionArray>(array).storage(), index);
     case Type::DICTIONARY: {
       const auto& coded = as<arrow::DictionaryArray>(array);
-      return convert(*coded.dictionary(), coded.GetValueIndex(index));
+      const int64_t code = coded.GetValueIndex(index);  // Straight from the file, which may be damaged.
+      return code >= 0 && code < coded.dictionary()->length() ? convert(*coded.dictionary(), code) : unusable();
     }
     default: return unusable();
   }

@@ -110,9 +110,10 @@ Conversation read_conversation(TrackedRow& row, const Layout& layout, Warnings& 
   }
   if (const Field* tools = row.take(layout.tools)) conversation.set_tools(*tools);
   for (const Json& message : messages) {
-    if (message["role"] == "assistant" && is_empty(message["content"]) && !message.contains("tool_calls")) {
+    if (!is_empty(message["content"]) || message.contains("tool_calls")) continue;
+    if (message["role"] == "user") warnings.emplace_back("a prompt is empty");
+    if (message["role"] == "assistant")
       warnings.emplace_back("an answer is empty, which teaches the model to say nothing");
-    }
   }
   return conversation;
 }
@@ -125,15 +126,13 @@ Record read_shape(TrackedRow& row, const Layout& layout, Warnings& warnings) {
 
 }  // namespace
 
-Record read_record(const Json& row, const Columns& columns, Warnings& warnings) {
-  const Layout& layout = columns.recognise(row);
+Record read_record(const Json& row, const Layout& layout, const Columns& columns, Warnings& warnings) {
   TrackedRow tracked(row);
   Record record = read_shape(tracked, layout, warnings);
   for (const Field& field : row.get_ref<const Json::object_t&>()) {
     if (is_empty(field.second) || tracked.was_used(field) || !columns.matters(field.first)) continue;
-    const std::string shape = layout.shape == Shape::kPair ? layout.main + " + " + layout.answer : layout.main;
     const bool is_context = layout.shape == Shape::kPair && is_one_of(field.first, {"input", "context", "passage"});
-    warnings.push_back(fmt::format("column {:?} is not used, as the row is read as {}; {}", field.first, shape,
+    warnings.push_back(fmt::format("column {:?} is not used, as the row is read as {}; {}", field.first, layout.name(),
                                    is_context ? fmt::format("--columns input={} adds it to the prompt", field.first)
                                               : "--columns chooses what is read"));
   }

@@ -17,6 +17,6 @@ using Record = std::variant<Conversation, std::string, Example>;
 // Doubts about a row that don't stop it from being trained. The loader shows each wording once.
 using Warnings = std::vector<std::string>;
 
-Record read_record(const Json& row, const Columns& columns, Warnings& warnings);
+Record read_record(const Json& row, const Layout& layout, const Columns& columns, Warnings& warnings);
 
 }  // namespace graft::data

@@ -53,17 +53,8 @@ std::string some_of(std::vector<std::string> names) {
   return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kShown, ", "), names.size() - kShown);
 }
 
-fs::path common_folder(const Paths& files) {
-  fs::path folder = files.front().parent_path();
-  for (const fs::path& file : files) {
-    while (std::ranges::mismatch(folder, file).in1 != folder.end()) folder = folder.parent_path();
-  }
-  return folder;
-}
-
-Paths choose_split(const Paths& files, Split split, const std::string& source) {
-  if (files.empty()) throw InputError("{}: holds no .json, .jsonl or .parquet file", source);
-  const fs::path root = common_folder(files);
+Paths choose_split(const Paths& files, Split split, const fs::path& root) {
+  if (files.empty()) throw InputError("{}: holds no .json, .jsonl or .parquet file", root.string());
   const auto name = [&](const fs::path& file) { return file.lexically_relative(root).string(); };
   const std::vector<Label> preferred =
       split == Split::kTrain ? std::vector{Label::kTrain, Label::kNone} : std::vector{Label::kValidation, Label::kTest};
@@ -78,7 +69,7 @@ Paths choose_split(const Paths& files, Split split, const std::string& source) {
     }
     if (chosen.empty()) continue;
     if (!left_out.empty()) {
-      log::info("{}: files are named by split, so reading {} and leaving out {}", source, some_of(used),
+      log::info("{}: files are named by split, so reading {} and leaving out {}", root.string(), some_of(used),
                 some_of(left_out));
     }
     return chosen;
@@ -108,11 +99,11 @@ Paths folder_files(const fs::path& folder, Split split) {
     if (holds_rows(file)) files.push_back(file);
     if (holds_unreadable_rows(file)) unreadable.push_back(file.lexically_relative(folder).string());
   }
-  if (unreadable.empty()) return choose_split(files, split, folder.string());
+  if (unreadable.empty()) return choose_split(files, split, folder);
   const auto problem = fmt::format("{}: the format of {} is not supported", folder.string(), some_of(unreadable));
   if (files.empty()) throw InputError("{}; convert the data to JSON, JSON Lines or Parquet", problem);
   log::warn("{}; reading only the JSON, JSON Lines and Parquet files", problem);
-  return choose_split(files, split, folder.string());
+  return choose_split(files, split, folder);
 }
 
 Paths shell_matches(const std::string& pattern) {
@@ -146,10 +137,7 @@ Paths local_files(const fs::path& path, Split split) {
 }
 
 Paths source_files(const std::string& source, Split split) {
-  if (source.starts_with("hf://")) {
-    const Paths files = hub::fetch_data(source);
-    return is_pattern(source) ? files : choose_split(files, split, source);
-  }
+  if (source.starts_with("hf://")) return hub::fetch_data(source);
   if (const size_t scheme = source.find("://"); scheme != std::string::npos) {
     // The rest of an address may hold a password or a signature.
     throw InputError("{}:// addresses are not supported for data; download the files and give their path",

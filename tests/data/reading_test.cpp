@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <fstream>
 #include <random>
 
 #include "data/fixture.h"
@@ -9,7 +10,8 @@ namespace {
 
 using Reading = DataTest;
 
-std::vector<Json> read_rows(const fs::path& path) {
+std::vector<Json> read_rows(const fs::path& path, const std::string& text) {
+  std::ofstream(path) << text;  // write_file would wait for the disk, hundreds of times.
   std::vector<Json> rows;
   const auto reader = open_rows(path, [](std::string_view) { return true; });
   while (auto row = reader->next()) rows.push_back(std::move(row->columns));
@@ -46,7 +48,7 @@ TEST_F(Reading, AnyRowsComeBackFromEveryLayout) {
       indented += row.dump(2);
     }
     for (const std::string& text : {lines, indented, Json(rows).dump(), Json(rows).dump(1)}) {
-      ASSERT_EQ(read_rows(folder.write(trial % 2 == 0 ? "d.json" : "d.jsonl", text)), rows) << text;
+      ASSERT_EQ(read_rows(folder.path() / (trial % 2 == 0 ? "d.json" : "d.jsonl"), text), rows) << text;
     }
   }
 }
@@ -59,7 +61,7 @@ TEST_F(Reading, ADamagedListIsRefusedOrReadAsAnotherParserReadsIt) {
     text[random() % text.size()] = std::string_view("\"\\{}[],:\n\xFF")[random() % 10];
     const Json expected = Json::parse(text, nullptr, /*allow_exceptions=*/false);
     try {
-      const Json rows = read_rows(folder.write("d.json", text));
+      const Json rows = read_rows(folder.path() / "d.json", text);
       EXPECT_TRUE(expected.is_discarded() || rows == expected) << text;
     } catch (const InputError& error) {
       EXPECT_THAT(error.what(), HasSubstr("d.json"));

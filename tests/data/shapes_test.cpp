@@ -55,6 +55,15 @@ TEST_F(Shapes, AColumnThatIsLeftOutIsNamedOnce) {
   EXPECT_EQ(log_of([&] { EXPECT_EQ(show(row), "<s>" + turns("Q\n\nC")); }), "");
 }
 
+TEST_F(Shapes, ARowThatLostItsPromptIsNamed) {
+  const std::string whole = R"({"instruction": "Q", "input": "I", "output": "A"})";
+  EXPECT_THAT(log_of(loading(whole + "\n" + R"({"instruction": null, "input": "I", "output": "A"})")),
+              HasSubstr("d.jsonl:2: this row is read as input + output, but the file's first as instruction + output"));
+  EXPECT_THAT(log_of(loading(R"({"prompt": "", "completion": "A"})")), HasSubstr("d.jsonl:1: a prompt is empty"));
+  EXPECT_THAT(loading(R"({"answer": "A"})"), refused_with(R"("answer" needs "question")"));
+  EXPECT_EQ(log_of([&] { load_sources({folder.write("a.json", whole), folder.write("b.json", kPair)}); }), "");
+}
+
 TEST_F(Shapes, ColumnsOverrideRecognition) {
   const std::string row = R"({"instruction": "X", "output": "Y", "Problem": "Q", "solution": "A"})";
   for (const char* columns : {"prompt=problem,completion=solution", " Question = problem, response = solution,"}) {

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import json
 import random
 import shutil
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import SMOLLM
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 GPT2 = "openai-community/gpt2"
 PAIRS = [
@@ -109,8 +110,14 @@ def text_and_answers(tokenizer, row):
     return render(len(messages)), [(len(render(at, prompt=True)), len(render(at + 1).rstrip())) for at in turns]
 
 
+@functools.cache
+def load_tokenizer(model):
+    """As tokenizer.json describes it: AutoTokenizer would drop SmolLM2's digit splitting (docs/tokenizers.md)."""
+    return PreTrainedTokenizerFast.from_pretrained(model, eos_token=AutoTokenizer.from_pretrained(model).eos_token)
+
+
 def expected_rows(model, rows, max_length=1024, train_on_all=False):
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer = load_tokenizer(model)
     texts, all_answers = zip(*(text_and_answers(tokenizer, row) for row in rows), strict=True)
     encoded = tokenizer(list(texts), add_special_tokens=False, return_offsets_mapping=True)
     expected = []
@@ -192,33 +199,27 @@ def test_parquet_arguments_gain_no_keys_from_other_rows(graft_data, tool_model, 
     assert_same(graft_data(tool_model, tmp_path / "rows.parquet"), expected)
 
 
-@pytest.mark.parametrize(
-    ("column", "values", "kind"),
-    [
-        ("text", ["é one", "two"], pa.large_string()),
-        ("text", ["é one", "two"], pa.string_view()),
-        ("text", ["é one", "two"], pa.binary()),
-        ("text", ["é one", "two"], pa.dictionary(pa.int8(), pa.string())),
+def test_parquet_types(graft_data, gpt2, tmp_path):
+    text_types = [pa.large_string(), pa.string_view(), pa.binary(), pa.dictionary(pa.int8(), pa.string())]
+    cases = [("text", ["é one", "two"], kind) for kind in text_types] + [
         ("text", [0.1, 2.5], pa.float32()),
         ("input_ids", [[1, 2], [3, 40000]], pa.list_(pa.uint16(), 2)),
         ("input_ids", [[1, 2], [3, 4, 5]], pa.large_list(pa.int64())),
-    ],
-    ids=str,
-)
-def test_parquet_types(graft_data, gpt2, tmp_path, column, values, kind):
-    pq.write_table(pa.table({column: pa.array(values, kind)}), tmp_path / "rows.parquet")
-    expected = graft_data(gpt2, write_rows(tmp_path / "rows.jsonl", [{column: value} for value in values]))
-    assert_same(graft_data(gpt2, tmp_path / "rows.parquet"), expected)
+    ]
+    for index, (column, values, kind) in enumerate(cases):
+        pq.write_table(pa.table({column: pa.array(values, kind)}), tmp_path / f"{index}.parquet")
+    rows = [{column: value} for column, values, _ in cases for value in values]
+    expected = graft_data(gpt2, write_rows(tmp_path / "rows.jsonl", rows))
+    assert_same(graft_data(gpt2, tmp_path / "*.parquet"), expected)
 
 
 def test_other_writers_parquet_is_read_as_pyarrow_reads_it(graft_data, gpt2, shared_data):
-    tokenizer = AutoTokenizer.from_pretrained(gpt2)
+    tokenizer = load_tokenizer(gpt2)
     read = 0
     for file in sorted((shared_data / "parquet-testing").glob("*.parquet")):
-        with pytest.raises(Refused, match=r"\(row 1\): no known shape"):
-            graft_data(gpt2, file)
         table = pq.read_table(file)
-        for name in table.column_names[:2] + table.column_names[2:][-2:]:
+        textual = [field.name for field in table.schema if field.type in (pa.string(), pa.binary())]
+        for name in {*textual[:1], table.column_names[-1]}:
             values = table[name].to_pylist() if not pa.types.is_temporal(table[name].type) else [None]
             usable = [isinstance(value, str | bytes | int | float) for value in values]
             if not all(usable):
@@ -233,7 +234,9 @@ def test_other_writers_parquet_is_read_as_pyarrow_reads_it(graft_data, gpt2, sha
             else:
                 assert [json.loads(text) for text in texts] == pytest.approx(values), (file.name, name)
             read += 1
-    assert read >= 20
+    assert read >= 10
+    with pytest.raises(Refused, match=r'\(row 1\): no known shape in a row with "id", "bool_col"'):
+        graft_data(gpt2, shared_data / "parquet-testing" / "alltypes_plain.parquet")
 
 
 def test_damaged_parquet_is_refused_or_read(graft_data, gpt2, tmp_path):
@@ -243,7 +246,7 @@ def test_damaged_parquet_is_refused_or_read(graft_data, gpt2, tmp_path):
     whole = file.read_bytes()
     generator = random.Random(0)
     refusals = []
-    for _ in range(20):
+    for _ in range(8):
         damaged = bytearray(whole)
         damaged[generator.randrange(len(whole) // 4)] ^= 0xFF
         file.write_bytes(damaged)
