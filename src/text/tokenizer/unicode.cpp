@@ -31,6 +31,10 @@ const utf8proc_uint8_t* unsigned_bytes(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
 }
 
+utf8proc_option_t as_options(int flags) {
+  return static_cast<utf8proc_option_t>(flags);  // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange): bit flags.
+}
+
 struct Character {
   int32_t code;
   int combining_class;  // Zero for a base character.
@@ -48,9 +52,8 @@ void decompose(std::string_view text, Span place, bool compatibility, Run& run) 
     run.characters.push_back({code, 0});
   } else {
     std::array<int32_t, 18> parts{};  // U+FDFA has the most.
-    const auto options = static_cast<utf8proc_option_t>(compatibility ? UTF8PROC_COMPAT : 0);
-    const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(),
-                                               static_cast<utf8proc_option_t>(options | UTF8PROC_DECOMPOSE), nullptr);
+    const auto options = as_options(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
+    const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), options, nullptr);
     for (const int32_t part : std::span(parts).first(count)) {
       run.characters.push_back({part, utf8proc_get_property(part)->combining_class});
     }
@@ -68,7 +71,7 @@ void order_marks(std::vector<Character>& characters) {
 
 std::optional<int32_t> composite(int32_t base, int32_t next) {
   std::array pair{base, next};
-  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  const auto options = as_options(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   if (utf8proc_normalize_utf32(pair.data(), 2, options) != 1 || is_after_unicode_9(pair[0])) return std::nullopt;
   return pair[0];
 }

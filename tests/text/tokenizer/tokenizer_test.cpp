@@ -1,6 +1,7 @@
 // What `tokenizers` can't vouch for: byte spans, streaming, threads and refusals. Ids are in tests/parity.
 #include "text/tokenizer/tokenizer.h"
 
+#include <fstream>
 #include <future>
 #include <random>
 
@@ -166,7 +167,7 @@ TEST(Tokenizer, ADamagedFileWorksOrIsAnInputError) {
   for (int trial = 0; trial < 300; ++trial) {
     std::string json = whole;
     json[random() % json.find("<0x02>")] = "019a \\[({"[random() % 9];
-    folder.write("tokenizer.json", json);
+    std::ofstream(folder.path() / "tokenizer.json") << json;  // Not folder.write(), which waits for the disk.
     try {
       const Tokenizer tokenizer = Tokenizer::load(folder.path());
       const Encoding encoding = tokenizer.encode("ab  añ<s> b", Tokenizer::Specials::kAutomatic);
