@@ -73,7 +73,8 @@ Value round_filter(const Value& self, Arguments& arguments) {
   const int64_t places = arguments.take("precision", Value::integer(0)).as_integer();
   if (places < 0 || places > 100) throw InputError("rounding to {} places is not supported", places);
   if (self.is_integral()) return Value::integer(self.as_integer());
-  return Value::real(*parse_number<double>(fmt::format("{:.{}f}", self.as_real(), places)));
+  const double number = self.as_real();
+  return Value::real(parse_number<double>(fmt::format("{:.{}f}", number, places)).value_or(number));
 }
 
 Value default_filter(const Value& self, Arguments& arguments) {

@@ -23,11 +23,11 @@ char escape_letter(char32_t character, std::string_view characters, std::string_
   return index == std::string_view::npos ? '\0' : letters[index];
 }
 
-template <char kQuote>
+template <char32_t kQuote>
 void escape_for_repr(std::string_view text, std::string& out) {
   for (size_t position = 0; position < text.size();) {
     const char32_t character = next_character(text, position);
-    if (const char letter = character == kQuote ? kQuote : escape_letter(character, "\\\n\r\t", "\\nrt")) {
+    if (const char letter = character == kQuote ? char{kQuote} : escape_letter(character, "\\\n\r\t", "\\nrt")) {
       out += {'\\', letter};
     } else if (is_printable(character)) {
       append_character(character, out);
