@@ -17,6 +17,8 @@ graft_library(graft_core
           formats/peft.cpp formats/safetensors.cpp
           model/adapter.cpp model/batch.cpp model/config.cpp model/decoder.cpp model/linear.cpp model/loading.cpp
           model/schedule.cpp model/stage.cpp
+          train/checkpoints.cpp train/loop.cpp train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp
+          infer/generator.cpp
   PUBLIC graft_base torch OpenMP::OpenMP_CXX)
 target_precompile_headers(graft_core PRIVATE ops/tensor.h)
 
@@ -25,4 +27,5 @@ if(NOT GRAFT_CORE_ONLY)
     SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
     PUBLIC graft_core graft_cpu_kernels)
   target_precompile_headers(graft_cpu_ops REUSE_FROM graft_core)
+  add_subdirectory(cli)
 endif()

@@ -1,0 +1,20 @@
+find_package(CLI11 REQUIRED)
+find_package(yaml-cpp REQUIRED GLOBAL)
+
+graft_library(graft_cli_text
+  SOURCES data.cpp options.cpp run_folder.cpp text_input.cpp
+  PUBLIC graft_core graft_data graft_hub
+  PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
+
+# The part that includes LibTorch.
+graft_library(graft_cli
+  SOURCES compute.cpp eval.cpp fine_tuning.cpp generate.cpp resuming.cpp train.cpp train_options.cpp tuned_model.cpp
+  PUBLIC graft_cli_text graft_cpu_ops)
+target_precompile_headers(graft_cli REUSE_FROM graft_core)
+
+add_executable(graft main.cpp)
+target_link_libraries(graft PRIVATE graft_cli)
+target_compile_definitions(graft PRIVATE GRAFT_VERSION="${PROJECT_VERSION}")
+
+# The commands only set work up, and this halves their compile time.
+target_compile_options(graft_cli_text PRIVATE -O1)

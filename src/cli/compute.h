@@ -1,0 +1,30 @@
+// The options that choose the device, the threads and the kernels.
+#pragma once
+
+#include <memory>
+
+#include "cli/options.h"
+#include "ops/backend.h"
+
+namespace graft::cli {
+
+// What the matrix products will mostly be, which decides `--precision auto`.
+enum class Work {
+  kFrozenWeights,   // Many tokens at once through weights that don't train.
+  kTrainedWeights,  // int16 is only for frozen weights.
+  kGeneration,      // Too few tokens at once to repay rounding the weights.
+};
+
+struct Compute {
+  std::string device = "auto";
+  std::optional<int64_t> threads;
+  std::string kernels = "fused";
+  std::string precision = "auto";
+
+  void declare(Options& options);
+  int thread_count() const;
+  // Sets the number of threads, and replaces an `auto` precision with its choice.
+  std::unique_ptr<ops::Backend> start(Work work);
+};
+
+}  // namespace graft::cli

@@ -1,0 +1,78 @@
+#include <c10/util/Exception.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+namespace graft::cli {
+namespace {
+
+struct Command {
+  const char* name;
+  int (*run)(Arguments);
+  const char* summary;
+};
+
+constexpr Command kCommands[] = {
+    {"train", train_command, "Fine-tune a model"},
+    {"data", data_command, "Show each row as it would be trained"},
+    {"eval", eval_command, "Measure loss and exact match on data"},
+    {"generate", generate_command, "Answer a prompt, or chat"},
+};
+
+void print_usage(std::FILE* stream) {
+  fmt::print(stream, "Usage: graft COMMAND [OPTIONS]\n\n");
+  for (const Command& command : kCommands) fmt::print(stream, "  {:<10}{}\n", command.name, command.summary);
+  fmt::print(stream, "\n`graft COMMAND --help` lists a command's options.\n");
+}
+
+int dispatch(Arguments arguments) {
+  if (arguments.empty()) {
+    print_usage(stderr);
+    return 2;
+  }
+  const std::string& name = arguments[0];
+  if (name == "--help" || name == "-h" || name == "help") {
+    print_usage(stdout);
+    return 0;
+  }
+  if (name == "--version") {
+    fmt::print("graft {}\n", GRAFT_VERSION);
+    return 0;
+  }
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) {
+    if (name == command.name) return command.run(arguments.subspan(1));
+    names.emplace_back(command.name);
+  }
+  throw InputError("'{}' is not a command{}", name, suggestion(name, names));
+}
+
+int fail(int status, const char* message) {
+  log::info("error: {}", message);
+  return status;
+}
+
+int run(Arguments arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is then a write error, with a message, like a full disk.
+  try {
+    const int status = dispatch(arguments);
+    return std::fflush(stdout) == 0 ? status : fail(1, "standard output can't be written");
+  } catch (const InputError& error) {
+    return fail(2, error.what());
+  } catch (const c10::Error& error) {
+    return fail(1, error.what_without_backtrace());
+  } catch (const std::bad_alloc&) {
+    return fail(1, "out of memory; set --max-memory to what this machine can give");
+  } catch (const std::exception& error) {
+    return fail(1, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace graft::cli
+
+int main(int argc, char** argv) { return graft::cli::run(std::vector<std::string>(argv + 1, argv + argc)); }

@@ -1,0 +1,43 @@
+// A run's folder, apart from its weights and checkpoints: the lock, run.yaml, metrics.jsonl and what serving needs.
+#pragma once
+
+#include <optional>
+
+#include "base/json.h"
+
+namespace graft::cli {
+
+// Whether the run that wrote this adapter or checkpoint quantised its base. False for other tools' adapters.
+bool was_trained_on_nf4(const fs::path& folder);
+
+// Throws an InputError if a run here would overwrite something. Touches nothing.
+void check_output(const fs::path& folder, bool resume);
+
+// Holds the folder for one run, and creates it if need be.
+class RunFolder {
+ public:
+  explicit RunFolder(const fs::path& folder);
+
+  // Drops the lines after `step`, which a run that was cut off wrote after its last checkpoint.
+  void start_metrics_after(int64_t step);
+  void record(const Json& line) { metrics_->write(line.dump() + "\n"); }
+  void sync_metrics() { metrics_->sync(); }
+
+ private:
+  fs::path folder_;
+  File lock_;
+  std::optional<File> metrics_;
+};
+
+// The files that go with the weights, in the run's folder and in every checkpoint.
+struct Companions {
+  fs::path text_folder;  // Where the tokenizer and the template came from.
+  fs::path model_folder;
+  std::vector<int32_t> stop_tokens;
+  std::string run_yaml;
+  std::string model_card;
+
+  void write(const fs::path& folder) const;
+};
+
+}  // namespace graft::cli

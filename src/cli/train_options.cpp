@@ -1,0 +1,165 @@
+#include "cli/train_options.h"
+
+#include <sstream>
+
+namespace graft::cli {
+namespace {
+
+// The shortest decimal that is this float: 0.1, not 0.10000000149.
+double as_written(float value) { return std::stod(fmt::format("{}", value)); }
+
+std::vector<std::string> split_at_commas(const std::vector<std::string>& words) {
+  std::vector<std::string> parts;
+  for (const std::string& word : words) {
+    std::istringstream stream(word);
+    for (std::string part; std::getline(stream >> std::ws, part, ',');) parts.push_back(part);
+  }
+  return parts;
+}
+
+}  // namespace
+
+Options TrainOptions::of_run() {
+  // clang-format off
+  Options options = {
+      {.name = "model", .target = &model, .help = "A folder, hf://owner/name[@revision] or owner/name",
+       .placeholder = "MODEL", .required = true, .affects_result = false},
+      {.name = "output", .target = &output, .help = "The run's folder", .placeholder = "DIR", .affects_result = false}};
+  input.declare(options);
+  options.insert(options.end(), {
+      {.name = "method", .target = &method,
+       .help = "The q methods keep the blocks' weights in NF4 (default: lora, or --init-adapter's)",
+       .choices = {"lora", "qlora", "dora", "qdora", "full"}},
+      {.name = "lora-rank", .target = &lora_rank, .help = "The adapter's rank (default: 16)", .placeholder = "N",
+       .least = 1, .below = 1 << 16},
+      {.name = "lora-alpha", .target = &lora_alpha, .help = "The adapter is scaled by alpha / rank (default: 32)",
+       .placeholder = "X", .least = 1e-6},
+      {.name = "lora-dropout", .target = &lora_dropout, .help = "On the adapter's input (default: 0)",
+       .placeholder = "P", .below = 0.999},
+      {.name = "lora-targets", .target = &lora_targets,
+       .help = "The modules to adapt, such as q_proj,v_proj (default: all-linear)", .placeholder = "NAME"},
+      {.name = "rslora", .target = &rslora, .help = "Scale by alpha / sqrt(rank)"},
+      {.name = "init-adapter", .target = &init_adapter, .help = "Start from this PEFT adapter, with a fresh optimiser",
+       .placeholder = "ADAPTER", .affects_result = false},
+      {.name = "hidden-dropout", .target = &hidden_dropout,
+       .help = "On the embeddings and on each half block's output (default: the model's)", .placeholder = "P",
+       .below = 0.999},
+      {.name = "attention-dropout", .target = &attention_dropout,
+       .help = "On the attention weights (default: the model's)", .placeholder = "P", .below = 0.999},
+
+      {.name = "batch-size", .target = &batch_size, .help = "Rows in one optimiser step", .placeholder = "N", .least = 1},
+      {.name = "epochs", .target = &epochs, .help = "Passes over the data", .placeholder = "N", .least = 1,
+       .below = 1e9, .affects_result = false},
+      {.name = "max-steps", .target = &max_steps, .help = "The number of steps, in place of --epochs",
+       .placeholder = "N", .least = 1, .affects_result = false},
+      {.name = "seed", .target = &seed, .help = "For the adapter's start, the order of the rows and dropout",
+       .placeholder = "N", .below = 1e19},
+      {.name = "no-shuffle", .target = &no_shuffle, .help = "Take the rows in their order"},
+      {.name = "lr", .target = &lr, .help = "AdamW's peak learning rate", .placeholder = "X"},
+      {.name = "schedule", .target = &schedule, .help = "What the rate does after the warm-up",
+       .choices = {"cosine", "linear", "constant", "inverse-sqrt", "wsd"}},
+      {.name = "warmup-steps", .target = &warmup_steps, .help = "Default: 3% of the steps", .placeholder = "N"},
+      {.name = "decay-steps", .target = &decay_steps, .help = "The length of wsd's decay (default: 10% of the steps)",
+       .placeholder = "N"},
+      {.name = "weight-decay", .target = &weight_decay, .help = "Biases and norm gains take none", .placeholder = "X"},
+      {.name = "clip-grad", .target = &clip_grad, .help = "The largest gradient norm; 0 turns clipping off",
+       .placeholder = "X"},
+
+      {.name = "eval-data", .target = &eval_data, .help = "Validation data", .placeholder = "PATH",
+       .affects_result = false},
+      {.name = "eval-split", .target = &eval_split, .help = "Hold out this share of --data for validation",
+       .placeholder = "F", .below = 1},
+      {.name = "eval-every", .target = &eval_every, .help = "Steps between validations (default: an epoch)",
+       .placeholder = "N", .least = 1, .affects_result = false},
+      {.name = "patience", .target = &patience,
+       .help = "Stop after this many validations without a new best, and keep the best", .placeholder = "N", .least = 1},
+      {.name = "save-every", .target = &save_every, .help = "Steps between checkpoints (default: ten minutes)",
+       .placeholder = "N", .least = 1, .affects_result = false},
+      {.name = "keep", .target = &keep, .help = "Checkpoints to keep", .placeholder = "N", .least = 1,
+       .affects_result = false},
+
+      {.name = "max-memory", .target = &max_memory,
+       .help = "The budget, such as 2.5GiB (default: the cgroup's limit, or free memory)", .placeholder = "SIZE",
+       .affects_result = false},
+      {.name = "micro-batch-tokens", .target = &micro_batch_tokens,
+       .help = "Tokens computed at once, in place of the plan's choice", .placeholder = "N", .least = 1, .below = 1e9,
+       .affects_result = false},
+      {.name = "recompute-blocks", .target = &recompute_blocks,
+       .help = "Blocks whose activations are recomputed, in place of the plan's choice", .placeholder = "N",
+       .affects_result = false}});
+  // clang-format on
+  compute.declare(options);
+  return options;
+}
+
+Options TrainOptions::all() {
+  Options options = of_run();
+  options.insert(options.end(), {{.name = "resume", .target = &resume, .help = "Continue from the newest whole checkpoint in --output, or start"},
+                                 {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"},
+                                 {.name = "json", .target = &json, .help = "Print the result, or the plan, as JSON"}});
+  return options;
+}
+
+void TrainOptions::check() const {
+  if (output.empty() && (!dry_run || resume)) throw InputError("--output is required: the folder for the run's files");
+  if (full() && (lora_rank || lora_alpha || lora_dropout || rslora || !lora_targets.empty() || !init_adapter.empty())) {
+    throw InputError("--method full trains no adapter; leave out --init-adapter, --rslora and the --lora options");
+  }
+  const bool splits = eval_split.value_or(0) > 0;
+  if (splits && !eval_data.empty()) throw InputError("--eval-data and --eval-split are alternatives; give one");
+  if ((eval_every || patience) && !splits && eval_data.empty()) {
+    throw InputError("--{} needs validation data; give --eval-data or --eval-split", patience ? "patience" : "eval-every");
+  }
+  if (decay_steps && schedule != "wsd") throw InputError("--decay-steps is for --schedule wsd");
+}
+
+formats::LoraConfig TrainOptions::resolve_adapter(const formats::LoraConfig* start, bool start_was_quantized) {
+  formats::LoraConfig config = start != nullptr ? *start : formats::LoraConfig();
+  if (method.empty()) method = std::string(start_was_quantized ? "q" : "") + (config.dora ? "dora" : "lora");
+  if (full()) return config;
+  const auto settle = [&](const char* flag, auto given, auto& value) {
+    if (given && start != nullptr && *given != value) {
+      throw InputError("--init-adapter {} has {} {}, not {}; the adapter decides, so change or leave out that option", init_adapter, flag, value, *given);
+    }
+    return value = given.value_or(value);
+  };
+  settle("DoRA (--method)", std::optional(method.ends_with("dora")), config.dora);
+  lora_rank = settle("--lora-rank", lora_rank, config.rank);
+  lora_alpha = settle("--lora-alpha", lora_alpha, config.alpha);
+  rslora = settle("--rslora", rslora, config.rslora);
+  lora_dropout = lora_dropout.value_or(0);
+  config.dropout = static_cast<float>(*lora_dropout);
+  if (start != nullptr && !lora_targets.empty()) throw InputError("--init-adapter decides the targets; leave out --lora-targets");
+  if (!lora_targets.empty()) config.targets = split_at_commas(lora_targets);
+  if (start == nullptr && config.targets.empty()) throw InputError("--lora-targets names no module");
+  lora_targets = config.targets;
+  return config;
+}
+
+void TrainOptions::resolve_dropout(model::DropoutRates& rates) {
+  if (hidden_dropout) rates.embedding = rates.hidden = static_cast<float>(*hidden_dropout);
+  if (attention_dropout) rates.attention = static_cast<float>(*attention_dropout);
+  if (rates.embedding == rates.hidden) hidden_dropout = as_written(rates.hidden);  // One number can't record two.
+  attention_dropout = as_written(rates.attention);
+}
+
+train::LoopSettings TrainOptions::resolve_loop(int64_t steps_per_epoch) {
+  using Shape = train::LearningRate::Shape;
+  const std::map<std::string, Shape> shapes = {{"cosine", Shape::kCosine}, {"linear", Shape::kLinear}, {"constant", Shape::kConstant},
+                                               {"inverse-sqrt", Shape::kInverseSqrt}, {"wsd", Shape::kWarmupStableDecay}};
+  const int64_t steps = max_steps.value_or(epochs * steps_per_epoch);
+  // The warm-up starts from 0, so a run of one step would learn nothing with it.
+  if (!warmup_steps) warmup_steps = std::min(kernels::ceil_div(3 * steps, 100), steps - 1);
+  if (schedule == "wsd" && !decay_steps) decay_steps = std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - *warmup_steps, 0));
+  if (decay_steps && *warmup_steps + *decay_steps > steps) {
+    throw InputError("--warmup-steps {} and --decay-steps {} don't fit in the run's {} steps", *warmup_steps, *decay_steps, steps);
+  }
+  return {.learning_rate = {shapes.at(schedule), lr, steps, *warmup_steps, decay_steps.value_or(0)},
+          .weight_decay = weight_decay,
+          .clip = clip_grad,
+          .eval_every = eval_every.value_or(steps_per_epoch),
+          .patience = patience.value_or(0),
+          .save_every = save_every.value_or(0)};
+}
+
+}  // namespace graft::cli

@@ -1,0 +1,54 @@
+#include "cli/tuned_model.h"
+
+#include "base/log.h"
+#include "cli/run_folder.h"
+#include "hub/hub.h"
+#include "model/adapter.h"
+#include "model/loading.h"
+
+namespace graft::cli {
+
+void ModelOptions::declare(Options& options) {
+  options.insert(options.end(), {
+      {.name = "model", .target = &model, .help = "A folder, hf://owner/name[@revision] or owner/name (default: the adapter's base)", .placeholder = "MODEL"},
+      {.name = "adapter", .target = &adapter, .help = "A run, a checkpoint or any PEFT LoRA adapter", .placeholder = "ADAPTER"},
+      {.name = "quantization", .target = &quantization, .help = "Of the base (default: as the adapter was trained)", .choices = {"none", "nf4"}}});
+}
+
+TunedModel::TunedModel(const ModelOptions& options, const ops::Backend& backend) {
+  if (options.model.empty() && options.adapter.empty()) throw InputError("--model or --adapter is required");
+  const auto resolve = [](const std::string& source) { return source.empty() ? fs::path() : hub::resolve_model(source).path; };
+  fs::path base = resolve(options.model);
+  fs::path adapter_folder = resolve(options.adapter);
+  // A run's folder may be named by either option, whether it holds an adapter or a whole model.
+  if (adapter_folder.empty() && formats::holds_adapter(base) && !fs::exists(base / "config.json")) std::swap(base, adapter_folder);
+  if (base.empty() && !formats::holds_adapter(adapter_folder) && fs::exists(adapter_folder / "config.json")) std::swap(base, adapter_folder);
+
+  std::optional<formats::PeftAdapter> adapter;
+  if (!adapter_folder.empty()) adapter = formats::read_peft_adapter(adapter_folder);
+  if (base.empty()) {
+    if (adapter->base_model.empty()) throw InputError("{}: doesn't name its base model; give --model", adapter_folder.string());
+    base = resolve(hub::ModelFolder{{}, adapter->base_model, adapter->base_revision}.pinned());
+  }
+  decoder = model::load_decoder(base);
+
+  const bool trained_on_nf4 = adapter && was_trained_on_nf4(adapter_folder);
+  const bool nf4 = options.quantization.empty() ? trained_on_nf4 : options.quantization == "nf4";
+  if (trained_on_nf4 && !nf4) log::warn("the adapter was trained on NF4 weights, and now runs on the unquantised ones");
+  if (adapter) {
+    model::load_adapter(decoder, std::move(*adapter));
+    format = load_text_format(adapter_folder);
+  }
+  const fs::path& text_folder = format ? adapter_folder : base;
+  if (!format) format = load_text_format(base);
+  if (format) stops = stop_tokens(text_folder, *format);
+  if (nf4) model::quantize(decoder, backend);
+  decoder.refresh(backend);
+}
+
+const data::TextFormat& TunedModel::text() const {
+  if (!format) throw InputError("the model has no tokenizer.json, so it can't read or write text");
+  return *format;
+}
+
+}  // namespace graft::cli

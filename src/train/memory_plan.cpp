@@ -1,0 +1,147 @@
+#include "train/memory_plan.h"
+
+#include <fmt/ranges.h>
+
+#include "base/progress.h"
+
+namespace graft::train {
+namespace {
+
+using kernels::ceil_div;
+
+constexpr int64_t kFloat = 4;
+constexpr int64_t kMiB = 1 << 20;
+// What the first step adds besides tensors: pages of LibTorch's code, graphs, and the arena's last huge page.
+constexpr int64_t kFirstStepBytes = 32 * kMiB;
+// A micro-batch widens every weight twice, whatever its size, which takes as long as this many tokens do.
+// Measured on Zen 3; docs/performance.md has the curve.
+constexpr int64_t kOverheadTokens = 22;
+constexpr double kCloseToBest = 0.97;
+constexpr int64_t kTokenStep = 32;
+
+// The fewest tokens t with t / (t + overhead) close to what the whole step in one piece would reach.
+int64_t efficient_tokens(int64_t step_tokens) {
+  const double wanted = kCloseToBest * static_cast<double>(step_tokens) / static_cast<double>(step_tokens + kOverheadTokens);
+  return kernels::round_up(static_cast<int64_t>(kOverheadTokens * wanted / (1 - wanted)) + 1, kTokenStep);
+}
+
+// Floats a token that a stage stores for its backward pass. Norms, activations and dropouts are recomputed.
+int64_t stored_floats(const model::Config& config, const model::Stage& stage) {
+  const bool attention = stage.kind == model::Stage::Kind::kAttention;
+  int64_t floats = config.hidden + stage.in.width() + (attention ? config.heads.query_width() + config.heads.query : 0);
+  for (const model::Linear* linear : {&stage.in, &stage.out}) {
+    bool stores_unscaled = false;  // DoRA's, beside the scaled output; the MLP's activation rescales it instead.
+    for (const model::Projection& part : linear->parts) {
+      if (part.adapter) floats += part.adapter->a.size(0);
+      stores_unscaled |= part.has_dora() && (attention || linear == &stage.out || part.adapter->dropout > 0);
+    }
+    if (stores_unscaled) floats += linear->width();
+  }
+  return floats;
+}
+
+int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload, int64_t tokens, int64_t recomputed_blocks) {
+  const model::Config& config = decoder.config;
+  int64_t stored = 0;
+  int64_t working = 0;  // While one stage goes backward: its gradients, and what it recomputes.
+  for (const model::Stage& stage : decoder.stages) {
+    const bool recomputed = stage.block < recomputed_blocks;
+    stored += recomputed ? config.hidden : stored_floats(config, stage);
+    // A stage goes forward again only after the stored ones are gone.
+    const int64_t again = recomputed_blocks == config.blocks ? stored_floats(config, stage) : 0;
+    working = std::max(working, 2 * stage.in.width() + 4 * config.hidden + again);
+  }
+  int64_t floats = stored * tokens + working * std::max(tokens, workload.longest_validation_row);
+  floats += workload.threads * 6 * workload.longest_row * config.heads.size;  // Attention's packed keys and values.
+  const int64_t table = config.vocabulary * config.hidden;
+  if (workload.full) floats += 2 * table + std::min<int64_t>(tokens, 256) * config.vocabulary;
+  if (workload.reference_kernels) {
+    // Roughly: autograd stores every intermediate, the attention weights, the logits and the weights in f32.
+    const int64_t kept = config.blocks - recomputed_blocks + 1;
+    const int64_t block_weights = (decoder.stages[0].in.width() + 2 * decoder.stages[1].in.width()) * config.hidden;
+    floats += 3 * stored * tokens + table + 3 * tokens * config.vocabulary +
+              kept * (block_weights + tokens * workload.longest_row * config.heads.query);
+  }
+  return floats * kFloat;
+}
+
+MemoryPlan estimate(model::Decoder& decoder, const Workload& workload, int64_t tokens, int64_t recomputed_blocks) {
+  MemoryPlan plan{tokens, recomputed_blocks, 0, workload.process_bytes + kFirstStepBytes};
+  int64_t& trained = plan.trained_parameters;
+  for (const model::Parameter& parameter : decoder.base_parameters()) {
+    if (workload.full) {
+      trained += parameter.tensor->numel();
+    } else {
+      plan.frozen_bytes += static_cast<int64_t>(parameter.tensor->nbytes());
+    }
+  }
+  for (const model::Projection* projection : decoder.projections()) {
+    const Tensor& values = projection->weight.values;
+    if (workload.quantized) {
+      plan.frozen_bytes += values.numel() / 2 + values.numel() / kernels::kNf4Block * kFloat - static_cast<int64_t>(values.nbytes());
+    }
+    if (!projection->adapter) continue;
+    const int64_t adapter = projection->adapter->a.numel() + projection->adapter->b.numel();
+    trained += adapter + (projection->has_dora() ? projection->weight.out : 0);
+    plan.program_bytes -= adapter * kFloat;
+  }
+  plan.trained_bytes = trained * kFloat * (workload.keeps_best ? 5 : 4);
+  plan.activation_bytes = activation_bytes(decoder, workload, tokens, recomputed_blocks);
+  return plan;
+}
+
+MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
+  return estimate(decoder, workload, workload.longest_row, decoder.config.blocks);
+}
+
+[[noreturn]] void refuse(model::Decoder& decoder, const Workload& workload, int64_t budget, const MemoryPlan& tried) {
+  const auto fits = [&](const Workload& other) { return smallest(decoder, other).peak_bytes() <= budget; };
+  // A little over, since the process's own size varies from start to start.
+  std::vector<std::string> ways = {fmt::format("--max-memory {}MiB, if the machine has it", ceil_div(tried.peak_bytes(), kMiB) + 4)};
+  if (fits(workload)) {
+    ways.push_back(fmt::format("--micro-batch-tokens {} --recompute-blocks {}", workload.longest_row, decoder.config.blocks));
+  } else {
+    Workload shorter = workload;
+    while (shorter.longest_row > kTokenStep && !fits(shorter)) {
+      shorter.longest_row = (shorter.longest_row - 1) / kTokenStep * kTokenStep;
+      shorter.longest_validation_row = std::min(shorter.longest_validation_row, shorter.longest_row);
+    }
+    if (fits(shorter)) ways.push_back(fmt::format("--max-length {}", shorter.longest_row));
+    Workload lighter = workload;
+    lighter.full = false;
+    if (workload.full && fits(lighter)) ways.emplace_back("--method lora");
+    lighter.quantized = true;
+    if (!workload.quantized && fits(lighter)) ways.emplace_back("--method qlora");
+  }
+  throw InputError("this run needs {} of memory, but the budget is {}. It would fit with {}", format_bytes(tried.peak_bytes()),
+                   format_bytes(budget), fmt::join(ways, "; or with "));
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes, const FixedChoices& fixed) {
+  const int64_t fewest = std::max(workload.longest_row, fixed.micro_batch_tokens.value_or(0));
+  const int64_t most = fixed.micro_batch_tokens ? fewest : std::max(fewest, efficient_tokens(workload.step_tokens));
+  const int64_t blocks = decoder.config.blocks;
+
+  // Time a token, in forward and backward passes: recomputing a block adds half of one.
+  const auto cost = [&](const MemoryPlan& plan) {
+    return (1 + static_cast<double>(kOverheadTokens) / static_cast<double>(plan.micro_batch_tokens)) *
+           (1 + 0.5 * static_cast<double>(plan.recomputed_blocks) / static_cast<double>(blocks));
+  };
+  std::optional<MemoryPlan> best;
+  MemoryPlan plan;
+  for (int64_t tokens = most;; tokens = std::max(fewest, tokens - kTokenStep)) {
+    const int64_t last = std::min(blocks, fixed.recomputed_blocks.value_or(blocks));
+    for (int64_t recomputed = fixed.recomputed_blocks ? last : 0; recomputed <= last; ++recomputed) {
+      plan = estimate(decoder, workload, tokens, recomputed);
+      if (plan.peak_bytes() <= budget_bytes) break;
+    }
+    if (plan.peak_bytes() <= budget_bytes && (!best || cost(plan) < cost(*best))) best = plan;
+    if (tokens == fewest || (best && best->recomputed_blocks == 0)) break;
+  }
+  if (!best) refuse(decoder, workload, budget_bytes, plan);
+  return *best;
+}
+
+}  // namespace graft::train

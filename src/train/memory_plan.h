@@ -1,0 +1,44 @@
+// Chooses how a step is cut up, and what it recomputes, so that it fits a budget. Neither changes the mathematics.
+#pragma once
+
+#include "model/decoder.h"
+
+namespace graft::train {
+
+// What is known of a run before its weights are read.
+struct Workload {
+  bool full = false;       // The base weights train.
+  bool quantized = false;  // The blocks' weights will be NF4.
+  bool keeps_best = false;
+  bool reference_kernels = false;
+  int threads = 1;
+  int64_t longest_row = 0;
+  int64_t longest_validation_row = 0;
+  int64_t step_tokens = 0;    // On average.
+  int64_t process_bytes = 0;  // Resident now: the program, the data and the adapter.
+};
+
+struct MemoryPlan {
+  int64_t micro_batch_tokens = 0;
+  int64_t recomputed_blocks = 0;
+
+  int64_t trained_parameters = 0;
+  int64_t program_bytes = 0;  // With the data.
+  int64_t frozen_bytes = 0;
+  int64_t trained_bytes = 0;  // With their gradients and the optimiser's state.
+  int64_t activation_bytes = 0;
+
+  int64_t peak_bytes() const { return program_bytes + frozen_bytes + trained_bytes + activation_bytes; }
+};
+
+// Choices that the user or a checkpoint has already made.
+struct FixedChoices {
+  std::optional<int64_t> micro_batch_tokens;
+  std::optional<int64_t> recomputed_blocks;
+};
+
+// The fastest plan that fits, with the fewest tokens in a micro-batch that come within 3% of the best speed.
+// If none fits, throws an InputError with the settings that would.
+MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes, const FixedChoices& fixed);
+
+}  // namespace graft::train

@@ -1,0 +1,56 @@
+#include "train/trainer.h"
+
+#include <cmath>
+
+namespace graft::train {
+
+Evaluation evaluate(const model::Schedule& schedule, std::span<const data::Example> examples, int64_t micro_batch_tokens) {
+  constexpr size_t kRowsAtOnce = 256;  // Cutting is quadratic in the rows.
+  Evaluation result;
+  for (size_t first = 0; first < examples.size(); first += kRowsAtOnce) {
+    std::vector<model::Row> rows;
+    for (const data::Example& example : examples.subspan(first, std::min(kRowsAtOnce, examples.size() - first))) {
+      rows.push_back({&example});
+      result.trained_tokens += example.trained_tokens();
+    }
+    for (const auto& batch : model::cut_into_batches(std::move(rows), micro_batch_tokens, /*dropout=*/false)) {
+      result.loss += schedule.summed_loss(model::make_batch(batch, /*dropout=*/false)).item<double>();
+    }
+  }
+  result.loss /= static_cast<double>(result.trained_tokens);
+  return result;
+}
+
+Trainer::Trainer(model::Decoder& decoder, std::vector<model::Parameter> parameters, const ops::Backend& backend,
+                 const parallel::Group& group, const MemoryPlan& plan)
+    : decoder_(decoder),
+      schedule_{decoder, backend, group, plan.recomputed_blocks},
+      micro_batch_tokens_(plan.micro_batch_tokens),
+      optimizer_(std::move(parameters), backend) {}
+
+StepReport Trainer::step(std::vector<model::Row> rows, kernels::AdamWStep update, double clip) {
+  StepReport report;
+  for (const model::Row& row : rows) {
+    report.tokens += row.example->size();
+    report.trained_tokens += row.example->trained_tokens();
+  }
+  const bool dropout = decoder_.has_dropout();
+  std::vector<Tensor> losses;
+  for (const auto& batch : model::cut_into_batches(std::move(rows), micro_batch_tokens_, dropout)) {
+    losses.push_back(schedule_.train(model::make_batch(batch, dropout)).view(1));
+  }
+  const auto count = static_cast<double>(report.trained_tokens);
+  report.loss = at::cat(losses).sum(at::kDouble).item<double>() / count;
+  report.gradient_norm = optimizer_.gradient_norm() / count;
+  report.applied = std::isfinite(report.loss) && std::isfinite(report.gradient_norm);
+  if (!report.applied) {
+    optimizer_.discard_gradients();
+    return report;
+  }
+  update.gradient_scale = (clip > 0 ? std::min(1.0, clip / (report.gradient_norm + 1e-6)) : 1.0) / count;  // As PyTorch clips.
+  optimizer_.step(update);
+  weights_changed();
+  return report;
+}
+
+}  // namespace graft::train
