@@ -15,6 +15,7 @@ dependencies:
   - pytest
   - clang-format=21
   - clang-tools=21
+  - clang=21 # its headers, which clang-tidy needs
   - ruff
   - mypy
   - pip

@@ -32,7 +32,7 @@ model::Batch next_batch(std::vector<Sequence>& sequences, std::vector<Sequence*>
   for (Sequence& sequence : sequences) {
     const int64_t length = std::min(std::ssize(sequence.tokens) - sequence.cached, kMostBatchTokens - std::ssize(ids));
     if (length == 0) break;
-    batch.segments.push_back({std::ssize(ids), length, sequence.cache_begin + sequence.cached, sequence.cache_begin, sequence.cached});
+    batch.segments.push_back({std::ssize(ids), length, sequence.cache_begin, sequence.cached});
     for (int64_t i = 0; i < length; ++i, ++sequence.cached) {
       ids.push_back(sequence.tokens[sequence.cached]);
       positions.push_back(sequence.cached);

@@ -15,9 +15,8 @@ inline constexpr std::array<float, 16> kNf4Codes = {
 // Consecutive tokens of one row. Each attends to the earlier keys, then to the segment's own keys up to itself.
 // The earlier keys are a prefix that several rows share, or what a cache holds of this row.
 struct Segment {
-  int64_t begin = 0;  // Of the queries.
+  int64_t begin = 0;
   int64_t length = 0;
-  int64_t key_begin = 0;  // Of its own keys.
   int64_t earlier_begin = 0;
   int64_t earlier_length = 0;
 };

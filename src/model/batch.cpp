@@ -7,36 +7,53 @@
 namespace graft::model {
 namespace {
 
-// How many of `row`'s tokens `first` already covers. One is always left, so that no segment is empty.
-int64_t shared_tokens(const Row& first, const Row& row) {
-  const int64_t most = std::min(needed_tokens(*first.example), needed_tokens(*row.example) - 1);
-  const auto& ids = row.example->ids;
-  return std::mismatch(ids.begin(), ids.begin() + most, first.example->ids.begin()).first - ids.begin();
-}
+using Role = SharedPrefix::Role;
 
-}  // namespace
-
-int64_t needed_tokens(const data::Example& example) {
-  int64_t last = example.size() - 1;
-  while (last > 1 && example.labels[last] == data::kIgnored) --last;
-  return last;
-}
-
-Batch make_batch(std::span<const Row> rows, bool dropout) {
-  std::vector<int64_t> ids, positions, noise, outputs, labels;
-  Batch batch;
+// It stops before any token whose prediction is trained.
+int64_t common_prefix(std::span<const Row> rows) {
+  const std::vector<int32_t>& first = rows.front().example->ids;
+  int64_t length = std::ssize(first);
   for (const Row& row : rows) {
     const data::Example& example = *row.example;
-    const int64_t begin = std::ssize(ids);
+    int64_t same = 0;
+    while (same < length && example.ids[same] == first[same] && example.labels[same + 1] == data::kIgnored) ++same;
+    length = same;
+  }
+  return length;
+}
+
+// First fit, longest first. The first two groups leave room to hold the prefix.
+std::vector<std::vector<Row>> deal(std::vector<Row> rows, int64_t most_tokens, int64_t prefix) {
+  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return needed_tokens(*row.example); });
+  std::vector<std::vector<Row>> groups;
+  std::vector<int64_t> room;
+  for (const Row& row : rows) {
+    const int64_t length = needed_tokens(*row.example) - prefix;
+    const size_t group = std::ranges::find_if(room, [&](int64_t left) { return left >= length; }) - room.begin();
+    if (group == groups.size()) {
+      groups.emplace_back();
+      room.push_back(most_tokens - (group < 2 ? prefix : 0));
+    }
+    groups[group].push_back(row);
+    room[group] -= length;
+  }
+  return groups;
+}
+
+// A batch that holds the prefix holds it as the start of its first row.
+Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, bool dropout) {
+  std::vector<int64_t> ids, positions, noise, outputs, labels;
+  Batch batch{.prefix = prefix};
+  for (const Row& row : rows) {
+    const data::Example& example = *row.example;
     const int64_t length = needed_tokens(example);
-    const int64_t shared = dropout || begin == 0 ? 0 : shared_tokens(rows.front(), row);
-    batch.segments.push_back({begin, length - shared, begin, 0, shared});
-    for (int64_t position = 0; position < length; ++position) {
+    const int64_t shared = ids.empty() && prefix.role != Role::kBorrow ? 0 : prefix.length;
+    batch.segments.push_back({std::ssize(ids), length - shared, 0, shared});
+    for (int64_t position = shared; position < length; ++position) {
       if (example.labels[position + 1] != data::kIgnored) {
-        outputs.push_back(position < shared ? position : begin + position - shared);
+        outputs.push_back(std::ssize(ids));
         labels.push_back(example.labels[position + 1]);
       }
-      if (position < shared) continue;
       ids.push_back(example.ids[position]);
       positions.push_back(position);
       if (dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
@@ -50,23 +67,23 @@ Batch make_batch(std::span<const Row> rows, bool dropout) {
   return batch;
 }
 
-// First fit, longest first.
-std::vector<std::vector<Row>> cut_into_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout) {
-  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return needed_tokens(*row.example); });
-  std::vector<std::vector<Row>> batches;
-  std::vector<int64_t> room;
-  for (const Row& row : rows) {
-    const int64_t length = needed_tokens(*row.example);
-    const auto cost = [&](size_t batch) { return length - (dropout ? 0 : shared_tokens(batches[batch].front(), row)); };
-    size_t batch = 0;
-    while (batch < batches.size() && cost(batch) > room[batch]) ++batch;
-    if (batch == batches.size()) {
-      batches.push_back({row});
-      room.push_back(most_tokens - length);
-    } else {
-      room[batch] -= cost(batch);
-      batches[batch].push_back(row);
-    }
+}  // namespace
+
+int64_t needed_tokens(const data::Example& example) {
+  int64_t last = example.size() - 1;
+  while (last > 1 && example.labels[last] == data::kIgnored) --last;
+  return last;
+}
+
+std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout) {
+  SharedPrefix prefix{.length = dropout ? 0 : common_prefix(rows), .keys_values = std::make_shared<std::vector<Tensor>>()};
+  std::vector<std::vector<Row>> groups = deal(std::move(rows), most_tokens, prefix.length);
+  const bool borrowed = prefix.length > 0 && groups.size() > 2;
+  if (borrowed) std::swap(groups[1], groups.back());
+  std::vector<Batch> batches;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (borrowed) prefix.role = i == 0 ? Role::kPublish : i + 1 < groups.size() ? Role::kBorrow : Role::kSettle;
+    batches.push_back(make_batch(groups[i], prefix, dropout));
   }
   return batches;
 }

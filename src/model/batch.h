@@ -6,6 +6,17 @@
 
 namespace graft::model {
 
+// What all the rows of a step start with (a system prompt) is computed twice, however many batches the step takes.
+// The first batch holds it and publishes its keys and values. Those in the middle borrow them, and the gradient
+// collects there. The last holds it again, and settles up by sending that gradient back through it.
+struct SharedPrefix {
+  enum class Role { kNone, kPublish, kBorrow, kSettle };
+
+  Role role = Role::kNone;
+  int64_t length = 0;
+  std::shared_ptr<std::vector<Tensor>> keys_values;  // For each block.
+};
+
 struct Batch {
   Tensor ids;        // int64 [tokens]
   Tensor positions;  // int64 [tokens]
@@ -13,6 +24,8 @@ struct Batch {
   std::vector<ops::Segment> segments;
   Tensor outputs;  // int64: the tokens whose prediction is wanted.
   Tensor labels;   // int64: what each of those should predict. Undefined when generating.
+
+  SharedPrefix prefix;
 
   // When generating: for each block, keys and values [cache rows, 2 * key width]; and each token's row in them.
   std::span<const Tensor> cache;
@@ -27,10 +40,8 @@ struct Row {
 // The tokens of an example that a batch holds: those from its last target on can't affect the loss.
 int64_t needed_tokens(const data::Example& example);
 
-// Without dropout, what a row has in common with the start of the first row (a system prompt) is computed once.
-Batch make_batch(std::span<const Row> rows, bool dropout);
-
-// Deals rows into as few batches of `most_tokens` as it readily can. A longer row is a batch of its own.
-std::vector<std::vector<Row>> cut_into_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout);
+// Deals rows into as few batches of `most_tokens` as it readily can; a longer row is a batch of its own. They must be
+// run in order. Dropout differs from row to row, so with it no prefix is shared.
+std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout);
 
 }  // namespace graft::model

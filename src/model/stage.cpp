@@ -1,5 +1,7 @@
 #include "model/stage.h"
 
+#include "ops/autograd.h"
+
 namespace graft::model {
 namespace {
 
@@ -7,18 +9,39 @@ Tensor noise_for(const Stage& stage, const Pass& pass) {
   return pass.batch.noise.defined() ? stage.select(pass, pass.batch.noise) : Tensor();
 }
 
+// Plays the batch's part in a shared prefix, which may replace `qkv`. Returns the keys and values that it borrows.
+Tensor share_prefix(const SharedPrefix& prefix, int64_t block, int64_t query_width, Tensor& qkv) {
+  const auto prefix_of = [length = prefix.length, query_width](const Tensor& packed) { return packed.slice(0, 0, length).slice(1, query_width); };
+  switch (prefix.role) {
+    case SharedPrefix::Role::kPublish:  // A block that is recomputed has published already.
+      if (block == std::ssize(*prefix.keys_values)) prefix.keys_values->push_back(prefix_of(data_of(qkv)).clone().requires_grad_());
+      break;
+    case SharedPrefix::Role::kBorrow:
+      return prefix.keys_values->at(block);
+    case SharedPrefix::Role::kSettle:
+      qkv = ops::differentiable(qkv, {qkv}, [prefix_of, owed = prefix.keys_values->at(block).grad()](const Tensor& d_qkv) {
+        prefix_of(d_qkv).add_(owed);  // In place: attention made this gradient, for this node alone.
+        return std::vector{d_qkv};
+      });
+      break;
+    case SharedPrefix::Role::kNone:
+      break;
+  }
+  return {};
+}
+
 Tensor attend(const Stage& stage, const Pass& pass, Tensor qkv) {
   const Config& config = pass.config;
   const Batch& batch = pass.batch;
   if (config.rope) qkv = pass.backend.rope(qkv, config.heads, pass.turns);
-  Tensor cache;
+  Tensor earlier = share_prefix(batch.prefix, stage.block, config.heads.query_width(), qkv);
   if (!batch.cache.empty()) {
-    cache = batch.cache[stage.block];
-    cache.index_copy_(0, batch.cache_rows, qkv.slice(1, config.heads.query_width()));
+    earlier = batch.cache[stage.block];
+    earlier.index_copy_(0, batch.cache_rows, qkv.slice(1, config.heads.query_width()));
   }
   const double depth = config.attention_scale_falls_with_depth ? static_cast<double>(stage.block + 1) : 1;
   const ops::Dropout dropout = dropout_at(stage.norm.name + ".attention", config.dropout.attention, batch.noise);
-  return pass.backend.attention(qkv, {config.heads, batch.segments, config.attention_scale / depth, dropout}, cache);
+  return pass.backend.attention(qkv, {config.heads, batch.segments, config.attention_scale / depth, dropout}, earlier);
 }
 
 }  // namespace

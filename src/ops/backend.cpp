@@ -79,14 +79,14 @@ Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns)
   return at::cat({y.flatten(1), qkv.slice(1, turned)}, 1);
 }
 
-Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const Tensor& cache) const {
+Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const {
   const Heads& heads = attention.heads;
-  const Tensor keys_values = cache.defined() ? cache : qkv.slice(1, heads.query_width());
+  const Tensor keys_values = qkv.slice(1, heads.query_width());
   std::vector<Tensor> outputs;
   for (const Segment& segment : attention.segments) {
     const Tensor q = by_head(qkv.narrow(0, segment.begin, segment.length).slice(1, 0, heads.query_width()), heads.size);
-    const Tensor seen = at::cat({keys_values.narrow(0, segment.earlier_begin, segment.earlier_length),
-                                 keys_values.narrow(0, segment.key_begin, segment.length)});
+    const Tensor seen = at::cat({(earlier.defined() ? earlier : keys_values).narrow(0, segment.earlier_begin, segment.earlier_length),
+                                 keys_values.narrow(0, segment.begin, segment.length)});
     const auto kv = by_head(seen, heads.size).repeat_interleave(heads.query / heads.key_value, 0).chunk(2);
     const Tensor future = at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).triu(segment.earlier_length + 1);
     const Tensor scores = q.bmm(kv[0].transpose(1, 2)) * attention.scale;

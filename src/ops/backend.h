@@ -81,8 +81,8 @@ class Backend {
   virtual Tensor add(const Tensor& a, const Tensor& b) const;
   // Rotates the queries and keys in packed Q, K, V. `turns` is [tokens, head size]: cosines, then sines.
   virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const;
-  // Keys and values come from `qkv`, or from `cache` [keys, K and V side by side] if it is defined.
-  virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& cache) const;
+  // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
+  virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
   // The cross-entropy of x Wᵀ, summed over the tokens.
   virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const;
 

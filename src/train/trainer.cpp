@@ -13,8 +13,8 @@ Evaluation evaluate(const model::Schedule& schedule, std::span<const data::Examp
       rows.push_back({&example});
       result.trained_tokens += example.trained_tokens();
     }
-    for (const auto& batch : model::cut_into_batches(std::move(rows), micro_batch_tokens, /*dropout=*/false)) {
-      result.loss += schedule.summed_loss(model::make_batch(batch, /*dropout=*/false)).item<double>();
+    for (const model::Batch& batch : model::make_batches(std::move(rows), micro_batch_tokens, /*dropout=*/false)) {
+      result.loss += schedule.summed_loss(batch).item<double>();
     }
   }
   result.loss /= static_cast<double>(result.trained_tokens);
@@ -34,10 +34,9 @@ StepReport Trainer::step(std::vector<model::Row> rows, kernels::AdamWStep update
     report.tokens += row.example->size();
     report.trained_tokens += row.example->trained_tokens();
   }
-  const bool dropout = decoder_.has_dropout();
   std::vector<Tensor> losses;
-  for (const auto& batch : model::cut_into_batches(std::move(rows), micro_batch_tokens_, dropout)) {
-    losses.push_back(schedule_.train(model::make_batch(batch, dropout)).view(1));
+  for (const model::Batch& batch : model::make_batches(std::move(rows), micro_batch_tokens_, decoder_.has_dropout())) {
+    losses.push_back(schedule_.train(batch).view(1));
   }
   const auto count = static_cast<double>(report.trained_tokens);
   report.loss = at::cat(losses).sum(at::kDouble).item<double>() / count;

@@ -45,3 +45,25 @@ def download():
 @pytest.fixture(scope="session")
 def smollm(download):
     return download(SMOLLM)
+
+
+@pytest.fixture
+def graft(build, tmp_path):
+    from harness import Graft
+
+    return Graft(build, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """tiny(family) gives the folder of a random model. Tests must not change it."""
+    from harness import make_model
+
+    return functools.cache(lambda family: make_model(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture
+def rows_file(tmp_path):
+    from harness import make_rows, write_rows
+
+    return write_rows(tmp_path / "rows.jsonl", make_rows(7))

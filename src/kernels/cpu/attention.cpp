@@ -101,9 +101,9 @@ class HeadPass {
     for_blocks(share, shares, [] {}, block, [] {});
   }
 
-  // Adds this share's part of the key and value gradients to `key_sums` and `value_sums`.
+  // Adds this share's part of the key and value gradients to `sums`.
   void backward(int64_t share, int64_t shares, ConstMatrix out, const float* log_sums,
-                const AttentionGradients& gradients, Matrix key_sums, Matrix value_sums) {
+                const AttentionGradients& gradients, const KeysValues<float>& sums) {
     const HeadRows d_out(arena_, most_rows_, size_);
     const HeadRows d_keys(arena_, most_keys_, size_);
     const HeadRows d_values(arena_, most_keys_, size_);
@@ -136,8 +136,8 @@ class HeadPass {
     };
     const auto close = [&]() HWY_ATTR {
       for (int64_t j = 0; j < key_count(); ++j) {
-        add_into(d_keys.row(j), 1, size_, of_key(key_sums, j));
-        add_into(d_values.row(j), 1, size_, of_key(value_sums, j));
+        add_into(d_keys.row(j), 1, size_, of_key(sums, j));
+        add_into(d_values.row(j), 1, size_, of_value(sums, j));
       }
     };
     for_blocks(share, shares, open, block, close);
@@ -159,9 +159,13 @@ class HeadPass {
     return matrix.row(token(r)) + query_head(r) * size_;
   }
   template <class T>
-  T* of_key(MatrixView<T> matrix, int64_t j) const {
-    const int64_t earlier = segment_.earlier_length;
-    return matrix.row(j < earlier ? segment_.earlier_begin + j : segment_.key_begin + j - earlier) + head_ * size_;
+  T* of_key(const KeysValues<T>& kv, int64_t j) const {
+    if (j >= segment_.earlier_length) return kv.batch.row(segment_.begin + j - segment_.earlier_length) + head_ * size_;
+    return (kv.earlier.data != nullptr ? kv.earlier : kv.batch).row(segment_.earlier_begin + j) + head_ * size_;
+  }
+  template <class T>
+  T* of_value(const KeysValues<T>& kv, int64_t j) const {
+    return of_key(kv, j) + in_.heads.key_width();
   }
 
   // Calls `open` and `close` around the blocks of each segment that this share has any of.
@@ -175,8 +179,8 @@ class HeadPass {
         if (turn++ % shares != share) continue;
         if (!std::exchange(opened, true)) {
           for (int64_t j = 0; j < key_count(); ++j) {
-            keys_.set(j, of_key(in_.k, j), 1);
-            values_.set(j, of_key(in_.v, j), 1);
+            keys_.set(j, of_key(in_.kv, j), 1);
+            values_.set(j, of_value(in_.kv, j), 1);
           }
           keys_.transpose(key_count(), key_panels_.get());
           open();
@@ -277,27 +281,28 @@ void forward_heads(const Context& context, const Attention& attention, Matrix ou
 void backward_heads(const Context& context, const Attention& attention, ConstMatrix out, const float* log_sums,
                     const AttentionGradients& gradients) {
   const int64_t shares = shares_for(context, attention.heads);
-  const int64_t keys = attention.k.rows;
-  const int64_t width = attention.heads.key_width();
-  const int64_t size = attention.heads.size;
-  const auto copies = context.arena->make<float>((shares - 1) * 2 * keys * width);
-  const auto sums = [&](int64_t share, bool values) {
-    if (share == 0) return values ? gradients.v : gradients.k;
-    return Matrix{&copies[(2 * (share - 1) + (values ? 1 : 0)) * keys * width], keys, width, width};
+  const int64_t batch_rows = gradients.kv.batch.rows;
+  const int64_t rows = batch_rows + gradients.kv.earlier.rows;
+  const int64_t width = 2 * attention.heads.key_width();
+  const auto copies = context.arena->make<float>((shares - 1) * rows * width);
+  const auto sums = [&](int64_t share) -> KeysValues<float> {
+    if (share == 0) return gradients.kv;
+    const Matrix copy{&copies[(share - 1) * rows * width], rows, width, width};
+    return {copy, rows > batch_rows ? copy.slice_rows(batch_rows, rows - batch_rows) : Matrix()};
   };
-  context.run(attention.heads.key_value * shares, [&](int64_t task) HWY_ATTR {
-    const int64_t head = task / shares;
-    const int64_t share = task % shares;
-    for (const bool values : {false, true}) {
-      for (int64_t j = 0; j < keys; ++j) std::fill_n(sums(share, values).row(j) + head * size, size, 0.0F);
+  const auto row = [&](int64_t share, int64_t j) { return j < batch_rows ? sums(share).batch.row(j) : sums(share).earlier.row(j - batch_rows); };
+
+  context.for_ranges(rows, width * shares, [&](int64_t begin, int64_t end) {
+    for (int64_t share = 0; share < shares; ++share) {
+      for (int64_t j = begin; j < end; ++j) std::fill_n(row(share, j), width, 0.0F);
     }
-    HeadPass(*context.arena, attention, head).backward(share, shares, out, log_sums, gradients, sums(share, false), sums(share, true));
   });
-  context.for_ranges(shares > 1 ? keys : 0, 2 * width * shares, [&](int64_t begin, int64_t end) HWY_ATTR {
+  context.run(attention.heads.key_value * shares, [&](int64_t task) HWY_ATTR {
+    HeadPass(*context.arena, attention, task / shares).backward(task % shares, shares, out, log_sums, gradients, sums(task % shares));
+  });
+  context.for_ranges(shares > 1 ? rows : 0, width * shares, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t share = 1; share < shares; ++share) {
-      for (const bool values : {false, true}) {
-        for (int64_t j = begin; j < end; ++j) add_into(sums(share, values).row(j), 1, width, sums(0, values).row(j));
-      }
+      for (int64_t j = begin; j < end; ++j) add_into(row(share, j), 1, width, row(0, j));
     }
   });
 }

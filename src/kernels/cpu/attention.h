@@ -7,10 +7,16 @@
 
 namespace graft::kernels::cpu {
 
+// Keys and values side by side, [rows, 2 * heads.key_width()].
+template <class T>
+struct KeysValues {
+  MatrixView<T> batch;
+  MatrixView<T> earlier;  // Where the segments' earlier keys are. If its data is null, they are in the batch.
+};
+
 struct Attention {
   ConstMatrix q;  // [queries, heads.query_width()]
-  ConstMatrix k;  // [keys, heads.key_width()]
-  ConstMatrix v;
+  KeysValues<const float> kv;
   Heads heads;
   std::span<const Segment> segments;
   float scale = 1;
@@ -22,7 +28,8 @@ void attention_forward(const Context& context, const Attention& attention, Matri
 
 struct AttentionGradients {
   ConstMatrix out;
-  Matrix q, k, v;  // Written.
+  Matrix q;  // This and the next are written.
+  KeysValues<float> kv;
 };
 
 void attention_backward(const Context& context, const Attention& attention, ConstMatrix out, const float* log_sums,

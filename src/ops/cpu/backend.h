@@ -23,7 +23,7 @@ class CpuBackend final : public Backend {
   Activation dropout(const Activation& x, const Dropout& dropout) const override;
   Tensor add(const Tensor& a, const Tensor& b) const override;
   Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const override;
-  Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& cache) const override;
+  Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
   Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const override;
   Tensor row_squares(const Weight& weight) const override;
   Weight quantize_nf4(const Weight& weight) const override;

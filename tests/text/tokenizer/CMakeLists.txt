@@ -2,5 +2,3 @@ find_package(Threads REQUIRED)
 
 graft_test(tokenizer_test SOURCES tokenizer_test.cpp LIBRARIES graft_tokenizer Threads::Threads)
 graft_test_program(tokenizer_probe SOURCES probe.cpp LIBRARIES graft_tokenizer)
-graft_test_program(tokenize_bench SOURCES ${PROJECT_SOURCE_DIR}/bench/tokenize_bench.cpp
-                   LIBRARIES graft_tokenizer Threads::Threads)

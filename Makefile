@@ -1,0 +1,53 @@
+# Every target sets up what it needs: see scripts/environment.sh.
+BUILD_ENV := scripts/with-env.sh build
+TEST_ENV := scripts/with-env.sh test
+JOBS ?= $(shell nproc)
+BUILD := $(BUILD_ENV) cmake --build build --parallel $(JOBS) --target
+CXX_FILES = $(shell find src tests bench examples -name '*.cpp' -o -name '*.h')
+
+.NOTPARALLEL:
+.PHONY: all configure demo test core lint format bench clean
+
+all: configure
+	@$(BUILD) graft
+
+# A changed environment has a new prefix, and CMake must forget what it found in the old one.
+configure:
+	@prefix=$$(scripts/environment.sh build) && \
+	if [ "$$prefix" != "$$(cat build/environment 2>/dev/null)" ]; then \
+	  rm -rf build && $(BUILD_ENV) cmake --preset release --log-level=ERROR && echo "$$prefix" >build/environment; \
+	fi
+
+demo: configure
+	@$(BUILD) graft_demo
+	@examples/demo/run.sh build build/demo "$(MODEL)"
+
+test: configure core
+	@$(BUILD) graft_demo graft_tests
+	$(BUILD_ENV) ctest --test-dir build --output-on-failure
+	$(TEST_ENV) pytest
+
+# The engine on its own, as a machine with only LibTorch builds it.
+core: configure
+	@$(BUILD_ENV) cmake --preset core --log-level=ERROR
+	@$(BUILD_ENV) cmake --build build/core --parallel $(JOBS) --target core_test
+	$(BUILD_ENV) ctest --test-dir build/core --output-on-failure
+
+lint: configure
+	@$(TEST_ENV) clang-format --dry-run --Werror $(CXX_FILES)
+	$(TEST_ENV) ruff check
+	$(TEST_ENV) ruff format --check
+	$(TEST_ENV) mypy
+	$(TEST_ENV) python scripts/tidy.py build
+
+format:
+	@$(TEST_ENV) clang-format -i $(CXX_FILES)
+	$(TEST_ENV) ruff check --fix --select I
+	$(TEST_ENV) ruff format
+
+bench: configure
+	@$(BUILD) graft graft_benchmarks
+	$(TEST_ENV) python bench/run.py $(BENCH)
+
+clean:
+	rm -rf build

@@ -1,0 +1,42 @@
+// For the parity tests: writes a model's logits for some ids, and its projections' weights as the kernels read them.
+#include <ATen/ops/eye.h>
+
+#include "cli/tuned_model.h"
+#include "formats/safetensors.h"
+
+namespace graft::cli {
+namespace {
+
+int probe(Arguments arguments) {
+  ModelOptions model;
+  Compute compute;
+  std::vector<std::string> ids;
+  std::string output;
+  bool weights = false;
+  Options options = {{"ids", &ids}, {"output", &output}, {"weights", &weights}};
+  model.declare(options);
+  compute.declare(options);
+  if (!parse_options({}, options, arguments)) return 0;
+
+  const auto backend = compute.start(Work::kGeneration);
+  TunedModel tuned(model, *backend);
+  data::Example example;
+  for (const std::string& id : ids) example.ids.push_back(std::stoi(id));
+  example.ids.push_back(0);  // So that every given token predicts one.
+  example.labels = example.ids;
+  const parallel::Group group;
+  const model::Batch batch = model::make_batches({{&example}}, example.size(), false)[0];
+  formats::NamedTensors tensors = {{"logits", model::Schedule{tuned.decoder, *backend, group}.logits(batch)}};
+  if (weights) {
+    for (const model::Projection* each : tuned.decoder.projections()) {
+      tensors[each->name] = backend->linear(at::eye(each->weight.in), {{each->weight}}).t();
+    }
+  }
+  formats::write_safetensors(output, tensors);
+  return 0;
+}
+
+}  // namespace
+}  // namespace graft::cli
+
+int main(int argc, char** argv) { return graft::cli::probe(std::vector<std::string>(argv + 1, argv + argc)); }

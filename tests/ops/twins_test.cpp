@@ -1,0 +1,221 @@
+// Every kernel against its twin, in values and gradients, on seeded ragged sizes, on each SIMD target that this machine
+// has, and on an odd number of threads too.
+#include <ATen/Parallel.h>
+#include <hwy/targets.h>
+
+#include <cmath>
+
+#include "ops/cpu/backend.h"
+#include "support/tensors.h"
+
+namespace graft::ops {
+namespace {
+
+using kernels::Nonlinearity;
+using testing::is_close;
+using testing::random;
+using testing::random_size;
+using Inputs = std::vector<Tensor>;
+using Operation = std::function<Tensor(const Backend&, const Inputs&)>;
+
+constexpr double kRounding = 2e-5;
+constexpr double kInt16Error = 1e-3;  // bf16 operands would be off by about 4e-3 here.
+
+class Twins : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
+ protected:
+  Twins() {
+    hwy::SetSupportedTargetsForTest(std::get<0>(GetParam()));
+    at::set_num_threads(std::get<1>(GetParam()));
+    at::manual_seed(std::get<0>(GetParam()) % 1000 + std::get<1>(GetParam()));
+  }
+  ~Twins() override { hwy::SetSupportedTargetsForTest(0); }
+
+  static void compare(const Inputs& inputs, const Operation& operation, Precision precision = Precision::kFp32) {
+    Tensor d_output;
+    const auto run = [&](const Backend& backend) {
+      Inputs leaves;
+      for (const Tensor& input : inputs) leaves.push_back(input.clone().requires_grad_());
+      const Tensor output = operation(backend, leaves);
+      if (!d_output.defined()) d_output = random(output.sizes());
+      output.backward(d_output);
+      Inputs results = {output.detach()};
+      for (const Tensor& leaf : leaves) results.push_back(leaf.grad());
+      return results;
+    };
+    const Inputs expected = run(Backend());
+    const Inputs actual = run(CpuBackend(precision));
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_TRUE(is_close(actual[i], expected[i], precision == Precision::kFp32 ? kRounding : kInt16Error))
+          << "result " << i << " (0 is the value, then the gradients); first input " << inputs[0].sizes();
+    }
+  }
+
+  static Dropout dropout(int64_t tokens) { return {0.3F, 0xfffffffe, at::randint(int64_t{1} << 32, {tokens}, at::kLong)}; }
+};
+
+Weight frozen(int64_t out, int64_t in, int format) {
+  const Tensor values = random({out, in});
+  switch (format % 5) {
+    case 0:
+      return Weight::of(values);
+    case 1:
+      return Weight::of(values.to(at::kBFloat16));
+    case 2:
+      return Weight::of(values.to(at::kHalf));
+    case 3:
+      return Weight::of(values.t().contiguous().to(at::kBFloat16), true);
+    default:
+      return Backend().quantize_nf4(Weight::of(values));
+  }
+}
+
+TEST_P(Twins, LinearWithFrozenWeightsAndAdapters) {
+  for (int trial = 0; trial < 20; ++trial) {
+    const bool deep = trial % 4 == 0;  // Past one piece of depth, in both directions.
+    const int64_t tokens = random_size(1, 130);
+    const int64_t in = trial % 2 == 0 ? random_size(1, deep ? 1500 : 200) : 64 * random_size(1, 4);
+    const int64_t rank = random_size(1, 20);
+    const Weight first = frozen(random_size(1, deep ? 1500 : 200), in, trial);
+    const Weight second = frozen(random_size(1, 100), in, trial + 1);
+    const Operation linear = [&](const Backend& backend, const Inputs& x) {
+      return backend.linear(x[0], {{second}, {first, x[1], x[2], 0.7}, {second, x[3], x[4], 0.1, x[5]}});
+    };
+    const Inputs inputs = {random({tokens, in}), random({rank, in}, 0.3), random({first.out, rank}),
+                           random({3, in}),      random({second.out, 3}), random({tokens, in})};
+    compare(inputs, linear);
+    compare(inputs, linear, Precision::kInt16);
+  }
+}
+
+TEST_P(Twins, LinearWithTrainedWeights) {
+  for (const int64_t tokens : {1, 37, 700}) {
+    const int64_t in = random_size(1, 150);
+    compare({random({tokens, in}), random({random_size(1, 150), in}), random({in, random_size(1, 150)})},
+            [](const Backend& backend, const Inputs& x) { return backend.linear(x[0], {{Weight::of(x[1])}, {Weight::of(x[2], true)}}); });
+  }
+}
+
+TEST_P(Twins, Int16NeitherOverflowsNorHidesWhatIsNotFinite) {
+  const CpuBackend fast(Precision::kInt16);
+  const Tensor ones = at::ones({7, 640});  // Parallel vectors make the largest sums.
+  for (const double size : {1e-25, 1.0, -1e25}) {
+    EXPECT_TRUE(is_close(fast.linear(ones * size, {{Weight::of(ones)}}), at::ones({7, 7}) * 640 * size, kInt16Error)) << size;
+  }
+  const Tensor spike = at::zeros({7, 640});
+  spike[0][3] = -5;
+  EXPECT_TRUE(is_close(fast.linear(spike, {{Weight::of(spike)}}), spike.mm(spike.t()), 1e-6));
+  for (const float bad : {NAN, INFINITY}) {
+    spike[0][3] = bad;
+    EXPECT_FALSE(fast.linear(spike, {{Weight::of(ones)}})[0].isfinite().any().item<bool>());
+    EXPECT_FALSE(fast.linear(ones, {{Weight::of(spike)}}).t()[0].isfinite().any().item<bool>());
+  }
+}
+
+TEST_P(Twins, Int16ErrsLessThanBf16BesideOutliers) {
+  const Tensor x = random({50, 576});
+  x.select(1, 17).mul_(1000);
+  const Tensor w = random({100, 576}).to(at::kBFloat16);
+  const Tensor exact = x.to(at::kDouble).mm(w.to(at::kDouble).t());
+  const Tensor in_bf16 = x.to(at::kBFloat16).to(at::kDouble).mm(w.to(at::kDouble).t());
+  const Tensor in_int16 = CpuBackend(Precision::kInt16).linear(x, {{Weight::of(w)}});
+  EXPECT_LT((in_int16 - exact).norm().item<double>(), (in_bf16 - exact).norm().item<double>() / 2);
+}
+
+TEST_P(Twins, Attention) {
+  for (const Heads heads : {Heads{9, 3, 64}, Heads{4, 4, 10}, Heads{5, 1, 24}, Heads{4, 2, 7}}) {
+    const int64_t first = random_size(130, 300);
+    const int64_t shared = random_size(1, 129);
+    const int64_t third = random_size(2, 60);
+    Attention attention{heads, {{0, first}, {first, 1}, {first + 1, third, 0, shared}}, 0.4};
+    const int64_t tokens = first + 1 + third;
+    for (const bool drop : {false, true}) {
+      if (drop) attention.dropout = dropout(tokens);
+      compare({random({tokens, heads.packed_width()})}, [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, {}); });
+    }
+  }
+}
+
+TEST_P(Twins, AttentionToEarlierKeys) {
+  const Attention attention{{6, 2, 16}, {{0, 1, 0, 150}, {1, 20, 200, 5}, {21, 30, 0, 150}}, 0.25};
+  compare({random({51, attention.heads.packed_width()}), random({230, 2 * attention.heads.key_width()})},
+          [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, x[1]); });
+}
+
+TEST_P(Twins, HeadLoss) {
+  for (const auto& [tokens, vocabulary] : {std::pair<int64_t, int64_t>{1, 5}, {33, 4001}, {1100, 77}}) {
+    const int64_t hidden = random_size(5, 70);
+    const Tensor labels = at::randint(vocabulary, {tokens}, at::kLong);
+    const Weight head = frozen(vocabulary, hidden, 1);
+    const Operation with_frozen = [&](const Backend& backend, const Inputs& x) { return backend.head_loss(x[0], head, labels); };
+    compare({random({tokens, hidden}, 0.5)}, with_frozen);
+    compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
+    compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
+            [&](const Backend& backend, const Inputs& x) { return backend.head_loss(x[0], Weight::of(x[1]), labels); });
+  }
+}
+
+TEST_P(Twins, RowwiseOperations) {
+  for (int trial = 0; trial < 6; ++trial) {
+    const int64_t tokens = random_size(1, 200);
+    const int64_t width = 2 * random_size(2, 200);
+    const Tensor x = random({tokens, width}, 3) + 1;
+    const Tensor gain = random({width});
+    const Tensor bias = random({width});
+    const Dropout drop = dropout(tokens);
+    compare({x, gain}, [](const Backend& b, const Inputs& in) { return b.norm(in[0], {kernels::NormKind::kRms, in[1], {}, 0.1}).value; });
+    compare({x, gain, bias}, [](const Backend& b, const Inputs& in) { return b.norm(in[0], {kernels::NormKind::kLayer, in[1], in[2], 0.1}).value; });
+    compare({x, gain, bias}, [](const Backend& b, const Inputs& in) { return b.scale_shift(in[0], in[1], in[2]).value; });
+    compare({x, bias}, [](const Backend& b, const Inputs& in) { return b.scale_shift(in[0], {}, in[1]).value; });
+    compare({x, x * x}, [](const Backend& b, const Inputs& in) { return b.add(in[0], in[1]); });
+    compare({x}, [&](const Backend& b, const Inputs& in) { return b.dropout(in[0], drop).value; });
+    for (const Nonlinearity function : {Nonlinearity::kSilu, Nonlinearity::kGeluTanh}) {
+      compare({x * (trial + 1) * (trial + 1)}, [&](const Backend& b, const Inputs& in) { return b.activate(in[0], function, trial % 2 == 0).value; });
+    }
+    const Heads heads{4, 2, 2 * random_size(1, 40)};
+    const Tensor turns = random({tokens, heads.size});
+    compare({random({tokens, heads.packed_width()})}, [&](const Backend& b, const Inputs& in) { return b.rope(in[0], heads, turns); });
+  }
+}
+
+TEST_P(Twins, RecomputedInputsGiveTheSameGradients) {
+  const Dropout drop = dropout(19);
+  compare({random({19, 22}), random({22}), random({22}), random({13, 11})}, [&](const Backend& b, const Inputs& in) {
+    const Activation scaled = b.scale_shift(b.norm(in[0], {kernels::NormKind::kRms, in[1], {}, 1e-5}).value, in[2], in[1]);
+    return b.linear(b.dropout(b.activate(scaled, Nonlinearity::kSilu, true), drop), {{Weight::of(in[3])}});
+  });
+}
+
+TEST_P(Twins, DropoutDropsItsShareIndependently) {
+  const Tensor kept = CpuBackend(Precision::kFp32).dropout(at::ones({500, 400}), dropout(500)).value.ne(0).to(at::kFloat);
+  EXPECT_NEAR(kept.mean().item<double>(), 0.7, 0.005);
+  for (const int64_t dim : {0, 1}) EXPECT_NEAR((kept * kept.roll(1, dim)).mean().item<double>(), 0.49, 0.007);
+}
+
+TEST_P(Twins, Nf4AndRowSquares) {
+  const CpuBackend fast(Precision::kFp32);
+  for (int trial = 0; trial < 10; ++trial) {
+    const Weight weight = frozen(random_size(1, 60), random_size(1, 1200), trial);
+    EXPECT_TRUE(is_close(fast.row_squares(weight), Backend().row_squares(weight), kRounding));
+    if (weight.is_nf4()) continue;
+    weight.values.flatten().slice(0, 0, 64).zero_();
+    EXPECT_TRUE(fast.quantize_nf4(weight).values.equal(Backend().quantize_nf4(weight).values));
+    EXPECT_TRUE(fast.quantize_nf4(weight).scales.equal(Backend().quantize_nf4(weight).scales));
+  }
+}
+
+TEST_P(Twins, AdamWAndSumOfSquares) {
+  const CpuBackend fast(Precision::kFp32);
+  const Tensor actual = random({4, 70001}).abs();
+  const Tensor expected = actual.clone();
+  EXPECT_TRUE(is_close(fast.sum_of_squares(actual[1]), Backend().sum_of_squares(actual[1]), 1e-6));
+  const kernels::AdamWStep step{.lr = 0.3, .weight_decay = 0.1, .step = 3, .gradient_scale = 0.5};
+  fast.adamw(step, {actual[0], actual[1], actual[2], actual[3]});
+  Backend().adamw(step, {expected[0], expected[1], expected[2], expected[3]});
+  for (int64_t i = 0; i < 4; ++i) EXPECT_TRUE(is_close(actual[i], expected[i], 1e-6)) << i;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Twins, ::testing::Combine(::testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), ::testing::Values(1, 3)),
+                         [](const auto& info) { return fmt::format("{}_threads{}", hwy::TargetName(std::get<0>(info.param)), std::get<1>(info.param)); });
+
+}  // namespace
+}  // namespace graft::ops

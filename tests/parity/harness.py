@@ -1,0 +1,157 @@
+"""Tiny random models, rows of ids, and the same training written with transformers and PEFT."""
+
+import json
+import random
+import subprocess
+
+import peft
+import torch
+import transformers
+from safetensors.torch import load_file
+
+VOCABULARY = 211
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 24,
+}
+
+
+class Graft:
+    """Runs the program as a user would."""
+
+    def __init__(self, build, scratch):
+        self.program = build / "bin" / "graft"
+        self.probe_program = build / "tests" / "bin" / "model_probe"
+        self.scratch = scratch
+
+    def command(self, name, **options):
+        return [str(self.program), name, *flags(options)]
+
+    def __call__(self, name, status=0, **options):
+        result = subprocess.run(self.command(name, **options), capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert result.returncode == status, result.stderr
+        return result
+
+    def json(self, name, **options):
+        return json.loads(self(name, json=True, **options).stdout)
+
+    def probe(self, ids, **options):
+        output = self.scratch / "probe.safetensors"
+        subprocess.run([self.probe_program, *flags({"ids": ids, "output": output, **options})], check=True)
+        return {name: tensor.clone() for name, tensor in load_file(output).items()}
+
+
+def flags(options):
+    words = []
+    for name, value in options.items():
+        if value is not None and value is not False:
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            words += ["--" + name.replace("_", "-"), *map(str, values)]
+    return words
+
+
+def make_model(folder, family, dtype=torch.float32, shard_size="1GB", **settings):
+    """Large weights, and random biases and gains: with the default start, wrong mathematics barely moves the loss."""
+    torch.manual_seed(0)
+    common = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
+    if family == "llama":
+        shape = {"hidden_size": 64, "intermediate_size": 104, "num_hidden_layers": 2, "num_attention_heads": 8}
+        shape |= {"num_key_value_heads": 2, "head_dim": 12, "max_position_embeddings": 128, "rms_norm_eps": 1e-3}
+        config = transformers.LlamaConfig(**common | shape | {"rope_parameters": dict(LLAMA3)} | settings)
+    else:
+        shape = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128, "layer_norm_epsilon": 1e-3}
+        config = transformers.GPT2Config(**common | shape | {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0} | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for name, parameter in model.named_parameters():
+        is_gain = parameter.dim() == 1 and name.endswith("weight")
+        torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=0.15)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    return folder
+
+
+def load_model(folder, nf4=False):
+    options = {}
+    if nf4:
+        options["device_map"] = "cpu"
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=torch.float32
+        )
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
+    for module in model.modules():  # On some processors bitsandbytes would repack for inference, in bf16.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return model
+
+
+def make_adapter(folder, model, deviation=0.05, **settings):
+    """A PEFT adapter in which B and DoRA's magnitudes are already away from their start."""
+    torch.manual_seed(1)
+    settings = {"r": 5, "lora_alpha": 12, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | settings
+    adapted = peft.get_peft_model(load_model(model), peft.LoraConfig(**settings))
+    for name, parameter in adapted.named_parameters():
+        if "lora_B" in name or "magnitude" in name:
+            parameter.data += torch.randn_like(parameter) * deviation
+    adapted.save_pretrained(folder)
+    return folder
+
+
+def make_rows(count, seed=0):
+    """Ragged rows that share their first six tokens, with answers from one token to the whole row."""
+    rng = random.Random(seed)
+    rows = []
+    for _ in range(count):
+        ids = [1, 5, 9, 13, 17, 21] + [rng.randrange(3, VOCABULARY) for _ in range(rng.randrange(2, 60))]
+        start = rng.randrange(1, len(ids))
+        labels = [-100] * start + ids[start:]
+        rows.append({"input_ids": ids + [7], "labels": labels + [-100]})
+    return rows
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_metrics(run, key="loss"):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if key in line]
+
+
+def mean_loss(model, rows):
+    """Of a padded batch, by transformers' own loss."""
+    pad = torch.nn.utils.rnn.pad_sequence
+    ids = pad([torch.tensor(row["input_ids"]) for row in rows], batch_first=True)
+    labels = pad([torch.tensor(row["labels"]) for row in rows], batch_first=True, padding_value=-100)
+    mask = pad([torch.ones(len(row["input_ids"]), dtype=torch.long) for row in rows], batch_first=True)
+    return model(input_ids=ids, labels=labels, attention_mask=mask, use_cache=False).loss
+
+
+def train_reference(model, rows, steps, batch_size, lr, warmup_steps, weight_decay, clip_grad=1.0):
+    """Returns each step's loss, gradient norm and rate."""
+    trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
+    decayed = [p for name, p in trained if p.dim() > 1 or "magnitude" in name]
+    others = [p for name, p in trained if p.dim() == 1 and "magnitude" not in name]
+    groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, lr=lr)
+    schedule = transformers.get_cosine_schedule_with_warmup(optimizer, warmup_steps, steps)
+    batches = [rows[first : first + batch_size] for first in range(0, len(rows), batch_size)]
+    history = []
+    model.train()
+    for step in range(steps):
+        loss = mean_loss(model, batches[step % len(batches)])
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_([p for _, p in trained], clip_grad or float("inf"))
+        history.append({"loss": loss.item(), "grad_norm": norm.item(), "lr": schedule.get_last_lr()[0]})
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    return history
+
+
+def logits_of(model, ids):
+    with torch.no_grad():
+        return model.eval()(torch.tensor([ids])).logits[0]

@@ -1,0 +1,206 @@
+"""A run as its user meets it: its files, resuming, the memory plan and bad input."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+import yaml
+from harness import make_adapter, make_rows, read_metrics, write_rows
+from safetensors.torch import load_file, save_file
+
+DROPOUT = {"hidden_dropout": 0.1, "attention_dropout": 0.1, "batch_size": 2, "lr": 0.003}
+
+
+def result_of(run):
+    weights = run / ("model.safetensors" if (run / "config.json").exists() else "adapter_model.safetensors")
+    return weights.read_bytes(), [(line["step"], line["loss"], line["lr"]) for line in read_metrics(run)]
+
+
+@pytest.mark.parametrize("method", ["lora", "qdora", "full"])
+def test_a_resumed_run_equals_an_unbroken_one(graft, tmp_path, tiny, rows_file, method):
+    options = DROPOUT | {"model": tiny("llama"), "data": rows_file, "method": method, "max_steps": 12}
+    options |= {"lora_dropout": None if method == "full" else 0.1, "save_every": 5, "keep": 3, "resume": True}
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    graft("train", output=whole, **options)
+    shutil.copytree(whole, broken, ignore=shutil.ignore_patterns("checkpoint-12"))
+    (broken / "checkpoint-10" / "optimizer.safetensors").write_bytes(b"damaged")
+    for weights in broken.glob("*.safetensors"):
+        weights.unlink()
+
+    log = graft("train", output=broken, **options).stderr  # Step 5 is inside the second epoch.
+    assert "damaged checkpoint" in log
+    assert re.search("resuming from .*checkpoint-5", log)
+    assert result_of(broken) == result_of(whole)
+
+
+def test_a_run_can_be_made_longer_but_not_different(graft, tmp_path, tiny, rows_file):
+    options = DROPOUT | {"model": tiny("llama"), "data": rows_file, "schedule": "constant", "resume": True}
+    graft("train", output=tmp_path / "whole", max_steps=12, **options)
+    options["output"] = tmp_path / "parts"
+    graft("train", max_steps=5, **options)
+    assert "had 5 steps and now has 12" in graft("train", max_steps=12, **options).stderr
+    assert result_of(tmp_path / "parts") == result_of(tmp_path / "whole")
+
+    options["max_steps"] = 20
+    assert "--lr was 0.003 and is 0.1" in graft("train", 2, **options | {"lr": 0.1}).stderr
+    assert "the model has changed" in graft("train", 2, **options | {"model": tiny("gpt2")}).stderr
+    assert "already holds a run" in graft("train", 2, **options | {"resume": False}).stderr
+    write_rows(rows_file, make_rows(6) + make_rows(1, seed=9))
+    assert "the training data has changed" in graft("train", 2, **options).stderr
+    assert result_of(tmp_path / "parts") == result_of(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_a_checkpoint(graft, tmp_path, tiny, rows_file, stop):
+    run = tmp_path / "run"
+    options = {"model": tiny("llama"), "data": rows_file, "output": run, "max_steps": 100_000, "resume": True}
+    with subprocess.Popen(graft.command("train", **options)) as process:
+        try:
+            while not ((run / "metrics.jsonl").exists() and (run / "metrics.jsonl").stat().st_size):
+                assert process.poll() is None
+                time.sleep(0.01)
+            assert "another run is using it" in graft("train", 2, **options).stderr
+        finally:
+            process.send_signal(stop)
+    assert process.returncode == 128 + stop
+    assert (run / f"checkpoint-{read_metrics(run)[-1]['step']}" / "checkpoint.json").exists()
+
+
+def test_run_yaml_repeats_the_run(graft, tmp_path, tiny, rows_file):
+    options = DROPOUT | {"method": "qlora", "epochs": 2, "eval_split": 0.3, "seed": 5, "schedule": "wsd", "rslora": True}
+    graft("train", model=tiny("gpt2"), data=rows_file, output=tmp_path / "first", **options)
+    config = tmp_path / "first" / "run.yaml"
+    assert yaml.safe_load(config.read_text())["lora_rank"] == 16
+    graft("train", config=config, output=tmp_path / "second")
+    assert result_of(tmp_path / "second") == result_of(tmp_path / "first")
+    graft("train", config=config, output=tmp_path / "third", seed=6)
+    assert result_of(tmp_path / "third") != result_of(tmp_path / "first")
+
+
+def test_every_epoch_takes_every_row_once_in_a_new_order(graft, tmp_path, tiny, rows_file):
+    graft("train", model=tiny("llama"), data=rows_file, output=tmp_path / "run", epochs=2, batch_size=1)
+    lengths = [line["tokens"] for line in read_metrics(tmp_path / "run")]
+    assert sorted(lengths[:7]) == sorted(lengths[7:]) == sorted(len(row["input_ids"]) for row in make_rows(7))
+    assert lengths[:7] != lengths[7:]
+
+
+def test_the_plan_recomputes_to_fit_or_refuses_with_what_would(graft, tmp_path, smollm):
+    rows = [{"input_ids": [5, 6, 7]}] * 99 + [{"input_ids": list(range(2048))}]
+    options = {"model": smollm, "data": write_rows(tmp_path / "rows.jsonl", rows), "output": tmp_path / "run"}
+    assert graft.json("train", dry_run=True, max_memory="8GiB", **options)["recomputed_blocks"] == 0
+    tight = graft.json("train", dry_run=True, max_memory="1GiB", **options)
+    assert tight["recomputed_blocks"] > 0
+    assert tight["planned_memory_bytes"] <= 1 << 30
+
+    message = graft("train", 2, max_memory="700MiB", **options).stderr
+    assert not (tmp_path / "run").exists()
+    graft("train", dry_run=True, max_memory=re.search(r"--max-memory (\w+)", message)[1], **options)
+    graft("train", dry_run=True, max_memory="704MiB", max_length=re.search(r"--max-length (\d+)", message)[1], **options)
+
+
+def test_a_resumed_run_keeps_its_plan(graft, tmp_path, tiny, rows_file):
+    options = {"model": tiny("llama"), "data": rows_file, "output": tmp_path / "run"}
+    graft("train", micro_batch_tokens=77, recompute_blocks=1, **options)
+    plan = graft.json("train", resume=True, dry_run=True, **options)
+    assert (plan["micro_batch_tokens"], plan["recomputed_blocks"]) == (77, 1)
+
+
+def test_weights_that_are_not_finite_fail_the_run(graft, tmp_path, tiny, rows_file):
+    model = shutil.copytree(tiny("llama"), tmp_path / "model")
+    weights = load_file(tiny("llama") / "model.safetensors")
+    weights["model.layers.0.mlp.up_proj.weight"][3, 3] = float("nan")
+    save_file(weights, model / "model.safetensors")
+    for precision in ["fp32", "int16"]:
+        run = tmp_path / precision
+        log = graft("train", 1, model=model, data=rows_file, output=run, max_steps=9, precision=precision).stderr
+        assert "rows.jsonl:3" in log
+        assert [line["loss"] for line in read_metrics(run)] == ["nan"] * 3
+        assert not list(run.rglob("*.safetensors"))
+
+
+def set_keys(path, **values):
+    path.write_text(json.dumps(json.loads(path.read_text()) | values))
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+def refusal(graft, folder, **options):
+    result = graft("train", 2, output=folder / "run", **options)
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1
+    assert not (folder / "run").exists()
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        (lambda model, data: data.unlink(), "rows.jsonl"),
+        (lambda model, data: data.write_text(data.read_text() + '{"input_ids": [1, 2\n'), "rows.jsonl:8"),
+        (lambda model, data: data.write_text('{"input_ids": [1, 999]}\n'), "rows.jsonl:1"),
+        (lambda model, data: data.write_text('{"input_ids": [1, 2], "labels": [1, -100]}\n'), "learn"),
+        (lambda model, data: shutil.rmtree(model), "model"),
+        (lambda model, data: (model / "model.safetensors").unlink(), "model.safetensors"),
+        (lambda model, data: truncate(model / "model.safetensors"), "truncated"),
+        (lambda model, data: truncate(model / "config.json"), "config.json: not valid JSON"),
+        (lambda model, data: set_keys(model / "config.json", model_type="mamba"), "mamba"),
+        (lambda model, data: set_keys(model / "config.json", rope_scaling={"type": "yarn"}), "yarn"),
+        (lambda model, data: set_keys(model / "config.json", hidden_size="64"), "hidden_size"),
+        (lambda model, data: set_keys(model / "config.json", intermediate_size=96), "gate_proj.weight has the shape"),
+        (lambda model, data: set_keys(model / "config.json", num_hidden_layers=3), "layers.2.input_layernorm.weight is missing"),
+    ],
+)
+def test_bad_files_are_named_before_training(graft, tmp_path, tiny, rows_file, damage, named):
+    model = shutil.copytree(tiny("llama"), tmp_path / "model")
+    damage(model, rows_file)
+    assert named in refusal(graft, tmp_path, model=model, data=rows_file)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"lora_rnak": 4}, "did you mean --lora-rank?"),
+        ({"lr": "fast"}, "--lr: 'fast' is not a number"),
+        ({"lr": "nan"}, "--lr"),
+        ({"batch_size": 0}, "--batch-size: 0 must be at least 1"),
+        ({"method": "lorra"}, "not one of lora, qlora"),
+        ({"lora_targets": "q_proj,wq"}, "'wq' matches no projection"),
+        ({"method": "full", "lora_rank": 4}, "trains no adapter"),
+        ({"patience": 2}, "--patience needs validation data"),
+        ({"max_memory": "lots"}, "not a size"),
+        ({"device": "cuda"}, "CPU only"),
+    ],
+)
+def test_bad_options_are_named(graft, tmp_path, tiny, rows_file, options, named):
+    assert named in refusal(graft, tmp_path, model=tiny("llama"), data=rows_file, **options)
+
+
+def test_a_config_file_names_its_bad_line(graft, tmp_path, tiny, rows_file):
+    (tmp_path / "config.yaml").write_text("lr: 0.1\nbatchsize: 3\n")
+    message = refusal(graft, tmp_path, model=tiny("llama"), data=rows_file, config=tmp_path / "config.yaml")
+    assert "config.yaml:2: batchsize is not an option; did you mean batch_size?" in message
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"alpha_pattern": {"q_proj": 3}}, "alpha_pattern"),
+        ({"modules_to_save": ["lm_head"]}, "modules_to_save"),
+        ({"target_modules": ["q_proj", "embed_tokens"]}, "embed_tokens"),
+        ({"init_lora_weights": "olora"}, "alters the base weights"),
+    ],
+)
+def test_an_adapter_is_applied_whole_or_refused(graft, tmp_path, tiny, rows_file, settings, named):
+    adapter = make_adapter(tmp_path / "adapter", tiny("llama"), **settings)
+    assert named in refusal(graft, tmp_path, model=tiny("llama"), data=rows_file, init_adapter=adapter)
+
+
+def test_an_output_that_holds_a_model_is_left_alone(graft, tiny, rows_file):
+    result = graft("train", 2, model=tiny("llama"), data=rows_file, output=tiny("llama"), method="full", resume=True)
+    assert "would overwrite its config.json" in result.stderr

@@ -1,0 +1,186 @@
+// The engine alone, on token ids and the twins.
+#include <set>
+
+#include "base/random.h"
+#include "model/adapter.h"
+#include "model/loading.h"
+#include "support/files.h"
+#include "support/tensors.h"
+#include "train/loop.h"
+
+namespace graft::train {
+namespace {
+
+using data::Example;
+using model::Row;
+using ::testing::ElementsAre;
+using testing::is_close;
+using testing::random;
+
+constexpr int64_t kVocabulary = 50;
+constexpr int64_t kBlocks = 2;
+
+void write_llama(const fs::path& folder) {
+  at::manual_seed(0);
+  write_json(folder / "config.json", {{"model_type", "llama"}, {"vocab_size", kVocabulary}, {"hidden_size", 16}, {"intermediate_size", 16},
+                                      {"num_hidden_layers", kBlocks}, {"num_attention_heads", 2}, {"tie_word_embeddings", true}});
+  formats::NamedTensors tensors = {{"model.embed_tokens.weight", random({kVocabulary, 16})}, {"model.norm.weight", random({16})}};
+  for (int64_t block = 0; block < kBlocks; ++block) {
+    const auto name = [&](const char* module) { return fmt::format("model.layers.{}.{}.weight", block, module); };
+    for (const char* norm : {"input_layernorm", "post_attention_layernorm"}) tensors[name(norm)] = random({16});
+    for (const char* module : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
+      tensors[name(module)] = random({16, 16}, 0.3);
+    }
+  }
+  formats::write_safetensors(folder / "model.safetensors", tensors);
+}
+
+// Rows open with the same four tokens, and their last `answer` tokens are trained.
+Example make_example(uint64_t key, int64_t length, int64_t answer) {
+  Example example;
+  for (int64_t i = 0; i < length; ++i) {
+    example.ids.push_back(static_cast<int32_t>(derive(i < 4 ? 0 : key, i) % kVocabulary));
+    example.labels.push_back(i >= length - answer ? example.ids.back() : data::kIgnored);
+  }
+  return example;
+}
+
+class Training : public ::testing::Test {
+ protected:
+  Training() { write_llama(folder.path()); }
+
+  model::Decoder make_decoder(float dropout = 0) const {
+    model::Decoder decoder = model::load_decoder(folder.path());
+    decoder.config.dropout = {dropout, dropout, dropout};
+    model::start_adapter(decoder, {.rank = 2, .dropout = dropout, .dora = true}, 0);
+    at::manual_seed(1);
+    for (model::Projection* projection : decoder.projections()) projection->adapter->b = random({16, 2}, 0.05);
+    decoder.refresh(backend);
+    return decoder;
+  }
+
+  // The gradient that one step applies, recovered from AdamW's running mean.
+  Tensor step_gradient(float dropout, const MemoryPlan& plan, StepReport& report) const {
+    model::Decoder decoder = make_decoder(dropout);
+    Trainer trainer(decoder, model::adapter_parameters(decoder), backend, group, plan);
+    report = trainer.step(rows, {.lr = 0}, 0);
+    return trainer.optimizer().state().mean * 10;
+  }
+
+  LoopHooks make_hooks(const Trainer& trainer) {
+    return {.rows = [this](int64_t) { return rows; },
+            .name_rows = [](int64_t) { return "these rows"; },
+            .record = [this](const Json& line) { metrics.push_back(line); },
+            .write_result = [&trainer](const fs::path& into) {
+                  formats::write_safetensors(into / "weights", trainer.optimizer().by_name(trainer.optimizer().state().weights));
+                },
+            .weights_file = "weights",
+            .interrupted = [] { return false; }};
+  }
+
+  testing::TemporaryFolder folder;
+  ops::Backend backend;
+  parallel::Group group;
+  std::vector<Example> examples = {make_example(1, 9, 1), make_example(2, 40, 30), make_example(3, 12, 6)};
+  std::vector<Row> rows = {{examples.data(), 1}, {&examples[1], 2}, {&examples[2], 3}};
+  std::vector<Json> metrics;
+};
+
+TEST_F(Training, TheCutIntoMicroBatchesAndRecomputingChangeNothing) {
+  for (const float dropout : {0.0F, 0.2F}) {
+    StepReport whole;
+    const Tensor expected = step_gradient(dropout, {.micro_batch_tokens = 1000}, whole);
+    EXPECT_EQ(whole.trained_tokens, 37);
+    for (const MemoryPlan& plan : {MemoryPlan{1, 0}, MemoryPlan{1, 1}, MemoryPlan{48, 1}, MemoryPlan{1000, kBlocks}}) {
+      StepReport cut;
+      EXPECT_TRUE(is_close(step_gradient(dropout, plan, cut), expected, 1e-4));
+      EXPECT_NEAR(cut.loss, whole.loss, 1e-5 * whole.loss);
+    }
+  }
+}
+
+TEST_F(Training, PackedRowsDoNotSeeEachOther) {
+  const model::Decoder decoder = make_decoder();
+  const model::Schedule schedule{decoder, backend, group};
+  const Tensor alone = schedule.logits(model::make_batches({rows[2]}, 100, false)[0]);
+  const Example replacement = make_example(9, 30, 2);
+  for (const Row& other : {rows[1], Row{&replacement}}) {
+    const model::Batch batch = model::make_batches({other, rows[2]}, 100, false)[0];
+    EXPECT_EQ(batch.labels.numel(), other.example->trained_tokens() + 6) << "no token predicts the next row";
+    EXPECT_TRUE(is_close(schedule.logits(batch).slice(0, -6), alone, 1e-5));
+  }
+}
+
+TEST_F(Training, ACommonPrefixIsComputedAtMostTwice) {
+  const auto computed = [&](int64_t most_tokens, bool dropout) {
+    int64_t tokens = 0;
+    for (const model::Batch& batch : model::make_batches(rows, most_tokens, dropout)) tokens += batch.ids.numel();
+    return tokens;
+  };
+  const int64_t all = 8 + 39 + 11;
+  EXPECT_EQ(computed(100, true), all);
+  EXPECT_EQ(computed(100, false), all - 2 * 4);
+  EXPECT_EQ(computed(1, false), all - 4);
+}
+
+TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
+  struct Doubling : parallel::Group {
+    Wait start_sum(const Tensor& partial) const override {
+      ++sums;
+      return [partial] { partial.mul_(2); };
+    }
+    mutable int sums = 0;
+  } two_equal_ranks;
+  model::Decoder shard = model::load_decoder(folder.path());
+  model::Decoder whole = model::load_decoder(folder.path());
+  for (model::Stage& stage : whole.stages) stage.out.parts[0].weight.values = stage.out.parts[0].weight.values * 2;
+  for (model::Decoder* decoder : {&shard, &whole}) decoder->tokens = decoder->tokens.clone().requires_grad_();
+
+  const model::Batch batch = model::make_batches(rows, 100, false)[0];
+  EXPECT_TRUE(is_close(model::Schedule{shard, backend, two_equal_ranks}.train(batch), model::Schedule{whole, backend, group}.train(batch), 1e-5));
+  EXPECT_TRUE(is_close(shard.tokens.grad(), whole.tokens.grad(), 1e-4));
+  EXPECT_EQ(two_equal_ranks.sums, kBlocks * 2 * 2);
+}
+
+TEST_F(Training, AnInfiniteGradientIsNeitherAppliedNorSaved) {
+  model::Decoder decoder = make_decoder();
+  Trainer trainer(decoder, model::adapter_parameters(decoder), backend, group, {.micro_batch_tokens = 100});
+  LoopHooks hooks = make_hooks(trainer);
+  std::vector<Tensor> weights_before;
+  hooks.rows = [&](int64_t step) {
+    weights_before.push_back(trainer.optimizer().state().weights.clone());
+    if (step == 3 || step >= 6) trainer.optimizer().state().gradients[0] = INFINITY;
+    return rows;
+  };
+  const Checkpoints checkpoints(folder.path(), 1);
+  Loop loop(trainer, checkpoints, {.learning_rate = {.peak = 0.01, .steps = 20}, .clip = 1, .save_every = 1}, hooks);
+
+  EXPECT_THAT([&] { loop.run(); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("stopped at step 8")));
+  EXPECT_EQ(metrics[2]["grad_norm"], "inf");
+  EXPECT_TRUE(weights_before[3].equal(weights_before[2]));
+  EXPECT_FALSE(weights_before[4].equal(weights_before[3]));
+  for (const char* file : {"weights", "optimizer.safetensors"}) {
+    for (const auto& [name, tensor] : formats::read_safetensors(checkpoints.newest()->folder / file)) {
+      EXPECT_TRUE(tensor.isfinite().all().item<bool>()) << name;
+    }
+  }
+}
+
+TEST(Checkpoints, KeepsTheNewestByStepAndFallsBackPastDamage) {
+  const testing::TemporaryFolder folder;
+  const Checkpoints checkpoints(folder.path(), 2);
+  const auto write = [](const fs::path& into) { write_file(into / "weights", "values"); };
+  for (const int64_t step : {8, 9, 10}) checkpoints.save(step, {{"step", step}}, write);
+  EXPECT_THROW(checkpoints.save(11, {}, [](const fs::path&) { throw Error("no space"); }), Error);
+  std::set<std::string> names;
+  for (const auto& entry : fs::directory_iterator(folder.path())) names.insert(entry.path().filename());
+  EXPECT_THAT(names, ElementsAre("checkpoint-10", "checkpoint-9"));
+
+  folder.write("checkpoint-10/weights", "valuez");
+  EXPECT_EQ(checkpoints.newest()->state["step"], 9);
+  folder.write("checkpoint-10/checkpoint.json", R"({"format_version": 99})");
+  EXPECT_THAT([&] { checkpoints.newest(); }, testing::refused_with("from a newer Graft"));
+}
+
+}  // namespace
+}  // namespace graft::train
