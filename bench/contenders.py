@@ -82,7 +82,9 @@ def peer(*flags: object, tuned_malloc: bool = True) -> Contender:
     def run(work: Workload) -> dict[str, Any]:
         command = [sys.executable, ROOT / "bench" / "peer.py", "--model", work.model, "--adapter", work.adapter]
         command += ["--data", work.data, "--steps", work.steps, "--batch-size", work.batch_size]
-        report: dict[str, Any] = json.loads(output_of(*command, *flags, env={"GLIBC_TUNABLES": TUNED_MALLOC} if tuned_malloc else None))
+        report: dict[str, Any] = json.loads(
+            output_of(*command, *flags, env={"GLIBC_TUNABLES": TUNED_MALLOC} if tuned_malloc else None)
+        )
         return report
 
     return run
@@ -103,7 +105,9 @@ def seconds_to_first_step(*flags: object) -> float:
     with tempfile.TemporaryDirectory() as folder:
         metrics = Path(folder) / "metrics.jsonl"
         start = time.perf_counter()
-        with subprocess.Popen(list(map(str, [GRAFT, "train", "--output", folder, *flags])), stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            list(map(str, [GRAFT, "train", "--output", folder, *flags])), stderr=subprocess.DEVNULL
+        ) as process:
             while not (metrics.exists() and metrics.read_text().endswith("\n")):
                 if process.poll() is not None:
                     sys.exit("graft train ended before its first step")

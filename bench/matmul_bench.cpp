@@ -1,4 +1,5 @@
-// The frozen-weight product on one thread, for tuning. The weights are many times the size of the caches, as in a model.
+// The frozen-weight product on one thread, for tuning. The weights are many times the size of the caches, as in a
+// model.
 #include <benchmark/benchmark.h>
 
 #include <bit>
@@ -17,7 +18,11 @@ void frozen_product(benchmark::State& state) {
   const int64_t width = state.range(2);
   const bool forward = state.range(3) != 0;
   Arena arena;
-  const Context context{1, [](int64_t count, const auto& task) { for (int64_t i = 0; i < count; ++i) task(i); }, &arena};
+  const Context context{1,
+                        [](int64_t count, const auto& task) {
+                          for (int64_t i = 0; i < count; ++i) task(i);
+                        },
+                        &arena};
 
   std::vector<uint16_t> weights(kWeightValues);
   for (size_t i = 0; i < weights.size(); ++i) weights[i] = std::bit_cast<uint32_t>(uniform(mix64(i)) - 0.5F) >> 16;
@@ -27,13 +32,17 @@ void frozen_product(benchmark::State& state) {
   for (int64_t i = 0; i < tokens * depth; ++i) x[i] = uniform(mix64(i));
 
   const int64_t columns = forward ? depth : width;
-  Stored weight{weights.data(), state.range(5) != 0 ? Format::kNF4 : Format::kBF16, forward ? width : depth, columns, columns, 0, scales.data()};
+  Stored weight{
+      weights.data(), state.range(5) != 0 ? Format::kNF4 : Format::kBF16, forward ? width : depth, columns, columns, 0,
+      scales.data()};
   for ([[maybe_unused]] auto turn : state) {
     weight.offset = (weight.offset + depth * width) % (kWeightValues / (depth * width) * depth * width);
-    const Term term{.a = {x.get(), tokens, depth, depth}, .b = weight, .transpose_b = forward, .int16 = state.range(4) != 0};
+    const Term term{
+        .a = {x.get(), tokens, depth, depth}, .b = weight, .transpose_b = forward, .int16 = state.range(4) != 0};
     multiply(context, Product{{y.get(), tokens, width, width}, {term}});
   }
-  state.counters["FLOP/s"] = {2.0 * static_cast<double>(tokens * depth * width), benchmark::Counter::kIsIterationInvariantRate};
+  state.counters["FLOP/s"] = {2.0 * static_cast<double>(tokens * depth * width),
+                              benchmark::Counter::kIsIterationInvariantRate};
 }
 
 BENCHMARK(frozen_product)

@@ -64,7 +64,9 @@ def main() -> None:
 
     transformers.AttentionInterface.register("row_by_row", attend_row_by_row)
     attention = "row_by_row" if args.pack else "sdpa"
-    base = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32, attn_implementation=attention)
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        args.model, dtype=torch.float32, attn_implementation=attention
+    )
     model = peft.PeftModel.from_pretrained(base, args.adapter, is_trainable=True).train()
     if args.compile:
         for layer in base.model.layers:

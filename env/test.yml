@@ -13,9 +13,9 @@ dependencies:
   - pyarrow
   - pyyaml
   - pytest
-  - clang-format=21
-  - clang-tools=21
-  - clang=21 # its headers, which clang-tidy needs
+  - clang-format=22
+  - clang-tools=22
+  - clang=22 # its headers, which clang-tidy needs
   - ruff
   - mypy
   - pip

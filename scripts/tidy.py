@@ -31,7 +31,13 @@ def clang_flags(command: str) -> list[str]:
     prefix, triple = Path(compiler).parents[1], Path(compiler).name.removesuffix("-g++")
     # Highway's kernels are the same text for every instruction set, so one is enough.
     only_one_target = "-DHWY_COMPILE_ONLY_STATIC"
-    return [*flags, f"--target={triple}", f"--gcc-toolchain={prefix}", f"--sysroot={prefix / triple}/sysroot", only_one_target]
+    return [
+        *flags,
+        f"--target={triple}",
+        f"--gcc-toolchain={prefix}",
+        f"--sysroot={prefix / triple}/sysroot",
+        only_one_target,
+    ]
 
 
 def check(entry: dict[str, str]) -> str:
@@ -43,7 +49,9 @@ def check(entry: dict[str, str]) -> str:
     passed = CACHE / "tidy" / digest.hexdigest()
     if passed.exists():
         return ""
-    result = subprocess.run(["clang-tidy", "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        ["clang-tidy", "--quiet", source, "--", *flags], capture_output=True, text=True, check=False
+    )
     if result.returncode != 0:
         return result.stdout or result.stderr or f"{source}: clang-tidy ended with status {result.returncode}"
     passed.parent.mkdir(parents=True, exist_ok=True)

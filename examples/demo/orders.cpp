@@ -16,10 +16,23 @@ struct Phrase {
 };
 
 constexpr auto kCounts = std::to_array<const char*>({"one", "two", "three", "four", "five", "six"});
-constexpr auto kDrinks = std::to_array<const char*>({"latte", "espresso", "mocha", "tea", "lemonade", "smoothie", "cappuccino", "juice"});
-constexpr auto kSizes = std::to_array<Phrase>({{"small ", "S"}, {"little ", "S"}, {"medium ", "M"}, {"regular ", "M"}, {"", "M"}, {"large ", "L"}, {"big ", "L"}});
-constexpr auto kPlaces = std::to_array<Phrase>({{" to go", "out"}, {" to take away", "out"}, {" for the road", "out"}, {" for here", "in"}, {" to drink here", "in"}, {"", "in"}});
-constexpr auto kOpenings = std::to_array<const char*>({"I'd like ", "Can I get ", "We'll have ", "Hi, ", "Just ", "Morning! Make it "});
+constexpr auto kDrinks =
+    std::to_array<const char*>({"latte", "espresso", "mocha", "tea", "lemonade", "smoothie", "cappuccino", "juice"});
+constexpr auto kSizes = std::to_array<Phrase>({{"small ", "S"},
+                                               {"little ", "S"},
+                                               {"medium ", "M"},
+                                               {"regular ", "M"},
+                                               {"", "M"},
+                                               {"large ", "L"},
+                                               {"big ", "L"}});
+constexpr auto kPlaces = std::to_array<Phrase>({{" to go", "out"},
+                                                {" to take away", "out"},
+                                                {" for the road", "out"},
+                                                {" for here", "in"},
+                                                {" to drink here", "in"},
+                                                {"", "in"}});
+constexpr auto kOpenings =
+    std::to_array<const char*>({"I'd like ", "Can I get ", "We'll have ", "Hi, ", "Just ", "Morning! Make it "});
 constexpr auto kEndings = std::to_array<const char*>({".", ", please.", ", thanks!"});
 
 graft::Json make_order(uint64_t key) {
@@ -29,8 +42,9 @@ graft::Json make_order(uint64_t key) {
   const Phrase size = kSizes[choose("size", kSizes.size())];
   const Phrase place = kPlaces[choose("place", kPlaces.size())];
   const std::string number = choose("digits", 3) == 0 ? std::to_string(count) : kCounts[count - 1];
-  const std::string order = fmt::format("{}{} {}{}{}{}{}", kOpenings[choose("opening", kOpenings.size())], number, size.said, drink,
-                                        count > 1 ? "s" : "", place.said, kEndings[choose("ending", kEndings.size())]);
+  const std::string order =
+      fmt::format("{}{} {}{}{}{}{}", kOpenings[choose("opening", kOpenings.size())], number, size.said, drink,
+                  count > 1 ? "s" : "", place.said, kEndings[choose("ending", kEndings.size())]);
   const graft::Json answer = {{"drink", drink}, {"count", count}, {"size", size.means}, {"where", place.means}};
   return {{"prompt", order}, {"completion", answer.dump()}};
 }

@@ -7,7 +7,9 @@
 
 namespace graft {
 
-uint64_t checksum(std::string_view bytes, uint64_t seed) { return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed); }
+uint64_t checksum(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
 
 std::string file_checksum(const fs::path& path) {
   constexpr size_t kPieceBytes = 4 << 20;

@@ -39,7 +39,7 @@ class Progress {
   bool bar_showing_ = false;
 };
 
-std::string format_bytes(int64_t bytes);       // "1.5 GiB"
+std::string format_bytes(int64_t bytes);      // "1.5 GiB"
 std::string format_duration(double seconds);  // "3:07", "1:02:03"
 
 }  // namespace graft

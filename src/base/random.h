@@ -14,7 +14,9 @@ constexpr uint64_t mix64(uint64_t x) {
 }
 
 // A key for the `counter`th thing under `key`.
-constexpr uint64_t derive(uint64_t key, uint64_t counter) { return mix64(mix64(key) + 0x9e3779b97f4a7c15 * (counter + 1)); }
+constexpr uint64_t derive(uint64_t key, uint64_t counter) {
+  return mix64(mix64(key) + 0x9e3779b97f4a7c15 * (counter + 1));
+}
 
 constexpr uint64_t derive(uint64_t key, std::string_view name) {
   for (const char letter : name) key = derive(key, static_cast<uint8_t>(letter));

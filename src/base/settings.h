@@ -54,11 +54,13 @@ class Settings {
   }
 
   void require(bool holds, const std::string& key, std::string_view expectation) const {
-    if (!holds) throw InputError("{}: {} is {}, but must be {}", place_, key, json_.value(key, Json()).dump(), expectation);
+    if (!holds)
+      throw InputError("{}: {} is {}, but must be {}", place_, key, json_.value(key, Json()).dump(), expectation);
   }
   // For a setting that changes the mathematics and that Graft doesn't implement.
   [[noreturn]] void refuse(const std::string& key, std::string_view advice = {}) const {
-    throw InputError("{}: {} = {} isn't supported{}{}", place_, key, json_.at(key).dump(), advice.empty() ? "" : "; ", advice);
+    throw InputError("{}: {} = {} isn't supported{}{}", place_, key, json_.at(key).dump(), advice.empty() ? "" : "; ",
+                     advice);
   }
 
  private:

@@ -5,8 +5,8 @@
 
 namespace graft {
 
-int usable_cores();        // What affinity and the cgroup's quota allow.
-int64_t usable_memory();   // The most that this process could hold: the cgroup's limit, or its own plus what is free.
+int usable_cores();       // What affinity and the cgroup's quota allow.
+int64_t usable_memory();  // The most that this process could hold: the cgroup's limit, or its own plus what is free.
 int64_t resident_memory();
 int64_t peak_memory();
 

@@ -9,11 +9,27 @@
 namespace graft::cli {
 
 void Compute::declare(Options& options) {
-  options.insert(options.end(), {
-      {.name = "device", .target = &device, .help = "Where to compute", .choices = {"auto", "cpu", "cuda"}, .affects_result = false},
-      {.name = "threads", .target = &threads, .help = "Default: the cores that affinity and the cgroup allow", .placeholder = "N", .least = 1, .below = 4096, .affects_result = false},
-      {.name = "kernels", .target = &kernels, .help = "reference is plain ATen: slow, and a second opinion", .choices = {"fused", "reference"}},
-      {.name = "precision", .target = &precision, .help = "Of products with frozen weights; auto is the fastest that errs no more than bf16", .choices = {"auto", "fp32", "int16", "bf16", "fp16"}}});
+  options.insert(options.end(),
+                 {{.name = "device",
+                   .target = &device,
+                   .help = "Where to compute",
+                   .choices = {"auto", "cpu", "cuda"},
+                   .affects_result = false},
+                  {.name = "threads",
+                   .target = &threads,
+                   .help = "Default: the cores that affinity and the cgroup allow",
+                   .placeholder = "N",
+                   .least = 1,
+                   .below = 4096,
+                   .affects_result = false},
+                  {.name = "kernels",
+                   .target = &kernels,
+                   .help = "reference is plain ATen: slow, and a second opinion",
+                   .choices = {"fused", "reference"}},
+                  {.name = "precision",
+                   .target = &precision,
+                   .help = "Of products with frozen weights; auto is the fastest that errs no more than bf16",
+                   .choices = {"auto", "fp32", "int16", "bf16", "fp16"}}});
 }
 
 int Compute::thread_count() const { return threads ? static_cast<int>(*threads) : usable_cores(); }
@@ -21,10 +37,12 @@ int Compute::thread_count() const { return threads ? static_cast<int>(*threads) 
 std::unique_ptr<ops::Backend> Compute::start(Work work) {
   if (device == "cuda") throw InputError("--device cuda: this build runs on the CPU only; use --device cpu");
   if (precision == "bf16" || precision == "fp16") {
-    throw InputError("--precision {}: the CPU kernels compute in fp32 or int16; int16 errs less than bf16 does", precision);
+    throw InputError("--precision {}: the CPU kernels compute in fp32 or int16; int16 errs less than bf16 does",
+                     precision);
   }
   const bool fused = kernels == "fused";
-  if (precision == "auto") precision = fused && work == Work::kFrozenWeights && kernels::cpu::int16_is_faster() ? "int16" : "fp32";
+  if (precision == "auto")
+    precision = fused && work == Work::kFrozenWeights && kernels::cpu::int16_is_faster() ? "int16" : "fp32";
   if (precision == "int16" && !fused) throw InputError("--precision int16 needs --kernels fused");
   if (precision == "int16" && work == Work::kTrainedWeights) {
     throw InputError("--precision int16 is for frozen weights, and --method full has none; use fp32");

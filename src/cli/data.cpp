@@ -28,7 +28,8 @@ std::string marked(const data::Example& example, const std::optional<data::TextF
     const bool trained = example.labels[begin] != data::kIgnored;
     while (end < example.size() && (example.labels[end] != data::kIgnored) == trained) ++end;
     const std::vector<int32_t> ids(example.ids.begin() + begin, example.ids.begin() + end);
-    const std::string piece = format ? printable(format->tokenizer.decode(ids)) : fmt::format(" {} ", fmt::join(ids, " "));
+    const std::string piece =
+        format ? printable(format->tokenizer.decode(ids)) : fmt::format(" {} ", fmt::join(ids, " "));
     text += !trained ? piece : color ? "\033[32m«" + piece + "»\033[0m" : "«" + piece + "»";
   }
   return text;
@@ -41,11 +42,24 @@ int data_command(Arguments arguments) {
   DataOptions input;
   std::optional<int64_t> threads, limit;
   bool json = false;
-  Options options = {{.name = "model", .target = &model, .help = "A folder, hf://owner/name[@revision] or owner/name", .placeholder = "MODEL", .required = true}};
+  Options options = {{.name = "model",
+                      .target = &model,
+                      .help = "A folder, hf://owner/name[@revision] or owner/name",
+                      .placeholder = "MODEL",
+                      .required = true}};
   input.declare(options);
-  options.insert(options.end(), {{.name = "limit", .target = &limit, .help = "Show only the first rows; all are still checked", .placeholder = "N"},
-                                 {.name = "threads", .target = &threads, .help = "Default: the cores that affinity and the cgroup allow", .placeholder = "N", .least = 1, .below = 4096},
-                                 {.name = "json", .target = &json, .help = "One line of input_ids and labels for each row"}});
+  options.insert(options.end(),
+                 {{.name = "limit",
+                   .target = &limit,
+                   .help = "Show only the first rows; all are still checked",
+                   .placeholder = "N"},
+                  {.name = "threads",
+                   .target = &threads,
+                   .help = "Default: the cores that affinity and the cgroup allow",
+                   .placeholder = "N",
+                   .least = 1,
+                   .below = 4096},
+                  {.name = "json", .target = &json, .help = "One line of input_ids and labels for each row"}});
   const Usage usage{"data", "Shows each row as it would be trained, with the trained tokens in «».",
                     "graft data --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --limit 3"};
   if (!parse_options(usage, options, arguments)) return 0;
@@ -53,14 +67,17 @@ int data_command(Arguments arguments) {
   const fs::path folder = hub::resolve_model(model, hub::ModelFiles::kWithoutWeights).path;
   const model::Config config = model::read_config(folder);
   const auto format = load_text_format(folder);
-  const data::Dataset dataset = input.load(input.data, data::Split::kTrain, config, format, static_cast<int>(threads.value_or(usable_cores())));
+  const data::Dataset dataset =
+      input.load(input.data, data::Split::kTrain, config, format, static_cast<int>(threads.value_or(usable_cores())));
   const int64_t rows = std::ssize(dataset.examples);
   for (int64_t i = 0; i < std::min(rows, limit.value_or(rows)); ++i) {
     const data::Example& example = dataset.examples[i];
     if (json) {
-      fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(example.ids, ","), fmt::join(example.labels, ","));
+      fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(example.ids, ","),
+                 fmt::join(example.labels, ","));
     } else {
-      fmt::print("--- {}: {} tokens, {} trained\n{}\n", dataset.places[i], example.size(), example.trained_tokens(), marked(example, format));
+      fmt::print("--- {}: {} tokens, {} trained\n{}\n", dataset.places[i], example.size(), example.trained_tokens(),
+                 marked(example, format));
     }
   }
   if (json) {

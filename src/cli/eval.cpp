@@ -73,24 +73,30 @@ int eval_command(Arguments arguments) {
   Options options;
   model.declare(options);
   input.declare(options);
-  options.insert(options.end(), {{.name = "generate", .target = &generate, .help = "Also generate each row's last answer, and report exact match"},
+  options.insert(options.end(), {{.name = "generate",
+                                  .target = &generate,
+                                  .help = "Also generate each row's last answer, and report exact match"},
                                  {.name = "json", .target = &json, .help = "Print the result as JSON"}});
   compute.declare(options);
-  const Usage usage{"eval", "Measures the mean loss over the data's trained tokens.", "graft eval --adapter runs/first --data test.jsonl --generate"};
+  const Usage usage{"eval", "Measures the mean loss over the data's trained tokens.",
+                    "graft eval --adapter runs/first --data test.jsonl --generate"};
   if (!parse_options(usage, options, arguments)) return 0;
-  if (generate && input.train_on == "all") throw InputError("--generate needs answers to compare with; leave out --train-on all");
+  if (generate && input.train_on == "all")
+    throw InputError("--generate needs answers to compare with; leave out --train-on all");
 
   const auto backend = compute.start(Work::kFrozenWeights);
   const TunedModel tuned(model, *backend);
   if (generate) tuned.text();
-  const data::Dataset dataset = input.load(input.data, data::Split::kValidation, tuned.decoder.config, tuned.format, compute.thread_count());
+  const data::Dataset dataset =
+      input.load(input.data, data::Split::kValidation, tuned.decoder.config, tuned.format, compute.thread_count());
   log::info("{}; {}", data::summarize(dataset), backend->description());
 
   const parallel::Group group;
   const model::Schedule schedule{tuned.decoder, *backend, group};
   const auto [loss, trained_tokens] = mean_loss(schedule, dataset.examples);
   Json result = {{"loss", loss}, {"perplexity", std::exp(loss)}, {"trained_tokens", trained_tokens}};
-  std::string text = fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens", loss, std::exp(loss), trained_tokens);
+  std::string text =
+      fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens", loss, std::exp(loss), trained_tokens);
   if (generate) {
     const double share = exact_match(schedule, tuned, dataset.examples);
     result["exact_match"] = share;

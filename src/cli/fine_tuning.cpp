@@ -48,13 +48,15 @@ FineTuning::FineTuning(TrainOptions given) : options(std::move(given)) {
   if (!options.max_memory.empty()) budget_bytes = parse_size(options.max_memory, "--max-memory");
   if (!options.output.empty()) check_output(options.output, options.resume);
   if (options.resume) checkpoint = train::Checkpoints(options.output, options.keep).newest();
-  if (checkpoint && options.full() == (checkpoint->state["run"]["settings"]["method"] == "full")) inherit_choices(options, *checkpoint);
+  if (checkpoint && options.full() == (checkpoint->state["run"]["settings"]["method"] == "full"))
+    inherit_choices(options, *checkpoint);
   backend = options.compute.start(options.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
 
   load_data(load_model());
   loop = options.resolve_loop(sampler().steps_per_epoch());
-  const RunIdentity identity{fmt::format("{:016x}", model::fingerprint(decoder, base.path)), data_fingerprint(training.examples),
-                             data_fingerprint(validation.examples), loop.learning_rate.steps};
+  const RunIdentity identity{fmt::format("{:016x}", model::fingerprint(decoder, base.path)),
+                             data_fingerprint(training.examples), data_fingerprint(validation.examples),
+                             loop.learning_rate.steps};
   if (checkpoint) check_same_run(describe_run(options, identity, {}), *checkpoint);
   plan_memory();
   run_state = describe_run(options, identity, plan);
@@ -104,7 +106,8 @@ void FineTuning::load_data(const std::optional<data::TextFormat>& format) {
   };
   training = load(options.input.data, data::Split::kTrain);
   if (!options.eval_data.empty()) validation = load(options.eval_data, data::Split::kValidation);
-  if (options.eval_split.value_or(0) > 0) validation = hold_out(training, *options.eval_split, derive(options.seed, "split"));
+  if (options.eval_split.value_or(0) > 0)
+    validation = hold_out(training, *options.eval_split, derive(options.seed, "split"));
 }
 
 void FineTuning::plan_memory() {

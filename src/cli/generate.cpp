@@ -31,11 +31,17 @@ size_t whole_characters(const std::string& text) {
 }
 
 // Prints the reply as it grows, and returns it.
-std::string answer(const model::Schedule& schedule, const TunedModel& tuned, const GenerateOptions& options, const text::Chat& chat) {
+std::string answer(const model::Schedule& schedule, const TunedModel& tuned, const GenerateOptions& options,
+                   const text::Chat& chat) {
   const text::Tokenizer& tokenizer = tuned.text().tokenizer;
-  infer::Request request{.max_tokens = options.max_tokens, .temperature = options.temperature, .seed = static_cast<uint64_t>(options.seed)};
-  request.prompt = options.raw ? tokenizer.encode(chat.messages.back()["content"].get<std::string>(), text::Tokenizer::Specials::kAutomatic).ids
-                               : data::encode_prompt(tuned.text(), chat);
+  infer::Request request{.max_tokens = options.max_tokens,
+                         .temperature = options.temperature,
+                         .seed = static_cast<uint64_t>(options.seed)};
+  request.prompt =
+      options.raw
+          ? tokenizer.encode(chat.messages.back()["content"].get<std::string>(), text::Tokenizer::Specials::kAutomatic)
+                .ids
+          : data::encode_prompt(tuned.text(), chat);
   // Decoded after the prompt's last token, since some tokenizers drop the space that opens a text.
   const auto decode = [&](std::vector<int32_t> tokens) {
     tokens.insert(tokens.begin(), request.prompt.back());
@@ -67,16 +73,28 @@ int generate_command(Arguments arguments) {
   Compute compute;
   Options options;
   model.declare(options);
-  options.insert(options.end(), {
-      {.name = "prompt", .target = &wanted.prompt, .help = "Default: standard input, or a chat on a terminal", .placeholder = "TEXT"},
-      {.name = "system", .target = &wanted.system, .help = "A system prompt", .placeholder = "TEXT"},
-      {.name = "raw", .target = &wanted.raw, .help = "Continue the prompt as it is, without the chat template"},
-      {.name = "max-tokens", .target = &wanted.max_tokens, .help = "The longest reply", .placeholder = "N", .least = 1},
-      {.name = "temperature", .target = &wanted.temperature, .help = "0 always takes the likeliest token", .placeholder = "T"},
-      {.name = "seed", .target = &wanted.seed, .help = "For sampling", .placeholder = "N"},
-      {.name = "json", .target = &wanted.json, .help = "Print text, tokens and finish_reason as JSON"}});
+  options.insert(
+      options.end(),
+      {{.name = "prompt",
+        .target = &wanted.prompt,
+        .help = "Default: standard input, or a chat on a terminal",
+        .placeholder = "TEXT"},
+       {.name = "system", .target = &wanted.system, .help = "A system prompt", .placeholder = "TEXT"},
+       {.name = "raw", .target = &wanted.raw, .help = "Continue the prompt as it is, without the chat template"},
+       {.name = "max-tokens",
+        .target = &wanted.max_tokens,
+        .help = "The longest reply",
+        .placeholder = "N",
+        .least = 1},
+       {.name = "temperature",
+        .target = &wanted.temperature,
+        .help = "0 always takes the likeliest token",
+        .placeholder = "T"},
+       {.name = "seed", .target = &wanted.seed, .help = "For sampling", .placeholder = "N"},
+       {.name = "json", .target = &wanted.json, .help = "Print text, tokens and finish_reason as JSON"}});
   compute.declare(options);
-  const Usage usage{"generate", "Streams a reply to a prompt, or chats on a terminal.", "graft generate --adapter runs/first --prompt 'Two large teas, please'"};
+  const Usage usage{"generate", "Streams a reply to a prompt, or chats on a terminal.",
+                    "graft generate --adapter runs/first --prompt 'Two large teas, please'"};
   if (!parse_options(usage, options, arguments)) return 0;
   if (wanted.raw && !wanted.system.empty()) throw InputError("--system needs the chat template; leave out --raw");
 
@@ -86,7 +104,9 @@ int generate_command(Arguments arguments) {
   const model::Schedule schedule{tuned.decoder, *backend, group};
 
   text::Chat chat;
-  const auto add = [&](const char* role, const std::string& content) { chat.messages.push_back({{"role", role}, {"content", content}}); };
+  const auto add = [&](const char* role, const std::string& content) {
+    chat.messages.push_back({{"role", role}, {"content", content}});
+  };
   if (!wanted.system.empty()) add("system", wanted.system);
   if (!wanted.prompt.empty() || isatty(STDIN_FILENO) == 0) {
     std::string prompt = wanted.prompt.empty() ? read_file("/dev/stdin") : wanted.prompt;

@@ -38,7 +38,8 @@ void read_word(const Option& option, const std::string& word, const std::string&
 }
 
 void read_word(const Option& /*option*/, const std::string& word, const std::string& place, bool& out) {
-  if (!YAML::convert<bool>::decode(YAML::Node(word), out)) throw InputError("{}: '{}' is neither true nor false", place, word);
+  if (!YAML::convert<bool>::decode(YAML::Node(word), out))
+    throw InputError("{}: '{}' is neither true nor false", place, word);
 }
 
 void read_word(const Option& option, const std::string& word, const std::string& place, std::string& out) {
@@ -55,14 +56,16 @@ void read_word(const Option& option, const std::string& word, const std::string&
 }
 
 void assign(const Option& option, const Words& words, const std::string& place) {
-  std::visit([&]<class T>(T* target) {
+  std::visit(
+      [&]<class T>(T* target) {
         if constexpr (std::is_same_v<T, Words>) {
           *target = words;
         } else {
           if (words.size() != 1) throw InputError("{}: takes one value, not {}", place, words.size());
           read_word(option, words[0], place, *target);
         }
-      }, option.target);
+      },
+      option.target);
 }
 
 Words names_of(const Options& options, std::string (*name)(const Option&)) {
@@ -85,7 +88,8 @@ void read_config(const Options& options, const std::string& path) {
     const std::string place = fmt::format("{}:{}: {}", path, entry.first.Mark().line + 1, entry.first.Scalar());
     const auto option = std::ranges::find(options, key, &Option::key);
     if (option == options.end()) {
-      throw InputError("{} is not an option{}", place, suggestion(key, names_of(options, [](const Option& each) { return each.key(); })));
+      throw InputError("{} is not an option{}", place,
+                       suggestion(key, names_of(options, [](const Option& each) { return each.key(); })));
     }
     if (std::ranges::find(seen, key) != seen.end()) throw InputError("{} is set twice", place);
     seen.push_back(key);
@@ -107,11 +111,13 @@ void read_config(const Options& options, const std::string& path) {
 CLI::Option* declare(CLI::App& app, const Option& option) {
   const Json value = option.value();
   std::string help = option.help;
-  if (!value.is_null() && !value.is_boolean()) help += fmt::format(" (default: {})", value.is_string() ? value.get<std::string>() : value.dump());
+  if (!value.is_null() && !value.is_boolean())
+    help += fmt::format(" (default: {})", value.is_string() ? value.get<std::string>() : value.dump());
   CLI::Option* flag = app.add_option("--" + option.name)->description(help);
   if (targets<bool, std::optional<bool>>(option)) return flag->expected(0)->take_last();
   flag->type_name(option.choices.empty() ? option.placeholder : fmt::format("{}", fmt::join(option.choices, "|")));
-  return targets<Words>(option) ? flag->expected(1, -1)->allow_extra_args()->take_all() : flag->expected(1)->take_last();
+  return targets<Words>(option) ? flag->expected(1, -1)->allow_extra_args()->take_all()
+                                : flag->expected(1)->take_last();
 }
 
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -131,7 +137,8 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 std::string Option::key() const { return replaced(name, '-', '_'); }
 
 Json Option::value() const {
-  return std::visit([](const auto* held) -> Json {
+  return std::visit(
+      [](const auto* held) -> Json {
         if constexpr (requires { held->has_value(); }) {
           return held->has_value() ? Json(**held) : Json();
         } else if constexpr (requires { held->empty(); }) {
@@ -139,13 +146,15 @@ Json Option::value() const {
         } else {
           return *held;
         }
-      }, target);
+      },
+      target);
 }
 
 bool parse_options(const Usage& usage, const Options& options, Arguments arguments) {
   CLI::App app(usage.summary, "graft " + usage.command);
   app.allow_extras()->footer("Example: " + usage.example);
-  const CLI::Option* config = app.add_option("--config")->description("A YAML file of these options; flags win")->type_name("FILE");
+  const CLI::Option* config =
+      app.add_option("--config")->description("A YAML file of these options; flags win")->type_name("FILE");
   std::vector<const CLI::Option*> flags;
   for (const Option& option : options) flags.push_back(declare(app, option));
   try {
@@ -168,7 +177,8 @@ bool parse_options(const Usage& usage, const Options& options, Arguments argumen
     const Option& option = options[i];
     const Words& words = flags[i]->results();
     if (!words.empty()) assign(option, targets<Words>(option) ? words : Words{words.back()}, "--" + option.name);
-    if (option.required && option.value().is_null()) throw InputError("--{} is required; for example: {}", option.name, usage.example);
+    if (option.required && option.value().is_null())
+      throw InputError("--{} is required; for example: {}", option.name, usage.example);
   }
   return true;
 }
@@ -185,7 +195,9 @@ std::string suggestion(std::string_view word, const Words& names, std::string_vi
     return word.size() > 2 && name.find(word) != std::string::npos ? 1 : edit_distance(word, name);
   };
   const std::string nearest = std::ranges::min(names, {}, distance);
-  return distance(nearest) <= std::max<size_t>(2, word.size() / 2) ? fmt::format("; did you mean {}{}?", prefix, nearest) : "";
+  return distance(nearest) <= std::max<size_t>(2, word.size() / 2)
+             ? fmt::format("; did you mean {}{}?", prefix, nearest)
+             : "";
 }
 
 int64_t parse_size(const std::string& text, std::string_view flag) {

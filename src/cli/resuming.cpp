@@ -23,7 +23,8 @@ Json describe_run(TrainOptions& options, const RunIdentity& identity, const trai
     if (option.affects_result) settings[option.name] = option.value();
   }
   return {{"settings", settings},
-          {"fingerprints", {{"model", identity.model}, {"training data", identity.data}, {"validation data", identity.validation}}},
+          {"fingerprints",
+           {{"model", identity.model}, {"training data", identity.data}, {"validation data", identity.validation}}},
           {"steps", identity.steps},
           {"plan", {{"micro_batch_tokens", plan.micro_batch_tokens}, {"recomputed_blocks", plan.recomputed_blocks}}}};
 }
@@ -32,7 +33,8 @@ void inherit_choices(TrainOptions& options, const train::Checkpoint& checkpoint)
   const Json& settings = checkpoint.state.at("run").at("settings");
   if (options.compute.precision == "auto") options.compute.precision = settings.at("precision");
   if (!options.warmup_steps) options.warmup_steps = settings.at("warmup-steps");
-  if (!options.decay_steps && options.schedule == "wsd" && !settings.at("decay-steps").is_null()) options.decay_steps = settings.at("decay-steps");
+  if (!options.decay_steps && options.schedule == "wsd" && !settings.at("decay-steps").is_null())
+    options.decay_steps = settings.at("decay-steps");
 }
 
 train::FixedChoices inherited_plan(const TrainOptions& options, const std::optional<train::Checkpoint>& checkpoint) {
@@ -48,19 +50,25 @@ void check_same_run(const Json& run, const train::Checkpoint& checkpoint) {
   const auto shown = [](const Json& value) { return value.is_null() ? "unset" : value.dump(); };
   for (const auto& [name, old_value] : before.at("settings").items()) {
     const Json value = run["settings"].value(name, Json());
-    if (value != old_value) changes.push_back(fmt::format("--{} was {} and is {}", name, shown(old_value), shown(value)));
+    if (value != old_value)
+      changes.push_back(fmt::format("--{} was {} and is {}", name, shown(old_value), shown(value)));
   }
   for (const auto& [name, fingerprint] : before.at("fingerprints").items()) {
-    if (run["fingerprints"].value(name, Json()) != fingerprint) changes.push_back(fmt::format("the {} has changed", name));
+    if (run["fingerprints"].value(name, Json()) != fingerprint)
+      changes.push_back(fmt::format("the {} has changed", name));
   }
   if (!changes.empty()) {
-    throw InputError("{} is of a different run: {}. Resume with `--config {}`, or start a new run from its weights with {}", checkpoint.folder.string(),
-                     fmt::join(changes, "; "), (checkpoint.folder / "run.yaml").string(), before["settings"]["method"] == "full" ? "--model" : "--init-adapter");
+    throw InputError(
+        "{} is of a different run: {}. Resume with `--config {}`, or start a new run from its weights with {}",
+        checkpoint.folder.string(), fmt::join(changes, "; "), (checkpoint.folder / "run.yaml").string(),
+        before["settings"]["method"] == "full" ? "--model" : "--init-adapter");
   }
   const int64_t steps = run["steps"];
-  if (steps < checkpoint.step) throw InputError("{} is already past the run's {} steps", checkpoint.folder.string(), steps);
+  if (steps < checkpoint.step)
+    throw InputError("{} is already past the run's {} steps", checkpoint.folder.string(), steps);
   if (steps != before.at("steps")) {
-    log::warn("the run had {} steps and now has {}; from here the learning rate follows the new length", before["steps"].dump(), steps);
+    log::warn("the run had {} steps and now has {}; from here the learning rate follows the new length",
+              before["steps"].dump(), steps);
   }
 }
 

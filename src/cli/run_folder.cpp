@@ -37,16 +37,20 @@ bool was_trained_on_nf4(const fs::path& folder) {
 }
 
 void check_output(const fs::path& folder, bool resume) {
-  if (fs::exists(folder) && !fs::is_directory(folder)) throw InputError("--output {}: is a file, not a folder", folder.string());
+  if (fs::exists(folder) && !fs::is_directory(folder))
+    throw InputError("--output {}: is a file, not a folder", folder.string());
   const auto has = [&](const char* name) { return fs::exists(folder / name); };
   // A run creates metrics.jsonl first. A run.yaml alone may be the user's --config.
   if (has("metrics.jsonl")) {
     if (resume) return;
-    throw InputError("--output {}: already holds a run; continue it with --resume, or choose another folder", folder.string());
+    throw InputError("--output {}: already holds a run; continue it with --resume, or choose another folder",
+                     folder.string());
   }
   if (resume && has("run.yaml")) return;
-  for (const char* name : {"config.json", "adapter_config.json", "adapter_model.safetensors", "model.safetensors", "tokenizer.json", "README.md"}) {
-    if (has(name)) throw InputError("--output {}: a run would overwrite its {}; choose another folder", folder.string(), name);
+  for (const char* name : {"config.json", "adapter_config.json", "adapter_model.safetensors", "model.safetensors",
+                           "tokenizer.json", "README.md"}) {
+    if (has(name))
+      throw InputError("--output {}: a run would overwrite its {}; choose another folder", folder.string(), name);
   }
 }
 
@@ -70,14 +74,16 @@ void RunFolder::start_metrics_after(int64_t step) {
 }
 
 void Companions::write(const fs::path& folder) const {
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-                           "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}) {
+  for (const char* name :
+       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+        "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}) {
     cli::copy_file(text_folder / name, folder / name);
   }
   const fs::path generation_path = model_folder / "generation_config.json";
   Json generation = fs::exists(generation_path) ? read_json(generation_path) : Json::object();
   generation.erase("_from_model_config");  // With it, transformers may rebuild the file from config.json.
-  if (!stop_tokens.empty()) generation["eos_token_id"] = stop_tokens.size() == 1 ? Json(stop_tokens[0]) : Json(stop_tokens);
+  if (!stop_tokens.empty())
+    generation["eos_token_id"] = stop_tokens.size() == 1 ? Json(stop_tokens[0]) : Json(stop_tokens);
   write_json(folder / "generation_config.json", generation);
   write_file(folder / "README.md", model_card);
   write_file(folder / "run.yaml", run_yaml);

@@ -24,7 +24,8 @@ std::vector<int32_t> stop_tokens(const fs::path& folder, const data::TextFormat&
     }
   }
   const auto& eos = format.tokenizer.special_tokens().eos;
-  for (const auto id : {eos ? format.tokenizer.find(*eos) : std::nullopt, format.chat_template ? format.chat_template->end_of_turn() : std::nullopt}) {
+  for (const auto id : {eos ? format.tokenizer.find(*eos) : std::nullopt,
+                        format.chat_template ? format.chat_template->end_of_turn() : std::nullopt}) {
     if (id) tokens.insert(*id);
   }
   return {tokens.begin(), tokens.end()};
@@ -32,11 +33,24 @@ std::vector<int32_t> stop_tokens(const fs::path& folder, const data::TextFormat&
 
 void DataOptions::declare(Options& options) {
   // A resumed run compares the tokens that these lead to, so that data may move.
-  options.insert(options.end(), {
-      {.name = "data", .target = &data, .help = "JSON, JSON Lines or Parquet: files, folders, globs or hf://owner/name[/path]", .placeholder = "PATH", .required = true, .affects_result = false},
-      {.name = "columns", .target = &columns, .help = "For rows whose shape isn't recognised: prompt=question,completion=answer", .placeholder = "MAP"},
-      {.name = "train-on", .target = &train_on, .help = "Which tokens are learned", .choices = {"answers", "all"}},
-      {.name = "max-length", .target = &max_length, .help = "Longer rows are cut on the right (default: 2048, or the model's limit)", .placeholder = "N", .least = 2}});
+  options.insert(
+      options.end(),
+      {{.name = "data",
+        .target = &data,
+        .help = "JSON, JSON Lines or Parquet: files, folders, globs or hf://owner/name[/path]",
+        .placeholder = "PATH",
+        .required = true,
+        .affects_result = false},
+       {.name = "columns",
+        .target = &columns,
+        .help = "For rows whose shape isn't recognised: prompt=question,completion=answer",
+        .placeholder = "MAP"},
+       {.name = "train-on", .target = &train_on, .help = "Which tokens are learned", .choices = {"answers", "all"}},
+       {.name = "max-length",
+        .target = &max_length,
+        .help = "Longer rows are cut on the right (default: 2048, or the model's limit)",
+        .placeholder = "N",
+        .least = 2}});
 }
 
 data::Dataset DataOptions::load(const std::vector<std::string>& sources, data::Split split, const model::Config& config,
@@ -48,7 +62,8 @@ data::Dataset DataOptions::load(const std::vector<std::string>& sources, data::S
     throw InputError("--max-length {}: the model has only {} positions", *max_length, config.max_positions);
   }
   return data::load_dataset(sources, format ? &*format : nullptr,
-                            {columns, train_on == "all" ? data::TrainOn::kAll : data::TrainOn::kAnswers, *max_length, config.vocabulary, threads, split});
+                            {columns, train_on == "all" ? data::TrainOn::kAll : data::TrainOn::kAnswers, *max_length,
+                             config.vocabulary, threads, split});
 }
 
 }  // namespace graft::cli

@@ -17,14 +17,17 @@ namespace {
 std::string plan_as_text(const FineTuning& run) {
   const train::MemoryPlan& plan = run.plan;
   const TrainOptions& options = run.options;
-  std::string text = fmt::format("model:   {} ({}); {} trains {} parameters\n", run.base.name, run.decoder.config.family, options.method, plan.trained_parameters);
+  std::string text = fmt::format("model:   {} ({}); {} trains {} parameters\n", run.base.name,
+                                 run.decoder.config.family, options.method, plan.trained_parameters);
   text += fmt::format("data:    {}\n", data::summarize(run.training));
   if (!run.validation.examples.empty()) text += fmt::format("eval:    {}\n", data::summarize(run.validation));
-  text += fmt::format("steps:   {} of {} rows, in micro-batches of up to {} tokens, recomputing {} of {} blocks\n", run.loop.learning_rate.steps,
-                      options.batch_size, plan.micro_batch_tokens, plan.recomputed_blocks, run.decoder.config.blocks);
-  text += fmt::format("memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, program {})\n", format_bytes(plan.peak_bytes()),
-                      format_bytes(run.budget_bytes), format_bytes(plan.frozen_bytes), format_bytes(plan.trained_bytes),
-                      format_bytes(plan.activation_bytes), format_bytes(plan.program_bytes));
+  text += fmt::format("steps:   {} of {} rows, in micro-batches of up to {} tokens, recomputing {} of {} blocks\n",
+                      run.loop.learning_rate.steps, options.batch_size, plan.micro_batch_tokens, plan.recomputed_blocks,
+                      run.decoder.config.blocks);
+  text += fmt::format("memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, program {})\n",
+                      format_bytes(plan.peak_bytes()), format_bytes(run.budget_bytes), format_bytes(plan.frozen_bytes),
+                      format_bytes(plan.trained_bytes), format_bytes(plan.activation_bytes),
+                      format_bytes(plan.program_bytes));
   return text + fmt::format("compute: {}, {} threads", run.backend->description(), options.compute.thread_count());
 }
 
@@ -54,25 +57,31 @@ std::string model_card(const FineTuning& run) {
       "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
       "Fine-tuned with Graft ({}) on {} rows, from:\n\n    {}\n\n{}"
       "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n",
-      base, options.full() ? "transformers" : "peft", options.method, options.method, run.training.examples.size(), Json(run.base.name).dump(),
-      options.quantized() ? "It was trained against NF4 weights: load the base with `bnb_4bit_quant_type=\"nf4\"` and `bnb_4bit_use_double_quant=True`.\n\n" : "");
+      base, options.full() ? "transformers" : "peft", options.method, options.method, run.training.examples.size(),
+      Json(run.base.name).dump(),
+      options.quantized() ? "It was trained against NF4 weights: load the base with `bnb_4bit_quant_type=\"nf4\"` and "
+                            "`bnb_4bit_use_double_quant=True`.\n\n"
+                          : "");
 }
 
 void write_weights(FineTuning& run, const fs::path& folder) {
   if (run.options.full()) return model::save_decoder(run.decoder, run.base.path, folder);
   formats::PeftAdapter adapter{run.lora, run.base.name, run.base.revision, run.decoder.config.transposed_weights};
-  for (const model::Parameter& parameter : model::adapter_parameters(run.decoder)) adapter.tensors[parameter.name] = *parameter.tensor;
+  for (const model::Parameter& parameter : model::adapter_parameters(run.decoder))
+    adapter.tensors[parameter.name] = *parameter.tensor;
   formats::write_peft_adapter(folder, adapter);
 }
 
 // A disk that is too small should say so now, not at the first checkpoint.
 void warn_if_disk_is_short(const FineTuning& run) {
   const int64_t weights = run.plan.trained_parameters * 4;
-  const int64_t needed = weights + (run.loop.patience > 0 ? 4 : 3) * weights * (run.checkpoint ? 1 : run.options.keep + 1);
+  const int64_t needed =
+      weights + (run.loop.patience > 0 ? 4 : 3) * weights * (run.checkpoint ? 1 : run.options.keep + 1);
   std::error_code unknown;
   const auto available = fs::space(run.options.output, unknown).available;
   if (!unknown && std::cmp_less(available, needed)) {
-    log::warn("{} has {} free, but the result and the checkpoints may need {}", run.options.output, format_bytes(static_cast<int64_t>(available)), format_bytes(needed));
+    log::warn("{} has {} free, but the result and the checkpoints may need {}", run.options.output,
+              format_bytes(static_cast<int64_t>(available)), format_bytes(needed));
   }
 }
 
@@ -80,7 +89,8 @@ train::LoopHooks data_hooks(const FineTuning& run, train::EpochSampler& sampler)
   const auto rows = [&run, &sampler](int64_t step) {
     const uint64_t step_key = derive(derive(run.options.seed, "dropout"), step);
     std::vector<model::Row> chosen;
-    for (const int64_t row : sampler.rows_of(step)) chosen.push_back({&run.training.examples[row], derive(step_key, row)});
+    for (const int64_t row : sampler.rows_of(step))
+      chosen.push_back({&run.training.examples[row], derive(step_key, row)});
     return chosen;
   };
   const auto name_rows = [&run, &sampler](int64_t step) {
@@ -93,7 +103,10 @@ train::LoopHooks data_hooks(const FineTuning& run, train::EpochSampler& sampler)
 
 void print_result(const FineTuning& run, const train::Loop::State& state) {
   Json result = plan_as_json(run);
-  result.update({{"output", run.options.output}, {"steps", state.step}, {"loss", state.loss}, {"peak_memory_bytes", peak_memory()}});
+  result.update({{"output", run.options.output},
+                 {"steps", state.step},
+                 {"loss", state.loss},
+                 {"peak_memory_bytes", peak_memory()}});
   std::string text = fmt::format("Saved {} after {} steps: loss {:.4f}", run.options.output, state.step, state.loss);
   if (state.eval_loss) {
     result["eval_loss"] = *state.eval_loss;
@@ -118,7 +131,9 @@ int fine_tune(FineTuning& run) {
   if (options.quantized()) model::quantize(run.decoder, *run.backend);
   run.decoder.refresh(*run.backend);
   const parallel::Group group;
-  train::Trainer trainer(run.decoder, options.full() ? run.decoder.base_parameters() : model::adapter_parameters(run.decoder), *run.backend, group, run.plan);
+  train::Trainer trainer(run.decoder,
+                         options.full() ? run.decoder.base_parameters() : model::adapter_parameters(run.decoder),
+                         *run.backend, group, run.plan);
   malloc_trim(0);  // The parameters have moved to the optimiser's buffer.
 
   const InterruptGuard interrupt;

@@ -94,9 +94,11 @@ Options TrainOptions::of_run() {
 
 Options TrainOptions::all() {
   Options options = of_run();
-  options.insert(options.end(), {{.name = "resume", .target = &resume, .help = "Continue from the newest whole checkpoint in --output, or start"},
-                                 {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"},
-                                 {.name = "json", .target = &json, .help = "Print the result, or the plan, as JSON"}});
+  options.insert(
+      options.end(),
+      {{.name = "resume", .target = &resume, .help = "Continue from the newest whole checkpoint in --output, or start"},
+       {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"},
+       {.name = "json", .target = &json, .help = "Print the result, or the plan, as JSON"}});
   return options;
 }
 
@@ -108,7 +110,8 @@ void TrainOptions::check() const {
   const bool splits = eval_split.value_or(0) > 0;
   if (splits && !eval_data.empty()) throw InputError("--eval-data and --eval-split are alternatives; give one");
   if ((eval_every || patience) && !splits && eval_data.empty()) {
-    throw InputError("--{} needs validation data; give --eval-data or --eval-split", patience ? "patience" : "eval-every");
+    throw InputError("--{} needs validation data; give --eval-data or --eval-split",
+                     patience ? "patience" : "eval-every");
   }
   if (decay_steps && schedule != "wsd") throw InputError("--decay-steps is for --schedule wsd");
 }
@@ -119,7 +122,8 @@ formats::LoraConfig TrainOptions::resolve_adapter(const formats::LoraConfig* sta
   if (full()) return config;
   const auto settle = [&](const char* flag, auto given, auto& value) {
     if (given && start != nullptr && *given != value) {
-      throw InputError("--init-adapter {} has {} {}, not {}; the adapter decides, so change or leave out that option", init_adapter, flag, value, *given);
+      throw InputError("--init-adapter {} has {} {}, not {}; the adapter decides, so change or leave out that option",
+                       init_adapter, flag, value, *given);
     }
     return value = given.value_or(value);
   };
@@ -129,7 +133,8 @@ formats::LoraConfig TrainOptions::resolve_adapter(const formats::LoraConfig* sta
   rslora = settle("--rslora", rslora, config.rslora);
   lora_dropout = lora_dropout.value_or(0);
   config.dropout = static_cast<float>(*lora_dropout);
-  if (start != nullptr && !lora_targets.empty()) throw InputError("--init-adapter decides the targets; leave out --lora-targets");
+  if (start != nullptr && !lora_targets.empty())
+    throw InputError("--init-adapter decides the targets; leave out --lora-targets");
   if (!lora_targets.empty()) config.targets = split_at_commas(lora_targets);
   if (start == nullptr && config.targets.empty()) throw InputError("--lora-targets names no module");
   lora_targets = config.targets;
@@ -145,14 +150,19 @@ void TrainOptions::resolve_dropout(model::DropoutRates& rates) {
 
 train::LoopSettings TrainOptions::resolve_loop(int64_t steps_per_epoch) {
   using Shape = train::LearningRate::Shape;
-  const std::map<std::string, Shape> shapes = {{"cosine", Shape::kCosine}, {"linear", Shape::kLinear}, {"constant", Shape::kConstant},
-                                               {"inverse-sqrt", Shape::kInverseSqrt}, {"wsd", Shape::kWarmupStableDecay}};
+  const std::map<std::string, Shape> shapes = {{"cosine", Shape::kCosine},
+                                               {"linear", Shape::kLinear},
+                                               {"constant", Shape::kConstant},
+                                               {"inverse-sqrt", Shape::kInverseSqrt},
+                                               {"wsd", Shape::kWarmupStableDecay}};
   const int64_t steps = max_steps.value_or(epochs * steps_per_epoch);
   // The warm-up starts from 0, so a run of one step would learn nothing with it.
   if (!warmup_steps) warmup_steps = std::min(kernels::ceil_div(3 * steps, 100), steps - 1);
-  if (schedule == "wsd" && !decay_steps) decay_steps = std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - *warmup_steps, 0));
+  if (schedule == "wsd" && !decay_steps)
+    decay_steps = std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - *warmup_steps, 0));
   if (decay_steps && *warmup_steps + *decay_steps > steps) {
-    throw InputError("--warmup-steps {} and --decay-steps {} don't fit in the run's {} steps", *warmup_steps, *decay_steps, steps);
+    throw InputError("--warmup-steps {} and --decay-steps {} don't fit in the run's {} steps", *warmup_steps,
+                     *decay_steps, steps);
   }
   return {.learning_rate = {shapes.at(schedule), lr, steps, *warmup_steps, decay_steps.value_or(0)},
           .weight_decay = weight_decay,

@@ -9,25 +9,39 @@
 namespace graft::cli {
 
 void ModelOptions::declare(Options& options) {
-  options.insert(options.end(), {
-      {.name = "model", .target = &model, .help = "A folder, hf://owner/name[@revision] or owner/name (default: the adapter's base)", .placeholder = "MODEL"},
-      {.name = "adapter", .target = &adapter, .help = "A run, a checkpoint or any PEFT LoRA adapter", .placeholder = "ADAPTER"},
-      {.name = "quantization", .target = &quantization, .help = "Of the base (default: as the adapter was trained)", .choices = {"none", "nf4"}}});
+  options.insert(options.end(),
+                 {{.name = "model",
+                   .target = &model,
+                   .help = "A folder, hf://owner/name[@revision] or owner/name (default: the adapter's base)",
+                   .placeholder = "MODEL"},
+                  {.name = "adapter",
+                   .target = &adapter,
+                   .help = "A run, a checkpoint or any PEFT LoRA adapter",
+                   .placeholder = "ADAPTER"},
+                  {.name = "quantization",
+                   .target = &quantization,
+                   .help = "Of the base (default: as the adapter was trained)",
+                   .choices = {"none", "nf4"}}});
 }
 
 TunedModel::TunedModel(const ModelOptions& options, const ops::Backend& backend) {
   if (options.model.empty() && options.adapter.empty()) throw InputError("--model or --adapter is required");
-  const auto resolve = [](const std::string& source) { return source.empty() ? fs::path() : hub::resolve_model(source).path; };
+  const auto resolve = [](const std::string& source) {
+    return source.empty() ? fs::path() : hub::resolve_model(source).path;
+  };
   fs::path base = resolve(options.model);
   fs::path adapter_folder = resolve(options.adapter);
   // A run's folder may be named by either option, whether it holds an adapter or a whole model.
-  if (adapter_folder.empty() && formats::holds_adapter(base) && !fs::exists(base / "config.json")) std::swap(base, adapter_folder);
-  if (base.empty() && !formats::holds_adapter(adapter_folder) && fs::exists(adapter_folder / "config.json")) std::swap(base, adapter_folder);
+  if (adapter_folder.empty() && formats::holds_adapter(base) && !fs::exists(base / "config.json"))
+    std::swap(base, adapter_folder);
+  if (base.empty() && !formats::holds_adapter(adapter_folder) && fs::exists(adapter_folder / "config.json"))
+    std::swap(base, adapter_folder);
 
   std::optional<formats::PeftAdapter> adapter;
   if (!adapter_folder.empty()) adapter = formats::read_peft_adapter(adapter_folder);
   if (base.empty()) {
-    if (adapter->base_model.empty()) throw InputError("{}: doesn't name its base model; give --model", adapter_folder.string());
+    if (adapter->base_model.empty())
+      throw InputError("{}: doesn't name its base model; give --model", adapter_folder.string());
     base = resolve(hub::ModelFolder{{}, adapter->base_model, adapter->base_revision}.pinned());
   }
   decoder = model::load_decoder(base);

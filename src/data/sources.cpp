@@ -18,8 +18,6 @@ namespace {
 
 using Paths = std::vector<fs::path>;
 
-enum class Label { kNone, kTrain, kValidation, kTest };
-
 bool is_pattern(std::string_view source) { return source.find_first_of("*?[{") != std::string_view::npos; }
 
 bool holds_rows(const fs::path& file) {
@@ -32,49 +30,24 @@ bool holds_unreadable_rows(const fs::path& file) {
   return is_one_of(file.extension().string(), {".csv", ".tsv", ".xlsx", ".arrow", ".gz", ".zst", ".bz2", ".xz"});
 }
 
-// The last word of the path that names a split decides: "train/test-0.json" is test data, "latest.json" is neither.
-Label label_of(const std::string& path) {
-  const auto is_letter = [](unsigned char letter) { return std::isalpha(letter) != 0; };
-  Label label = Label::kNone;
-  for (auto at = path.begin(); at != path.end();) {
-    const auto end = std::find_if_not(at, path.end(), is_letter);
-    const std::string_view word(at, end);
-    if (is_one_of(word, {"train", "training"})) label = Label::kTrain;
-    if (is_one_of(word, {"validation", "valid", "val", "dev", "eval", "evaluation"})) label = Label::kValidation;
-    if (is_one_of(word, {"test", "testing"})) label = Label::kTest;
-    at = std::find_if(end, path.end(), is_letter);
-  }
-  return label;
-}
-
-std::string some_of(std::vector<std::string> names) {
-  constexpr size_t kShown = 4;
-  if (names.size() <= kShown) return fmt::to_string(fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kShown, ", "), names.size() - kShown);
-}
-
 Paths choose_split(const Paths& files, Split split, const fs::path& root) {
   if (files.empty()) throw InputError("{}: holds no .json, .jsonl or .parquet file", root.string());
-  const auto name = [&](const fs::path& file) { return file.lexically_relative(root).string(); };
-  const std::vector<Label> preferred =
-      split == Split::kTrain ? std::vector{Label::kTrain, Label::kNone} : std::vector{Label::kValidation, Label::kTest};
-  for (const Label label : preferred) {
-    Paths chosen;
-    std::vector<std::string> used;
-    std::vector<std::string> left_out;
-    for (const fs::path& file : files) {
-      const bool matches = label_of(name(file)) == label;
-      if (matches) chosen.push_back(file);
-      (matches ? used : left_out).push_back(name(file));
+  std::vector<std::string> names;
+  for (const fs::path& file : files) names.push_back(file.lexically_relative(root).string());
+  const std::vector<std::string> used = hub::paths_for(split, names);
+  if (used.empty() || used.size() == files.size()) return files;
+  Paths chosen;
+  std::vector<std::string> left_out;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (hub::label_of(names[i]) == hub::label_of(used[0])) {
+      chosen.push_back(files[i]);
+    } else {
+      left_out.push_back(names[i]);
     }
-    if (chosen.empty()) continue;
-    if (!left_out.empty()) {
-      log::info("{}: files are named by split, so reading {} and leaving out {}", root.string(), some_of(used),
-                some_of(left_out));
-    }
-    return chosen;
   }
-  return files;
+  log::info("{}: files are named by split, so reading {} and leaving out {}", root.string(), hub::a_few(used),
+            hub::a_few(left_out));
+  return chosen;
 }
 
 // Every file under a folder, hidden ones aside.
@@ -100,7 +73,7 @@ Paths folder_files(const fs::path& folder, Split split) {
     if (holds_unreadable_rows(file)) unreadable.push_back(file.lexically_relative(folder).string());
   }
   if (unreadable.empty()) return choose_split(files, split, folder);
-  const auto problem = fmt::format("{}: the format of {} is not supported", folder.string(), some_of(unreadable));
+  const auto problem = fmt::format("{}: the format of {} is not supported", folder.string(), hub::a_few(unreadable));
   if (files.empty()) throw InputError("{}; convert the data to JSON, JSON Lines or Parquet", problem);
   log::warn("{}; reading only the JSON, JSON Lines and Parquet files", problem);
   return choose_split(files, split, folder);
@@ -137,7 +110,7 @@ Paths local_files(const fs::path& path, Split split) {
 }
 
 Paths source_files(const std::string& source, Split split) {
-  if (source.starts_with("hf://")) return hub::fetch_data(source);
+  if (source.starts_with("hf://")) return hub::fetch_data(source, split);
   if (const size_t scheme = source.find("://"); scheme != std::string::npos) {
     // The rest of an address may hold a password or a signature.
     throw InputError("{}:// addresses are not supported for data; download the files and give their path",

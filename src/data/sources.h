@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "base/files.h"
+#include "hub/splits.h"
 
 namespace graft::data {
 
-enum class Split { kTrain, kValidation };
+using hub::Split;
 
 // Sources keep their order; the files of one source are sorted by name.
 std::vector<fs::path> find_files(const std::vector<std::string>& sources, Split split);

@@ -9,11 +9,30 @@ constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kWeightsFile = "adapter_model.safetensors";
 
 // Read below; or without effect on a trained adapter; or, like the choice of layers, evident from its tensors.
-constexpr std::string_view kUnderstood[] = {
-    "peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "use_dora", "target_modules", "bias",
-    "init_lora_weights", "base_model_name_or_path", "revision", "task_type", "fan_in_fan_out", "inference_mode",
-    "auto_mapping", "peft_version", "megatron_core", "qalora_group_size", "eva_config", "runtime_config",
-    "ensure_weight_tying", "exclude_modules", "layers_to_transform", "layers_pattern"};
+constexpr std::string_view kUnderstood[] = {"peft_type",
+                                            "r",
+                                            "lora_alpha",
+                                            "lora_dropout",
+                                            "use_rslora",
+                                            "use_dora",
+                                            "target_modules",
+                                            "bias",
+                                            "init_lora_weights",
+                                            "base_model_name_or_path",
+                                            "revision",
+                                            "task_type",
+                                            "fan_in_fan_out",
+                                            "inference_mode",
+                                            "auto_mapping",
+                                            "peft_version",
+                                            "megatron_core",
+                                            "qalora_group_size",
+                                            "eva_config",
+                                            "runtime_config",
+                                            "ensure_weight_tying",
+                                            "exclude_modules",
+                                            "layers_to_transform",
+                                            "layers_pattern"};
 
 bool is_off(const Json& value) { return value.is_null() || value == false || (value.is_structured() && value.empty()); }
 
@@ -60,19 +79,20 @@ void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter) {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   const bool whole_alpha = config.alpha == std::floor(config.alpha);
   write_safetensors(folder / kWeightsFile, adapter.tensors);
-  write_json(folder / kConfigFile, {{"peft_type", "LORA"},
-                                    {"task_type", "CAUSAL_LM"},
-                                    {"base_model_name_or_path", or_null(adapter.base_model)},
-                                    {"revision", or_null(adapter.base_revision)},
-                                    {"r", config.rank},
-                                    {"lora_alpha", whole_alpha ? Json(static_cast<int64_t>(config.alpha)) : Json(config.alpha)},
-                                    {"lora_dropout", std::stod(fmt::format("{}", config.dropout))},  // 0.1, not 0.100000001
-                                    {"target_modules", config.targets},
-                                    {"use_rslora", config.rslora},
-                                    {"use_dora", config.dora},
-                                    {"bias", "none"},
-                                    {"fan_in_fan_out", adapter.base_is_transposed},
-                                    {"inference_mode", true}});
+  write_json(folder / kConfigFile,
+             {{"peft_type", "LORA"},
+              {"task_type", "CAUSAL_LM"},
+              {"base_model_name_or_path", or_null(adapter.base_model)},
+              {"revision", or_null(adapter.base_revision)},
+              {"r", config.rank},
+              {"lora_alpha", whole_alpha ? Json(static_cast<int64_t>(config.alpha)) : Json(config.alpha)},
+              {"lora_dropout", std::stod(fmt::format("{}", config.dropout))},  // 0.1, not 0.100000001
+              {"target_modules", config.targets},
+              {"use_rslora", config.rslora},
+              {"use_dora", config.dora},
+              {"bias", "none"},
+              {"fan_in_fan_out", adapter.base_is_transposed},
+              {"inference_mode", true}});
 }
 
 }  // namespace graft::formats

@@ -28,7 +28,8 @@ struct MappedBytes {
   static void destroy(void* self) { delete static_cast<MappedBytes*>(self); }
 };
 
-Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_view data, const Json& entry, const std::string& place) {
+Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_view data, const Json& entry,
+                     const std::string& place) {
   const auto type_name = entry.at("dtype").get<std::string>();
   const auto* type = std::ranges::find(kTypes, type_name, [](const auto& pair) { return pair.first; });
   if (type == std::end(kTypes)) throw InputError("{} has the type {}, which isn't supported", place, type_name);
@@ -38,11 +39,13 @@ Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_
   const uint64_t element_size = at::elementSize(type->second);
   uint64_t size = element_size;
   for (const int64_t extent : shape) {
-    if (extent < 0 || extent > 1LL << 40 || __builtin_mul_overflow(size, extent, &size)) throw InputError("{} has an impossible shape", place);
+    if (extent < 0 || extent > 1LL << 40 || __builtin_mul_overflow(size, extent, &size))
+      throw InputError("{} has an impossible shape", place);
   }
   if (begin > end || end - begin != size) throw InputError("{} has a shape that disagrees with its size", place);
   if (end > data.size()) {
-    throw InputError("{} ends {} bytes past the end of the file: it is truncated; download or copy it again", place, end - data.size());
+    throw InputError("{} ends {} bytes past the end of the file: it is truncated; download or copy it again", place,
+                     end - data.size());
   }
   if (size == 0) return at::empty({0}, type->second);
   const std::string_view bytes = data.substr(begin, size);
@@ -52,7 +55,10 @@ Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_
     file->release(bytes);
     return aligned;
   }
-  return at::for_blob(const_cast<char*>(bytes.data()), shape).context(new MappedBytes{file, bytes}, MappedBytes::destroy).options(type->second).make_tensor();
+  return at::for_blob(const_cast<char*>(bytes.data()), shape)
+      .context(new MappedBytes{file, bytes}, MappedBytes::destroy)
+      .options(type->second)
+      .make_tensor();
 }
 
 }  // namespace
@@ -92,7 +98,8 @@ void write_safetensors(const fs::path& path, const NamedTensors& tensors) {
   for (const auto& [name, tensor] : ordered) {
     const auto* type = std::ranges::find(kTypes, tensor.scalar_type(), [](const auto& pair) { return pair.second; });
     TORCH_INTERNAL_ASSERT(type != std::end(kTypes));
-    header[name] = {{"dtype", type->first}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    header[name] = {
+        {"dtype", type->first}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
   std::string text = header.dump();
@@ -118,7 +125,10 @@ NamedTensors read_model_weights(const fs::path& folder) {
   if (fs::exists(folder / "model.safetensors")) return read_safetensors(folder / "model.safetensors");
   const fs::path index_path = folder / "model.safetensors.index.json";
   if (!fs::exists(index_path)) {
-    throw InputError("{}: has neither model.safetensors nor model.safetensors.index.json; weights in other formats must be converted to safetensors first", folder.string());
+    throw InputError(
+        "{}: has neither model.safetensors nor model.safetensors.index.json; weights in other formats must be "
+        "converted to safetensors first",
+        folder.string());
   }
   const Json index = read_json(index_path);
   if (!index.contains("weight_map")) throw InputError("{}: has no weight_map", index_path.string());
@@ -143,10 +153,12 @@ Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayR
   if (!entry) throw InputError("{}: tensor {} is missing", place, name);
   Tensor tensor = std::move(entry.mapped());
   if (tensor.sizes() != shape) {
-    throw InputError("{}: tensor {} has the shape {}, but the configuration calls for {}", place, name, tensor.sizes().vec(), shape.vec());
+    throw InputError("{}: tensor {} has the shape {}, but the configuration calls for {}", place, name,
+                     tensor.sizes().vec(), shape.vec());
   }
   if (!tensor.is_floating_point()) {
-    throw InputError("{}: tensor {} holds {}, not floating-point numbers", place, name, c10::toString(tensor.scalar_type()));
+    throw InputError("{}: tensor {} holds {}, not floating-point numbers", place, name,
+                     c10::toString(tensor.scalar_type()));
   }
   return tensor.scalar_type() == at::kDouble ? tensor.to(at::kFloat) : tensor;
 }

@@ -51,12 +51,12 @@ ModelFolder resolve_model(const std::string& source, ModelFiles files) {
   }
 }
 
-std::vector<fs::path> fetch_data(const std::string& uri) {
+std::vector<fs::path> fetch_data(const std::string& uri, Split split) {
   const auto address =
       uri.starts_with(kScheme) ? parse_address(uri.substr(kScheme.size()), RepoKind::kDataset) : std::nullopt;
   if (!address) throw InputError("{}: is not of the form hf://owner/name[@revision][/path]", uri);
   const Snapshot snapshot =
-      fetch_snapshot(*address, [&](const Contents& contents) { return select_data_files(*address, contents); });
+      fetch_snapshot(*address, [&](const Contents& contents) { return select_data_files(*address, contents, split); });
   if (!snapshot.selection.note.empty()) log::info("{}: {}", address->uri(), snapshot.selection.note);
 
   std::vector<fs::path> files;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "hub/splits.h"
 
 namespace graft::hub {
 
@@ -30,6 +31,6 @@ enum class ModelFiles { kAll, kWithoutWeights };
 ModelFolder resolve_model(const std::string& source, ModelFiles files = ModelFiles::kAll);
 
 // `hf://owner/name[@revision][/path]`: the data set's data files at or under that path (which may be a glob), sorted.
-std::vector<fs::path> fetch_data(const std::string& uri);
+std::vector<fs::path> fetch_data(const std::string& uri, Split split = Split::kTrain);
 
 }  // namespace graft::hub

@@ -18,11 +18,6 @@ constexpr auto kExtensions = std::to_array<std::string_view>({".json", ".jsonl",
 constexpr auto kMetadata =
     std::to_array<std::string_view>({"config.json", "croissant.json", "dataset_dict.json", "dataset_info.json",
                                      "dataset_infos.json", "metadata.json", "state.json"});
-constexpr auto kTrainWords = std::to_array<std::string_view>({"train", "training"});
-constexpr auto kHeldOutWords =
-    std::to_array<std::string_view>({"dev", "eval", "evaluation", "test", "testing", "val", "valid", "validation"});
-
-enum class Split { kNone, kTrain, kHeldOut };
 
 bool is_among(std::string_view word, Parts words) { return std::ranges::find(words, word) != words.end(); }
 
@@ -42,30 +37,6 @@ bool is_data(std::string_view path) {
          std::ranges::none_of(parts, [](auto part) { return part.starts_with('.') || part.starts_with("__"); });
 }
 
-// Whole words count, so "latest" is no test. A name with both kinds of word is held out.
-Split split_of_name(std::string_view name) {
-  Split split = Split::kNone;
-  std::string word;
-  for (const char c : lowered(name) + ".") {
-    if (c >= 'a' && c <= 'z') {
-      word += c;
-      continue;
-    }
-    if (is_among(word, kHeldOutWords)) return Split::kHeldOut;
-    if (is_among(word, kTrainWords)) split = Split::kTrain;
-    word.clear();
-  }
-  return split;
-}
-
-// The innermost name that tells decides: "code_eval/train.jsonl" is for training.
-Split split_of(std::string_view path) {
-  for (const std::string_view name : components(path) | std::views::reverse) {
-    if (const Split split = split_of_name(name); split != Split::kNone) return split;
-  }
-  return Split::kNone;
-}
-
 // Whether the pattern matches the path or a folder above it. `**` stands for any number of folders.
 bool matches(Parts pattern, Parts path) {
   if (pattern.empty()) return true;
@@ -82,40 +53,28 @@ std::vector<std::string> filtered(const std::vector<std::string>& paths, Keep ke
   return kept;
 }
 
-std::vector<std::string> of_split(const std::vector<std::string>& paths, Split split) {
-  return filtered(paths, [&](const std::string& path) { return split_of(path) == split; });
-}
-
-std::string a_few(const std::vector<std::string>& paths) {
-  constexpr size_t kShown = 4;
-  if (paths.empty()) return "nothing";
-  const std::string more = paths.size() > kShown ? fmt::format(" and {} more", paths.size() - kShown) : "";
-  return fmt::format("{}{}", fmt::join(std::span(paths).first(std::min(kShown, paths.size())), ", "), more);
-}
-
-Selection training_files(const Address& address, const std::vector<std::string>& paths) {
-  const bool asked_for_held_out = split_of(address.path) == Split::kHeldOut;
-  auto taken = of_split(paths, Split::kTrain);
-  if (taken.empty()) taken = asked_for_held_out ? paths : of_split(paths, Split::kNone);
+Selection split_files(const Address& address, const std::vector<std::string>& paths, Split split) {
+  auto taken = paths_for(split, paths);
+  if (taken.empty() && (split == Split::kValidation || is_held_out(label_of(address.path)))) taken = paths;
   if (taken.empty()) {
     throw InputError("{}: has only test or validation files ({}). If you mean them, name them, as in {}/{}",
                      address.uri(), a_few(paths), address.uri(), paths.front());
   }
   if (taken.size() == paths.size()) return {taken, taken.size() > 1 ? "using " + a_few(taken) : ""};
   const auto left = filtered(paths, [&](const std::string& path) { return !std::ranges::binary_search(taken, path); });
-  return {taken, fmt::format("using only the training files ({}) and leaving out {}. Name a file or a glob for others",
-                             a_few(taken), a_few(left))};
+  return {taken, fmt::format("using only the {} files ({}) and leaving out {}. Name a file or a glob for others",
+                             split == Split::kTrain ? "training" : "held-out", a_few(taken), a_few(left))};
 }
 
 Selection matched_files(const std::vector<std::string>& paths) {
-  const auto held_out = of_split(paths, Split::kHeldOut);
+  const auto held_out = filtered(paths, [](const std::string& path) { return is_held_out(label_of(path)); });
   if (held_out.empty() || held_out.size() == paths.size()) return {paths};
   return {paths, fmt::format("the glob also takes test or validation files: {}", a_few(held_out))};
 }
 
 }  // namespace
 
-Selection select_data_files(const Address& address, const Contents& contents) {
+Selection select_data_files(const Address& address, const Contents& contents, Split split) {
   const std::string& wanted = address.path;
   if (std::ranges::binary_search(contents.paths, wanted)) {
     if (has_data_extension(wanted)) return {{wanted}};
@@ -126,7 +85,7 @@ Selection select_data_files(const Address& address, const Contents& contents) {
   const auto data = filtered(contents.paths, is_data);
   const auto inside =
       filtered(data, [&](const auto& path) { return wanted.empty() || path.starts_with(wanted + "/"); });
-  if (!inside.empty()) return training_files(address, inside);
+  if (!inside.empty()) return split_files(address, inside, split);
 
   const auto pattern = components(wanted);
   const auto matched = filtered(data, [&](const auto& path) { return matches(pattern, components(path)); });

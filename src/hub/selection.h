@@ -24,6 +24,6 @@ struct Selection {
 
 // Both throw InputError if the contents don't hold what is needed.
 Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files);
-Selection select_data_files(const Address& address, const Contents& contents);
+Selection select_data_files(const Address& address, const Contents& contents, Split split = Split::kTrain);
 
 }  // namespace graft::hub

@@ -51,7 +51,8 @@ model::Batch next_batch(std::vector<Sequence>& sequences, std::vector<Sequence*>
 
 }  // namespace
 
-std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Request> requests, std::span<const int32_t> stop_tokens) {
+std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Request> requests,
+                            std::span<const int32_t> stop_tokens) {
   const model::Config& config = schedule.decoder.config;
   std::vector<Reply> replies(requests.size());
   std::vector<Sequence> sequences;
@@ -60,14 +61,18 @@ std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Req
     const std::vector<int32_t>& prompt = requests[i].prompt;
     const int64_t room = config.max_positions - std::ssize(prompt);
     if (prompt.empty()) throw InputError("the prompt is empty");
-    if (room <= 0) throw InputError("the prompt has {} tokens, which leaves none of the model's {} for a reply", prompt.size(), config.max_positions);
+    if (room <= 0)
+      throw InputError("the prompt has {} tokens, which leaves none of the model's {} for a reply", prompt.size(),
+                       config.max_positions);
     if (const int32_t largest = std::ranges::max(prompt); largest >= config.vocabulary) {
       throw InputError("the prompt has token {}, but the model has only {}", largest, config.vocabulary);
     }
-    sequences.push_back({&requests[i], &replies[i], prompt, std::ssize(prompt) + std::min(room, requests[i].max_tokens), cache_rows});
+    sequences.push_back(
+        {&requests[i], &replies[i], prompt, std::ssize(prompt) + std::min(room, requests[i].max_tokens), cache_rows});
     cache_rows += sequences.back().most_tokens;
   }
-  const std::vector<Tensor> cache = at::empty({config.blocks, cache_rows, 2 * config.heads.key_width()}, at::kFloat).unbind();
+  const std::vector<Tensor> cache =
+      at::empty({config.blocks, cache_rows, 2 * config.heads.key_width()}, at::kFloat).unbind();
 
   while (!sequences.empty()) {
     std::vector<Sequence*> ready;
@@ -84,7 +89,9 @@ std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Req
       reply.tokens.push_back(token);
       if (request.on_token) request.on_token(reply.tokens);
     }
-    std::erase_if(sequences, [](const Sequence& each) { return each.reply->stopped || std::ssize(each.tokens) >= each.most_tokens; });
+    std::erase_if(sequences, [](const Sequence& each) {
+      return each.reply->stopped || std::ssize(each.tokens) >= each.most_tokens;
+    });
   }
   return replies;
 }

@@ -19,6 +19,7 @@ struct Reply {
 };
 
 // Answers the requests together, a token each at a time, over a cache of their keys and values.
-std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Request> requests, std::span<const int32_t> stop_tokens);
+std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Request> requests,
+                            std::span<const int32_t> stop_tokens);
 
 }  // namespace graft::infer

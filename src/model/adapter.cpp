@@ -31,12 +31,16 @@ void start_adapter(Decoder& decoder, const formats::LoraConfig& config, uint64_t
     if (std::ranges::any_of(projections, [&](const Projection* each) { return matches(target, each->name); })) continue;
     std::set<std::string> names;
     for (const Projection* projection : projections) names.insert(last_name(projection->name));
-    throw InputError("--lora-targets: '{}' matches no projection in this model's blocks; use all-linear, or any of {}", target, fmt::join(names, ", "));
+    throw InputError("--lora-targets: '{}' matches no projection in this model's blocks; use all-linear, or any of {}",
+                     target, fmt::join(names, ", "));
   }
   for (Projection* projection : projections) {
-    if (std::ranges::none_of(config.targets, [&](const std::string& target) { return matches(target, projection->name); })) continue;
+    if (std::ranges::none_of(config.targets,
+                             [&](const std::string& target) { return matches(target, projection->name); }))
+      continue;
     projection->adapter = {uniform_matrix(config.rank, projection->weight.in, derive(seed, projection->name)),
-                           at::zeros({projection->weight.out, config.rank}, at::kFloat), config.scale(), config.dropout, config.dora};
+                           at::zeros({projection->weight.out, config.rank}, at::kFloat), config.scale(), config.dropout,
+                           config.dora};
   }
 }
 
@@ -44,7 +48,8 @@ void load_adapter(Decoder& decoder, formats::PeftAdapter adapter) {
   const formats::LoraConfig& config = adapter.config;
   const auto take = [&](const std::string& name, at::IntArrayRef shape) {
     const Tensor tensor = formats::take_tensor(adapter.tensors, name, shape, adapter.place);
-    if (!tensor.isfinite().all().item<bool>()) throw InputError("{}: tensor {} holds NaN or infinity", adapter.place, name);
+    if (!tensor.isfinite().all().item<bool>())
+      throw InputError("{}: tensor {} holds NaN or infinity", adapter.place, name);
     return tensor.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
   };
   if (adapter.tensors.empty()) throw InputError("{}: holds no tensors", adapter.place);
@@ -52,12 +57,18 @@ void load_adapter(Decoder& decoder, formats::PeftAdapter adapter) {
     const formats::PeftNames names(projection->name);
     if (!adapter.tensors.contains(names.a)) continue;
     const ops::Weight& weight = projection->weight;
-    projection->adapter = {take(names.a, {config.rank, weight.in}), take(names.b, {weight.out, config.rank}), config.scale(),
-                           config.dropout, config.dora, config.dora ? take(names.magnitude, {weight.out}) : Tensor()};
+    projection->adapter = {take(names.a, {config.rank, weight.in}),
+                           take(names.b, {weight.out, config.rank}),
+                           config.scale(),
+                           config.dropout,
+                           config.dora,
+                           config.dora ? take(names.magnitude, {weight.out}) : Tensor()};
   }
   if (!adapter.tensors.empty()) {
-    throw InputError("{}: tensor {} can't be applied: only LoRA and DoRA on the projections in this model's blocks can. Is this the adapter's base model?",
-                     adapter.place, adapter.tensors.begin()->first);
+    throw InputError(
+        "{}: tensor {} can't be applied: only LoRA and DoRA on the projections in this model's blocks can. Is this the "
+        "adapter's base model?",
+        adapter.place, adapter.tensors.begin()->first);
   }
 }
 
@@ -69,7 +80,8 @@ std::vector<Parameter> adapter_parameters(Decoder& decoder) {
     all.push_back({names.a, &projection->adapter->a, true});
     all.push_back({names.b, &projection->adapter->b, true});
     // It is neither a bias nor a norm's gain, so transformers' Trainer decays it too.
-    if (projection->adapter->magnitude.defined()) all.push_back({names.magnitude, &projection->adapter->magnitude, true});
+    if (projection->adapter->magnitude.defined())
+      all.push_back({names.magnitude, &projection->adapter->magnitude, true});
   }
   return all;
 }

@@ -7,7 +7,8 @@
 
 namespace graft::model {
 
-// PEFT's start, which changes nothing yet: A uniform in ±1 / sqrt(in), B zero. A target that matches nothing is an error.
+// PEFT's start, which changes nothing yet: A uniform in ±1 / sqrt(in), B zero. A target that matches nothing is an
+// error.
 void start_adapter(Decoder& decoder, const formats::LoraConfig& config, uint64_t seed);
 
 // Applies every tensor of the adapter, or throws an InputError that names one it can't.

@@ -76,7 +76,8 @@ int64_t needed_tokens(const data::Example& example) {
 }
 
 std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout) {
-  SharedPrefix prefix{.length = dropout ? 0 : common_prefix(rows), .keys_values = std::make_shared<std::vector<Tensor>>()};
+  SharedPrefix prefix{.length = dropout ? 0 : common_prefix(rows),
+                      .keys_values = std::make_shared<std::vector<Tensor>>()};
   std::vector<std::vector<Row>> groups = deal(std::move(rows), most_tokens, prefix.length);
   const bool borrowed = prefix.length > 0 && groups.size() > 2;
   if (borrowed) std::swap(groups[1], groups.back());

@@ -18,7 +18,8 @@ Nonlinearity read_nonlinearity(const Settings& settings, const std::string& key,
 
 // transformers 4 has rope_theta and rope_scaling; transformers 5 has both in rope_parameters.
 Rope read_rope(const Settings& settings, int64_t max_positions) {
-  const char* key = settings.has("rope_scaling") && !settings.json()["rope_scaling"].empty() ? "rope_scaling" : "rope_parameters";
+  const char* key =
+      settings.has("rope_scaling") && !settings.json()["rope_scaling"].empty() ? "rope_scaling" : "rope_parameters";
   const Settings parameters = settings.has(key) ? settings.nested(key) : Settings(Json::object(), settings.place());
   for (const Settings* source : {&settings, &parameters}) {
     if (source->get("partial_rotary_factor", 1.0) != 1) source->refuse("partial_rotary_factor");
@@ -30,7 +31,8 @@ Rope read_rope(const Settings& settings, int64_t max_positions) {
   const char* type_key = parameters.has("rope_type") ? "rope_type" : "type";
   const auto type = parameters.get<std::string>(type_key, "default");
   if (type == "llama3") {
-    rope.llama3 = {parameters.get<double>("factor"), parameters.get<double>("low_freq_factor"), parameters.get<double>("high_freq_factor"),
+    rope.llama3 = {parameters.get<double>("factor"), parameters.get<double>("low_freq_factor"),
+                   parameters.get<double>("high_freq_factor"),
                    static_cast<double>(parameters.size("original_max_position_embeddings", max_positions))};
     parameters.require(rope.llama3->factor > 0, "factor", "positive");
   } else if (type != "default") {
@@ -85,11 +87,13 @@ Config describe_gpt2(const Settings& settings) {
   config.norm = kernels::NormKind::kLayer;
   config.norm_epsilon = settings.get("layer_norm_epsilon", 1e-5);
   config.nonlinearity = read_nonlinearity(settings, "activation_function", "gelu_new");
-  if (settings.get("scale_attn_weights", true)) config.attention_scale = 1 / std::sqrt(static_cast<double>(config.heads.size));
+  if (settings.get("scale_attn_weights", true))
+    config.attention_scale = 1 / std::sqrt(static_cast<double>(config.heads.size));
   config.attention_scale_falls_with_depth = settings.get("scale_attn_by_inverse_layer_idx", false);
   config.attention_bias = config.mlp_bias = config.transposed_weights = true;
   config.tied_head = settings.get("tie_word_embeddings", true);
-  config.dropout = {settings.probability("embd_pdrop", 0.1F), settings.probability("resid_pdrop", 0.1F), settings.probability("attn_pdrop", 0.1F)};
+  config.dropout = {settings.probability("embd_pdrop", 0.1F), settings.probability("resid_pdrop", 0.1F),
+                    settings.probability("attn_pdrop", 0.1F)};
   config.names = {.body = "transformer.",
                   .tokens = "transformer.wte",
                   .positions = "transformer.wpe",
@@ -112,7 +116,8 @@ Config read_config(const fs::path& folder) {
   const auto family = settings.get<std::string>("model_type");
   if (family != "llama" && family != "gpt2") settings.refuse("model_type", "the architectures that are: llama, gpt2");
   if (settings.has("quantization_config")) {
-    throw InputError("{}: quantization_config isn't supported; take the unquantised model, with --method qlora", settings.place());
+    throw InputError("{}: quantization_config isn't supported; take the unquantised model, with --method qlora",
+                     settings.place());
   }
   Config config = family == "llama" ? describe_llama(settings) : describe_gpt2(settings);
   config.family = family;

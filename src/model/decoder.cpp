@@ -65,7 +65,8 @@ std::vector<Parameter> Decoder::base_parameters() {
   add(config.names.head, untied_head, nullptr, true);
   add(final_norm.name, final_norm.norm.gain, &final_norm.norm.bias, false);
   for (Stage& stage : stages) add(stage.norm.name, stage.norm.norm.gain, &stage.norm.norm.bias, false);
-  for (Projection* projection : projections()) add(projection->name, projection->weight.values, &projection->bias, true);
+  for (Projection* projection : projections())
+    add(projection->name, projection->weight.values, &projection->bias, true);
   return all;
 }
 

@@ -19,12 +19,14 @@ ops::Dropout adapter_dropout(const Projection& projection, const Tensor& noise) 
 // With x' the dropped-out input and g = magnitude / row length, PEFT's DoRA is
 //   y = g * (W x' + scale * B A x') + W (x - x') + bias.
 // Returns the sum that g scales and the one that it doesn't, side by side.
-Tensor partial_dora_with_dropout(const Linear& linear, const ops::Backend& backend, const ops::Activation& x, const Tensor& noise) {
+Tensor partial_dora_with_dropout(const Linear& linear, const ops::Backend& backend, const ops::Activation& x,
+                                 const Tensor& noise) {
   std::vector<Tensor> sums(2 * linear.parts.size());
   for (size_t i = 0; i < linear.parts.size(); ++i) {
     const Projection& projection = linear.parts[i];
     const ops::Activation kept = backend.dropout(x, adapter_dropout(projection, noise));
-    const ops::Activation rest(x.value - kept.value, [whole = x.keep(), part = kept.keep()] { return whole() - part(); });
+    const ops::Activation rest(x.value - kept.value,
+                               [whole = x.keep(), part = kept.keep()] { return whole() - part(); });
     sums[i] = backend.linear(kept, {as_part(projection)});
     sums[linear.parts.size() + i] = backend.linear(rest, {{projection.weight}});
   }

@@ -17,8 +17,8 @@ struct LowRank {
   double scale = 1;
   float dropout = 0;
   bool dora = false;
-  Tensor magnitude;    // [out]. If undefined, Projection::refresh starts it at `row_lengths`.
-  Tensor row_lengths;  // Of W + scale * B A, as of the last refresh. A constant to autograd, as in PEFT.
+  Tensor magnitude;     // [out]. If undefined, Projection::refresh starts it at `row_lengths`.
+  Tensor row_lengths;   // Of W + scale * B A, as of the last refresh. A constant to autograd, as in PEFT.
   Tensor base_squares;  // Of W's rows.
 };
 

@@ -26,17 +26,21 @@ class Loader {
 
   NormLayer norm(const std::string& module) {
     const bool biased = config_.norm == kernels::NormKind::kLayer;
-    return {module, {config_.norm, vector(module + ".weight", config_.hidden), biased ? vector(module + ".bias", config_.hidden) : Tensor(), config_.norm_epsilon}};
+    return {module,
+            {config_.norm, vector(module + ".weight", config_.hidden),
+             biased ? vector(module + ".bias", config_.hidden) : Tensor(), config_.norm_epsilon}};
   }
 
   // One module with all the widths, or a module for each.
-  Linear linear(const std::string& block, const std::vector<std::string>& modules, int64_t in, std::vector<int64_t> widths, bool biased) {
+  Linear linear(const std::string& block, const std::vector<std::string>& modules, int64_t in,
+                std::vector<int64_t> widths, bool biased) {
     if (modules.size() == 1) widths = {c10::sum_integers(widths)};
     Linear linear;
     for (size_t i = 0; i < modules.size(); ++i) {
       const std::string name = block + modules[i];
       const Tensor values = config_.transposed_weights ? matrix(name, in, widths[i]) : matrix(name, widths[i], in);
-      linear.parts.push_back({name, ops::Weight::of(values, config_.transposed_weights), biased ? vector(name + ".bias", widths[i]) : Tensor()});
+      linear.parts.push_back({name, ops::Weight::of(values, config_.transposed_weights),
+                              biased ? vector(name + ".bias", widths[i]) : Tensor()});
     }
     return linear;
   }
@@ -44,10 +48,12 @@ class Loader {
   void warn_of_unused() {
     // Constants that older versions of transformers saved.
     std::erase_if(tensors_, [](const auto& entry) {
-      return entry.first.ends_with(".attn.bias") || entry.first.ends_with(".masked_bias") || entry.first.ends_with(".inv_freq");
+      return entry.first.ends_with(".attn.bias") || entry.first.ends_with(".masked_bias") ||
+             entry.first.ends_with(".inv_freq");
     });
     if (tensors_.empty()) return;
-    log::warn("{}: config.json has no use for {} of the tensors, such as {}", place_, tensors_.size(), tensors_.begin()->first);
+    log::warn("{}: config.json has no use for {} of the tensors, such as {}", place_, tensors_.size(),
+              tensors_.begin()->first);
   }
 
  private:
@@ -65,7 +71,8 @@ void load_embeddings(Decoder& decoder, Loader& loader) {
   const ModuleNames& names = config.names;
   const auto table = [&](const std::string& module) { return loader.matrix(module, config.vocabulary, config.hidden); };
   // A tied pair may be saved under either name. Saved under both with different values, transformers unties it.
-  decoder.tokens = table(config.tied_head && !loader.has(names.tokens) && loader.has(names.head) ? names.head : names.tokens);
+  decoder.tokens =
+      table(config.tied_head && !loader.has(names.tokens) && loader.has(names.head) ? names.head : names.tokens);
   if (!config.tied_head || loader.has(names.head)) {
     const Tensor head = table(names.head);
     config.tied_head = config.tied_head && head.dtype() == decoder.tokens.dtype() && head.equal(decoder.tokens);
@@ -86,11 +93,15 @@ Decoder load_decoder(const fs::path& folder) {
   load_embeddings(decoder, loader);
   for (int64_t index = 0; index < config.blocks; ++index) {
     const std::string block = fmt::format("{}.{}.", names.blocks, index);
-    decoder.stages.push_back({Stage::Kind::kAttention, index, loader.norm(block + names.attention_norm),
-         loader.linear(block, names.qkv, config.hidden, {heads.query_width(), heads.key_width(), heads.key_width()}, config.attention_bias),
+    decoder.stages.push_back(
+        {Stage::Kind::kAttention, index, loader.norm(block + names.attention_norm),
+         loader.linear(block, names.qkv, config.hidden, {heads.query_width(), heads.key_width(), heads.key_width()},
+                       config.attention_bias),
          loader.linear(block, {names.attention_out}, heads.query_width(), {config.hidden}, config.attention_bias)});
-    decoder.stages.push_back({Stage::Kind::kMlp, index, loader.norm(block + names.mlp_norm),
-         loader.linear(block, names.mlp_in, config.hidden, std::vector(config.gated ? 2 : 1, config.intermediate), config.mlp_bias),
+    decoder.stages.push_back(
+        {Stage::Kind::kMlp, index, loader.norm(block + names.mlp_norm),
+         loader.linear(block, names.mlp_in, config.hidden, std::vector(config.gated ? 2 : 1, config.intermediate),
+                       config.mlp_bias),
          loader.linear(block, {names.mlp_out}, config.intermediate, {config.hidden}, config.mlp_bias)});
   }
   decoder.final_norm = loader.norm(names.final_norm);
@@ -123,7 +134,8 @@ uint64_t fingerprint(Decoder& decoder, const fs::path& folder) {
 
 void save_decoder(Decoder& decoder, const fs::path& source, const fs::path& folder) {
   formats::NamedTensors tensors;
-  for (const Parameter& parameter : decoder.base_parameters()) tensors[parameter.name] = parameter.tensor->to(at::kFloat);
+  for (const Parameter& parameter : decoder.base_parameters())
+    tensors[parameter.name] = parameter.tensor->to(at::kFloat);
   formats::write_safetensors(folder / "model.safetensors", tensors);
   Json config = read_json(source / "config.json");
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";

@@ -21,7 +21,9 @@ class StageRun {
     return data_of(sum_);
   }
 
-  Tensor finish_forward() { return output_.detach(stage_.finish(pass_, std::exchange(residual_, {}), std::exchange(sum_, {}))); }
+  Tensor finish_forward() {
+    return output_.detach(stage_.finish(pass_, std::exchange(residual_, {}), std::exchange(sum_, {})));
+  }
 
   // Returns this rank's part of the sum that finish_backward needs; undefined if nothing before the branch trains.
   Tensor start_backward(Tensor d_output) {
@@ -80,7 +82,8 @@ Tensor Schedule::train(const Batch& batch) const {
   for (size_t i = 0; i < stages.size(); ++i) {
     StageRun& run = runs.emplace_back(stages[i], pass);
     if (stages[i].block < recomputed_blocks) kept_inputs[i] = x;
-    x = kept_inputs[i].defined() ? forward_without_graph(stages[i], pass, group, x) : forward(run, group, x, input_trains(i));
+    x = kept_inputs[i].defined() ? forward_without_graph(stages[i], pass, group, x)
+                                 : forward(run, group, x, input_trains(i));
   }
 
   ops::Inlet last;

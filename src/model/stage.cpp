@@ -11,18 +11,22 @@ Tensor noise_for(const Stage& stage, const Pass& pass) {
 
 // Plays the batch's part in a shared prefix, which may replace `qkv`. Returns the keys and values that it borrows.
 Tensor share_prefix(const SharedPrefix& prefix, int64_t block, int64_t query_width, Tensor& qkv) {
-  const auto prefix_of = [length = prefix.length, query_width](const Tensor& packed) { return packed.slice(0, 0, length).slice(1, query_width); };
+  const auto prefix_of = [length = prefix.length, query_width](const Tensor& packed) {
+    return packed.slice(0, 0, length).slice(1, query_width);
+  };
   switch (prefix.role) {
     case SharedPrefix::Role::kPublish:  // A block that is recomputed has published already.
-      if (block == std::ssize(*prefix.keys_values)) prefix.keys_values->push_back(prefix_of(data_of(qkv)).clone().requires_grad_());
+      if (block == std::ssize(*prefix.keys_values))
+        prefix.keys_values->push_back(prefix_of(data_of(qkv)).clone().requires_grad_());
       break;
     case SharedPrefix::Role::kBorrow:
       return prefix.keys_values->at(block);
     case SharedPrefix::Role::kSettle:
-      qkv = ops::differentiable(qkv, {qkv}, [prefix_of, owed = prefix.keys_values->at(block).grad()](const Tensor& d_qkv) {
-        prefix_of(d_qkv).add_(owed);  // In place: attention made this gradient, for this node alone.
-        return std::vector{d_qkv};
-      });
+      qkv = ops::differentiable(
+          qkv, {qkv}, [prefix_of, owed = prefix.keys_values->at(block).grad()](const Tensor& d_qkv) {
+            prefix_of(d_qkv).add_(owed);  // In place: attention made this gradient, for this node alone.
+            return std::vector{d_qkv};
+          });
       break;
     case SharedPrefix::Role::kNone:
       break;
@@ -50,13 +54,16 @@ Tensor Stage::select(const Pass& pass, const Tensor& x) const {
   return kind == Kind::kMlp && block == pass.config.blocks - 1 ? x.index_select(0, pass.batch.outputs) : x;
 }
 
-ops::Activation Stage::enter(const Pass& pass, const Tensor& selected) const { return pass.backend.norm(selected, norm.norm); }
+ops::Activation Stage::enter(const Pass& pass, const Tensor& selected) const {
+  return pass.backend.norm(selected, norm.norm);
+}
 
 Tensor Stage::partial(const Pass& pass, const ops::Activation& entered) const {
   const Tensor noise = noise_for(*this, pass);
   const ops::Activation wide = in(pass.backend, entered, noise);
-  const ops::Activation mixed = kind == Kind::kAttention ? attend(*this, pass, wide.value)
-                                                         : pass.backend.activate(wide, pass.config.nonlinearity, pass.config.gated);
+  const ops::Activation mixed = kind == Kind::kAttention
+                                    ? attend(*this, pass, wide.value)
+                                    : pass.backend.activate(wide, pass.config.nonlinearity, pass.config.gated);
   return out.partial(pass.backend, mixed, noise);
 }
 

@@ -55,7 +55,8 @@ Activation Backend::scale_shift(const Tensor& x, const Tensor& scale, const Tens
 
 Activation Backend::norm(const Tensor& x, const Norm& norm) const {
   const Tensor centered = norm.kind == kernels::NormKind::kLayer ? x - x.mean(1, true) : x;
-  return Backend::scale_shift(centered * (centered.square().mean(1, true) + norm.epsilon).rsqrt(), norm.gain, norm.bias);
+  return Backend::scale_shift(centered * (centered.square().mean(1, true) + norm.epsilon).rsqrt(), norm.gain,
+                              norm.bias);
 }
 
 Activation Backend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
@@ -85,10 +86,12 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
   std::vector<Tensor> outputs;
   for (const Segment& segment : attention.segments) {
     const Tensor q = by_head(qkv.narrow(0, segment.begin, segment.length).slice(1, 0, heads.query_width()), heads.size);
-    const Tensor seen = at::cat({(earlier.defined() ? earlier : keys_values).narrow(0, segment.earlier_begin, segment.earlier_length),
-                                 keys_values.narrow(0, segment.begin, segment.length)});
+    const Tensor seen =
+        at::cat({(earlier.defined() ? earlier : keys_values).narrow(0, segment.earlier_begin, segment.earlier_length),
+                 keys_values.narrow(0, segment.begin, segment.length)});
     const auto kv = by_head(seen, heads.size).repeat_interleave(heads.query / heads.key_value, 0).chunk(2);
-    const Tensor future = at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).triu(segment.earlier_length + 1);
+    const Tensor future =
+        at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).triu(segment.earlier_length + 1);
     const Tensor scores = q.bmm(kv[0].transpose(1, 2)) * attention.scale;
     Tensor weights = scores.masked_fill(future, -std::numeric_limits<float>::infinity()).softmax(2);
     if (attention.dropout.probability > 0) {
@@ -130,7 +133,8 @@ void Backend::adamw(const kernels::AdamWStep& step, const AdamWState& state) con
   state.gradients.mul_(step.gradient_scale);
   state.mean.lerp_(state.gradients, 1 - step.beta1);
   state.variance.mul_(step.beta2).addcmul_(state.gradients, state.gradients, 1 - step.beta2);
-  const Tensor deviation = state.variance.sqrt().div_(std::sqrt(1 - std::pow(step.beta2, step.step))).add_(step.epsilon);
+  const Tensor deviation =
+      state.variance.sqrt().div_(std::sqrt(1 - std::pow(step.beta2, step.step))).add_(step.epsilon);
   state.weights.mul_(1 - step.lr * step.weight_decay);
   state.weights.addcdiv_(state.mean, deviation, -step.lr / (1 - std::pow(step.beta1, step.step)));
   state.gradients.zero_();

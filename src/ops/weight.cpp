@@ -38,7 +38,8 @@ Tensor double_quantized(const Tensor& scales) {
   constexpr int64_t kGroup = 256;
   const int64_t count = scales.numel();
   const Tensor mean = scales.mean();
-  const Tensor groups = at::constant_pad_nd(scales - mean, {0, kernels::round_up(count, kGroup) - count}).view({-1, kGroup});
+  const Tensor groups =
+      at::constant_pad_nd(scales - mean, {0, kernels::round_up(count, kGroup) - count}).view({-1, kGroup});
   const Tensor largest = groups.abs().amax(1, true);
   Tensor unit = (groups * largest.clamp_min(1e-38).reciprocal()).clamp(-1, 1);
   // On a CPU, bitsandbytes finds the code in a table of 65,536 points, which moves one scale in 700 by a step.

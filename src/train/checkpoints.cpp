@@ -51,13 +51,20 @@ void Checkpoints::save(int64_t step, const Json& state, const std::function<void
     fs::create_directory(unfinished);
     write_files(unfinished);
     Json files = Json::object();
-    for (const auto& entry : fs::directory_iterator(unfinished)) files[entry.path().filename().string()] = file_checksum(entry.path());
-    write_json(unfinished / kManifest, {{"format_version", kFormatVersion}, {"state", state}, {"state_checksum", state_checksum(state)}, {"files", files}});
+    for (const auto& entry : fs::directory_iterator(unfinished))
+      files[entry.path().filename().string()] = file_checksum(entry.path());
+    write_json(unfinished / kManifest, {{"format_version", kFormatVersion},
+                                        {"state", state},
+                                        {"state_checksum", state_checksum(state)},
+                                        {"files", files}});
     rename_durably(unfinished, folder_of(step));
   } catch (const std::exception& error) {
     std::error_code ignored;
     fs::remove_all(unfinished, ignored);
-    throw Error("the checkpoint of step {} wasn't saved: {}. Earlier checkpoints are intact, and --resume continues from the newest", step, error.what());
+    throw Error(
+        "the checkpoint of step {} wasn't saved: {}. Earlier checkpoints are intact, and --resume continues from the "
+        "newest",
+        step, error.what());
   }
   const std::vector<int64_t> all = steps();
   for (size_t i = keep_; i < all.size(); ++i) {
@@ -73,7 +80,8 @@ std::optional<Checkpoint> Checkpoints::newest() const {
     try {
       const Settings manifest = Settings::read(folder / kManifest);
       version = manifest.get<int>("format_version");
-      if (version > kFormatVersion) throw InputError("{}: is in format {}, from a newer Graft; resume with that", folder.string(), version);
+      if (version > kFormatVersion)
+        throw InputError("{}: is in format {}, from a newer Graft; resume with that", folder.string(), version);
       verify(manifest, folder);
       return Checkpoint{folder, step, manifest.json()["state"]};
     } catch (const InputError& error) {

@@ -14,7 +14,9 @@ constexpr int64_t kMostSkippedInARow = 3;
 Json number(double value) { return std::isfinite(value) ? Json(value) : Json(std::isnan(value) ? "nan" : "inf"); }
 
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
-std::optional<double> optional_of(const Json& value) { return value.is_null() ? std::nullopt : std::optional(value.get<double>()); }
+std::optional<double> optional_of(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.get<double>());
+}
 
 void fill_from(const fs::path& file, const formats::NamedTensors& targets) {
   formats::NamedTensors saved = formats::read_safetensors(file);
@@ -61,8 +63,14 @@ void Loop::save() const {
 
 void Loop::restore(const Checkpoint& checkpoint) {
   const Json& saved = checkpoint.state;
-  state_ = {saved.at("step"), saved.at("updates"), saved.at("skipped_in_a_row"), saved.at("loss"), optional_of(saved.at("eval_loss")),
-            optional_of(saved.at("best_eval_loss")), saved.at("best_step"), saved.at("evaluations_since_best")};
+  state_ = {saved.at("step"),
+            saved.at("updates"),
+            saved.at("skipped_in_a_row"),
+            saved.at("loss"),
+            optional_of(saved.at("eval_loss")),
+            optional_of(saved.at("best_eval_loss")),
+            saved.at("best_step"),
+            saved.at("evaluations_since_best")};
   const AdamW& optimizer = trainer_.optimizer();
   fill_from(checkpoint.folder / hooks_.weights_file, optimizer.by_name(optimizer.state().weights));
   fill_from(checkpoint.folder / kOptimizerFile, optimizer_tensors());
@@ -70,7 +78,8 @@ void Loop::restore(const Checkpoint& checkpoint) {
 }
 
 bool Loop::finished() const {
-  return state_.step >= settings_.learning_rate.steps || (settings_.patience > 0 && state_.evaluations_since_best >= settings_.patience);
+  return state_.step >= settings_.learning_rate.steps ||
+         (settings_.patience > 0 && state_.evaluations_since_best >= settings_.patience);
 }
 
 // Returns the progress bar's note.
@@ -78,10 +87,16 @@ std::string Loop::take_step() {
   const Stopwatch watch;
   const double lr = settings_.learning_rate.after(state_.step);
   const int64_t step = ++state_.step;
-  const StepReport report = trainer_.step(hooks_.rows(step), {lr, settings_.weight_decay, state_.updates + 1}, settings_.clip);
+  const StepReport report =
+      trainer_.step(hooks_.rows(step), {lr, settings_.weight_decay, state_.updates + 1}, settings_.clip);
   const double seconds = watch.seconds();
-  Json line = {{"step", step}, {"loss", number(report.loss)}, {"lr", lr}, {"grad_norm", number(report.gradient_norm)},
-               {"tokens", report.tokens}, {"trained_tokens", report.trained_tokens}, {"seconds", seconds}};
+  Json line = {{"step", step},
+               {"loss", number(report.loss)},
+               {"lr", lr},
+               {"grad_norm", number(report.gradient_norm)},
+               {"tokens", report.tokens},
+               {"trained_tokens", report.trained_tokens},
+               {"seconds", seconds}};
   if (!report.applied) line["skipped"] = true;
   hooks_.record(line);
 
@@ -90,10 +105,13 @@ std::string Loop::take_step() {
     state_.skipped_in_a_row = 0;
     state_.loss = report.loss;
   } else {
-    log::warn("step {} was skipped: its loss is {} and its gradient norm {}. Its rows: {}", step, report.loss, report.gradient_norm, hooks_.name_rows(step));
+    log::warn("step {} was skipped: its loss is {} and its gradient norm {}. Its rows: {}", step, report.loss,
+              report.gradient_norm, hooks_.name_rows(step));
     if (++state_.skipped_in_a_row >= kMostSkippedInARow || (finished() && state_.updates == 0)) {
-      throw Error("stopped at step {}: the loss or the gradient was not finite {} times in a row. No such step was applied or saved. Lower --lr, or check the model's weights",
-                  step, state_.skipped_in_a_row);
+      throw Error(
+          "stopped at step {}: the loss or the gradient was not finite {} times in a row. No such step was applied or "
+          "saved. Lower --lr, or check the model's weights",
+          step, state_.skipped_in_a_row);
     }
   }
   return fmt::format("loss {:.4f}  {:.0f} tokens/s", report.loss, static_cast<double>(report.tokens) / seconds);
@@ -121,14 +139,16 @@ bool Loop::run() {
     progress.update(state_.step, note);
     if (!hooks_.validation.empty() && (due(settings_.eval_every) || finished())) validate();
     const bool interrupted = hooks_.interrupted();
-    if (interrupted || finished() || due(settings_.save_every) || (settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves)) {
+    if (interrupted || finished() || due(settings_.save_every) ||
+        (settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves)) {
       save();
       since_save = {};
     }
     if (interrupted && !finished()) return false;
   }
   if (best_weights_.defined() && state_.best_eval_loss && state_.best_step != state_.step) {
-    log::info("the result is step {}'s, whose validation loss of {:.4f} was the best", state_.best_step, *state_.best_eval_loss);
+    log::info("the result is step {}'s, whose validation loss of {:.4f} was the best", state_.best_step,
+              *state_.best_eval_loss);
     trainer_.optimizer().state().weights.copy_(best_weights_);
     trainer_.weights_changed();
     state_.eval_loss = state_.best_eval_loss;

@@ -13,15 +13,16 @@ constexpr int64_t kFloat = 4;
 constexpr int64_t kMiB = 1 << 20;
 // What the first step adds besides tensors: pages of LibTorch's code, graphs, and the arena's last huge page.
 constexpr int64_t kFirstStepBytes = 32 * kMiB;
-// A micro-batch widens every weight twice, whatever its size, which takes as long as this many tokens do.
-// Measured on Zen 3; docs/performance.md has the curve.
+// Whatever its size, a micro-batch widens every weight twice and builds its graphs: as long as this many tokens take.
+// From the profile in docs/performance.md, on Zen 3.
 constexpr int64_t kOverheadTokens = 22;
 constexpr double kCloseToBest = 0.97;
 constexpr int64_t kTokenStep = 32;
 
 // The fewest tokens t with t / (t + overhead) close to what the whole step in one piece would reach.
 int64_t efficient_tokens(int64_t step_tokens) {
-  const double wanted = kCloseToBest * static_cast<double>(step_tokens) / static_cast<double>(step_tokens + kOverheadTokens);
+  const double wanted =
+      kCloseToBest * static_cast<double>(step_tokens) / static_cast<double>(step_tokens + kOverheadTokens);
   return kernels::round_up(static_cast<int64_t>(kOverheadTokens * wanted / (1 - wanted)) + 1, kTokenStep);
 }
 
@@ -40,7 +41,8 @@ int64_t stored_floats(const model::Config& config, const model::Stage& stage) {
   return floats;
 }
 
-int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload, int64_t tokens, int64_t recomputed_blocks) {
+int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload, int64_t tokens,
+                         int64_t recomputed_blocks) {
   const model::Config& config = decoder.config;
   int64_t stored = 0;
   int64_t working = 0;  // While one stage goes backward: its gradients, and what it recomputes.
@@ -78,7 +80,8 @@ MemoryPlan estimate(model::Decoder& decoder, const Workload& workload, int64_t t
   for (const model::Projection* projection : decoder.projections()) {
     const Tensor& values = projection->weight.values;
     if (workload.quantized) {
-      plan.frozen_bytes += values.numel() / 2 + values.numel() / kernels::kNf4Block * kFloat - static_cast<int64_t>(values.nbytes());
+      plan.frozen_bytes +=
+          values.numel() / 2 + values.numel() / kernels::kNf4Block * kFloat - static_cast<int64_t>(values.nbytes());
     }
     if (!projection->adapter) continue;
     const int64_t adapter = projection->adapter->a.numel() + projection->adapter->b.numel();
@@ -97,9 +100,11 @@ MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
 [[noreturn]] void refuse(model::Decoder& decoder, const Workload& workload, int64_t budget, const MemoryPlan& tried) {
   const auto fits = [&](const Workload& other) { return smallest(decoder, other).peak_bytes() <= budget; };
   // A little over, since the process's own size varies from start to start.
-  std::vector<std::string> ways = {fmt::format("--max-memory {}MiB, if the machine has it", ceil_div(tried.peak_bytes(), kMiB) + 4)};
+  std::vector<std::string> ways = {
+      fmt::format("--max-memory {}MiB, if the machine has it", ceil_div(tried.peak_bytes(), kMiB) + 4)};
   if (fits(workload)) {
-    ways.push_back(fmt::format("--micro-batch-tokens {} --recompute-blocks {}", workload.longest_row, decoder.config.blocks));
+    ways.push_back(
+        fmt::format("--micro-batch-tokens {} --recompute-blocks {}", workload.longest_row, decoder.config.blocks));
   } else {
     Workload shorter = workload;
     while (shorter.longest_row > kTokenStep && !fits(shorter)) {
@@ -113,13 +118,14 @@ MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
     lighter.quantized = true;
     if (!workload.quantized && fits(lighter)) ways.emplace_back("--method qlora");
   }
-  throw InputError("this run needs {} of memory, but the budget is {}. It would fit with {}", format_bytes(tried.peak_bytes()),
-                   format_bytes(budget), fmt::join(ways, "; or with "));
+  throw InputError("this run needs {} of memory, but the budget is {}. It would fit with {}",
+                   format_bytes(tried.peak_bytes()), format_bytes(budget), fmt::join(ways, "; or with "));
 }
 
 }  // namespace
 
-MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes, const FixedChoices& fixed) {
+MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes,
+                       const FixedChoices& fixed) {
   const int64_t fewest = std::max(workload.longest_row, fixed.micro_batch_tokens.value_or(0));
   const int64_t most = fixed.micro_batch_tokens ? fewest : std::max(fewest, efficient_tokens(workload.step_tokens));
   const int64_t blocks = decoder.config.blocks;

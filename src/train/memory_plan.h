@@ -39,6 +39,7 @@ struct FixedChoices {
 
 // The fastest plan that fits, with the fewest tokens in a micro-batch that come within 3% of the best speed.
 // If none fits, throws an InputError with the settings that would.
-MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes, const FixedChoices& fixed);
+MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes,
+                       const FixedChoices& fixed);
 
 }  // namespace graft::train

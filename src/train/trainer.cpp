@@ -4,7 +4,8 @@
 
 namespace graft::train {
 
-Evaluation evaluate(const model::Schedule& schedule, std::span<const data::Example> examples, int64_t micro_batch_tokens) {
+Evaluation evaluate(const model::Schedule& schedule, std::span<const data::Example> examples,
+                    int64_t micro_batch_tokens) {
   constexpr size_t kRowsAtOnce = 256;  // Cutting is quadratic in the rows.
   Evaluation result;
   for (size_t first = 0; first < examples.size(); first += kRowsAtOnce) {
@@ -46,7 +47,8 @@ StepReport Trainer::step(std::vector<model::Row> rows, kernels::AdamWStep update
     optimizer_.discard_gradients();
     return report;
   }
-  update.gradient_scale = (clip > 0 ? std::min(1.0, clip / (report.gradient_norm + 1e-6)) : 1.0) / count;  // As PyTorch clips.
+  update.gradient_scale =
+      (clip > 0 ? std::min(1.0, clip / (report.gradient_norm + 1e-6)) : 1.0) / count;  // As PyTorch clips.
   optimizer_.step(update);
   weights_changed();
   return report;

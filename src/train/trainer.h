@@ -20,7 +20,8 @@ struct Evaluation {
 };
 
 // With dropout off.
-Evaluation evaluate(const model::Schedule& schedule, std::span<const data::Example> examples, int64_t micro_batch_tokens);
+Evaluation evaluate(const model::Schedule& schedule, std::span<const data::Example> examples,
+                    int64_t micro_batch_tokens);
 
 // Takes optimiser steps. A step sums the loss over its micro-batches and divides once, by all its trained tokens, so
 // the cut into micro-batches changes nothing but rounding.
@@ -31,7 +32,9 @@ class Trainer {
 
   // `update` has the rate, the decay and the number of this update. A `clip` of 0 turns clipping off.
   StepReport step(std::vector<model::Row> rows, kernels::AdamWStep update, double clip);
-  Evaluation evaluate(std::span<const data::Example> examples) const { return train::evaluate(schedule_, examples, micro_batch_tokens_); }
+  Evaluation evaluate(std::span<const data::Example> examples) const {
+    return train::evaluate(schedule_, examples, micro_batch_tokens_);
+  }
 
   const AdamW& optimizer() const { return optimizer_; }
   void weights_changed() { decoder_.refresh(schedule_.backend); }

@@ -16,7 +16,8 @@ class Safetensors : public ::testing::Test {
 
   testing::TemporaryFolder folder;
   fs::path path = folder.path() / "weights.safetensors";
-  NamedTensors tensors = {{"a", random({3}).to(at::kBFloat16)}, {"b", random({5, 2}).t()}, {"c", at::arange(4)}, {"scalar", random({})}};
+  NamedTensors tensors = {
+      {"a", random({3}).to(at::kBFloat16)}, {"b", random({5, 2}).t()}, {"c", at::arange(4)}, {"scalar", random({})}};
 };
 
 TEST_F(Safetensors, ReadsWhatItWrote) {
@@ -43,7 +44,8 @@ TEST_F(Safetensors, ADamagedHeaderIsRefusedOrStaysInsideTheFile) {
     std::string damaged = bytes;
     damaged[derive(1, trial) % bytes.size()] = letters[derive(2, trial) % letters.size()];
     try {
-      for (const auto& [name, tensor] : read_safetensors(folder.write("damaged", damaged))) EXPECT_LT(tensor.clone().nbytes(), bytes.size());
+      for (const auto& [name, tensor] : read_safetensors(folder.write("damaged", damaged)))
+        EXPECT_LT(tensor.clone().nbytes(), bytes.size());
     } catch (const InputError&) {
       ++refused;
     }

@@ -32,9 +32,17 @@ std::string parsed(std::string_view text, RepoKind kind) {
   return address ? address->name + " " + address->revision + " " + address->path : "refused";
 }
 
-Selection data_files(const std::string& path, std::vector<std::string> paths) {
+Selection data_files(const std::string& path, std::vector<std::string> paths, Split split = Split::kTrain) {
   std::ranges::sort(paths);
-  return select_data_files({.kind = RepoKind::kDataset, .name = "a/b", .path = path}, {.paths = paths});
+  return select_data_files({.kind = RepoKind::kDataset, .name = "a/b", .path = path}, {.paths = paths}, split);
+}
+
+TEST(DataFiles, ValidationTakesTheHeldOutFiles) {
+  const auto chosen = [](std::vector<std::string> paths) {
+    return data_files("", std::move(paths), Split::kValidation).paths;
+  };
+  EXPECT_THAT(chosen({"train.jsonl", "test.jsonl", "dev/0.jsonl"}), ::testing::ElementsAre("dev/0.jsonl"));
+  EXPECT_THAT(chosen({"train.jsonl", "test.jsonl"}), ::testing::ElementsAre("test.jsonl"));
 }
 
 TEST(Address, ReadsModels) {

@@ -50,7 +50,9 @@ class Twins : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
     }
   }
 
-  static Dropout dropout(int64_t tokens) { return {0.3F, 0xfffffffe, at::randint(int64_t{1} << 32, {tokens}, at::kLong)}; }
+  static Dropout dropout(int64_t tokens) {
+    return {0.3F, 0xfffffffe, at::randint(int64_t{1} << 32, {tokens}, at::kLong)};
+  }
 };
 
 Weight frozen(int64_t out, int64_t in, int format) {
@@ -91,7 +93,9 @@ TEST_P(Twins, LinearWithTrainedWeights) {
   for (const int64_t tokens : {1, 37, 700}) {
     const int64_t in = random_size(1, 150);
     compare({random({tokens, in}), random({random_size(1, 150), in}), random({in, random_size(1, 150)})},
-            [](const Backend& backend, const Inputs& x) { return backend.linear(x[0], {{Weight::of(x[1])}, {Weight::of(x[2], true)}}); });
+            [](const Backend& backend, const Inputs& x) {
+              return backend.linear(x[0], {{Weight::of(x[1])}, {Weight::of(x[2], true)}});
+            });
   }
 }
 
@@ -99,7 +103,8 @@ TEST_P(Twins, Int16NeitherOverflowsNorHidesWhatIsNotFinite) {
   const CpuBackend fast(Precision::kInt16);
   const Tensor ones = at::ones({7, 640});  // Parallel vectors make the largest sums.
   for (const double size : {1e-25, 1.0, -1e25}) {
-    EXPECT_TRUE(is_close(fast.linear(ones * size, {{Weight::of(ones)}}), at::ones({7, 7}) * 640 * size, kInt16Error)) << size;
+    EXPECT_TRUE(is_close(fast.linear(ones * size, {{Weight::of(ones)}}), at::ones({7, 7}) * 640 * size, kInt16Error))
+        << size;
   }
   const Tensor spike = at::zeros({7, 640});
   spike[0][3] = -5;
@@ -130,7 +135,8 @@ TEST_P(Twins, Attention) {
     const int64_t tokens = first + 1 + third;
     for (const bool drop : {false, true}) {
       if (drop) attention.dropout = dropout(tokens);
-      compare({random({tokens, heads.packed_width()})}, [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, {}); });
+      compare({random({tokens, heads.packed_width()})},
+              [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, {}); });
     }
   }
 }
@@ -146,7 +152,9 @@ TEST_P(Twins, HeadLoss) {
     const int64_t hidden = random_size(5, 70);
     const Tensor labels = at::randint(vocabulary, {tokens}, at::kLong);
     const Weight head = frozen(vocabulary, hidden, 1);
-    const Operation with_frozen = [&](const Backend& backend, const Inputs& x) { return backend.head_loss(x[0], head, labels); };
+    const Operation with_frozen = [&](const Backend& backend, const Inputs& x) {
+      return backend.head_loss(x[0], head, labels);
+    };
     compare({random({tokens, hidden}, 0.5)}, with_frozen);
     compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
     compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
@@ -162,31 +170,40 @@ TEST_P(Twins, RowwiseOperations) {
     const Tensor gain = random({width});
     const Tensor bias = random({width});
     const Dropout drop = dropout(tokens);
-    compare({x, gain}, [](const Backend& b, const Inputs& in) { return b.norm(in[0], {kernels::NormKind::kRms, in[1], {}, 0.1}).value; });
-    compare({x, gain, bias}, [](const Backend& b, const Inputs& in) { return b.norm(in[0], {kernels::NormKind::kLayer, in[1], in[2], 0.1}).value; });
-    compare({x, gain, bias}, [](const Backend& b, const Inputs& in) { return b.scale_shift(in[0], in[1], in[2]).value; });
+    compare({x, gain}, [](const Backend& b, const Inputs& in) {
+      return b.norm(in[0], {kernels::NormKind::kRms, in[1], {}, 0.1}).value;
+    });
+    compare({x, gain, bias}, [](const Backend& b, const Inputs& in) {
+      return b.norm(in[0], {kernels::NormKind::kLayer, in[1], in[2], 0.1}).value;
+    });
+    compare({x, gain, bias},
+            [](const Backend& b, const Inputs& in) { return b.scale_shift(in[0], in[1], in[2]).value; });
     compare({x, bias}, [](const Backend& b, const Inputs& in) { return b.scale_shift(in[0], {}, in[1]).value; });
     compare({x, x * x}, [](const Backend& b, const Inputs& in) { return b.add(in[0], in[1]); });
     compare({x}, [&](const Backend& b, const Inputs& in) { return b.dropout(in[0], drop).value; });
     for (const Nonlinearity function : {Nonlinearity::kSilu, Nonlinearity::kGeluTanh}) {
-      compare({x * (trial + 1) * (trial + 1)}, [&](const Backend& b, const Inputs& in) { return b.activate(in[0], function, trial % 2 == 0).value; });
+      compare({x * (trial + 1) * (trial + 1)},
+              [&](const Backend& b, const Inputs& in) { return b.activate(in[0], function, trial % 2 == 0).value; });
     }
     const Heads heads{4, 2, 2 * random_size(1, 40)};
     const Tensor turns = random({tokens, heads.size});
-    compare({random({tokens, heads.packed_width()})}, [&](const Backend& b, const Inputs& in) { return b.rope(in[0], heads, turns); });
+    compare({random({tokens, heads.packed_width()})},
+            [&](const Backend& b, const Inputs& in) { return b.rope(in[0], heads, turns); });
   }
 }
 
 TEST_P(Twins, RecomputedInputsGiveTheSameGradients) {
   const Dropout drop = dropout(19);
   compare({random({19, 22}), random({22}), random({22}), random({13, 11})}, [&](const Backend& b, const Inputs& in) {
-    const Activation scaled = b.scale_shift(b.norm(in[0], {kernels::NormKind::kRms, in[1], {}, 1e-5}).value, in[2], in[1]);
+    const Activation scaled =
+        b.scale_shift(b.norm(in[0], {kernels::NormKind::kRms, in[1], {}, 1e-5}).value, in[2], in[1]);
     return b.linear(b.dropout(b.activate(scaled, Nonlinearity::kSilu, true), drop), {{Weight::of(in[3])}});
   });
 }
 
 TEST_P(Twins, DropoutDropsItsShareIndependently) {
-  const Tensor kept = CpuBackend(Precision::kFp32).dropout(at::ones({500, 400}), dropout(500)).value.ne(0).to(at::kFloat);
+  const Tensor kept =
+      CpuBackend(Precision::kFp32).dropout(at::ones({500, 400}), dropout(500)).value.ne(0).to(at::kFloat);
   EXPECT_NEAR(kept.mean().item<double>(), 0.7, 0.005);
   for (const int64_t dim : {0, 1}) EXPECT_NEAR((kept * kept.roll(1, dim)).mean().item<double>(), 0.49, 0.007);
 }
@@ -214,8 +231,11 @@ TEST_P(Twins, AdamWAndSumOfSquares) {
   for (int64_t i = 0; i < 4; ++i) EXPECT_TRUE(is_close(actual[i], expected[i], 1e-6)) << i;
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, Twins, ::testing::Combine(::testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), ::testing::Values(1, 3)),
-                         [](const auto& info) { return fmt::format("{}_threads{}", hwy::TargetName(std::get<0>(info.param)), std::get<1>(info.param)); });
+INSTANTIATE_TEST_SUITE_P(
+    Cpu, Twins, ::testing::Combine(::testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), ::testing::Values(1, 3)),
+    [](const auto& info) {
+      return fmt::format("{}_threads{}", hwy::TargetName(std::get<0>(info.param)), std::get<1>(info.param));
+    });
 
 }  // namespace
 }  // namespace graft::ops

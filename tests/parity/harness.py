@@ -64,7 +64,9 @@ def make_model(folder, family, dtype=torch.float32, shard_size="1GB", **settings
         config = transformers.LlamaConfig(**common | shape | {"rope_parameters": dict(LLAMA3)} | settings)
     else:
         shape = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128, "layer_norm_epsilon": 1e-3}
-        config = transformers.GPT2Config(**common | shape | {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0} | settings)
+        config = transformers.GPT2Config(
+            **common | shape | {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0} | settings
+        )
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
         is_gain = parameter.dim() == 1 and name.endswith("weight")
@@ -78,7 +80,10 @@ def load_model(folder, nf4=False):
     if nf4:
         options["device_map"] = "cpu"
         options["quantization_config"] = transformers.BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=torch.float32
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=torch.float32,
         )
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
     for module in model.modules():  # On some processors bitsandbytes would repack for inference, in bf16.

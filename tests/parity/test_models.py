@@ -76,16 +76,25 @@ def test_a_head_that_differs_from_the_embeddings_is_not_tied(graft, tmp_path):
 def test_nf4_weights_are_those_of_bitsandbytes(graft, request, tiny, name):
     model = request.getfixturevalue(name) if name == "smollm" else tiny(name)
     ours = graft.probe([1], model=model, quantization="nf4", weights=True)
-    modules = {n: m for n, m in load_model(model, nf4=True).named_modules() if isinstance(m, bitsandbytes.nn.Linear4bit)}
+    modules = {
+        n: m for n, m in load_model(model, nf4=True).named_modules() if isinstance(m, bitsandbytes.nn.Linear4bit)
+    }
     assert modules.keys() == ours.keys() - {"logits"}
     for path, module in modules.items():
         expected = bitsandbytes.functional.dequantize_4bit(module.weight.data, module.weight.quant_state)
-        torch.testing.assert_close(ours[path], expected, rtol=1e-6, atol=0, msg=lambda text, path=path: f"{path}: {text}")
+        torch.testing.assert_close(
+            ours[path], expected, rtol=1e-6, atol=0, msg=lambda text, path=path: f"{path}: {text}"
+        )
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"use_dora": True}, {"use_rslora": True}, {"layers_to_transform": [1], "target_modules": ["down_proj", "c_fc"]}],
+    [
+        {},
+        {"use_dora": True},
+        {"use_rslora": True},
+        {"layers_to_transform": [1], "target_modules": ["down_proj", "c_fc"]},
+    ],
     ids=["lora", "dora", "rslora", "one-module"],
 )
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -100,7 +109,16 @@ def test_we_load_adapters_from_peft(graft, tmp_path, tiny, family, settings):
 @pytest.mark.parametrize(("family", "targets"), [("llama", None), ("gpt2", None), ("gpt2", "attn.c_proj,c_fc")])
 def test_peft_loads_our_adapters(graft, tmp_path, tiny, rows_file, family, targets, method):
     run = tmp_path / "run"
-    graft("train", model=tiny(family), data=rows_file, output=run, method=method, lora_targets=targets, max_steps=5, lr=0.003)
+    graft(
+        "train",
+        model=tiny(family),
+        data=rows_file,
+        output=run,
+        method=method,
+        lora_targets=targets,
+        max_steps=5,
+        lr=0.003,
+    )
     base = load_model(tiny(family), nf4=method.startswith("q"))
     assert logit_error(graft, base, adapter=run) > 1e-2
     assert logit_error(graft, peft.PeftModel.from_pretrained(base, run), adapter=run) < 1e-4
@@ -117,14 +135,18 @@ def test_eval(graft, tmp_path, tiny):
     result = graft.json("eval", model=tiny("llama"), data=write_rows(tmp_path / "rows.jsonl", rows), precision="fp32")
     loss = mean_loss(load_model(tiny("llama")), rows)
     trained = sum(label != -100 for row in rows for label in row["labels"])
-    assert result == pytest.approx({"loss": loss.item(), "perplexity": loss.exp().item(), "trained_tokens": trained}, rel=1e-5)
+    assert result == pytest.approx(
+        {"loss": loss.item(), "perplexity": loss.exp().item(), "trained_tokens": trained}, rel=1e-5
+    )
 
 
 def test_greedy_chat_and_exact_match(graft, tmp_path, smollm):
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(smollm), load_model(smollm)
     rows = []
     for prompt in ["What is 2 + 2?", "Hello!"]:
-        ids = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt")
+        ids = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt"
+        )
         reply = model.generate(**ids, max_new_tokens=200, do_sample=False)[0, ids["input_ids"].shape[1] :]
         assert reply[-1] == tokenizer.eos_token_id
         rows.append({"prompt": prompt, "completion": tokenizer.decode(reply[:-1])})

@@ -71,7 +71,14 @@ def test_a_signal_saves_a_checkpoint(graft, tmp_path, tiny, rows_file, stop):
 
 
 def test_run_yaml_repeats_the_run(graft, tmp_path, tiny, rows_file):
-    options = DROPOUT | {"method": "qlora", "epochs": 2, "eval_split": 0.3, "seed": 5, "schedule": "wsd", "rslora": True}
+    options = DROPOUT | {
+        "method": "qlora",
+        "epochs": 2,
+        "eval_split": 0.3,
+        "seed": 5,
+        "schedule": "wsd",
+        "rslora": True,
+    }
     graft("train", model=tiny("gpt2"), data=rows_file, output=tmp_path / "first", **options)
     config = tmp_path / "first" / "run.yaml"
     assert yaml.safe_load(config.read_text())["lora_rank"] == 16
@@ -99,7 +106,9 @@ def test_the_plan_recomputes_to_fit_or_refuses_with_what_would(graft, tmp_path, 
     message = graft("train", 2, max_memory="700MiB", **options).stderr
     assert not (tmp_path / "run").exists()
     graft("train", dry_run=True, max_memory=re.search(r"--max-memory (\w+)", message)[1], **options)
-    graft("train", dry_run=True, max_memory="704MiB", max_length=re.search(r"--max-length (\d+)", message)[1], **options)
+    graft(
+        "train", dry_run=True, max_memory="704MiB", max_length=re.search(r"--max-length (\d+)", message)[1], **options
+    )
 
 
 def test_a_resumed_run_keeps_its_plan(graft, tmp_path, tiny, rows_file):
@@ -153,7 +162,10 @@ def refusal(graft, folder, **options):
         (lambda model, data: set_keys(model / "config.json", rope_scaling={"type": "yarn"}), "yarn"),
         (lambda model, data: set_keys(model / "config.json", hidden_size="64"), "hidden_size"),
         (lambda model, data: set_keys(model / "config.json", intermediate_size=96), "gate_proj.weight has the shape"),
-        (lambda model, data: set_keys(model / "config.json", num_hidden_layers=3), "layers.2.input_layernorm.weight is missing"),
+        (
+            lambda model, data: set_keys(model / "config.json", num_hidden_layers=3),
+            "layers.2.input_layernorm.weight is missing",
+        ),
     ],
 )
 def test_bad_files_are_named_before_training(graft, tmp_path, tiny, rows_file, damage, named):

@@ -6,7 +6,17 @@ import peft
 import pytest
 import torch
 import transformers
-from harness import load_model, logits_of, make_adapter, make_model, make_rows, mean_loss, read_metrics, train_reference, write_rows
+from harness import (
+    load_model,
+    logits_of,
+    make_adapter,
+    make_model,
+    make_rows,
+    mean_loss,
+    read_metrics,
+    train_reference,
+    write_rows,
+)
 from safetensors.torch import load_file
 
 SETTINGS = {"batch_size": 4, "lr": 3e-3, "warmup_steps": 2, "weight_decay": 0.3}
@@ -16,7 +26,9 @@ def compare_training(graft, folder, model, method, rows, steps=20, settings=SETT
     start = None
     reference = load_model(model, nf4=method.startswith("q"))
     if method != "full":
-        start = make_adapter(folder / "start", model, deviation, use_dora="dora" in method, **options.pop("adapter", {}))
+        start = make_adapter(
+            folder / "start", model, deviation, use_dora="dora" in method, **options.pop("adapter", {})
+        )
         reference = peft.PeftModel.from_pretrained(reference, start, is_trainable=True)
 
     def weights():
@@ -129,7 +141,17 @@ def test_validation_and_early_stopping_keep_the_best(graft, tmp_path, tiny, rows
     held_out = make_rows(5, seed=1)
     run = tmp_path / "run"
     options = {"eval_data": write_rows(tmp_path / "held.jsonl", held_out), "eval_every": 2, "patience": 2}
-    graft("train", model=tiny("llama"), data=rows_file, output=run, max_steps=200, lr=0.01, lora_dropout=0.1, precision="fp32", **options)
+    graft(
+        "train",
+        model=tiny("llama"),
+        data=rows_file,
+        output=run,
+        max_steps=200,
+        lr=0.01,
+        lora_dropout=0.1,
+        precision="fp32",
+        **options,
+    )
 
     losses = [line["eval_loss"] for line in read_metrics(run, "eval_loss")]
     assert losses.index(min(losses)) == len(losses) - 3

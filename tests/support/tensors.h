@@ -15,7 +15,8 @@ inline int64_t random_size(int64_t least, int64_t most) { return at::randint(lea
 
 // The largest difference, against the largest expected value. NaN fails.
 inline ::testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {
-  if (!actual.defined() || actual.sizes() != expected.sizes()) return ::testing::AssertionFailure() << "the shapes differ";
+  if (!actual.defined() || actual.sizes() != expected.sizes())
+    return ::testing::AssertionFailure() << "the shapes differ";
   const auto error = (actual - expected).abs().max().item<double>();
   const auto size = expected.abs().max().item<double>();
   if (error <= tolerance * size) return ::testing::AssertionSuccess();

@@ -22,13 +22,20 @@ constexpr int64_t kBlocks = 2;
 
 void write_llama(const fs::path& folder) {
   at::manual_seed(0);
-  write_json(folder / "config.json", {{"model_type", "llama"}, {"vocab_size", kVocabulary}, {"hidden_size", 16}, {"intermediate_size", 16},
-                                      {"num_hidden_layers", kBlocks}, {"num_attention_heads", 2}, {"tie_word_embeddings", true}});
-  formats::NamedTensors tensors = {{"model.embed_tokens.weight", random({kVocabulary, 16})}, {"model.norm.weight", random({16})}};
+  write_json(folder / "config.json", {{"model_type", "llama"},
+                                      {"vocab_size", kVocabulary},
+                                      {"hidden_size", 16},
+                                      {"intermediate_size", 16},
+                                      {"num_hidden_layers", kBlocks},
+                                      {"num_attention_heads", 2},
+                                      {"tie_word_embeddings", true}});
+  formats::NamedTensors tensors = {{"model.embed_tokens.weight", random({kVocabulary, 16})},
+                                   {"model.norm.weight", random({16})}};
   for (int64_t block = 0; block < kBlocks; ++block) {
     const auto name = [&](const char* module) { return fmt::format("model.layers.{}.{}.weight", block, module); };
     for (const char* norm : {"input_layernorm", "post_attention_layernorm"}) tensors[name(norm)] = random({16});
-    for (const char* module : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
+    for (const char* module : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
+                               "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
       tensors[name(module)] = random({16, 16}, 0.3);
     }
   }
@@ -71,8 +78,10 @@ class Training : public ::testing::Test {
     return {.rows = [this](int64_t) { return rows; },
             .name_rows = [](int64_t) { return "these rows"; },
             .record = [this](const Json& line) { metrics.push_back(line); },
-            .write_result = [&trainer](const fs::path& into) {
-                  formats::write_safetensors(into / "weights", trainer.optimizer().by_name(trainer.optimizer().state().weights));
+            .write_result =
+                [&trainer](const fs::path& into) {
+                  formats::write_safetensors(into / "weights",
+                                             trainer.optimizer().by_name(trainer.optimizer().state().weights));
                 },
             .weights_file = "weights",
             .interrupted = [] { return false; }};
@@ -137,7 +146,8 @@ TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
   for (model::Decoder* decoder : {&shard, &whole}) decoder->tokens = decoder->tokens.clone().requires_grad_();
 
   const model::Batch batch = model::make_batches(rows, 100, false)[0];
-  EXPECT_TRUE(is_close(model::Schedule{shard, backend, two_equal_ranks}.train(batch), model::Schedule{whole, backend, group}.train(batch), 1e-5));
+  EXPECT_TRUE(is_close(model::Schedule{shard, backend, two_equal_ranks}.train(batch),
+                       model::Schedule{whole, backend, group}.train(batch), 1e-5));
   EXPECT_TRUE(is_close(shard.tokens.grad(), whole.tokens.grad(), 1e-4));
   EXPECT_EQ(two_equal_ranks.sums, kBlocks * 2 * 2);
 }

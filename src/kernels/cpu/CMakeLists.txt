@@ -10,4 +10,4 @@ graft_library(graft_cpu_kernels
 set(skipped HWY_SCALAR HWY_SSSE3 HWY_SSE4 HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2 HWY_ALL_SVE HWY_RVV)
 list(JOIN skipped "|" skipped)
 target_compile_definitions(graft_cpu_kernels PUBLIC "HWY_DISABLED_TARGETS=(${skipped})")
-target_compile_options(graft_cpu_kernels PRIVATE -fopenmp-simd -fno-math-errno)
+target_compile_options(graft_cpu_kernels PRIVATE -funswitch-loops -fopenmp-simd -fno-math-errno)

@@ -1,6 +1,5 @@
 #include "kernels/cpu/activation.h"
 
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/activation.cpp"
 #include <hwy/foreach_target.h>
@@ -91,7 +90,8 @@ void activation_forward(const Context& context, Nonlinearity function, ConstMatr
 void activation_backward(const Context& context, Nonlinearity function, ConstMatrix x, ConstMatrix d_y, Matrix d_x) {
   context.for_ranges(x.rows, x.columns, [&](int64_t begin, int64_t end) {
     const int64_t rows = end - begin;
-    HWY_DYNAMIC_DISPATCH(activate_rows_backward)(function, x.slice_rows(begin, rows), d_y.slice_rows(begin, rows), d_x.slice_rows(begin, rows));
+    HWY_DYNAMIC_DISPATCH(activate_rows_backward)(function, x.slice_rows(begin, rows), d_y.slice_rows(begin, rows),
+                                                 d_x.slice_rows(begin, rows));
   });
 }
 

@@ -53,7 +53,8 @@ HWY_EXPORT(update_range);
 HWY_EXPORT(square_run);
 
 void adamw(const Context& context, const AdamWStep& step, const AdamWState& state) {
-  context.for_ranges(state.count, 1, [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(update_range)(step, state, begin, end); });
+  context.for_ranges(state.count, 1,
+                     [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(update_range)(step, state, begin, end); });
 }
 
 double sum_of_squares(const Context& context, std::span<const float> values) {
@@ -61,7 +62,8 @@ double sum_of_squares(const Context& context, std::span<const float> values) {
   std::vector<float> runs(ceil_div(std::ssize(values), kRun));
   context.for_ranges(std::ssize(runs), kRun, [&](int64_t begin, int64_t end) {
     for (int64_t run = begin; run < end; ++run) {
-      runs[run] = HWY_DYNAMIC_DISPATCH(square_run)(&values[run * kRun], std::min(kRun, std::ssize(values) - run * kRun));
+      runs[run] =
+          HWY_DYNAMIC_DISPATCH(square_run)(&values[run * kRun], std::min(kRun, std::ssize(values) - run * kRun));
     }
   });
   return std::accumulate(runs.begin(), runs.end(), 0.0);

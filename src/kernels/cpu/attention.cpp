@@ -15,12 +15,13 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kKeyBlock = 128;  // Its keys, values and their gradients stay in L2 beside the scores.
+constexpr int64_t kKeyBlock = 128;                // Its keys, values and their gradients stay in L2 beside the scores.
 constexpr int64_t kScoreStride = kKeyBlock + 16;  // Off a power of two, so that a column spreads over L1's sets.
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // C = A * B or C += A * B on one thread. C has whole panels; B's are `panel_step` apart, with rows `b_stride` apart.
-void multiply(Strided a, const float* b, int64_t b_stride, int64_t panel_step, int64_t depth, Matrix c, bool accumulate) {
+void multiply(Strided a, const float* b, int64_t b_stride, int64_t panel_step, int64_t depth, Matrix c,
+              bool accumulate) {
   for (int64_t j = 0; j < c.columns; j += kPanel, b += panel_step) {
     for (int64_t i = 0; i < c.rows; i += kTileRows) {
       const Strided rows{a.data + i * a.row_step, a.row_step, a.depth_step};
@@ -197,7 +198,8 @@ class HeadPass {
   // out = left * (the block of keys or values that starts at `key`)ᵀ. Returns how many the block has.
   int64_t score(const HeadRows& left, const float* panels, int64_t key, float* out) const {
     const int64_t keys = std::min(kKeyBlock, visible(rows_ - 1) - key);
-    multiply(left.as_left(), panels + key * size_, kPanel, kPanel * size_, size_, {out, rows_, keys, kScoreStride}, false);
+    multiply(left.as_left(), panels + key * size_, kPanel, kPanel * size_, size_, {out, rows_, keys, kScoreStride},
+             false);
     return keys;
   }
 
@@ -248,7 +250,8 @@ class HeadPass {
     if (in_.dropout.probability == 0) return;
     const uint32_t row_key = dropout_key(in_.dropout, token(r), query_head(r));
     for (int64_t j = 0; j < count; j += kLanes) {
-      hn::Store(hn::Mul(hn::Load(kF, values + j), dropout_factors(row_key, key + j, in_.dropout.probability)), kF, values + j);
+      hn::Store(hn::Mul(hn::Load(kF, values + j), dropout_factors(row_key, key + j, in_.dropout.probability)), kF,
+                values + j);
     }
   }
 
@@ -290,7 +293,9 @@ void backward_heads(const Context& context, const Attention& attention, ConstMat
     const Matrix copy{&copies[(share - 1) * rows * width], rows, width, width};
     return {copy, rows > batch_rows ? copy.slice_rows(batch_rows, rows - batch_rows) : Matrix()};
   };
-  const auto row = [&](int64_t share, int64_t j) { return j < batch_rows ? sums(share).batch.row(j) : sums(share).earlier.row(j - batch_rows); };
+  const auto row = [&](int64_t share, int64_t j) {
+    return j < batch_rows ? sums(share).batch.row(j) : sums(share).earlier.row(j - batch_rows);
+  };
 
   context.for_ranges(rows, width * shares, [&](int64_t begin, int64_t end) {
     for (int64_t share = 0; share < shares; ++share) {
@@ -298,7 +303,8 @@ void backward_heads(const Context& context, const Attention& attention, ConstMat
     }
   });
   context.run(attention.heads.key_value * shares, [&](int64_t task) HWY_ATTR {
-    HeadPass(*context.arena, attention, task / shares).backward(task % shares, shares, out, log_sums, gradients, sums(task % shares));
+    HeadPass(*context.arena, attention, task / shares)
+        .backward(task % shares, shares, out, log_sums, gradients, sums(task % shares));
   });
   context.for_ranges(shares > 1 ? rows : 0, width * shares, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t share = 1; share < shares; ++share) {

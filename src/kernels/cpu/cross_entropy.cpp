@@ -57,7 +57,8 @@ void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, flo
         if (d_x.data != nullptr && first > 0 && correction != 1) scale_into(d_x.row(t), correction, hidden, d_x.row(t));
       }
     });
-    if (d_x.data != nullptr) multiply(context, Product{d_x, {{.a = slice, .b = weight, .int16 = head.int16}}, first > 0});
+    if (d_x.data != nullptr)
+      multiply(context, Product{d_x, {{.a = slice, .b = weight, .int16 = head.int16}}, first > 0});
   }
   context.for_ranges(tokens, d_logits ? logits.columns : hidden, [&](int64_t begin, int64_t end) HWY_ATTR {
     const auto label_row = context.arena->make<float>(hidden);
@@ -101,7 +102,8 @@ struct Chunk {
 // finished softmaxes, so a trained head takes whole rows of fewer tokens.
 Chunk chunk_for(int64_t tokens, int64_t vocabulary, bool weight_gradient) {
   const int64_t most_tokens = weight_gradient ? 256 : 1024;
-  return {ceil_div(tokens, ceil_div(tokens, most_tokens)), weight_gradient ? vocabulary : std::min<int64_t>(vocabulary, 1920)};
+  return {ceil_div(tokens, ceil_div(tokens, most_tokens)),
+          weight_gradient ? vocabulary : std::min<int64_t>(vocabulary, 1920)};
 }
 
 }  // namespace
@@ -115,7 +117,8 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
     const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);
     const HeadLoss part{head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16};
     const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
-    HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first, d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);
+    HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first,
+                                     d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);
     if (weight_gradient) {
       multiply(context, Product{d_weight, {{.a = logits, .transpose_a = true, .b = Stored::of(part.x)}}, first > 0});
     }

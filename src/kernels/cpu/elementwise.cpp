@@ -1,6 +1,5 @@
 #include "kernels/cpu/elementwise.h"
 
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
@@ -22,7 +21,9 @@ void multiply_add_row(const float* x, const float* scale, const float* shift, in
 void drop_row(const Dropout& dropout, int64_t token, const float* x, int64_t width, float* y) {
   const uint32_t key = dropout_key(dropout, token);
   const float probability = dropout.probability;
-  for_lanes(width, [=](auto lanes) HWY_ATTR { lanes.store(hn::Mul(lanes.load(x), dropout_factors(key, lanes.at, probability)), y); });
+  for_lanes(width, [=](auto lanes) HWY_ATTR {
+    lanes.store(hn::Mul(lanes.load(x), dropout_factors(key, lanes.at, probability)), y);
+  });
 }
 
 void turn_row(const Heads& heads, const float* turns, float direction, const float* x, float* y) {
@@ -63,17 +64,30 @@ void for_rows(const Context& context, ConstMatrix matrix, const Body& body) {
 }  // namespace
 
 void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum) {
-  for_rows(context, a, [&](int64_t t) { HWY_DYNAMIC_DISPATCH(multiply_add_row)(a.row(t), nullptr, b.row(t), a.columns, sum.row(t)); });
+  for_rows(context, a, [&](int64_t t) {
+    HWY_DYNAMIC_DISPATCH(multiply_add_row)(a.row(t), nullptr, b.row(t), a.columns, sum.row(t));
+  });
 }
 
 void scale_columns(const Context& context, ConstMatrix x, const float* scale, const float* shift, Matrix y) {
-  for_rows(context, x, [&](int64_t t) { HWY_DYNAMIC_DISPATCH(multiply_add_row)(x.row(t), scale, shift, x.columns, y.row(t)); });
+  for_rows(context, x,
+           [&](int64_t t) { HWY_DYNAMIC_DISPATCH(multiply_add_row)(x.row(t), scale, shift, x.columns, y.row(t)); });
 }
 
-void column_sums(const Context& context, ConstMatrix a, ConstMatrix b, float* sums) {
-  context.sum_over_ranges(a.rows, a.columns, sums, [&](int64_t begin, int64_t end, float* part) {
+void column_sums(const Context& context, ConstMatrix x, float* sums) {
+  context.sum_over_ranges(x.rows, x.columns, sums, [&](int64_t begin, int64_t end, float* part) {
+    for (int64_t t = begin; t < end; ++t)
+      HWY_DYNAMIC_DISPATCH(multiply_add_row)(x.row(t), nullptr, part, x.columns, part);
+  });
+}
+
+void scale_columns_backward(const Context& context, ConstMatrix x, const float* scale, ConstMatrix d_y, Matrix d_x,
+                            float* d_scale) {
+  const auto row = HWY_DYNAMIC_POINTER(multiply_add_row);
+  context.sum_over_ranges(d_y.rows, d_y.columns, d_scale, [&](int64_t begin, int64_t end, float* part) {
     for (int64_t t = begin; t < end; ++t) {
-      HWY_DYNAMIC_DISPATCH(multiply_add_row)(a.row(t), b.data != nullptr ? b.row(t) : nullptr, part, a.columns, part);
+      row(d_y.row(t), scale, nullptr, d_y.columns, d_x.row(t));
+      if (part != nullptr) row(d_y.row(t), x.row(t), part, d_y.columns, part);
     }
   });
 }
@@ -83,7 +97,8 @@ void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matr
 }
 
 void rope(const Context& context, const Heads& heads, ConstMatrix turns, float direction, ConstMatrix x, Matrix y) {
-  for_rows(context, x, [&](int64_t t) { HWY_DYNAMIC_DISPATCH(turn_row)(heads, turns.row(t), direction, x.row(t), y.row(t)); });
+  for_rows(context, x,
+           [&](int64_t t) { HWY_DYNAMIC_DISPATCH(turn_row)(heads, turns.row(t), direction, x.row(t), y.row(t)); });
 }
 
 }  // namespace graft::kernels::cpu

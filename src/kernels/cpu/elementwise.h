@@ -10,8 +10,11 @@ void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum);
 // y = x * scale + shift, column by column. Either may be null.
 void scale_columns(const Context& context, ConstMatrix x, const float* scale, const float* shift, Matrix y);
 
-// sums[j] = Σ_t a[t][j] * b[t][j], or Σ_t a[t][j] if b's data is null.
-void column_sums(const Context& context, ConstMatrix a, ConstMatrix b, float* sums);
+void column_sums(const Context& context, ConstMatrix x, float* sums);
+
+// In one pass: d_x = d_y * scale, and d_scale = Σ over the rows of d_y * x, unless it is null.
+void scale_columns_backward(const Context& context, ConstMatrix x, const float* scale, ConstMatrix d_y, Matrix d_x,
+                            float* d_scale);
 
 // It is its own backward pass.
 void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matrix y);

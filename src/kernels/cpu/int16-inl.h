@@ -96,7 +96,8 @@ HWY_INLINE Sums add_pair_products(Pairs a, Pairs b, Sums sum) {
   Sums unused = hn::Zero(kI32);
   return hn::ReorderWidenMulAccumulate(kI32, a, b, sum, unused);  // One VNNI instruction.
 #elif HWY_TARGET == HWY_AVX2
-  // The tile leaves one register for the product. GCC would do all 12 multiplications first and spill, at half the speed.
+  // The tile leaves one register for the product. GCC would do all 12 multiplications first and spill, at half the
+  // speed.
   __m256i product;
   asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum.raw), "=&x"(product) : "x"(a.raw), "x"(b.raw));
   return sum;
@@ -112,10 +113,11 @@ struct Int16Rows {
   const float* scales;
 };
 
-// `alpha` is a reference, and the function is closed to optimisation across calls, because the loop needs every register.
+// `alpha` is a reference, and the function is closed to optimisation across calls, because the loop needs every
+// register.
 template <int Rows>
 [[gnu::noipa]] HWY_FLATTEN void int16_tile(const Int16Rows& a, const float* panel, int64_t depth, const float& alpha,
-                                         const TileOutput& c) {
+                                           const TileOutput& c) {
   hn::Vec<decltype(kI32)> sums[2][Rows];
   unrolled<Rows>([&](auto i) HWY_ATTR {
     sums[0][i] = sums[1][i] = hn::Zero(kI32);

@@ -19,6 +19,7 @@ namespace {
 constexpr int64_t kBlockColumns = 96;
 constexpr int64_t kBlockDepth = 704;
 constexpr int64_t kMostPieceDepth = 640;
+constexpr int64_t kNarrow = 48;          // A transposed A with rows this short is read in place.
 constexpr int64_t kFewestTaskRows = 48;  // With fewer, widening the block again costs more than another thread gains.
 
 // Equal pieces, in whole NF4 blocks.
@@ -45,7 +46,9 @@ class QuantizedRows {
   bool holds(ConstMatrix a) const {
     return a.data == a_.data && a.rows == a_.rows && a.columns == a_.columns && a.stride == a_.stride;
   }
-  Int16Rows from(int64_t row, int64_t k) const { return {&values_[index(row, k) * depth_], depth_, &scales_[index(row, k)]}; }
+  Int16Rows from(int64_t row, int64_t k) const {
+    return {&values_[index(row, k) * depth_], depth_, &scales_[index(row, k)]};
+  }
 
  private:
   int64_t index(int64_t row, int64_t k) const { return k / depth_ * a_.rows + row; }
@@ -115,7 +118,8 @@ void fill_panels(const Task& task, const Piece& piece, float* floats, float* pan
     for (int64_t j = 0; j < task.columns; j += kPanel) {
       float* panel = panels + j * piece.panel_rows();
       if (piece.term->transpose_b) {
-        widen_transposed(reader, piece, task.column_begin + j, std::min(kPanel, task.columns - j), int16 ? floats : panel);
+        widen_transposed(reader, piece, task.column_begin + j, std::min(kPanel, task.columns - j),
+                         int16 ? floats : panel);
       }
       if (int16) quantize_panel(floats + (piece.term->transpose_b ? 0 : j * piece.depth), piece.depth, panel);
     }
@@ -137,13 +141,16 @@ void multiply_rows(const Task& task, const Piece& piece, const float* panels, in
     }
     return;
   }
-  // A transposed A has a cache line for each depth, all in a few cache sets: gather them once for all the panels.
   float gathered[kMostPieceDepth * Rows];
   Strided a{gathered, 1, Rows};
-  if (term.transpose_a) {
-    for (int64_t k = 0; k < piece.depth; ++k) hwy::CopyBytes<Rows * sizeof(float)>(term.a.row(piece.begin + k) + row, gathered + k * Rows);
-  } else {
+  if (!term.transpose_a) {
     a = {term.a.row(row) + piece.begin, term.a.stride, 1};
+  } else if (term.a.stride <= kNarrow) {
+    a = {term.a.row(piece.begin) + row, 1, term.a.stride};
+  } else {  // A cache line for each depth, all in a few cache sets: gather them once for all the panels.
+    const float* from = term.a.row(piece.begin) + row;
+    for (int64_t k = 0; k < piece.depth; ++k, from += term.a.stride)
+      hwy::CopyBytes<Rows * sizeof(float)>(from, gathered + k * Rows);
   }
   for (int64_t j = 0; j < task.columns; j += kPanel) {
     float_tile<Rows>(a, panels + j * piece.depth, kPanel, piece.depth, term.alpha, output(j));
@@ -179,7 +186,8 @@ void add_tasks(const Product& product, std::span<const Piece> pieces, int64_t th
   const int64_t rows = round_up(ceil_div(c.rows, splits), kTileRows);
   for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
     for (int64_t row = 0; row < c.rows; row += rows) {
-      tasks.push_back({&product, pieces, row, std::min(c.rows, row + rows), column, std::min(kBlockColumns, c.columns - column)});
+      tasks.push_back(
+          {&product, pieces, row, std::min(c.rows, row + rows), column, std::min(kBlockColumns, c.columns - column)});
     }
   }
 }
@@ -196,7 +204,8 @@ void multiply_all(const Context& context, std::span<const Product> products) {
     for (const Term& term : products[i].terms) {
       const QuantizedRows* rows = term.int16 ? quantize(term.a) : nullptr;
       const int64_t step = piece_depth(term.depth());
-      for (int64_t k = 0; k < term.depth(); k += step) pieces[i].push_back({&term, rows, k, std::min(step, term.depth() - k)});
+      for (int64_t k = 0; k < term.depth(); k += step)
+        pieces[i].push_back({&term, rows, k, std::min(step, term.depth() - k)});
     }
     add_tasks(products[i], pieces[i], context.threads, tasks);
   }

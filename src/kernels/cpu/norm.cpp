@@ -22,7 +22,8 @@ struct Statistics {
 
 HWY_INLINE Statistics statistics(const Norm& norm, const float* x, int64_t width) {
   const auto count = static_cast<float>(width);
-  const float mean = norm.kind == NormKind::kRms ? 0 : sum_over(width, [&](auto lanes) HWY_ATTR { return lanes.load(x); }) / count;
+  const float mean =
+      norm.kind == NormKind::kRms ? 0 : sum_over(width, [&](auto lanes) HWY_ATTR { return lanes.load(x); }) / count;
   const float squares = sum_over(width, [&](auto lanes) HWY_ATTR {
     const V centered = hn::Sub(lanes.load(x), splat(mean));
     return hn::Mul(centered, centered);
@@ -36,7 +37,8 @@ void normalize_rows(const Norm& norm, ConstMatrix x, Matrix y) {
     const float* in = x.row(t);
     float* out = y.row(t);
     const Statistics row = statistics(norm, in, x.columns);
-    for_lanes(x.columns, [=](auto lanes) HWY_ATTR { lanes.store(hn::Mul(row.normalize(lanes.load(in)), lanes.load(gain)), out); });
+    for_lanes(x.columns,
+              [=](auto lanes) HWY_ATTR { lanes.store(hn::Mul(row.normalize(lanes.load(in)), lanes.load(gain)), out); });
     if (norm.bias != nullptr) add_into(norm.bias, 1, x.columns, out);
   }
 }
@@ -57,7 +59,8 @@ void normalize_rows_backward(const Norm& norm, ConstMatrix x, ConstMatrix d_y, M
     const V mean = splat(norm.kind == NormKind::kRms ? 0 : sum_over(width, g) / count);
     const V along = splat(sum_over(width, [=](auto lanes) HWY_ATTR { return hn::Mul(g(lanes), unit(lanes)); }) / count);
     for_lanes(width, [=](auto lanes) HWY_ATTR {
-      lanes.store(hn::Mul(hn::NegMulAdd(unit(lanes), along, hn::Sub(g(lanes), mean)), splat(row.inverse_deviation)), d_in);
+      lanes.store(hn::Mul(hn::NegMulAdd(unit(lanes), along, hn::Sub(g(lanes), mean)), splat(row.inverse_deviation)),
+                  d_in);
       if (d_gain != nullptr) lanes.store(hn::MulAdd(lanes.load(d_out), unit(lanes), lanes.load(d_gain)), d_gain);
     });
   }
@@ -79,10 +82,12 @@ void norm_forward(const Context& context, const Norm& norm, ConstMatrix x, Matri
   });
 }
 
-void norm_backward(const Context& context, const Norm& norm, ConstMatrix x, ConstMatrix d_y, Matrix d_x, float* d_gain) {
+void norm_backward(const Context& context, const Norm& norm, ConstMatrix x, ConstMatrix d_y, Matrix d_x,
+                   float* d_gain) {
   context.sum_over_ranges(x.rows, x.columns, d_gain, [&](int64_t begin, int64_t end, float* sums) {
     const int64_t rows = end - begin;
-    HWY_DYNAMIC_DISPATCH(normalize_rows_backward)(norm, x.slice_rows(begin, rows), d_y.slice_rows(begin, rows), d_x.slice_rows(begin, rows), sums);
+    HWY_DYNAMIC_DISPATCH(normalize_rows_backward)(norm, x.slice_rows(begin, rows), d_y.slice_rows(begin, rows),
+                                                  d_x.slice_rows(begin, rows), sums);
   });
 }
 

@@ -1,6 +1,5 @@
 #include "kernels/cpu/stored.h"
 
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/stored.cpp"
 #include <hwy/foreach_target.h>
@@ -52,10 +51,12 @@ void quantize_blocks(const Stored& matrix, int64_t begin, int64_t end, uint8_t* 
       const V unit = count == kNf4Block ? hn::Mul(value, inverse) : hn::Div(value, scale);
       auto code = hn::Zero(kI32);
       HWY_UNROLL(15)
-      for (const V midpoint : midpoints) code = hn::Sub(code, hn::VecFromMask(kI32, hn::RebindMask(kI32, hn::Gt(unit, midpoint))));
+      for (const V midpoint : midpoints)
+        code = hn::Sub(code, hn::VecFromMask(kI32, hn::RebindMask(kI32, hn::Gt(unit, midpoint))));
       hn::Store(code, kI32, nearest + j);
     }
-    for (int64_t j = 0; j < count; j += 2) codes[(first + j) / 2] = static_cast<uint8_t>(nearest[j] << 4 | nearest[j + 1]);
+    for (int64_t j = 0; j < count; j += 2)
+      codes[(first + j) / 2] = static_cast<uint8_t>(nearest[j] << 4 | nearest[j + 1]);
   }
 }
 

@@ -18,7 +18,9 @@ struct Stored {
   int64_t offset = 0;
   const float* scales = nullptr;
 
-  static Stored of(ConstMatrix matrix) { return {matrix.data, Format::kF32, matrix.rows, matrix.columns, matrix.stride}; }
+  static Stored of(ConstMatrix matrix) {
+    return {matrix.data, Format::kF32, matrix.rows, matrix.columns, matrix.stride};
+  }
   Stored slice_rows(int64_t begin, int64_t count) const {
     return {data, format, count, columns, stride, offset + begin * stride, scales};
   }

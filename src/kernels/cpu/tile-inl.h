@@ -110,7 +110,8 @@ HWY_INLINE hn::Vec<D> load_quads(D d, const float* row, int64_t stride) {
     return hn::LoadU(d, row);
   } else {
     constexpr hn::Half<D> kHalf;
-    return hn::Combine(d, load_quads(kHalf, row + hn::MaxLanes(kHalf) * stride, stride), load_quads(kHalf, row, stride));
+    return hn::Combine(d, load_quads(kHalf, row + hn::MaxLanes(kHalf) * stride, stride),
+                       load_quads(kHalf, row, stride));
   }
 }
 

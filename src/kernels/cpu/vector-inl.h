@@ -83,7 +83,8 @@ HWY_INLINE void scale_into(const float* from, float factor, int64_t count, float
 
 // to += factor * from
 HWY_INLINE void add_into(const float* from, float factor, int64_t count, float* to) {
-  for_lanes(count, [&](auto lanes) HWY_ATTR { lanes.store(hn::MulAdd(lanes.load(from), splat(factor), lanes.load(to)), to); });
+  for_lanes(count,
+            [&](auto lanes) HWY_ATTR { lanes.store(hn::MulAdd(lanes.load(from), splat(factor), lanes.load(to)), to); });
 }
 
 // e^x for x <= 0, within 2 ulp: x = n ln 2 + r, and a Taylor series in r. Below e^-60 it gives 0, which keeps
@@ -92,14 +93,12 @@ HWY_INLINE V exp_negative(V x) {
   const V shifted = hn::MulAdd(x, splat(1.44269504F), splat(0x1.8p23F));  // Its low bits are n, rounded.
   const V n = hn::Sub(shifted, splat(0x1.8p23F));
   const V r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  V series = splat(1.0F / 5040);
-  series = hn::MulAdd(series, r, splat(1.0F / 720));
-  series = hn::MulAdd(series, r, splat(1.0F / 120));
-  series = hn::MulAdd(series, r, splat(1.0F / 24));
-  series = hn::MulAdd(series, r, splat(1.0F / 6));
-  series = hn::MulAdd(series, r, splat(0.5F));
-  series = hn::MulAdd(series, r, splat(1));
-  series = hn::MulAdd(series, r, splat(1));
+  // In pairs (Estrin's scheme): the length of the chain bounds the speed, not the number of operations.
+  const V square = hn::Mul(r, r);
+  const V middle = hn::MulAdd(hn::MulAdd(r, splat(1.0F / 120), splat(1.0F / 24)), square,
+                              hn::MulAdd(r, splat(1.0F / 6), splat(0.5F)));
+  const V last = hn::Mul(hn::MulAdd(r, splat(1.0F / 5040), splat(1.0F / 720)), square);
+  const V series = hn::MulAdd(hn::MulAdd(last, square, middle), square, hn::Add(r, splat(1)));
   const auto exponent = hn::Add(hn::ShiftLeft<23>(hn::BitCast(kU32, shifted)), hn::Set(kU32, 127U << 23));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-60)), hn::Mul(series, hn::BitCast(kF, exponent)));
 }

@@ -54,7 +54,9 @@ struct Nf4Reader {
 
   static bool is_aligned(int64_t at) { return at % kLanes == 0; }
   const void* address(int64_t at) const { return codes + (at >> 1); }
-  float one(int64_t at) const { return kNf4Codes[(codes[at / 2] >> (at % 2 == 0 ? 4 : 0)) & 15] * scales[at / kNf4Block]; }
+  float one(int64_t at) const {
+    return kNf4Codes[(codes[at / 2] >> (at % 2 == 0 ? 4 : 0)) & 15] * scales[at / kNf4Block];
+  }
   HWY_INLINE V vector(int64_t at) const {
     // Every lane takes the 32-bit word that holds its code, and shifts the code down.
     const uint8_t* bytes = codes + (at >> 1);

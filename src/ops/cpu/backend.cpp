@@ -36,7 +36,8 @@ std::string CpuBackend::description() const {
 
 Tensor CpuBackend::empty(at::IntArrayRef sizes) const {
   const size_t bytes = c10::multiply_integers(sizes) * sizeof(float);
-  return at::from_blob(arena_->allocate(bytes), sizes, [arena = arena_, bytes](void* block) { arena->free(block, bytes); }, at::kFloat);
+  return at::from_blob(
+      arena_->allocate(bytes), sizes, [arena = arena_, bytes](void* block) { arena->free(block, bytes); }, at::kFloat);
 }
 
 Tensor CpuBackend::row_squares(const Weight& weight) const {
@@ -60,7 +61,9 @@ Tensor CpuBackend::sum_of_squares(const Tensor& values) const {
 }
 
 void CpuBackend::adamw(const kernels::AdamWStep& step, const AdamWState& state) const {
-  cpu::adamw(context_, step, {floats(state.weights), floats(state.gradients), floats(state.mean), floats(state.variance), state.weights.numel()});
+  cpu::adamw(context_, step,
+             {floats(state.weights), floats(state.gradients), floats(state.mean), floats(state.variance),
+              state.weights.numel()});
 }
 
 }  // namespace graft::ops

@@ -34,7 +34,9 @@ class CpuBackend final : public Backend {
   std::vector<Tensor> linear_backward(const Tensor& d_y, const struct SavedLinear& saved) const;
 
   Tensor empty(at::IntArrayRef sizes) const;  // f32, from the arena.
-  bool in_int16(const Weight& weight) const { return precision_ == Precision::kInt16 && !weight.values.requires_grad(); }
+  bool in_int16(const Weight& weight) const {
+    return precision_ == Precision::kInt16 && !weight.values.requires_grad();
+  }
 
   Precision precision_;
   std::shared_ptr<Arena> arena_;  // Shared with its tensors.

@@ -11,11 +11,14 @@ Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& 
   const Tensor losses = empty({x.size(0)});
   const Tensor d_x = needs_gradient(x) ? empty(x.sizes()) : Tensor();
   const Tensor d_head = needs_gradient(head.values) ? empty(head.values.sizes()) : Tensor();
-  cpu::head_loss(context_, {view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head)}, floats(losses), view(d_x), view(d_head));
+  cpu::head_loss(context_, {view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head)}, floats(losses),
+                 view(d_x), view(d_head));
 
   return differentiable(losses.sum(), {x, head.values}, [d_x, d_head](const Tensor& d_loss) {
     const auto factor = d_loss.item<float>();
-    const auto scaled = [&](const Tensor& gradient) { return gradient.defined() && factor != 1 ? gradient * factor : gradient; };
+    const auto scaled = [&](const Tensor& gradient) {
+      return gradient.defined() && factor != 1 ? gradient * factor : gradient;
+    };
     return std::vector{scaled(d_x), scaled(d_head)};
   });
 }

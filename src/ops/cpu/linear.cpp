@@ -48,9 +48,11 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
   int64_t column = 0;
   for (const LinearPart& part : parts) {
     const Weight& weight = part.weight;
-    auto& kept = saved.parts.emplace_back(SavedLinear::Part{weight, data_of(part.a), data_of(part.b), {}, static_cast<float>(part.scale), column});
-    expand.push_back({view(y).slice_columns(column, weight.out),
-                      {{.a = view(x.value), .b = stored(weight), .transpose_b = !weight.transposed, .int16 = in_int16(weight)}}});
+    auto& kept = saved.parts.emplace_back(
+        SavedLinear::Part{weight, data_of(part.a), data_of(part.b), {}, static_cast<float>(part.scale), column});
+    expand.push_back(
+        {view(y).slice_columns(column, weight.out),
+         {{.a = view(x.value), .b = stored(weight), .transpose_b = !weight.transposed, .int16 = in_int16(weight)}}});
     const Tensor adapter_input = part.adapter_input ? part.adapter_input->value : Tensor();
     if (part.a.defined()) {
       if (part.adapter_input) kept.adapter_input = part.adapter_input->keep();
@@ -64,7 +66,9 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
   }
   cpu::multiply(context_, shrink);
   cpu::multiply(context_, expand);
-  return differentiable(y, inputs, [this, saved = std::move(saved)](const Tensor& d_y) { return linear_backward(d_y.contiguous(), saved); });
+  return differentiable(y, inputs, [this, saved = std::move(saved)](const Tensor& d_y) {
+    return linear_backward(d_y.contiguous(), saved);
+  });
 }
 
 std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLinear& saved) const {
@@ -85,7 +89,8 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
     d_x.push_back({.a = d_out, .b = stored(weight), .transpose_b = weight.transposed, .int16 = in_int16(weight)});
     if (weight.values.requires_grad()) {
       d_part[kWeight] = empty(weight.values.sizes());
-      first.push_back(weight.transposed ? transposed_product(d_part[kWeight], x(), d_out) : transposed_product(d_part[kWeight], d_out, x()));
+      first.push_back(weight.transposed ? transposed_product(d_part[kWeight], x(), d_out)
+                                        : transposed_product(d_part[kWeight], d_out, x()));
     }
     if (part.a.defined()) {
       const auto d_u = view(temporaries.emplace_back(empty(part.u.sizes())));

@@ -14,31 +14,41 @@ cpu::Norm view(const Norm& norm) {
   return {norm.kind, floats(norm.gain), floats(norm.bias), static_cast<float>(norm.epsilon)};
 }
 
-// Σ over the tokens of a * b, or of a if b is undefined; undefined unless the parameter trains.
-Tensor column_gradient(const cpu::Context& context, bool trains, const Tensor& a, const Tensor& b = {}) {
+Tensor bias_gradient(const cpu::Context& context, bool trains, const Tensor& d_y) {
   if (!trains) return {};
-  Tensor sums = at::empty({a.size(1)}, at::kFloat);
-  cpu::column_sums(context, ops::view(a), ops::view(b), floats(sums));
+  Tensor sums = at::empty({d_y.size(1)}, at::kFloat);
+  cpu::column_sums(context, ops::view(d_y), floats(sums));
   return sums;
+}
+
+// For a value that two backward steps of a stage ask for, one after the other.
+Activation::Recipe remembered(Activation::Recipe recipe) {
+  return [recipe = std::move(recipe), value = std::make_shared<Tensor>()] {
+    return value->defined() ? *value : *value = recipe();
+  };
 }
 
 }  // namespace
 
 Activation CpuBackend::scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const {
-  const auto apply = [this, factors = data_of(scale)](const Tensor& in, const Tensor& offsets) {
+  const auto apply = [this, factors = data_of(scale), offsets = data_of(shift)](const Tensor& in) {
     Tensor out = empty(in.sizes());
     cpu::scale_columns(context_, view(in), floats(factors), floats(offsets), view(out));
     return out;
   };
   const Tensor kept = needs_gradient(scale) ? data_of(x) : Tensor();
-  const Tensor y = differentiable(apply(x, shift), {x, scale, shift},
-      [this, apply, kept, scaled = scale.defined(), shift_trains = needs_gradient(shift)](const Tensor& d_y) {
-        const Tensor d_out = d_y.contiguous();
-        return std::vector{scaled ? apply(d_out, {}) : d_out, column_gradient(context_, kept.defined(), d_out, kept),
-                           column_gradient(context_, shift_trains, d_out)};
-      });
+  const auto backward = [this, kept, factors = data_of(scale),
+                         shift_trains = needs_gradient(shift)](const Tensor& d_y) {
+    const Tensor d_out = d_y.contiguous();
+    const Tensor d_x = factors.defined() ? empty(d_out.sizes()) : d_out;
+    const Tensor d_scale = kept.defined() ? at::empty(factors.sizes(), at::kFloat) : Tensor();
+    if (factors.defined())
+      cpu::scale_columns_backward(context_, view(kept), floats(factors), view(d_out), view(d_x), floats(d_scale));
+    return std::vector{d_x, d_scale, bias_gradient(context_, shift_trains, d_out)};
+  };
+  const Tensor y = differentiable(apply(x), {x, scale, shift}, backward);
   if (!kept.defined()) return y;
-  return {y, [apply, kept, offsets = data_of(shift)] { return apply(kept, offsets); }};
+  return {y, remembered([apply, kept] { return apply(kept); })};
 }
 
 Activation CpuBackend::norm(const Tensor& x, const Norm& norm) const {
@@ -52,7 +62,7 @@ Activation CpuBackend::norm(const Tensor& x, const Norm& norm) const {
     const Tensor d_x = empty(in.sizes());
     const Tensor d_gain = norm.gain.requires_grad() ? empty(norm.gain.sizes()) : Tensor();
     cpu::norm_backward(context_, view(norm), view(in), view(d_out), view(d_x), floats(d_gain));
-    return std::vector{d_x, d_gain, column_gradient(context_, bias_trains, d_out)};
+    return std::vector{d_x, d_gain, bias_gradient(context_, bias_trains, d_out)};
   };
   return {differentiable(forward(), {x, norm.gain, norm.bias}, backward), forward};
 }

@@ -24,10 +24,13 @@ inline cpu::Matrix view(const Tensor& matrix) {
 inline cpu::Stored stored(const Weight& weight) {
   const Tensor& values = weight.values;
   TORCH_INTERNAL_ASSERT(values.is_contiguous());
-  if (weight.is_nf4()) return {values.data_ptr(), cpu::Format::kNF4, weight.out, weight.in, weight.in, 0, floats(weight.scales)};
+  if (weight.is_nf4())
+    return {values.data_ptr(), cpu::Format::kNF4, weight.out, weight.in, weight.in, 0, floats(weight.scales)};
   const auto type = values.scalar_type();
   TORCH_INTERNAL_ASSERT(type == at::kFloat || type == at::kBFloat16 || type == at::kHalf);
-  const auto format = type == at::kFloat ? cpu::Format::kF32 : type == at::kHalf ? cpu::Format::kF16 : cpu::Format::kBF16;
+  const auto format = type == at::kFloat  ? cpu::Format::kF32
+                      : type == at::kHalf ? cpu::Format::kF16
+                                          : cpu::Format::kBF16;
   return {values.data_ptr(), format, values.size(0), values.size(1), values.size(1)};
 }
 

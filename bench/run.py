@@ -1,0 +1,160 @@
+"""Measures Graft beside its peers and prints Markdown tables. docs/performance.md has the method and the figures."""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import tokenizing
+from contenders import GRAFT, ROOT, Contender, Result, Workload, graft, output_of, peer, race, seconds_to_first_step
+from workloads import MODEL, Workloads
+
+FP32, INT16 = graft("--precision", "fp32"), graft("--precision", "int16")
+BEST_PEER = peer("--compile", "--pack", 4096)
+PLAIN_PEER = peer("--compile", tuned_malloc=False)
+
+
+def table(header: list[str], rows: Iterable[list[object]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def check_losses(results: dict[str, Result]) -> None:
+    """A speed counts only if both sides computed the same thing."""
+    for name, tolerance in [("LoRA, fp32", 1e-4), ("LoRA, int16", 1e-3), ("plain peer", 1e-4)]:
+        if name in results:
+            worst = max(abs(a / b - 1) for a, b in zip(results[name].losses, results["best peer"].losses, strict=True))
+            if not worst <= tolerance:
+                sys.exit(f"{name}: a loss differs from the best peer's by {worst:.1e}")
+            print(f"{name}: every loss is within {worst:.0e} of the best peer's.")
+    print()
+
+
+def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> None:
+    results = race(work, {"LoRA, fp32": FP32, "best peer": BEST_PEER, "LoRA, int16": INT16} | others, rounds)
+    best = results["best peer"]
+    table(
+        ["", "tokens/s", "range", "of the best peer", "peak MiB", "planned MiB"],
+        (
+            [
+                name,
+                f"{r.speed:.0f}",
+                f"{min(r.speeds):.0f} to {max(r.speeds):.0f}",
+                f"{r.speed / best.speed:.2f}",
+                f"{r.peak_mib:.0f}",
+                f"{r.planned_mib:.0f}" if r.planned_mib else "",
+            ]
+            for name, r in results.items()
+        ),
+    )
+    check_losses(results)
+
+
+def standard(loads: Workloads, rounds: int) -> None:
+    others = {"DoRA, int16": graft("--precision", "int16", "--method", "dora")}
+    others["QLoRA, int16"] = graft("--precision", "int16", "--method", "qlora")
+    others["LoRA, int16, one thread"] = graft("--precision", "int16", "--threads", 1)
+    side_by_side(loads.standard(steps=4), rounds, others | {"plain peer": PLAIN_PEER})
+
+
+def rows_512(loads: Workloads, rounds: int) -> None:
+    side_by_side(loads.dense(512, steps=2, batch_size=4), rounds, {})
+
+
+def rows_2048(loads: Workloads, rounds: int) -> None:
+    side_by_side(loads.dense(2048, steps=2, batch_size=1), rounds, {})
+
+
+def memory(loads: Workloads, rounds: int) -> None:
+    """One run each: peak memory doesn't vary."""
+
+    def row(name: str, work: Workload, contender: Contender = INT16) -> list[object]:
+        report = contender(work)
+        peak, planned, last = report["peak_memory_bytes"], report["planned_memory_bytes"], report["steps"][-1]
+        speed = last["tokens"] / last["seconds"]
+        return [
+            name,
+            peak >> 20,
+            planned >> 20,
+            f"{planned / peak - 1:+.1%}",
+            report["recomputed_blocks"],
+            f"{speed:.0f}",
+        ]
+
+    rows = [row(f"GSM8K, {size} rows a step", loads.standard(1, size)) for size in (8, 64)]
+    rows += [row(f"a row of {length} tokens", loads.dense(length, 1, 1)) for length in (2048, 4096, 8192)]
+    rows.append(row("a row of 2048 tokens, --max-memory 1GiB", loads.dense(2048, 1, 1), graft("--max-memory", "1GiB")))
+    rows.append(row("GSM8K, full fine-tuning", loads.standard(2, 4), graft("--method", "full")))
+    qlora = graft("--method", "qlora", "--lora-rank", 64, "--max-memory", "2.5GiB")
+    rows.append(row("Llama-3.2-1B's shape, QLoRA rank 64, 512 tokens, --max-memory 2.5GiB", loads.llama_1b(2), qlora))
+    table(["", "peak MiB", "planned MiB", "plan's error", "blocks recomputed", "tokens/s, last step"], rows)
+
+
+def start(loads: Workloads, rounds: int) -> None:
+    def seconds(method: str) -> str:
+        flags = ["--model", MODEL, "--data", loads.gsm8k / "train.jsonl", "--method", method, "--batch-size", 1]
+        return f"{statistics.median(seconds_to_first_step(*flags) for _ in range(rounds)):.2f}"
+
+    table(["", "seconds to the first step"], ([method, seconds(method)] for method in ("lora", "dora", "qlora")))
+
+
+def tokenizer(loads: Workloads, rounds: int) -> None:
+    program = ROOT / "build" / "bench" / "tokenize_bench"
+    times = tokenizing.measure(program, loads.model, loads.texts(), len(os.sched_getaffinity(0)))
+    rows: list[list[object]] = [
+        [name, f"{times[name + '_1x']:.3f}", f"{times[name + '_10x']:.3f}"] for name in ("ours", "tokenizers")
+    ]
+    table(["", "GSM8K, seconds", "ten times GSM8K"], rows)
+
+
+def convergence(loads: Workloads, batch_size: int) -> None:
+    """Validation loss after 200 steps, on the first 100 test rows. Both adapters are evaluated in fp32."""
+    held_out = loads.write("held-out", (loads.gsm8k / "test.jsonl").read_text().splitlines()[:100])
+
+    def loss(*flags: object) -> float:
+        return float(
+            json.loads(output_of(GRAFT, "eval", "--data", held_out, "--precision", "fp32", "--json", *flags))["loss"]
+        )
+
+    def loss_after_training(precision: str) -> float:
+        with tempfile.TemporaryDirectory() as run:
+            flags = ["--max-steps", 200, "--batch-size", batch_size, "--precision", precision]
+            output_of(
+                GRAFT, "train", "--model", loads.model, "--data", loads.gsm8k / "train.jsonl", "--output", run, *flags
+            )
+            return loss("--adapter", run)
+
+    rows: list[list[object]] = [[precision, f"{loss_after_training(precision):.6f}"] for precision in ("fp32", "int16")]
+    table(["", "validation loss"], [["before training", f"{loss('--model', loads.model):.6f}"], *rows])
+
+
+def main() -> None:
+    timed: list[Callable[[Workloads, int], None]] = [standard, rows_512, rows_2048, memory, start, tokenizer]
+    sections = {section.__name__: section for section in timed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "sections", nargs="*", help=f"any of {', '.join(sections)} (the default is all), or convergence"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--convergence-batch-size", type=int, default=8)
+    parser.add_argument("--gsm8k", type=Path, default=ROOT.parent / "shared" / "data" / "gsm8k")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - {*sections, "convergence"}:
+        parser.error(f"no such section: {', '.join(unknown)}")
+
+    loads = Workloads(args.gsm8k)
+    for name in args.sections or sections:
+        print(f"## {name}\n", flush=True)
+        if name == "convergence":
+            convergence(loads, args.convergence_batch_size)
+        else:
+            sections[name](loads, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Makes the benchmark's rows and models, in the build folder."""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from contenders import GRAFT, ROOT, Workload, output_of
+from huggingface_hub import snapshot_download
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORK = ROOT / "build" / "bench" / "work"
+
+
+class Workloads:
+    def __init__(self, gsm8k: Path) -> None:
+        if not (gsm8k / "train.jsonl").exists():
+            sys.exit(
+                f"{gsm8k}/train.jsonl is missing. Get it and test.jsonl from github.com/openai/grade-school-math, and pass BENCH='--gsm8k FOLDER'."
+            )
+        WORK.mkdir(parents=True, exist_ok=True)
+        self.gsm8k = gsm8k
+        self.model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+        self.rows = output_of(
+            GRAFT, "data", "--model", self.model, "--data", gsm8k / "train.jsonl", "--json"
+        ).splitlines()
+        self.adapter = WORK / "start"  # A step at rate 0 leaves a fresh adapter.
+        if not (self.adapter / "adapter_config.json").exists():
+            data = self.write("start", self.rows[:1])
+            output_of(GRAFT, "train", "--model", self.model, "--data", data, "--output", self.adapter, "--lr", 0)
+
+    def write(self, name: str, lines: list[str]) -> Path:
+        path = WORK / f"{name}.jsonl"
+        path.write_text("\n".join(lines) + "\n")
+        return path
+
+    def standard(self, steps: int, batch_size: int = 8) -> Workload:
+        return Workload(
+            self.model, self.write("standard", self.rows[: steps * batch_size]), steps, batch_size, self.adapter
+        )
+
+    def dense(self, length: int, steps: int, batch_size: int) -> Workload:
+        """Rows of one length with every token trained, cut from GSM8K end to end."""
+        ids = [token for line in self.rows[:500] for token in json.loads(line)["input_ids"]]
+        rows = [ids[i * length : (i + 1) * length] for i in range(steps * batch_size)]
+        data = self.write("dense", [json.dumps({"input_ids": row, "labels": [-100, *row[1:]]}) for row in rows])
+        return Workload(self.model, data, steps, batch_size, self.adapter)
+
+    def llama_1b(self, steps: int) -> Workload:
+        """Llama-3.2-1B's shape, with random weights."""
+        folder = WORK / "llama-1b"
+        if not (folder / "model.safetensors").exists():
+            import torch
+            import transformers
+
+            shape = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+            shape |= {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": True}
+            transformers.AutoModelForCausalLM.from_config(
+                transformers.LlamaConfig(**shape), dtype=torch.bfloat16
+            ).save_pretrained(folder)
+        return replace(self.dense(512, steps, 1), model=folder, adapter=None)
+
+    def texts(self) -> list[str]:
+        lines = (self.gsm8k / "train.jsonl").read_text().splitlines()
+        return [text for line in lines for text in json.loads(line).values()]
