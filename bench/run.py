@@ -19,7 +19,8 @@ PLAIN_PEER = peer("--compile", tuned_malloc=False)
 
 
 def table(header: list[str], rows: Iterable[list[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
+    lines: list[Iterable[object]] = [header, ["---"] * len(header), *rows]
+    for row in lines:
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
 

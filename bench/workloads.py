@@ -16,7 +16,8 @@ class Workloads:
     def __init__(self, gsm8k: Path) -> None:
         if not (gsm8k / "train.jsonl").exists():
             sys.exit(
-                f"{gsm8k}/train.jsonl is missing. Get it and test.jsonl from github.com/openai/grade-school-math, and pass BENCH='--gsm8k FOLDER'."
+                f"{gsm8k}/train.jsonl is missing. Get it and test.jsonl from github.com/openai/grade-school-math, "
+                "and pass BENCH='--gsm8k FOLDER'."
             )
         WORK.mkdir(parents=True, exist_ok=True)
         self.gsm8k = gsm8k

@@ -36,7 +36,7 @@ class Settings {
     return value.get<T>();
   }
   template <class T>
-  T get(const std::string& key, T otherwise) const {
+  T get(const std::string& key, const T& otherwise) const {
     return has(key) ? get<T>(key) : otherwise;
   }
 

@@ -66,7 +66,7 @@ int data_command(Arguments arguments) {
 
   const fs::path folder = hub::resolve_model(model, hub::ModelFiles::kWithoutWeights).path;
   const model::Config config = model::read_config(folder);
-  const auto format = load_text_format(folder);
+  const auto format = load_model_text(folder).format;
   const data::Dataset dataset =
       input.load(input.data, data::Split::kTrain, config, format, static_cast<int>(threads.value_or(usable_cores())));
   const int64_t rows = std::ssize(dataset.examples);

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "base/checksum.h"
 #include "base/system.h"
 #include "cli/resuming.h"
 #include "cli/run_folder.h"
@@ -46,15 +47,19 @@ int64_t longest_row(const data::Dataset& dataset) {
 FineTuning::FineTuning(TrainOptions given) : options(std::move(given)) {
   options.check();
   if (!options.max_memory.empty()) budget_bytes = parse_size(options.max_memory, "--max-memory");
-  if (!options.output.empty()) check_output(options.output, options.resume);
-  if (options.resume) checkpoint = train::Checkpoints(options.output, options.keep).newest();
+  if (!options.output.empty()) {
+    const train::Checkpoints checkpoints(options.output, options.keep);
+    checkpoints_seen = checkpoints.steps();
+    if (options.resume) checkpoint = checkpoints.newest();
+    check_output(options.output, options.resume, !checkpoints_seen.empty(), checkpoint.has_value());
+  }
   if (checkpoint && options.full() == (checkpoint->state["run"]["settings"]["method"] == "full"))
     inherit_choices(options, *checkpoint);
   backend = options.compute.start(options.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
 
   load_data(load_model());
   loop = options.resolve_loop(sampler().steps_per_epoch());
-  const RunIdentity identity{fmt::format("{:016x}", model::fingerprint(decoder, base.path)),
+  const RunIdentity identity{fmt::format("{:016x}", model::fingerprint(decoder, base.path)), start_checksum,
                              data_fingerprint(training.examples), data_fingerprint(validation.examples),
                              loop.learning_rate.steps};
   if (checkpoint) check_same_run(describe_run(options, identity, {}), *checkpoint);
@@ -69,6 +74,7 @@ std::optional<data::TextFormat> FineTuning::load_model() {
     start_folder = hub::resolve_model(options.init_adapter);
     start = formats::read_peft_adapter(start_folder.path);
     options.init_adapter = start_folder.pinned();
+    start_checksum = file_checksum(start->place);
   }
   lora = options.resolve_adapter(start ? &start->config : nullptr, start && was_trained_on_nf4(start_folder.path));
 
@@ -83,19 +89,17 @@ std::optional<data::TextFormat> FineTuning::load_model() {
   decoder = model::load_decoder(base.path);
   options.resolve_dropout(decoder.config.dropout);
 
-  std::optional<data::TextFormat> format;
   if (start) {
     start->config = lora;
     model::load_adapter(decoder, std::move(*start));
-    format = load_text_format(start_folder.path);
   } else if (!options.full()) {
     model::start_adapter(decoder, lora, derive(options.seed, "adapter"));
   }
   lora.targets = model::adapter_targets(decoder);
-  text_folder = format ? start_folder.path : base.path;
-  if (!format) format = load_text_format(base.path);
-  if (format) stops = stop_tokens(text_folder, *format);
-  return format;
+  ModelText text = load_model_text(base.path, start_folder.path);
+  text_folder = text.folder;
+  stops = text.stops;
+  return std::move(text.format);
 }
 
 void FineTuning::load_data(const std::optional<data::TextFormat>& format) {
@@ -112,17 +116,23 @@ void FineTuning::load_data(const std::optional<data::TextFormat>& format) {
 
 void FineTuning::plan_memory() {
   int64_t tokens = 0;
-  for (const data::Example& example : training.examples) tokens += example.size();
+  std::vector<model::Row> rows;
+  for (const data::Example& example : training.examples) {
+    tokens += example.size();
+    rows.push_back({&example});
+  }
   malloc_trim(0);  // The tokenizer and the readers' buffers are gone by now.
-  const train::Workload workload{.full = options.full(),
-                                 .quantized = options.quantized(),
-                                 .keeps_best = loop.patience > 0,
-                                 .reference_kernels = options.compute.kernels == "reference",
-                                 .threads = options.compute.thread_count(),
-                                 .longest_row = longest_row(training),
-                                 .longest_validation_row = longest_row(validation),
-                                 .step_tokens = tokens / sampler().steps_per_epoch(),
-                                 .process_bytes = resident_memory()};
+  const train::Workload workload{
+      .full = options.full(),
+      .quantized = options.quantized(),
+      .keeps_best = loop.patience > 0,
+      .reference_kernels = options.compute.kernels == "reference",
+      .threads = options.compute.thread_count(),
+      .longest_row = longest_row(training),
+      .longest_validation_row = longest_row(validation),
+      .shared_prefix = options.batch_size > 2 && !decoder.has_dropout() ? model::common_prefix(rows) : 0,
+      .step_tokens = tokens / sampler().steps_per_epoch(),
+      .process_bytes = resident_memory()};
   if (budget_bytes == 0) budget_bytes = usable_memory();
   plan = train::plan_memory(decoder, workload, budget_bytes, inherited_plan(options, checkpoint));
 }

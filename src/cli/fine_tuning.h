@@ -13,10 +13,12 @@ struct FineTuning {
 
   TrainOptions options;
   std::optional<train::Checkpoint> checkpoint;  // To resume from.
+  std::vector<int64_t> checkpoints_seen;
   std::unique_ptr<ops::Backend> backend;
   hub::ModelFolder base;
   model::Decoder decoder;  // With its adapter; not yet quantised.
   formats::LoraConfig lora;
+  std::string start_checksum;  // Of --init-adapter.
   fs::path text_folder;
   std::vector<int32_t> stops;
   data::Dataset training, validation;

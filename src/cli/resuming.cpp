@@ -24,7 +24,10 @@ Json describe_run(TrainOptions& options, const RunIdentity& identity, const trai
   }
   return {{"settings", settings},
           {"fingerprints",
-           {{"model", identity.model}, {"training data", identity.data}, {"validation data", identity.validation}}},
+           {{"model", identity.model},
+            {"starting adapter", identity.starting_adapter},
+            {"training data", identity.data},
+            {"validation data", identity.validation}}},
           {"steps", identity.steps},
           {"plan", {{"micro_batch_tokens", plan.micro_batch_tokens}, {"recomputed_blocks", plan.recomputed_blocks}}}};
 }

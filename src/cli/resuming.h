@@ -9,7 +9,7 @@ namespace graft::cli {
 std::string data_fingerprint(std::span<const data::Example> examples);
 
 struct RunIdentity {
-  std::string model, data, validation;  // Fingerprints.
+  std::string model, starting_adapter, data, validation;  // Fingerprints.
   int64_t steps = 0;
 };
 

@@ -11,7 +11,7 @@
 namespace graft::cli {
 namespace {
 
-const fs::path& created(const fs::path& folder) {
+fs::path created(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw InputError("--output {}: can't be created: {}", folder.string(), error.message());
@@ -36,17 +36,16 @@ bool was_trained_on_nf4(const fs::path& folder) {
   }
 }
 
-void check_output(const fs::path& folder, bool resume) {
+void check_output(const fs::path& folder, bool resume, bool has_checkpoints, bool continues_one) {
   if (fs::exists(folder) && !fs::is_directory(folder))
     throw InputError("--output {}: is a file, not a folder", folder.string());
   const auto has = [&](const char* name) { return fs::exists(folder / name); };
   // A run creates metrics.jsonl first. A run.yaml alone may be the user's --config.
-  if (has("metrics.jsonl")) {
-    if (resume) return;
+  if (!resume && (has_checkpoints || has("metrics.jsonl"))) {
     throw InputError("--output {}: already holds a run; continue it with --resume, or choose another folder",
                      folder.string());
   }
-  if (resume && has("run.yaml")) return;
+  if (continues_one) return;
   for (const char* name : {"config.json", "adapter_config.json", "adapter_model.safetensors", "model.safetensors",
                            "tokenizer.json", "README.md"}) {
     if (has(name))
@@ -78,6 +77,11 @@ void Companions::write(const fs::path& folder) const {
        {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
         "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}) {
     cli::copy_file(text_folder / name, folder / name);
+  }
+  if (const fs::path more = "additional_chat_templates"; fs::is_directory(text_folder / more)) {
+    fs::create_directories(folder / more);
+    for (const auto& entry : fs::directory_iterator(text_folder / more))
+      cli::copy_file(entry.path(), folder / more / entry.path().filename());
   }
   const fs::path generation_path = model_folder / "generation_config.json";
   Json generation = fs::exists(generation_path) ? read_json(generation_path) : Json::object();

@@ -11,7 +11,7 @@ namespace graft::cli {
 bool was_trained_on_nf4(const fs::path& folder);
 
 // Throws an InputError if a run here would overwrite something. Touches nothing.
-void check_output(const fs::path& folder, bool resume);
+void check_output(const fs::path& folder, bool resume, bool has_checkpoints, bool continues_one);
 
 // Holds the folder for one run, and creates it if need be.
 class RunFolder {

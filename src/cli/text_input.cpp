@@ -5,6 +5,7 @@
 #include "base/settings.h"
 
 namespace graft::cli {
+namespace {
 
 std::optional<data::TextFormat> load_text_format(const fs::path& folder) {
   const auto has = [&](const char* name) { return fs::exists(folder / name); };
@@ -13,8 +14,7 @@ std::optional<data::TextFormat> load_text_format(const fs::path& folder) {
   return data::TextFormat{tokenizer, text::ChatTemplate::load(folder, tokenizer)};
 }
 
-std::vector<int32_t> stop_tokens(const fs::path& folder, const data::TextFormat& format) {
-  std::set<int32_t> tokens;
+void add_named_stops(const fs::path& folder, std::set<int32_t>& tokens) {
   for (const char* name : {"generation_config.json", "config.json"}) {
     if (!fs::exists(folder / name)) continue;
     const Settings settings = Settings::read(folder / name);
@@ -23,12 +23,29 @@ std::vector<int32_t> stop_tokens(const fs::path& folder, const data::TextFormat&
       tokens.insert(id.get<int32_t>());
     }
   }
+}
+
+}  // namespace
+
+ModelText load_model_text(const fs::path& base, const fs::path& adapter) {
+  ModelText text{adapter.empty() ? std::nullopt : load_text_format(adapter), adapter};
+  if (!text.format || !text.format->chat_template) {
+    auto of_base = load_text_format(base);
+    if (!text.format || (of_base && of_base->chat_template)) text = {std::move(of_base), base};
+  }
+  if (!text.format) return text;
+
+  std::set<int32_t> tokens;
+  add_named_stops(base, tokens);
+  if (!adapter.empty()) add_named_stops(adapter, tokens);
+  const data::TextFormat& format = *text.format;
   const auto& eos = format.tokenizer.special_tokens().eos;
   for (const auto id : {eos ? format.tokenizer.find(*eos) : std::nullopt,
                         format.chat_template ? format.chat_template->end_of_turn() : std::nullopt}) {
     if (id) tokens.insert(*id);
   }
-  return {tokens.begin(), tokens.end()};
+  text.stops.assign(tokens.begin(), tokens.end());
+  return text;
 }
 
 void DataOptions::declare(Options& options) {

@@ -7,11 +7,14 @@
 
 namespace graft::cli {
 
-// Empty if the folder has no tokenizer.
-std::optional<data::TextFormat> load_text_format(const fs::path& folder);
+struct ModelText {
+  std::optional<data::TextFormat> format;  // Empty without a tokenizer.
+  fs::path folder;                         // Where it came from.
+  std::vector<int32_t> stops;              // Every token that either folder says ends a reply or a turn.
+};
 
-// Every token that the folder's files say ends a reply, and the one that its template closes a turn with.
-std::vector<int32_t> stop_tokens(const fs::path& folder, const data::TextFormat& format);
+// An adapter's own tokenizer and template win, unless that would lose the base's template. `adapter` may be empty.
+ModelText load_model_text(const fs::path& base, const fs::path& adapter = {});
 
 struct DataOptions {
   std::vector<std::string> data;

@@ -122,6 +122,10 @@ int fine_tune(FineTuning& run) {
   const train::Checkpoints checkpoints(options.output, options.keep);
   const int64_t done = run.checkpoint ? run.checkpoint->step : 0;
   RunFolder folder(options.output);
+  if (checkpoints.steps() != run.checkpoints_seen) {
+    throw InputError("--output {}: another run saved a checkpoint there while this one started; start again",
+                     options.output);
+  }
   folder.start_metrics_after(done);
   checkpoints.set_aside_after(done);
   write_file(fs::path(options.output) / "run.yaml", companions.run_yaml);

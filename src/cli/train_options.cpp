@@ -70,7 +70,7 @@ Options TrainOptions::of_run() {
       {.name = "eval-split", .target = &eval_split, .help = "Hold out this share of --data for validation",
        .placeholder = "F", .below = 1},
       {.name = "eval-every", .target = &eval_every, .help = "Steps between validations (default: an epoch)",
-       .placeholder = "N", .least = 1, .affects_result = false},
+       .placeholder = "N", .least = 1, .affects_result = patience.has_value()},
       {.name = "patience", .target = &patience,
        .help = "Stop after this many validations without a new best, and keep the best", .placeholder = "N", .least = 1},
       {.name = "save-every", .target = &save_every, .help = "Steps between checkpoints (default: ten minutes)",

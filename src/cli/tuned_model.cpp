@@ -49,13 +49,15 @@ TunedModel::TunedModel(const ModelOptions& options, const ops::Backend& backend)
   const bool trained_on_nf4 = adapter && was_trained_on_nf4(adapter_folder);
   const bool nf4 = options.quantization.empty() ? trained_on_nf4 : options.quantization == "nf4";
   if (trained_on_nf4 && !nf4) log::warn("the adapter was trained on NF4 weights, and now runs on the unquantised ones");
-  if (adapter) {
-    model::load_adapter(decoder, std::move(*adapter));
-    format = load_text_format(adapter_folder);
+  if (adapter) model::load_adapter(decoder, std::move(*adapter));
+  if (!adapter && formats::holds_adapter(base)) {
+    log::warn(
+        "{}: the adapter beside the model's weights is not applied; name the folder as --adapter too if it should be",
+        base.string());
   }
-  const fs::path& text_folder = format ? adapter_folder : base;
-  if (!format) format = load_text_format(base);
-  if (format) stops = stop_tokens(text_folder, *format);
+  ModelText text = load_model_text(base, adapter_folder);
+  format = std::move(text.format);
+  stops = std::move(text.stops);
   if (nf4) model::quantize(decoder, backend);
   decoder.refresh(backend);
 }

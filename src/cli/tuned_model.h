@@ -20,7 +20,7 @@ struct TunedModel {
   TunedModel(const ModelOptions& options, const ops::Backend& backend);
 
   model::Decoder decoder;
-  std::optional<data::TextFormat> format;  // The adapter's, if it was saved with a tokenizer.
+  std::optional<data::TextFormat> format;
   std::vector<int32_t> stops;
 
   const data::TextFormat& text() const;  // Throws if there is no tokenizer.

@@ -11,6 +11,7 @@ constexpr auto kSmallFiles = std::to_array<std::string_view>({
     "adapter_config.json",
     "added_tokens.json",
     "added_tokens_info.json",
+    "run.yaml",  // Says whether an adapter was trained on NF4.
     "chat_template.jinja",
     "chat_template.json",
     "config.json",

@@ -9,19 +9,6 @@ namespace {
 
 using Role = SharedPrefix::Role;
 
-// It stops before any token whose prediction is trained.
-int64_t common_prefix(std::span<const Row> rows) {
-  const std::vector<int32_t>& first = rows.front().example->ids;
-  int64_t length = std::ssize(first);
-  for (const Row& row : rows) {
-    const data::Example& example = *row.example;
-    int64_t same = 0;
-    while (same < length && example.ids[same] == first[same] && example.labels[same + 1] == data::kIgnored) ++same;
-    length = same;
-  }
-  return length;
-}
-
 // First fit, longest first. The first two groups leave room to hold the prefix.
 std::vector<std::vector<Row>> deal(std::vector<Row> rows, int64_t most_tokens, int64_t prefix) {
   std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return needed_tokens(*row.example); });
@@ -73,6 +60,18 @@ int64_t needed_tokens(const data::Example& example) {
   int64_t last = example.size() - 1;
   while (last > 1 && example.labels[last] == data::kIgnored) --last;
   return last;
+}
+
+int64_t common_prefix(std::span<const Row> rows) {
+  const std::vector<int32_t>& first = rows.front().example->ids;
+  int64_t length = std::ssize(first);
+  for (const Row& row : rows) {
+    const data::Example& example = *row.example;
+    int64_t same = 0;
+    while (same < length && example.ids[same] == first[same] && example.labels[same + 1] == data::kIgnored) ++same;
+    length = same;
+  }
+  return length;
 }
 
 std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout) {

@@ -40,6 +40,9 @@ struct Row {
 // The tokens of an example that a batch holds: those from its last target on can't affect the loss.
 int64_t needed_tokens(const data::Example& example);
 
+// How many tokens all the rows start with, short of any whose prediction is trained.
+int64_t common_prefix(std::span<const Row> rows);
+
 // Deals rows into as few batches of `most_tokens` as it readily can; a longer row is a batch of its own. They must be
 // run in order. Dropout differs from row to row, so with it no prefix is shared.
 std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout);

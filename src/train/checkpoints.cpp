@@ -23,7 +23,9 @@ void verify(const Settings& manifest, const fs::path& folder) {
   manifest.require(manifest.has("files"), "files", "an object");
   const Settings files = manifest.nested("files");
   for (const auto& [name, expected] : files.json().items()) {
-    const fs::path path = folder / fs::path(name).filename();
+    const fs::path path = folder / name;
+    if (name.starts_with('/') || name.find("..") != std::string::npos)
+      throw InputError("{}: names a file outside its folder", manifest.place());
     if (expected != file_checksum(path)) throw InputError("{}: does not match its checksum", path.string());
   }
 }
@@ -51,8 +53,10 @@ void Checkpoints::save(int64_t step, const Json& state, const std::function<void
     fs::create_directory(unfinished);
     write_files(unfinished);
     Json files = Json::object();
-    for (const auto& entry : fs::directory_iterator(unfinished))
-      files[entry.path().filename().string()] = file_checksum(entry.path());
+    for (const auto& entry : fs::recursive_directory_iterator(unfinished)) {
+      if (entry.is_regular_file())
+        files[entry.path().lexically_relative(unfinished).string()] = file_checksum(entry.path());
+    }
     write_json(unfinished / kManifest, {{"format_version", kFormatVersion},
                                         {"state", state},
                                         {"state_checksum", state_checksum(state)},
@@ -96,8 +100,8 @@ void Checkpoints::set_aside_after(int64_t step) const {
   fs::remove_all(run_folder_ / kUnfinished);
   for (const int64_t later : steps()) {
     if (later <= step) break;
-    const fs::path aside = run_folder_ / ("damaged-" + folder_of(later).filename().string());
-    fs::remove_all(aside);
+    fs::path aside = run_folder_ / ("damaged-" + folder_of(later).filename().string());
+    while (fs::exists(aside)) aside += "+";
     fs::rename(folder_of(later), aside);
   }
 }

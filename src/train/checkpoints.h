@@ -23,6 +23,7 @@ class Checkpoints {
 
   // Older ones are removed only once the new one is safe.
   void save(int64_t step, const Json& state, const std::function<void(const fs::path& folder)>& write_files) const;
+  std::vector<int64_t> steps() const;  // Of all that are there, whole or not; newest first.
   // The newest that verifies, with a warning for each newer one that doesn't.
   std::optional<Checkpoint> newest() const;
   // Renames those after `step`, which didn't verify, so that they can't displace good ones; removes unfinished ones.
@@ -30,7 +31,6 @@ class Checkpoints {
 
  private:
   fs::path folder_of(int64_t step) const;
-  std::vector<int64_t> steps() const;  // Newest first.
 
   fs::path run_folder_;
   int64_t keep_;

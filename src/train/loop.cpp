@@ -107,7 +107,7 @@ std::string Loop::take_step() {
   } else {
     log::warn("step {} was skipped: its loss is {} and its gradient norm {}. Its rows: {}", step, report.loss,
               report.gradient_norm, hooks_.name_rows(step));
-    if (++state_.skipped_in_a_row >= kMostSkippedInARow || (finished() && state_.updates == 0)) {
+    if (++state_.skipped_in_a_row >= kMostSkippedInARow || finished()) {
       throw Error(
           "stopped at step {}: the loss or the gradient was not finite {} times in a row. No such step was applied or "
           "saved. Lower --lr, or check the model's weights",
@@ -122,6 +122,10 @@ void Loop::validate() {
   hooks_.record({{"step", state_.step}, {"eval_loss", number(loss)}});
   log::info("step {}: validation loss {:.4f}", state_.step, loss);
   state_.eval_loss = std::isfinite(loss) ? std::optional(loss) : std::nullopt;
+  if (!state_.eval_loss && !(best_weights_.defined() && state_.best_eval_loss)) {
+    throw Error("stopped at step {}: the validation loss is {}. Earlier checkpoints are intact; lower --lr",
+                state_.step, loss);
+  }
   ++state_.evaluations_since_best;
   if (!state_.eval_loss || (state_.best_eval_loss && loss >= *state_.best_eval_loss)) return;
   state_.best_eval_loss = loss;
@@ -139,8 +143,10 @@ bool Loop::run() {
     progress.update(state_.step, note);
     if (!hooks_.validation.empty() && (due(settings_.eval_every) || finished())) validate();
     const bool interrupted = hooks_.interrupted();
-    if (interrupted || finished() || due(settings_.save_every) ||
-        (settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves)) {
+    const bool save_is_due =
+        due(settings_.save_every) || (settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves);
+    // After a skipped step the weights may be the cause, and a checkpoint of them would displace a good one.
+    if (interrupted || finished() || (save_is_due && state_.skipped_in_a_row == 0)) {
       save();
       since_save = {};
     }

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <numeric>
+
 #include "base/progress.h"
 
 namespace graft::train {
@@ -55,6 +57,10 @@ int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload
   }
   int64_t floats = stored * tokens + working * std::max(tokens, workload.longest_validation_row);
   floats += workload.threads * 6 * workload.longest_row * config.heads.size;  // Attention's packed keys and values.
+  const int64_t keys_values = 2 * config.heads.key_width();
+  floats += workload.threads / std::gcd<int64_t>(workload.threads, config.heads.key_value) * tokens *
+            keys_values;  // Their gradients' copies.
+  floats += 2 * config.blocks * workload.shared_prefix * keys_values;
   const int64_t table = config.vocabulary * config.hidden;
   if (workload.full) floats += 2 * table + std::min<int64_t>(tokens, 256) * config.vocabulary;
   if (workload.reference_kernels) {
@@ -109,6 +115,7 @@ MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
     Workload shorter = workload;
     while (shorter.longest_row > kTokenStep && !fits(shorter)) {
       shorter.longest_row = (shorter.longest_row - 1) / kTokenStep * kTokenStep;
+      shorter.shared_prefix = std::min(shorter.shared_prefix, shorter.longest_row);
       shorter.longest_validation_row = std::min(shorter.longest_validation_row, shorter.longest_row);
     }
     if (fits(shorter)) ways.push_back(fmt::format("--max-length {}", shorter.longest_row));

@@ -14,6 +14,7 @@ struct Workload {
   int threads = 1;
   int64_t longest_row = 0;
   int64_t longest_validation_row = 0;
+  int64_t shared_prefix = 0;
   int64_t step_tokens = 0;    // On average.
   int64_t process_bytes = 0;  // Resident now: the program, the data and the adapter.
 };

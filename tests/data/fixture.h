@@ -77,7 +77,7 @@ class DataTest : public ::testing::Test {
   std::string show(std::string_view row) const { return shown(load(row)).at(0); }
 
   template <class Action>
-  static std::string log_of(Action action) {
+  static std::string log_of(const Action& action) {
     ::testing::internal::CaptureStderr();
     EXPECT_NO_THROW(action());
     return ::testing::internal::GetCapturedStderr();

@@ -216,3 +216,46 @@ def test_an_adapter_is_applied_whole_or_refused(graft, tmp_path, tiny, rows_file
 def test_an_output_that_holds_a_model_is_left_alone(graft, tiny, rows_file):
     result = graft("train", 2, model=tiny("llama"), data=rows_file, output=tiny("llama"), method="full", resume=True)
     assert "would overwrite its config.json" in result.stderr
+
+
+def test_resume_never_replaces_a_result_that_it_cannot_continue(graft, tmp_path, tiny, rows_file):
+    options = {"model": tiny("llama"), "data": rows_file, "output": tmp_path / "run"}
+    graft("train", **options)
+    (tmp_path / "only-checkpoints").mkdir()
+    shutil.move(tmp_path / "run" / "checkpoint-1", tmp_path / "only-checkpoints")
+    assert "would overwrite its adapter_config.json" in graft("train", 2, resume=True, **options).stderr
+    assert "already holds a run" in graft("train", 2, **options | {"output": tmp_path / "only-checkpoints"}).stderr
+
+
+def test_resume_notices_another_starting_adapter_or_validation_rhythm(graft, tmp_path, tiny, rows_file):
+    options = {"model": tiny("llama"), "data": rows_file, "output": tmp_path / "run", "resume": True}
+    options |= {"init_adapter": make_adapter(tmp_path / "a", tiny("llama")), "eval_split": 0.2, "patience": 3}
+    graft("train", **options)
+    other = make_adapter(tmp_path / "b", tiny("llama"), target_modules=["q_proj"])
+    assert "the starting adapter has changed" in graft("train", 2, **options | {"init_adapter": other}).stderr
+    assert "--eval-every was unset and is 5" in graft("train", 2, eval_every=5, **options).stderr
+
+
+def test_a_run_that_diverges_at_its_end_fails(graft, tmp_path, tiny, rows_file):
+    options = {"max_steps": 2, "warmup_steps": 0, "lr": 9e14, "lora_alpha": 9e14, "precision": "fp32"}
+    assert (
+        "stopped at step 2"
+        in graft("train", 1, model=tiny("llama"), data=rows_file, output=tmp_path / "run", **options).stderr
+    )
+
+
+def test_a_run_keeps_the_templates_and_stop_tokens_of_its_base(graft, tmp_path, tiny, rows_file, smollm):
+    model = shutil.copytree(tiny("llama"), tmp_path / "model")
+    start = make_adapter(tmp_path / "start", model)
+    for folder in (model, start):  # The adapter has a tokenizer, but no template.
+        shutil.copy(smollm / "tokenizer.json", folder)
+    (model / "additional_chat_templates").mkdir()
+    for name in ("chat_template.jinja", "additional_chat_templates/tool_use.jinja"):
+        (model / name).write_text("{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}")
+    set_keys(model / "generation_config.json", eos_token_id=[7, 9])
+
+    options = {"model": model, "data": rows_file, "output": tmp_path / "run", "init_adapter": start, "resume": True}
+    graft("train", **options)
+    assert "resuming from" in graft("train", **options).stderr
+    assert (tmp_path / "run" / "checkpoint-1" / "additional_chat_templates" / "tool_use.jinja").exists()
+    assert json.loads((tmp_path / "run" / "generation_config.json").read_text())["eos_token_id"] == [2, 7, 9]
