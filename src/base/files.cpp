@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/error.h"
@@ -73,6 +74,17 @@ AtomicFile::~AtomicFile() { unlink(partial_.c_str()); }
 void AtomicFile::commit() {
   file_.sync();
   rename_durably(partial_, path_);
+}
+
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  std::string name = (parent / ".graft-XXXXXX").string();
+  if (mkdtemp(name.data()) == nullptr) throw Error("{}: can't be written: {}", parent.string(), last_error());
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
 }
 
 std::string read_file(const fs::path& path) {

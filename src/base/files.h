@@ -57,6 +57,20 @@ class AtomicFile {
   File file_;
 };
 
+// A new, hidden folder inside `parent`. It is removed with its contents.
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(const fs::path& parent = fs::temp_directory_path());
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
 // Also reads pipes.
 std::string read_file(const fs::path& path);
 void write_file(const fs::path& path, std::string_view bytes);
