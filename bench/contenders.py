@@ -69,7 +69,7 @@ def graft(*flags: object) -> Contender:
         with tempfile.TemporaryDirectory() as folder:
             command = [GRAFT, "train", "--model", work.model, "--data", work.data, "--output", folder, "--json"]
             command += ["--max-steps", work.steps, "--batch-size", work.batch_size, "--no-shuffle"]
-            command += ["--schedule", "constant", "--warmup-steps", 0]
+            command += ["--schedule", "constant", "--warmup-steps", 0, "--max-length", 8192]
             command += ["--init-adapter", work.adapter] if work.adapter and "--method" not in flags else []
             report: dict[str, Any] = json.loads(output_of(*command, *flags))
             lines = map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines())
