@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -61,6 +62,18 @@ int usable_cores() {
     if (quota_and_period.size() == 2) cores = std::min(cores, quota_and_period[0] / quota_and_period[1]);
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int unbound_cores() {
+  int cores = 1;
+  // Affinity belongs to a thread, and a request for every core is cut down to the cgroup's.
+  std::thread([&cores] {
+    cpu_set_t all;
+    std::memset(&all, 0xff, sizeof all);
+    sched_setaffinity(0, sizeof all, &all);
+    cores = usable_cores();
+  }).join();
+  return cores;
 }
 
 int64_t usable_memory() {

@@ -6,6 +6,7 @@
 namespace graft {
 
 int usable_cores();       // What affinity and the cgroup's quota allow.
+int unbound_cores();      // The same without this process's affinity, which a launcher may have narrowed.
 int64_t usable_memory();  // The most that this process could hold: the cgroup's limit, or its own plus what is free.
 int64_t resident_memory();
 int64_t peak_memory();

@@ -1,0 +1,94 @@
+#include "parallel/backend.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "base/error.h"
+
+namespace graft::parallel {
+namespace {
+
+// Only for a rank that is alive and never comes: the watch finds the lost ones. It may be downloading a large model.
+constexpr std::chrono::hours kLongestWait{6};
+
+// Any of c10d's back ends. Its own threads run the collectives, in the order in which they were started.
+class ConnectedGroup final : public Group {
+ public:
+  ConnectedGroup(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int64_t> members, Watch& watch)
+      : backend_(std::move(backend)), members_(std::move(members)), watch_(watch) {}
+
+  int64_t rank() const override { return backend_->getRank(); }
+  int64_t size() const override { return backend_->getSize(); }
+
+  Wait start_sum(const at::Tensor& partial) const override { return start_reduction(partial, c10d::ReduceOp::SUM); }
+
+  void largest(const at::Tensor& values) const override { start_reduction(values, c10d::ReduceOp::MAX)(); }
+
+  // As broadcasts, which work in place: Gloo's all-gather makes a second copy of the whole.
+  void share(const at::Tensor& flat) const override {
+    TORCH_CHECK(flat.numel() % size() == 0, "a tensor of ", flat.numel(), " can't be shared by ", size(), " ranks");
+    if (flat.numel() == 0) return;
+    const at::Tensor pieces = memory_of(flat).view(at::kByte).view({size(), -1});
+    std::vector<Wait> waits;
+    for (int64_t owner = 0; owner < size(); ++owner) {
+      std::vector<at::Tensor> piece{pieces[owner]};
+      c10d::BroadcastOptions options;
+      options.rootRank = owner;
+      waits.push_back(watched(backend_->broadcast(piece, options)));
+    }
+    for (const Wait& wait : waits) wait();
+  }
+
+ private:
+  // Gloo takes raw memory, and would not notice strides.
+  static at::Tensor memory_of(const at::Tensor& tensor) {
+    TORCH_CHECK(tensor.is_contiguous(), "a collective needs a contiguous tensor");
+    return tensor.detach().as_strided({tensor.numel()}, {1});
+  }
+
+  Wait start_reduction(const at::Tensor& tensor, c10d::ReduceOp::RedOpType operation) const {
+    std::vector<at::Tensor> tensors{memory_of(tensor)};
+    c10d::AllreduceOptions options;
+    options.reduceOp = operation;
+    return watched(backend_->allreduce(tensors, options));
+  }
+
+  Wait watched(c10::intrusive_ptr<c10d::Work> work) const {
+    return [this, work = std::move(work)] { watch_.wait_for(members_, [&] { work->wait(); }); };
+  }
+
+  c10::intrusive_ptr<c10d::Backend> backend_;
+  std::vector<int64_t> members_;
+  Watch& watch_;
+};
+
+c10::intrusive_ptr<c10d::ProcessGroupGloo::Options> gloo_options(const std::string& address) {
+  using Gloo = c10d::ProcessGroupGloo;
+  const char* interfaces = std::getenv("GLOO_SOCKET_IFNAME");
+  if (interfaces == nullptr || *interfaces == '\0') {
+    auto options = Gloo::Options::create(kLongestWait);
+    options->devices.push_back(Gloo::createDeviceForHostname(address));
+    return options;
+  }
+  try {
+    return Gloo::Options::create_default(kLongestWait);
+  } catch (const std::exception&) {
+    throw InputError("GLOO_SOCKET_IFNAME is '{}', but this machine has no such interface with an address", interfaces);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Group> connect_group(const c10::intrusive_ptr<c10d::Store>& store, std::vector<int64_t> members,
+                                     int64_t rank, const std::string& address, Watch& watch) {
+  const auto options = gloo_options(address);
+  const auto place = static_cast<int>(std::ranges::find(members, rank) - members.begin());
+  c10::intrusive_ptr<c10d::Backend> backend;
+  watch.wait_for(members, [&] {
+    backend = c10::make_intrusive<c10d::ProcessGroupGloo>(store, place, static_cast<int>(members.size()), options);
+  });
+  return std::make_unique<ConnectedGroup>(std::move(backend), std::move(members), watch);
+}
+
+}  // namespace graft::parallel

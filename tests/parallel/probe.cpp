@@ -1,0 +1,107 @@
+// One rank of a scripted run, for tests/parity/test_launch.py: ranks_probe SCENE [NAME=NUMBER...]
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
+
+#include <map>
+#include <numeric>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "parallel/world.h"
+
+namespace graft::parallel {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+void expect(bool holds, const char* what) {
+  if (!holds) throw Error("{} is wrong", what);
+}
+
+// `members` are the group's ranks in the world.
+void check(const Group& group, int64_t rank, const std::vector<int64_t>& members) {
+  expect(group.size() == std::ssize(members) && members[group.rank()] == rank, "a group");
+  const int64_t total = std::reduce(members.begin(), members.end());
+
+  std::vector<at::Tensor> partials;
+  std::vector<Group::Wait> waits;
+  for (const int64_t length : {1, 700'001, 0, 3, 4096}) {
+    partials.push_back(at::arange(length, at::kFloat).add(rank));
+    waits.push_back(group.start_sum(partials.back()));
+  }
+  for (size_t i = waits.size(); i-- > 0;) {
+    waits[i]();
+    expect(partials[i].equal(at::arange(partials[i].numel(), at::kFloat).mul(group.size()).add(total)), "a sum");
+  }
+
+  const at::Tensor unattended = at::full({}, rank + 1, at::kLong);
+  const Group::Wait wait = group.start_sum(unattended);
+  while (unattended.item<int64_t>() != total + group.size()) std::this_thread::sleep_for(milliseconds(1));
+  wait();
+
+  const at::Tensor values = at::arange(-1, 2, at::kDouble).mul(rank);
+  group.largest(values);
+  expect(values[0].item<double>() == -members.front() && values[2].item<double>() == members.back(), "a maximum");
+
+  const at::Tensor flat = at::full({group.size() * 5}, -1, at::kBFloat16);
+  flat.narrow(0, group.rank() * 5, 5).fill_(rank);
+  group.share(flat);
+  for (int64_t i = 0; i < flat.numel(); ++i) expect(flat[i].item<int64_t>() == members[i / 5], "a shared piece");
+}
+
+void check_all(const Groups& groups, const Launch& launch, int64_t tensor_size) {
+  std::vector<int64_t> all, tensor, data;
+  for (int64_t other = 0; other < launch.size; ++other) {
+    all.push_back(other);
+    if (other / tensor_size == launch.rank / tensor_size) tensor.push_back(other);
+    if (other % tensor_size == launch.rank % tensor_size) data.push_back(other);
+  }
+  check(groups.all, launch.rank, all);
+  check(groups.tensor, launch.rank, tensor);
+  check(groups.data, launch.rank, data);
+}
+
+int play(std::span<const std::string> arguments) {
+  const std::string& scene = arguments[0];
+  std::map<std::string, int64_t> numbers{{"nproc", 0}, {"tensor", 1}, {"who", -1}, {"silence", 15}, {"arrival", 60}};
+  for (const std::string& word : arguments.subspan(1))
+    numbers.at(word.substr(0, word.find('='))) = std::stoll(word.substr(word.find('=') + 1));
+  const auto nproc = numbers["nproc"] == 0 ? std::nullopt : std::optional(numbers["nproc"]);
+  if (const auto status = start_local_ranks(nproc, arguments)) return *status;
+
+  Launch launch = detect_launch();
+  launch.patience = {seconds(numbers["arrival"]), seconds(numbers["silence"])};
+  const bool chosen = numbers["who"] == launch.rank || numbers["who"] < 0;
+  if (scene == "refuse-early" && chosen) throw InputError("no such file");
+  const World world(launch, numbers["tensor"]);
+  const Groups groups = world.groups();
+  check_all(groups, launch, numbers["tensor"]);
+  fmt::print("rank {} of {}, {} here, {} threads\n", launch.rank, launch.size, launch.local_size, launch.threads());
+  std::fflush(stdout);
+
+  const at::Tensor zeros = at::full({1000}, 0.0);
+  if (scene == "refuse" && chosen) throw InputError("no such file");
+  if (scene == "fail" && chosen) {
+    std::ignore = groups.all.start_sum(zeros);
+    throw Error("the disk is full");
+  }
+  if (scene == "leave" && chosen) return 0;
+  if (scene == "dawdle" && chosen) std::this_thread::sleep_for(2 * launch.patience.silence);
+  for (; scene == "work"; std::this_thread::sleep_for(milliseconds(20))) groups.tensor.sum(zeros);
+  groups.data.sum(zeros);
+  return 0;
+}
+
+}  // namespace
+}  // namespace graft::parallel
+
+int main(int argc, char** argv) {
+  try {
+    return graft::parallel::play(std::vector<std::string>(argv + 1, argv + argc));
+  } catch (const std::exception& error) {
+    graft::log::info("error: {}", error.what());
+    return dynamic_cast<const graft::InputError*>(&error) != nullptr ? 2 : 1;
+  }
+}
