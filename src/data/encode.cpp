@@ -78,7 +78,7 @@ Example encode_without_template(const Conversation& conversation, const text::To
   if (!conversation.is_pair || !conversation.chat.tools.is_null()) {
     throw InputError(
         "this row is a chat, but the model has no chat template; use the model's instruct version, or "
-        "put a chat_template.jinja in its folder");
+        "give one with --chat-template FILE");
   }
   const Json& messages = conversation.chat.messages;
   const std::string raw = joined_contents(messages);
@@ -125,6 +125,12 @@ Example encode_chat(Conversation conversation, const TextFormat& format, TrainOn
   text::MarkedText marked = format.chat_template->render_marked(chat);
   if (!shows_tools(chat, marked.text)) {
     warnings.emplace_back("the model's chat template leaves out \"tools\", so the model doesn't see them");
+  }
+  for (const size_t message : marked.omitted) {
+    warnings.push_back(
+        fmt::format("the model's chat template leaves out the content of a turn from {}, so the model doesn't see it; "
+                    "move it to another turn, or use --chat-template",
+                    chat.messages[message]["role"].dump()));
   }
 
   const std::vector<text::Span> answers = trained_answers(marked.answers, trained);

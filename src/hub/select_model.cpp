@@ -23,8 +23,14 @@ constexpr auto kSmallFiles = std::to_array<std::string_view>({
     "tokenizer_config.json",
     "vocab.json",
 });
+constexpr std::string_view kOriginalVocabulary = "original/tokenizer.model";  // Where Llama 3 keeps its ranks.
 
 bool has(const Contents& contents, std::string_view path) { return std::ranges::binary_search(contents.paths, path); }
+
+bool has_vocabulary(const Contents& contents) {
+  return has(contents, "tokenizer.json") || has(contents, "tokenizer.model") ||
+         (has(contents, "vocab.json") && has(contents, "merges.txt"));
+}
 
 bool is_small_file(std::string_view path) {
   return std::ranges::find(kSmallFiles, path) != kSmallFiles.end() ||
@@ -70,9 +76,8 @@ void check_unlisted(const Address& address, const Contents& contents, ModelFiles
   if (files == ModelFiles::kAll && !has(contents, "config.json")) {
     throw InputError("{}: lacks config.json", address.uri());
   }
-  const bool has_vocabulary = has(contents, "tokenizer.json") || has(contents, "tokenizer.model") ||
-                              (has(contents, "vocab.json") && has(contents, "merges.txt"));
-  if (!has_vocabulary || !has(contents, "tokenizer_config.json")) {
+  const bool is_configured = has_vocabulary(contents) && has(contents, "tokenizer_config.json");
+  if (!is_configured && (has_vocabulary(contents) || !has(contents, kOriginalVocabulary))) {
     throw InputError("{}: lacks its tokenizer", address.uri());
   }
 }
@@ -82,6 +87,8 @@ void check_unlisted(const Address& address, const Contents& contents, ModelFiles
 Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files) {
   Selection selection;
   std::ranges::copy_if(contents.paths, std::back_inserter(selection.paths), is_small_file);
+  if (!has_vocabulary(contents) && has(contents, kOriginalVocabulary))
+    selection.paths.emplace_back(kOriginalVocabulary);
   if (selection.paths.empty()) {
     throw InputError("{}: has no config.json, adapter_config.json or tokenizer. Name a model in transformers' format",
                      address.uri());

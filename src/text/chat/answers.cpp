@@ -191,4 +191,18 @@ std::vector<Span> locate_answers(const Renderer& renderer, const TurnFormat& for
   return tagged ? locator.from_tags(rendering.generated) : locator.from_origins();
 }
 
+std::vector<size_t> omitted_contents(const Conversation& conversation, const jinja::Text& text) {
+  std::vector<bool> shown(conversation.turns.size());
+  for (const Run& run : text.runs()) {
+    if (run.origin == jinja::kMixedOrigin) return {};  // It may hold any of them.
+    if (const auto message = message_of(run.origin); message && run.origin == origin_of(*message, false))
+      shown[*message] = true;
+  }
+  std::vector<size_t> omitted;
+  for (size_t message = 0; message < shown.size(); ++message) {
+    if (conversation.turns[message].has_content && !shown[message]) omitted.push_back(message);
+  }
+  return omitted;
+}
+
 }  // namespace graft::text

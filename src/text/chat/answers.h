@@ -12,4 +12,7 @@ namespace graft::text {
 std::vector<Span> locate_answers(const Renderer& renderer, const TurnFormat& format, const Conversation& conversation,
                                  const jinja::Rendering& rendering);
 
+// The messages that have content, of which `text` shows nothing.
+std::vector<size_t> omitted_contents(const Conversation& conversation, const jinja::Text& text);
+
 }  // namespace graft::text

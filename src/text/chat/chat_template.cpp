@@ -37,10 +37,14 @@ Chat sample_chat(bool with_tools) {
 struct Variant {
   Variant(const TemplateSource& source, bool for_tools, const Renderer::Tokens& tokens, const Tokenizer& tokenizer)
       : renderer(jinja::Template(source.text, source.place), tokens) {
-    try {
-      format = learn_turn_format(renderer, Conversation(sample_chat(for_tools)), tokenizer);
-    } catch (const InputError& error) {
-      why_no_format = error.what();  // The template may still serve for prompts.
+    // A template for tool use may be the only one, and still fail without tools.
+    for (const bool with_tools : {for_tools, !for_tools}) {
+      try {
+        format = learn_turn_format(renderer, Conversation(sample_chat(with_tools)), tokenizer);
+        return;
+      } catch (const InputError& error) {
+        if (why_no_format.empty()) why_no_format = error.what();  // The template may still serve for prompts.
+      }
     }
   }
 
@@ -89,7 +93,8 @@ MarkedText ChatTemplate::render_marked(const Chat& chat) const {
   jinja::Rendering rendering = variant.renderer.render(conversation, chat.messages.size(), false);
   if (!variant.format) throw InputError("{} (found with a sample chat of four turns)", variant.why_no_format);
   std::vector<Span> answers = locate_answers(variant.renderer, *variant.format, conversation, rendering);
-  return {std::move(rendering.text).release(), std::move(answers)};
+  std::vector<size_t> omitted = omitted_contents(conversation, rendering.text);
+  return {std::move(rendering.text).release(), std::move(answers), std::move(omitted)};
 }
 
 std::optional<int32_t> ChatTemplate::end_of_turn() const {

@@ -17,7 +17,8 @@ struct Chat {
 
 struct MarkedText {
   std::string text;
-  std::vector<Span> answers;  // Each assistant turn's content and its end token, in order.
+  std::vector<Span> answers;    // Each assistant turn's content and its end token, in order.
+  std::vector<size_t> omitted;  // The messages whose content the template leaves out.
 };
 
 // A model's Jinja chat template, rendered as transformers renders it. Cheap to copy, and safe to use from many threads.

@@ -45,6 +45,16 @@ std::vector<std::string> special_tokens_in(std::string_view text, const Tokenize
   return tokens;
 }
 
+// The last added token of `text` that is more than white space.
+std::optional<int32_t> last_added_token_in(std::string_view text, const Tokenizer& tokenizer) {
+  std::optional<int32_t> last;
+  for (const int32_t id : tokenizer.encode(text, Tokenizer::Specials::kNone).ids) {
+    const std::string token = tokenizer.decode({id});
+    if (tokenizer.is_added(id) && !is_blank(token) && text.find(token) != std::string_view::npos) last = id;
+  }
+  return last;
+}
+
 // The three texts follow the user's words: in a prompt, in a chat that ends there, and in one that goes on.
 void learn_opening(std::string_view prompted, std::string_view unprompted, std::string_view answered,
                    const std::string& place, TurnFormat& format) {
@@ -75,6 +85,13 @@ void learn_closing(std::string_view opening, std::string_view between, std::stri
   if (eos && !eos->empty() && shared.find(*eos) != std::string_view::npos) {
     format.closing = format.last_closing = *eos;
     format.end_token = tokenizer.find(*eos);
+    return;
+  }
+  // A token that was added for this template is not marked special.
+  if (const auto added = last_added_token_in(shared, tokenizer);
+      added && special_tokens_in(shared, tokenizer).empty()) {
+    format.closing = format.last_closing = tokenizer.decode({*added});
+    format.end_token = added;
     return;
   }
   if (!in_between.empty()) {

@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "base/json.h"
 
 namespace graft::text {
 namespace {
@@ -123,38 +122,18 @@ std::vector<AddedToken> read_added_tokens_file(const fs::path& path, const std::
   return tokens;
 }
 
-// Everything but the model.
-Json pipeline_of(const fs::path& folder, const TokenizerConfig& config) {
-  constexpr std::string_view kQwenWords =
-      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const std::string& family = config.family;
-  const bool qwen = family == "Qwen2";
-  if (!family.empty() && !qwen && family != "GPT2" && family != "GPTNeoX" && family != "Roberta") {
-    throw InputError("{}: a {} tokenizer needs a tokenizer.json; save it again with transformers' save_pretrained",
-                     folder.string(), family);
-  }
-  Json steps = Json::array();
-  if (qwen) steps.push_back({{"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}, {"behavior", "Isolated"}});
-  steps.push_back({{"type", "ByteLevel"}, {"add_prefix_space", config.add_prefix_space}, {"use_regex", !qwen}});
-  Json pipeline{{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", steps}}},
-                {"decoder", {{"type", "ByteLevel"}}}};
-  if (qwen || family == "GPTNeoX") pipeline["normalizer"]["type"] = "NFC";
-  return pipeline;
-}
-
-Json read_merges(const fs::path& path) {
-  const std::string bytes = read_file(path);
-  Json merges = Json::array();
-  for (std::string_view rest = without_bom(bytes); !rest.empty();) {
-    std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    if (!line.empty() && !line.starts_with("#version")) merges.push_back(line);
-  }
-  return merges;
+std::optional<bool> optional_flag(const Json& config, const char* key) {
+  if (config.value(key, Json()).is_null()) return std::nullopt;
+  return member(config, key, false);
 }
 
 }  // namespace
+
+void TokenizerConfig::suggest(const std::string& role, const std::string& content) {
+  if (entries.contains(role)) return;
+  std::erase_if(named_tokens, [&](const NamedToken& named) { return named.role == role; });
+  named_tokens.push_back({role, {.content = content, .special = true}, true});
+}
 
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   Json config = read_object(folder / "tokenizer_config.json");
@@ -163,30 +142,24 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   result.overrides_added_tokens = config.contains("added_tokens_decoder");
   if (!result.overrides_added_tokens) config.update(read_object(folder / "special_tokens_map.json"));
   try {
-    for (const char* key : {"split_special_tokens", "fix_mistral_regex"}) {
-      if (member(config, key, false)) throw InputError("{} is not supported; set it to false", key);
-    }
+    if (member(config, "split_special_tokens", false))
+      throw InputError("split_special_tokens is not supported; set it to false");
+    result.fix_mistral_regex = member(config, "fix_mistral_regex", false);
     result.family = read_family(config, folder);
     result.named_tokens = read_named_tokens(config, result.family);
     result.added_tokens = result.overrides_added_tokens
                               ? read_added_tokens_decoder(config)
                               : read_added_tokens_file(folder / "added_tokens.json", result.named_tokens);
-    result.add_bos_token = member(config, "add_bos_token", false);
-    result.add_eos_token = member(config, "add_eos_token", false);
-    result.add_prefix_space = member(config, "add_prefix_space", false);
+    result.add_bos_token = optional_flag(config, "add_bos_token");
+    result.add_eos_token = optional_flag(config, "add_eos_token");
+    result.add_prefix_space = optional_flag(config, "add_prefix_space");
+    result.legacy = optional_flag(config, "legacy");
   } catch (const InputError& error) {
     throw InputError("{}: in the tokenizer's configuration: {}", folder.string(), error.what());
   }
   std::ranges::stable_sort(result.added_tokens, {}, &AddedToken::id);
+  result.entries = std::move(config);
   return result;
-}
-
-std::string convert_vocab_and_merges(const fs::path& folder, const TokenizerConfig& config) {
-  std::string pipeline = pipeline_of(folder, config).dump();
-  pipeline.pop_back();  // The vocabulary joins as text, because Json would take quadratic time to parse it.
-  const std::string merges = read_merges(folder / "merges.txt").dump(-1, ' ', false, Json::error_handler_t::replace);
-  return fmt::format(R"({}, "model": {{"merges": {}, "vocab": {}}}}})", pipeline, merges,
-                     without_bom(read_file(folder / "vocab.json")));
 }
 
 }  // namespace graft::text

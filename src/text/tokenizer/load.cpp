@@ -1,12 +1,14 @@
 // Puts a tokenizer together from a model's folder.
+#include "text/tokenizer/load.h"
+
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "text/tokenizer/config.h"
-#include "text/tokenizer/node.h"
 #include "text/tokenizer/parts.h"
+#include "text/tokenizer/save.h"
+#include "text/tokenizer/source.h"
 
 namespace graft::text {
 namespace {
@@ -84,51 +86,44 @@ PostProcessor post_processor_of(const TokenizerConfig& config, const AddedVocabu
     return wanted && token != nullptr ? std::vector{token->id} : std::vector<int32_t>();
   };
   if (config.family == "Roberta") return {ids_of("cls_token", true), ids_of("sep_token", true)};
-  return {ids_of("bos_token", config.add_bos_token), ids_of("eos_token", config.add_eos_token)};
+  return {ids_of("bos_token", config.add_bos_token.value_or(false)),
+          ids_of("eos_token", config.add_eos_token.value_or(false))};
 }
 
 }  // namespace
 
-Tokenizer::Parts::Parts(const Node& root)
-    : normalizer(root["normalizer"]),
-      pre_tokenizer(root["pre_tokenizer"]),
-      model(root["model"], pre_tokenizer.is_byte_level()),
-      post_processor(read_post_processor(root["post_processor"])),
-      decoder(root["decoder"]) {}
-
-Tokenizer Tokenizer::load(const fs::path& model_folder) {
-  const fs::path file = model_folder / "tokenizer.json";
-  const bool has_file = fs::exists(file);
-  if (!has_file && !(fs::exists(model_folder / "vocab.json") && fs::exists(model_folder / "merges.txt"))) {
-    throw InputError("{}: has no tokenizer.json, nor vocab.json and merges.txt; {}", model_folder.string(),
-                     fs::exists(model_folder / "tokenizer.model")
-                         ? "tokenizer.model is not supported, so convert it with transformers' save_pretrained"
-                         : "copy the model's tokenizer files there");
+TokenizerParts::TokenizerParts(const TokenizerSource& source)
+    : normalizer(source.root["normalizer"]),
+      pre_tokenizer(source.root["pre_tokenizer"]),
+      model(source.root["model"], pre_tokenizer.is_byte_level()),
+      post_processor(read_post_processor(source.root["post_processor"])),
+      decoder(source.root["decoder"]),
+      added(collect_added_tokens(source.folder, source.root, source.config, model.vocabulary())),
+      raw_tokens(finder_of(added, false, normalizer)),
+      normalized_tokens(finder_of(added, true, normalizer)),
+      special_tokens(special_tokens_of(source.config, added)) {
+  if (source.is_converted) {
+    post_processor = post_processor_of(source.config, added);
+  } else if (source.config.family == "GPTNeoX") {
+    post_processor = {};  // transformers discards this class's post-processor.
   }
-  const TokenizerConfig config = read_tokenizer_config(model_folder);
-  const Node root = has_file ? Node::parse(without_bom(MappedFile(file).bytes()), file.string())
-                             : Node::parse(convert_vocab_and_merges(model_folder, config),
-                                           (model_folder / "vocab.json").string() + " with merges.txt");
-
-  auto parts = std::make_shared<Parts>(root);
-  parts->added = collect_added_tokens(model_folder, root, config, parts->model.vocabulary());
-  parts->raw_tokens = finder_of(parts->added, false, parts->normalizer);
-  parts->normalized_tokens = finder_of(parts->added, true, parts->normalizer);
-  parts->special_tokens = special_tokens_of(config, parts->added);
-  if (!has_file) {
-    parts->post_processor = post_processor_of(config, parts->added);
-  } else if (config.family == "GPTNeoX") {
-    parts->post_processor = {};  // transformers discards this class's post-processor.
-  }
-  for (const auto* ids : {&parts->post_processor.before, &parts->post_processor.after}) {
+  for (const auto* ids : {&post_processor.before, &post_processor.after}) {
     for (const int32_t id : *ids) {
-      if (id >= parts->size()) root["post_processor"].fail(fmt::format("adds the id {}, which no token has", id));
+      if (id >= size()) source.root["post_processor"].fail(fmt::format("adds the id {}, which no token has", id));
     }
   }
+}
 
-  Tokenizer tokenizer;
-  tokenizer.parts_ = std::move(parts);
-  return tokenizer;
+Tokenizer Tokenizer::load(const fs::path& model_folder) {
+  return Tokenizer(std::make_shared<TokenizerParts>(read_tokenizer_source(model_folder)));
+}
+
+bool has_tokenizer(const fs::path& model_folder) { return find_vocabulary_file(model_folder).has_value(); }
+
+std::string tokenizer_json(const fs::path& model_folder) {
+  const fs::path file = model_folder / "tokenizer.json";
+  if (fs::exists(file)) return std::string(without_bom(MappedFile(file).bytes()));
+  return save_tokenizer(model_folder, {}, {}).tokenizer_json;
 }
 
 }  // namespace graft::text

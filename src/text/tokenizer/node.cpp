@@ -109,6 +109,15 @@ void Node::for_each_merge(const std::function<void(std::string_view, std::string
   }
 }
 
+std::string Node::dump_with(std::map<std::string, std::string> members) const {
+  for (const auto [key, value] : as<dom::object>("an object")) {
+    if (!members.contains(std::string(key))) members.emplace(key, simdjson::minify(value));
+  }
+  std::string text;
+  for (const auto& [key, value] : members) text += fmt::format("{}\n  {:?}: {}", text.empty() ? "" : ",", key, value);
+  return "{" + text + "\n}\n";
+}
+
 void Node::fail(std::string_view cause) const {
   throw InputError("{}{}{}", place_, place_.ends_with(' ') ? "" : ": ", cause);
 }

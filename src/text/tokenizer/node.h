@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -31,6 +32,9 @@ class Node {
   size_t size() const;
   void for_each_token(const std::function<void(std::string_view token, int32_t id)>& visit) const;
   void for_each_merge(const std::function<void(std::string_view left, std::string_view right)>& visit) const;
+
+  // This object as text, with `members` (keys, and values as JSON text) in place of its own or added to them.
+  std::string dump_with(std::map<std::string, std::string> members) const;
 
   [[noreturn]] void fail(std::string_view cause) const;
   // Refuses this component's "type".

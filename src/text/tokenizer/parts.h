@@ -10,9 +10,11 @@
 
 namespace graft::text {
 
+struct TokenizerSource;
+
 // The stages of a tokenizer. Nothing changes them after loading.
-struct Tokenizer::Parts {
-  explicit Parts(const Node& root);
+struct TokenizerParts {
+  explicit TokenizerParts(const TokenizerSource& source);
 
   int32_t size() const;
 

@@ -29,14 +29,14 @@ void insert(const std::vector<int32_t>& ids, size_t at, Encoding& encoding) {
 
 }  // namespace
 
-int32_t Tokenizer::Parts::size() const { return std::max(model.vocabulary().end_id(), added.end_id()); }
+int32_t TokenizerParts::size() const { return std::max(model.vocabulary().end_id(), added.end_id()); }
 
 Encoding Tokenizer::encode(std::string_view text, Specials specials) const {
   if (const size_t valid = valid_utf8_size(text); valid < text.size()) {
     throw InputError("the text is not valid UTF-8 at byte {} (0x{:02X}); convert it to UTF-8", valid,
                      static_cast<uint8_t>(text[valid]));
   }
-  const Parts& parts = *parts_;
+  const TokenizerParts& parts = *parts_;
   Encoding encoding;
   const size_t expected = text.size() / 3 + 2;  // English has about four bytes a token.
   encoding.ids.reserve(expected);
@@ -76,6 +76,8 @@ std::optional<int32_t> Tokenizer::find(std::string_view token) const {
   const int32_t id = parts_->model.vocabulary().find(token);
   return id == kNoToken ? std::nullopt : std::optional(id);
 }
+
+bool Tokenizer::is_added(int32_t id) const { return parts_->added.find(id) != nullptr; }
 
 bool Tokenizer::is_special(int32_t id) const {
   const AddedToken* added = parts_->added.find(id);

@@ -27,12 +27,15 @@ struct SpecialTokens {
   std::optional<std::string> bos, eos, pad, unk;
 };
 
+struct TokenizerParts;
+
 // Gives the ids that Hugging Face `tokenizers` gives. Cheap to copy, and safe to use from many threads.
 class Tokenizer {
  public:
   enum class Specials { kNone, kAutomatic };  // Whether the post-processor adds BOS and the like.
 
   static Tokenizer load(const fs::path& model_folder);
+  explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts) : parts_(std::move(parts)) {}
 
   // Text that is not valid UTF-8 is an InputError.
   Encoding encode(std::string_view text, Specials specials) const;
@@ -41,13 +44,13 @@ class Tokenizer {
   std::string decode(const std::vector<int32_t>& ids) const;
 
   std::optional<int32_t> find(std::string_view token) const;
+  bool is_added(int32_t id) const;  // Found in the text as a whole, before any merge. Special tokens are added ones.
   bool is_special(int32_t id) const;
   int32_t size() const;  // The largest id plus one.
   const SpecialTokens& special_tokens() const;
 
  private:
-  struct Parts;
-  std::shared_ptr<const Parts> parts_;
+  std::shared_ptr<const TokenizerParts> parts_;
 };
 
 }  // namespace graft::text

@@ -138,6 +138,7 @@ TEST(Tokenizer, RefusesByName) {
       "decoders": [{"type": "Fuse"}, {"type": "ByteFallback"}]},)"),
                  "ByteFallback is not supported after");
   expect_refused(description(""), "split_special_tokens is not supported", R"({"split_special_tokens": true})");
+  expect_refused(description(""), "fix_mistral_regex", R"({"fix_mistral_regex": true})");
 }
 
 TEST(Tokenizer, RefusesPatternsThatPcre2WouldMisread) {
@@ -155,8 +156,6 @@ TEST(Tokenizer, LocatesBrokenFiles) {
   expect_refused(description(""), "eos_token must be a string", R"({"eos_token": 2})");
   const TemporaryFolder folder;
   EXPECT_THAT([&] { Tokenizer::load(folder.path()); }, refused_with("has no tokenizer.json"));
-  folder.write("tokenizer.model", "");
-  EXPECT_THAT([&] { Tokenizer::load(folder.path()); }, refused_with("tokenizer.model is not supported"));
 }
 
 TEST(Tokenizer, ADamagedFileWorksOrIsAnInputError) {

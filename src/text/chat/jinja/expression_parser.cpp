@@ -322,8 +322,10 @@ Expression ExpressionParser::test(Expression input) {
 void ExpressionParser::add_arguments(Expression& call) {
   expect("(");
   while (!accept(")")) {
-    if (at("*") || at("**")) throw InputError("unpacking arguments with '{}' is not supported", next().text);
-    if (at("=", 1)) {
+    if (at("*")) throw InputError("unpacking arguments with '*' is not supported");
+    if (accept("**")) {
+      call.keywords.push_back(Value::none());
+    } else if (at("=", 1)) {
       call.keywords.push_back(Value::string(name().text));
       next();
     } else if (!call.keywords.empty()) {

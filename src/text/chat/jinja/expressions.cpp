@@ -3,6 +3,22 @@
 #include "text/chat/jinja/interpreter.h"
 
 namespace graft::jinja {
+namespace {
+
+void unpack(const Value& dict, Entries& named, Budget& budget) {
+  if (!dict.is(Kind::kDict)) throw InputError("'**' needs a dict, found {}", dict.type_name());
+  for (const auto& [key, value] : dict.entries()) {
+    if (!key.is(Kind::kString)) throw InputError("'**' needs strings as keys, found {}", key.type_name());
+    budget.spend_on_items(1);
+    for (const auto& earlier : named) {
+      budget.spend(1 + key.view().size() / 16);
+      if (earlier.first.view() == key.view()) throw InputError("the argument '{}' is given twice", key.view());
+    }
+    named.emplace_back(key, value);
+  }
+}
+
+}  // namespace
 
 using Type = Expression::Type;
 
@@ -56,7 +72,14 @@ Arguments Interpreter::evaluate_arguments(const Expression& call) {
   size_t next = call.operands.size() - call.keywords.size();
   Items positional = evaluate_all(call, 1, next);
   Entries named;
-  for (const Value& keyword : call.keywords) named.emplace_back(keyword, evaluate(call.operands[next++]));
+  for (const Value& keyword : call.keywords) {
+    Value value = evaluate(call.operands[next++]);
+    if (keyword.is(Kind::kNone)) {
+      unpack(value, named, budget_);
+    } else {
+      named.emplace_back(keyword, std::move(value));
+    }
+  }
   line_ = call.line;
   return Arguments(budget_, std::move(positional), std::move(named));
 }

@@ -39,7 +39,7 @@ struct Expression {
   int height = 0;
   Value value;  // The constant, or the name of the variable, attribute, filter or test.
   std::vector<Expression> operands;
-  Items keywords;  // The names of the last arguments.
+  Items keywords;  // The names of the last arguments; none for a dict that `**` unpacks.
   Operator op = Operator::kAdd;
   std::vector<Comparison> comparisons;
   const Builtin* builtin = nullptr;  // Null for an unknown one, which fails if it is reached.

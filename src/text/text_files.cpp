@@ -1,0 +1,78 @@
+#include "text/text_files.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/error.h"
+#include "text/chat/jinja/template.h"
+#include "text/tokenizer/save.h"
+#include "text/tokenizer/source.h"
+
+namespace graft::text {
+namespace {
+
+constexpr auto kFiles = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+     "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"});
+constexpr std::string_view kMoreTemplates = "additional_chat_templates";
+
+// Names within the new folder, and the files that they copy.
+std::map<fs::path, fs::path> files_in(const fs::path& folder) {
+  std::map<fs::path, fs::path> files;
+  for (const std::string_view name : kFiles) {
+    if (fs::exists(folder / name)) files[name] = folder / name;
+  }
+  if (const auto vocabulary = find_vocabulary_file(folder)) files[vocabulary->filename()] = *vocabulary;
+  if (fs::is_directory(folder / kMoreTemplates)) {
+    for (const auto& entry : fs::directory_iterator(folder / kMoreTemplates)) {
+      if (entry.is_regular_file()) files[kMoreTemplates / entry.path().filename()] = entry.path();
+    }
+  }
+  return files;
+}
+
+struct Changes {
+  std::map<fs::path, std::string> written;
+  std::vector<fs::path> removed;  // Files or folders that would contradict those.
+
+  bool covers(const fs::path& name) const {
+    return written.contains(name) || std::ranges::count(removed, *name.begin()) > 0;
+  }
+};
+
+Changes changes_for(const fs::path& folder, const TextEdits& edits) {
+  if (edits.empty()) return {};
+  SavedTokenizer saved = save_tokenizer(folder, edits.added_tokens, edits.pad_token);
+  Changes changes{.removed = {"special_tokens_map.json", "added_tokens.json"}};
+  if (edits.chat_template) {
+    const std::string source(without_bom(*edits.chat_template));  // transformers would render the mark.
+    if (source.find_first_not_of(" \t\r\n") == std::string::npos) {
+      throw InputError("the new chat template is empty; give a file of Jinja, such as a model's chat_template.jinja");
+    }
+    const jinja::Template checked(source, "the new chat template");
+    changes.written["chat_template.jinja"] = source;
+    changes.removed.insert(changes.removed.end(), {"chat_template.json", kMoreTemplates});
+    saved.config.erase("chat_template");
+  }
+  changes.written["tokenizer.json"] = std::move(saved.tokenizer_json);
+  changes.written["tokenizer_config.json"] = saved.config.dump(2) + "\n";
+  return changes;
+}
+
+}  // namespace
+
+void copy_text_files(const fs::path& from, const fs::path& to, const TextEdits& edits) {
+  const Changes changes = changes_for(from, edits);  // First, so that a bad edit writes nothing.
+  const auto write = [&](const fs::path& name, std::string_view bytes) {
+    fs::create_directories((to / name).parent_path());
+    write_file(to / name, bytes);
+  };
+  for (const auto& [name, file] : files_in(from)) {
+    if (!changes.covers(name)) write(name, MappedFile(file).bytes());
+  }
+  for (const auto& [name, bytes] : changes.written) write(name, bytes);
+  for (const fs::path& name : changes.removed) fs::remove_all(to / name);
+}
+
+}  // namespace graft::text

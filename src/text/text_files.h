@@ -1,0 +1,23 @@
+// A model's tokenizer and chat template as files, which travel with every run and export.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace graft::text {
+
+struct TextEdits {
+  std::vector<std::string> added_tokens;     // Those that the tokenizer already has as one token are left as they are.
+  std::string pad_token;                     // Added if need be. Empty keeps the folder's.
+  std::optional<std::string> chat_template;  // Replaces all of the folder's templates.
+
+  bool empty() const { return added_tokens.empty() && pad_token.empty() && !chat_template; }
+};
+
+// Copies whichever of the files `from` has into the folder `to`, so that transformers and Graft read the same there.
+void copy_text_files(const fs::path& from, const fs::path& to, const TextEdits& edits = {});
+
+}  // namespace graft::text
