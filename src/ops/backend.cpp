@@ -72,11 +72,21 @@ Activation Backend::dropout(const Activation& x, const Dropout& dropout) const {
 
 Tensor Backend::add(const Tensor& a, const Tensor& b) const { return a + b; }
 
+Tensor Backend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const {
+  const auto parts = qkv.split_with_sizes({heads.query_width(), heads.key_width(), heads.key_width()}, 1);
+  const auto normed = [&](const Tensor& x, const Norm& norm) {
+    return Backend::norm(x.reshape({-1, heads.size}), norm).value.view(x.sizes());
+  };
+  return at::cat({normed(parts[0], query), normed(parts[1], key), parts[2]}, 1);
+}
+
 Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const {
   const int64_t turned = heads.query_width() + heads.key_width();
-  const auto x = qkv.slice(1, 0, turned).unflatten(1, {-1, heads.size}).chunk(2, 2);
+  const int64_t half = turns.size(1) / 2;
+  const auto x =
+      qkv.slice(1, 0, turned).unflatten(1, {-1, heads.size}).split_with_sizes({half, half, heads.size - 2 * half}, 2);
   const auto cos_sin = turns.unsqueeze(1).chunk(2, 2);
-  const Tensor y = at::cat({x[0] * cos_sin[0] - x[1] * cos_sin[1], x[1] * cos_sin[0] + x[0] * cos_sin[1]}, 2);
+  const Tensor y = at::cat({x[0] * cos_sin[0] - x[1] * cos_sin[1], x[1] * cos_sin[0] + x[0] * cos_sin[1], x[2]}, 2);
   return at::cat({y.flatten(1), qkv.slice(1, turned)}, 1);
 }
 
@@ -90,10 +100,11 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
         at::cat({(earlier.defined() ? earlier : keys_values).narrow(0, segment.earlier_begin, segment.earlier_length),
                  keys_values.narrow(0, segment.begin, segment.length)});
     const auto kv = by_head(seen, heads.size).repeat_interleave(heads.query / heads.key_value, 0).chunk(2);
-    const Tensor future =
-        at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).triu(segment.earlier_length + 1);
-    const Tensor scores = q.bmm(kv[0].transpose(1, 2)) * attention.scale;
-    Tensor weights = scores.masked_fill(future, -std::numeric_limits<float>::infinity()).softmax(2);
+    Tensor visible =
+        at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).tril(segment.earlier_length);
+    if (attention.window > 0) visible = visible.triu(segment.earlier_length + 1 - attention.window);
+    const Tensor scores = soft_capped(q.bmm(kv[0].transpose(1, 2)) * attention.scale, attention.cap);
+    Tensor weights = scores.masked_fill(visible.logical_not(), -std::numeric_limits<float>::infinity()).softmax(2);
     if (attention.dropout.probability > 0) {
       const Tensor keys = attention.dropout.keys.narrow(0, segment.begin, segment.length);
       weights = weights * dropout_factors(attention.dropout, keys, heads.query, seen.size(0));
@@ -103,8 +114,8 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
   return at::cat(outputs);
 }
 
-Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const {
-  return at::cross_entropy_loss(x.mm(head.expanded().t()), labels, {}, at::Reduction::Sum);
+Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const {
+  return at::cross_entropy_loss(soft_capped(x.mm(head.expanded().t()), cap), labels, {}, at::Reduction::Sum);
 }
 
 Tensor Backend::row_squares(const Weight& weight) const { return weight.expanded().square().sum(1); }

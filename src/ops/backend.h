@@ -54,7 +54,12 @@ struct Attention {
   std::vector<Segment> segments;
   double scale = 1;
   Dropout dropout;
+  int64_t window = 0;  // The keys that a query sees, its own included. 0 is all.
+  double cap = 0;      // On the scores: see soft_capped.
 };
+
+// cap * tanh(x / cap), or x if the cap is 0.
+inline Tensor soft_capped(const Tensor& x, double cap) { return cap == 0 ? x : (x / cap).tanh() * cap; }
 
 // Flat f32 buffers of one size.
 struct AdamWState {
@@ -79,12 +84,14 @@ class Backend {
   virtual Activation activate(const Activation& x, kernels::Nonlinearity function, bool gated) const;
   virtual Activation dropout(const Activation& x, const Dropout& dropout) const;
   virtual Tensor add(const Tensor& a, const Tensor& b) const;
-  // Rotates the queries and keys in packed Q, K, V. `turns` is [tokens, head size]: cosines, then sines.
+  // Normalises each head of the queries and keys in packed Q, K, V.
+  virtual Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const;
+  // Rotates the first n values of those heads. `turns` is [tokens, n]: cosines, then sines.
   virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const;
   // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
   virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
-  // The cross-entropy of x Wᵀ, summed over the tokens.
-  virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const;
+  // The cross-entropy of soft_capped(x Wᵀ), summed over the tokens.
+  virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const;
 
   // The rest have no gradient.
 

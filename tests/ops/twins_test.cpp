@@ -147,18 +147,41 @@ TEST_P(Twins, AttentionToEarlierKeys) {
           [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, x[1]); });
 }
 
+TEST_P(Twins, AttentionWithAWindowAndACap) {
+  for (const Heads heads : {Heads{6, 2, 16}, Heads{2, 2, 10}}) {
+    for (const int64_t window : {int64_t{0}, int64_t{1}, random_size(2, 30), random_size(120, 200)}) {
+      const int64_t first = random_size(250, 330);
+      Attention attention{heads, {{0, first}, {first, 70, 0, random_size(1, 250)}}, 0.4, dropout(first + 70), window};
+      attention.cap = window % 2 == 0 ? 3 : 0;
+      compare({random({first + 70, heads.packed_width()})},
+              [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, {}); });
+    }
+  }
+}
+
+TEST_P(Twins, HeadNorm) {
+  const Heads heads{4, 2, random_size(3, 70)};
+  compare({random({random_size(1, 200), heads.packed_width()}), random({heads.size}), random({heads.size})},
+          [&](const Backend& backend, const Inputs& x) {
+            return backend.head_norm(x[0], heads, {.gain = x[1], .epsilon = 0.1}, {.gain = x[2], .epsilon = 0.1});
+          });
+}
+
 TEST_P(Twins, HeadLoss) {
   for (const auto& [tokens, vocabulary] : {std::pair<int64_t, int64_t>{1, 5}, {33, 4001}, {1100, 77}}) {
     const int64_t hidden = random_size(5, 70);
     const Tensor labels = at::randint(vocabulary, {tokens}, at::kLong);
     const Weight head = frozen(vocabulary, hidden, 1);
-    const Operation with_frozen = [&](const Backend& backend, const Inputs& x) {
-      return backend.head_loss(x[0], head, labels);
-    };
-    compare({random({tokens, hidden}, 0.5)}, with_frozen);
-    compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
-    compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
-            [&](const Backend& backend, const Inputs& x) { return backend.head_loss(x[0], Weight::of(x[1]), labels); });
+    for (const double cap : {0.0, 4.0}) {
+      const Operation with_frozen = [&](const Backend& backend, const Inputs& x) {
+        return backend.head_loss(x[0], head, labels, cap);
+      };
+      compare({random({tokens, hidden}, 0.5)}, with_frozen);
+      compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
+      compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)}, [&](const Backend& backend, const Inputs& x) {
+        return backend.head_loss(x[0], Weight::of(x[1]), labels, cap);
+      });
+    }
   }
 }
 
@@ -186,7 +209,7 @@ TEST_P(Twins, RowwiseOperations) {
               [&](const Backend& b, const Inputs& in) { return b.activate(in[0], function, trial % 2 == 0).value; });
     }
     const Heads heads{4, 2, 2 * random_size(1, 40)};
-    const Tensor turns = random({tokens, heads.size});
+    const Tensor turns = random({tokens, trial % 2 == 0 ? heads.size : 2 * random_size(1, heads.size / 2)});
     compare({random({tokens, heads.packed_width()})},
             [&](const Backend& b, const Inputs& in) { return b.rope(in[0], heads, turns); });
   }

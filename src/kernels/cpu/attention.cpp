@@ -89,7 +89,7 @@ class HeadPass {
     const auto block = [&]() HWY_ATTR {
       std::fill_n(peaks.get(), rows_, -kInfinity);
       std::fill_n(totals.get(), rows_, 0.0F);
-      for (int64_t key = 0; key < visible(rows_ - 1); key += kKeyBlock) {
+      for (int64_t key = first_key(); key < visible(rows_ - 1); key += kKeyBlock) {
         const int64_t keys = score(queries_, key_panels_.get(), key, scores_.get());
         for (int64_t r = 0; r < rows_; ++r) softmax_step(r, key, keys, peaks[r], totals[r]);
         values_.multiply_into(sums_.rows(0, rows_), {scores_.get(), kScoreStride, 1}, key, keys);
@@ -122,7 +122,7 @@ class HeadPass {
         d_out.set(r, of_row(gradients.out, r), 1);
         deltas[r] = dot(d_out.row(r), of_row(out, r), size_);
       }
-      for (int64_t key = 0; key < visible(rows_ - 1); key += kKeyBlock) {
+      for (int64_t key = first_key(); key < visible(rows_ - 1); key += kKeyBlock) {
         const int64_t keys = score(queries_, key_panels_.get(), key, scores_.get());
         score(d_out, value_panels.get(), key, d_scores.get());
         for (int64_t r = 0; r < rows_; ++r) {
@@ -155,6 +155,9 @@ class HeadPass {
   int64_t query_head(int64_t r) const { return head_ * group_ + r % group_; }
   int64_t key_count() const { return segment_.earlier_length + segment_.length; }
   int64_t visible(int64_t r) const { return segment_.earlier_length + first_ + r / group_ + 1; }
+  int64_t oldest(int64_t r) const { return in_.window == 0 ? 0 : std::max<int64_t>(visible(r) - in_.window, 0); }
+  // Every row sees a key in the block that starts here, so its peak is finite from then on.
+  int64_t first_key() const { return oldest(0) / kPanel * kPanel; }
   template <class T>
   T* of_row(MatrixView<T> matrix, int64_t r) const {
     return matrix.row(token(r)) + query_head(r) * size_;
@@ -203,9 +206,11 @@ class HeadPass {
     return keys;
   }
 
-  // Row r's scores, with -infinity for the keys that it can't see, up to a whole vector.
+  // Row r's scores, capped, with -infinity for the keys that it can't see, up to a whole vector.
   float* masked_scores(int64_t r, int64_t key, int64_t keys) const {
     float* scores = &scores_[r * kScoreStride];
+    soft_cap(scores, keys, in_.cap);
+    std::fill_n(scores, std::clamp<int64_t>(oldest(r) - key, 0, keys), -kInfinity);
     for (int64_t j = std::max<int64_t>(visible(r) - key, 0), at = j / kLanes * kLanes; at < keys; at += kLanes) {
       const auto seen = hn::FirstN(kF, std::max<int64_t>(j - at, 0));
       hn::Store(hn::IfThenElse(seen, hn::Load(kF, scores + at), splat(-kInfinity)), kF, scores + at);
@@ -218,7 +223,7 @@ class HeadPass {
     float* scores = masked_scores(r, key, keys);
     const int64_t count = round_up(keys, kLanes);
     const float new_peak = std::max(peak, largest(scores, count));
-    if (key > 0 && new_peak > peak) {
+    if (total > 0 && new_peak > peak) {
       const float correction = std::exp(peak - new_peak);
       total *= correction;
       scale_into(sums_.row(r), correction, size_, sums_.row(r));
@@ -239,9 +244,11 @@ class HeadPass {
     float* scores = masked_scores(r, key, keys);
     drop(r, key, keys, d_scores);
     for (int64_t j = 0; j < keys; j += kLanes) {
-      const V probability = exp_negative(hn::Sub(hn::Load(kF, scores + j), splat(log_sum)));
+      const V score = hn::Load(kF, scores + j);
+      const V probability = exp_negative(hn::Sub(score, splat(log_sum)));
+      const V d_score = hn::Mul(probability, hn::Sub(hn::Load(kF, d_scores + j), splat(delta)));
       hn::Store(probability, kF, scores + j);
-      hn::Store(hn::Mul(probability, hn::Sub(hn::Load(kF, d_scores + j), splat(delta))), kF, d_scores + j);
+      hn::Store(in_.cap == 0 ? d_score : hn::Mul(d_score, soft_cap_slope(score, in_.cap)), kF, d_scores + j);
     }
     drop(r, key, keys, scores);
   }

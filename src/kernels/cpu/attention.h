@@ -21,6 +21,8 @@ struct Attention {
   std::span<const Segment> segments;
   float scale = 1;
   Dropout dropout;  // On the probabilities, by query, head and the key's position.
+  int64_t window = 0;  // The keys that a query sees, its own included. 0 is all.
+  float cap = 0;       // The scores' soft cap, or 0.
 };
 
 // `log_sums` is [queries, heads.query]: each softmax's log Σ e^score, which the backward pass needs.

@@ -24,16 +24,19 @@ struct RunningSoftmax {
   float label_logit = 0;
 };
 
-// Turns a slice of logits into e^(logit - peak). `label` is relative to the slice. Returns the factor for earlier sums.
-float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t label) {
+// Turns a slice of logits into e^(logit - peak), times the cap's slope. `label` is relative to the slice. Returns the
+// factor for earlier sums.
+float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t label, float cap) {
+  soft_cap(logits, count, cap);
   const float peak = std::max(softmax.peak, largest(logits, count));
   if (label >= 0 && label < count) {
     softmax.label_logit = logits[label];
     logits[label] = -std::numeric_limits<float>::infinity();
   }
   const float sum = sum_over(count, [&](auto lanes) HWY_ATTR {
-    const V weight = exp_negative(hn::Sub(lanes.load(logits), splat(peak)));
-    lanes.store(weight, logits);
+    const V logit = lanes.load(logits);
+    const V weight = exp_negative(hn::Sub(logit, splat(peak)));
+    lanes.store(cap == 0 ? weight : hn::Mul(weight, soft_cap_slope(logit, cap)), logits);
     return weight;
   });
   const float correction = std::exp(softmax.peak - peak);
@@ -53,7 +56,7 @@ void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, flo
     multiply(context, Product{slice, {{.a = head.x, .b = weight, .transpose_b = true, .int16 = head.int16}}});
     context.for_ranges(tokens, weight.rows, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t t = begin; t < end; ++t) {
-        const float correction = absorb(softmaxes[t], slice.row(t), weight.rows, head.labels[t] - first);
+        const float correction = absorb(softmaxes[t], slice.row(t), weight.rows, head.labels[t] - first, head.cap);
         if (d_x.data != nullptr && first > 0 && correction != 1) scale_into(d_x.row(t), correction, hidden, d_x.row(t));
       }
     });
@@ -67,15 +70,16 @@ void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, flo
       const double total = others + std::exp(static_cast<double>(label_logit) - peak);
       losses[t] = static_cast<float>(std::log(total) + (static_cast<double>(peak) - label_logit));
       const auto inverse = static_cast<float>(1 / total);
+      const float d_label = -others * (head.cap == 0 ? 1 : hn::GetLane(soft_cap_slope(splat(label_logit), head.cap)));
       if (d_x.data != nullptr) {
         with_reader(head.weight, [&](auto reader) HWY_ATTR {
           widen_into(reader, head.weight.offset + head.labels[t] * head.weight.stride, hidden, label_row.get());
         });
-        add_into(label_row.get(), -others, hidden, d_x.row(t));
+        add_into(label_row.get(), d_label, hidden, d_x.row(t));
         scale_into(d_x.row(t), inverse, hidden, d_x.row(t));
       }
       if (d_logits) {
-        logits.row(t)[head.labels[t]] = -others;
+        logits.row(t)[head.labels[t]] = d_label;
         scale_into(logits.row(t), inverse, logits.columns, logits.row(t));
       }
     }
@@ -115,7 +119,7 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
   const auto buffer = context.arena->make<float>(chunk.tokens * stride);
   for (int64_t first = 0; first < head.x.rows; first += chunk.tokens) {
     const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);
-    const HeadLoss part{head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16};
+    const HeadLoss part{head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16, head.cap};
     const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
     HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first,
                                      d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);

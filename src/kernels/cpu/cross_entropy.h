@@ -10,6 +10,7 @@ struct HeadLoss {
   Stored weight;          // [vocabulary, hidden]
   const int64_t* labels;  // [tokens]
   bool int16 = false;
+  float cap = 0;  // The logits' soft cap, or 0.
 };
 
 // losses[t] = -log softmax(x[t] Wᵀ)[labels[t]]. Also writes the gradients of their sum, unless a matrix's data is null.

@@ -26,8 +26,7 @@ void drop_row(const Dropout& dropout, int64_t token, const float* x, int64_t wid
   });
 }
 
-void turn_row(const Heads& heads, const float* turns, float direction, const float* x, float* y) {
-  const int64_t half = heads.size / 2;
+void turn_row(const Heads& heads, const float* turns, int64_t half, float direction, const float* x, float* y) {
   for (int64_t head = 0; head < heads.query + heads.key_value; ++head, x += heads.size, y += heads.size) {
     for_lanes(half, [=](auto lanes) HWY_ATTR {
       const V cosine = lanes.load(turns);
@@ -37,6 +36,7 @@ void turn_row(const Heads& heads, const float* turns, float direction, const flo
       lanes.store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), y);
       lanes.store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), y + half);
     });
+    std::copy(x + 2 * half, x + heads.size, y + 2 * half);
   }
   std::copy_n(x, heads.key_width(), y);
 }
@@ -98,7 +98,7 @@ void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matr
 
 void rope(const Context& context, const Heads& heads, ConstMatrix turns, float direction, ConstMatrix x, Matrix y) {
   for_rows(context, x,
-           [&](int64_t t) { HWY_DYNAMIC_DISPATCH(turn_row)(heads, turns.row(t), direction, x.row(t), y.row(t)); });
+           [&](int64_t t) { HWY_DYNAMIC_DISPATCH(turn_row)(heads, turns.row(t), turns.columns / 2, direction, x.row(t), y.row(t)); });
 }
 
 }  // namespace graft::kernels::cpu

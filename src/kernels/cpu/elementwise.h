@@ -19,8 +19,8 @@ void scale_columns_backward(const Context& context, ConstMatrix x, const float* 
 // It is its own backward pass.
 void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matrix y);
 
-// Turns each pair (i, i + size / 2) of the query and key heads in packed Q, K, V, and copies V. `turns` has each
-// token's size / 2 cosines, then its sines. A `direction` of -1 turns back, which is the backward pass.
+// Turns each pair (i, i + half) of the query and key heads in packed Q, K, V, and copies the rest. `turns` has each
+// token's `half` cosines, then its sines. A `direction` of -1 turns back, which is the backward pass.
 void rope(const Context& context, const Heads& heads, ConstMatrix turns, float direction, ConstMatrix x, Matrix y);
 
 }  // namespace graft::kernels::cpu

@@ -103,6 +103,28 @@ HWY_INLINE V exp_negative(V x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-60)), hn::Mul(series, hn::BitCast(kF, exponent)));
 }
 
+// cap * tanh(x / cap). Near 0 by its series, since 1 - e^-2y cancels there.
+HWY_INLINE V soft_capped(V x, float cap) {
+  const V y = hn::Abs(hn::Mul(x, splat(1 / cap)));
+  const V square = hn::Mul(y, y);
+  V series = splat(62.0F / 2835);
+  for (const float term : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) series = hn::MulAdd(series, square, splat(term));
+  const V e = exp_negative(hn::Mul(y, splat(-2)));
+  const V far = hn::Mul(splat(cap), hn::Div(hn::Sub(splat(1), e), hn::Add(splat(1), e)));
+  return hn::IfThenElse(hn::Lt(y, splat(0.25F)), hn::Mul(x, series), hn::CopySign(far, x));
+}
+
+// The slope of soft_capped, from its result; 0 for a masked -infinity.
+HWY_INLINE V soft_cap_slope(V capped, float cap) {
+  const V ratio = hn::Mul(capped, splat(1 / cap));
+  return hn::ZeroIfNegative(hn::NegMulAdd(ratio, ratio, splat(1)));
+}
+
+HWY_INLINE void soft_cap(float* values, int64_t count, float cap) {
+  if (cap == 0) return;
+  for_lanes(count, [&](auto lanes) HWY_ATTR { lanes.store(soft_capped(lanes.load(values), cap), values); });
+}
+
 // 0 or 1 / (1 - p) for elements first, first + 1 ... under `key`: base/random.h's rule.
 HWY_INLINE V dropout_factors(uint32_t key, int64_t first, float probability) {
   auto x = hn::Xor(hn::Set(kU32, key), hn::Mul(hn::Iota(kU32, first), hn::Set(kU32, kMixFirst)));

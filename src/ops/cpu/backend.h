@@ -22,9 +22,10 @@ class CpuBackend final : public Backend {
   Activation activate(const Activation& x, kernels::Nonlinearity function, bool gated) const override;
   Activation dropout(const Activation& x, const Dropout& dropout) const override;
   Tensor add(const Tensor& a, const Tensor& b) const override;
+  Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
   Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
-  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const override;
+  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const override;
   Tensor row_squares(const Weight& weight) const override;
   Weight quantize_nf4(const Weight& weight) const override;
   Tensor sum_of_squares(const Tensor& values) const override;

@@ -6,12 +6,12 @@
 namespace graft::ops {
 
 // The gradients are formed in the forward pass, while the logits exist.
-Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels) const {
+Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const {
   TORCH_INTERNAL_ASSERT(!head.transposed && labels.is_contiguous());
   const Tensor losses = empty({x.size(0)});
   const Tensor d_x = needs_gradient(x) ? empty(x.sizes()) : Tensor();
   const Tensor d_head = needs_gradient(head.values) ? empty(head.values.sizes()) : Tensor();
-  cpu::head_loss(context_, {view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head)}, floats(losses),
+  cpu::head_loss(context_, {view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head), static_cast<float>(cap)}, floats(losses),
                  view(d_x), view(d_head));
 
   return differentiable(losses.sum(), {x, head.values}, [d_x, d_head](const Tensor& d_loss) {

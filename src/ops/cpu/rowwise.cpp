@@ -67,6 +67,36 @@ Activation CpuBackend::norm(const Tensor& x, const Norm& norm) const {
   return {differentiable(forward(), {x, norm.gain, norm.bias}, backward), forward};
 }
 
+Tensor CpuBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const {
+  TORCH_INTERNAL_ASSERT(!query.bias.defined() && !key.bias.defined());
+  const auto of_head = [heads](const Tensor& packed, int64_t head) {
+    return view(packed).slice_columns(head * heads.size, heads.size);
+  };
+  const auto with_values_of = [this, first = heads.query_width() + heads.key_width()](const Tensor& packed) {
+    Tensor copy = empty(packed.sizes());
+    copy.slice(1, first).copy_(packed.slice(1, first));
+    return copy;
+  };
+  const int64_t count = heads.query + heads.key_value;
+  const Tensor in = data_of(qkv);
+  const Tensor out = with_values_of(in);
+  for (int64_t head = 0; head < count; ++head)
+    cpu::norm_forward(context_, view(head < heads.query ? query : key), of_head(in, head), of_head(out, head));
+
+  const auto backward = [=, this](const Tensor& d_y) -> std::vector<Tensor> {
+    const Tensor d_out = d_y.contiguous();
+    const Tensor d_in = with_values_of(d_out);
+    const Tensor d_gains = query.gain.requires_grad() || key.gain.requires_grad() ? empty({count, heads.size}) : Tensor();
+    for (int64_t head = 0; head < count; ++head) {
+      cpu::norm_backward(context_, view(head < heads.query ? query : key), of_head(in, head), of_head(d_out, head),
+                         of_head(d_in, head), d_gains.defined() ? view(d_gains).row(head) : nullptr);
+    }
+    if (!d_gains.defined()) return {d_in};
+    return {d_in, d_gains.slice(0, 0, heads.query).sum(0), d_gains.slice(0, heads.query).sum(0)};
+  };
+  return differentiable(out, {qkv, query.gain, key.gain}, backward);
+}
+
 Activation CpuBackend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
   const auto apply = [this, function, gated](const Tensor& in) {
     Tensor y = empty({in.size(0), in.size(1) / (gated ? 2 : 1)});
