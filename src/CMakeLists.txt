@@ -10,16 +10,18 @@ endif()
 
 find_package(Torch REQUIRED GLOBAL)
 find_package(OpenMP REQUIRED COMPONENTS CXX GLOBAL)
+add_subdirectory(parallel)
 
 # The engine. It takes token ids, and needs only LibTorch and header-only libraries.
 graft_library(graft_core
   SOURCES ops/autograd.cpp ops/backend.cpp ops/weight.cpp
-          formats/peft.cpp formats/safetensors.cpp
-          model/adapter.cpp model/batch.cpp model/config.cpp model/decoder.cpp model/linear.cpp model/loading.cpp
-          model/schedule.cpp model/stage.cpp
+          formats/bitsandbytes.cpp formats/lora_config.cpp formats/peft.cpp formats/safetensors.cpp
+          model/adapter.cpp model/adapter_loading.cpp model/batch.cpp model/config.cpp model/decoder.cpp
+          model/experts.cpp model/linear.cpp model/loading.cpp model/merging.cpp model/new_tokens.cpp model/rope.cpp
+          model/rope_turns.cpp model/schedule.cpp model/sites.cpp model/stage.cpp model/vocabulary.cpp
           train/checkpoints.cpp train/loop.cpp train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp
           infer/generator.cpp
-  PUBLIC graft_base torch OpenMP::OpenMP_CXX)
+  PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)
 target_precompile_headers(graft_core PRIVATE ops/tensor.h)
 
 if(NOT GRAFT_CORE_ONLY)
@@ -27,5 +29,6 @@ if(NOT GRAFT_CORE_ONLY)
     SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
     PUBLIC graft_core graft_cpu_kernels)
   target_precompile_headers(graft_cpu_ops REUSE_FROM graft_core)
+  add_subdirectory(export)
   add_subdirectory(cli)
 endif()

@@ -23,6 +23,8 @@ endfunction()
 graft_test(core_test SOURCES base/arena_test.cpp formats/safetensors_test.cpp train/training_test.cpp
            LIBRARIES graft_core)
 
+add_subdirectory(parallel)
+
 if(NOT GRAFT_CORE_ONLY)
   graft_test(twins_test SOURCES ops/twins_test.cpp LIBRARIES graft_cpu_ops)
   graft_test_program(model_probe SOURCES cli/model_probe.cpp LIBRARIES graft_cli)

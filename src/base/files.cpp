@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -43,6 +44,8 @@ void File::sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) throw Error("{}: can't be written: {}", path_.string(), last_error());
 }
 
+bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
 MappedFile::MappedFile(const fs::path& path) {
   const File file(path, O_RDONLY);
   struct stat status{};
@@ -77,7 +80,7 @@ void AtomicFile::commit() {
 }
 
 TemporaryFolder::TemporaryFolder(const fs::path& parent) {
-  std::string name = (parent / ".graft-XXXXXX").string();
+  std::string name = (parent / kPrefix).string() + "XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw Error("{}: can't be written: {}", parent.string(), last_error());
   path_ = name;
 }

@@ -19,6 +19,8 @@ class File {
 
   void write(std::string_view bytes);
   void sync();
+  // An advisory lock until the file closes. False if another holds it; a file system without locks has no holders.
+  bool try_lock() const;
   int descriptor() const { return descriptor_; }
 
  private:
@@ -60,6 +62,8 @@ class AtomicFile {
 // A new, hidden folder inside `parent`. It is removed with its contents.
 class TemporaryFolder {
  public:
+  static constexpr std::string_view kPrefix = ".graft-";
+
   explicit TemporaryFolder(const fs::path& parent = fs::temp_directory_path());
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;

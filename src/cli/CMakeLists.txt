@@ -2,14 +2,15 @@ find_package(CLI11 REQUIRED)
 find_package(yaml-cpp REQUIRED GLOBAL)
 
 graft_library(graft_cli_text
-  SOURCES data.cpp options.cpp run_folder.cpp text_input.cpp
-  PUBLIC graft_core graft_data graft_hub
+  SOURCES adapter_options.cpp corpus.cpp data.cpp data_options.cpp model_text.cpp options.cpp run_folder.cpp
+  PUBLIC graft_core graft_corpus graft_data graft_hub
   PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
 
 # The part that includes LibTorch.
 graft_library(graft_cli
-  SOURCES compute.cpp eval.cpp fine_tuning.cpp generate.cpp resuming.cpp train.cpp train_options.cpp tuned_model.cpp
-  PUBLIC graft_cli_text graft_cpu_ops)
+  SOURCES compute.cpp eval.cpp export.cpp exporting.cpp fine_tuning.cpp generate.cpp resuming.cpp train.cpp
+          train_options.cpp tuned_model.cpp
+  PUBLIC graft_cli_text graft_cpu_ops graft_export)
 target_precompile_headers(graft_cli REUSE_FROM graft_core)
 
 add_executable(graft main.cpp)

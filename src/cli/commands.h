@@ -9,5 +9,13 @@ int train_command(Arguments arguments);
 int data_command(Arguments arguments);
 int eval_command(Arguments arguments);
 int generate_command(Arguments arguments);
+int export_command(Arguments arguments);
+int corpus_command(Arguments arguments);
+
+// Thrown to unwind an export that a signal has stopped, so that it leaves nothing half made.
+struct Interrupted : std::exception {
+  explicit Interrupted(int number) : signal(number) {}
+  int signal;
+};
 
 }  // namespace graft::cli

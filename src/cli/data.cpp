@@ -4,7 +4,8 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "cli/commands.h"
-#include "cli/text_input.h"
+#include "cli/data_options.h"
+#include "cli/model_text.h"
 #include "hub/hub.h"
 
 namespace graft::cli {
@@ -40,6 +41,7 @@ std::string marked(const data::Example& example, const std::optional<data::TextF
 int data_command(Arguments arguments) {
   std::string model;
   DataOptions input;
+  TextOptions text;
   std::optional<int64_t> threads, limit;
   bool json = false;
   Options options = {{.name = "model",
@@ -48,6 +50,8 @@ int data_command(Arguments arguments) {
                       .placeholder = "MODEL",
                       .required = true}};
   input.declare(options);
+  text.declare_template(options);
+  text.declare_tokens(options);
   options.insert(options.end(),
                  {{.name = "limit",
                    .target = &limit,
@@ -65,8 +69,9 @@ int data_command(Arguments arguments) {
   if (!parse_options(usage, options, arguments)) return 0;
 
   const fs::path folder = hub::resolve_model(model, hub::ModelFiles::kWithoutWeights).path;
-  const model::Config config = model::read_config(folder);
-  const auto format = load_model_text(folder).format;
+  model::Config config = model::read_config(folder);
+  const auto format = load_model_text(folder, {}, text).format;
+  if (format && text.changes_tokens()) config.vocabulary = std::max<int64_t>(config.vocabulary, format->tokenizer.size());
   const data::Dataset dataset =
       input.load(input.data, data::Split::kTrain, config, format, static_cast<int>(threads.value_or(usable_cores())));
   const int64_t rows = std::ssize(dataset.examples);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "cli/commands.h"
+#include "cli/data_options.h"
 #include "cli/tuned_model.h"
 #include "infer/generator.h"
 #include "train/trainer.h"

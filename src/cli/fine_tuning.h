@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/train_options.h"
+#include "formats/peft.h"
 #include "hub/hub.h"
 #include "train/sampler.h"
 
@@ -19,8 +20,8 @@ struct FineTuning {
   model::Decoder decoder;  // With its adapter; not yet quantised.
   formats::LoraConfig lora;
   std::string start_checksum;  // Of --init-adapter.
-  fs::path text_folder;
-  std::vector<int32_t> stops;
+  ModelText text;
+  int64_t base_vocabulary = 0;
   data::Dataset training, validation;
   train::LoopSettings loop;
   int64_t budget_bytes = 0;
@@ -28,10 +29,15 @@ struct FineTuning {
   Json run_state;  // See resuming.h.
 
   train::EpochSampler sampler() const;
+  formats::PeftAdapter adapter();  // As it stands.
 
  private:
-  std::optional<data::TextFormat> load_model();
-  void load_data(const std::optional<data::TextFormat>& format);
+  void load_base();
+  fs::path put_on_adapter();
+  void add_tokens();
+  void load_data();
+  void warn_of_untrained_tokens() const;
+  void check_export();
   void plan_memory();
 };
 

@@ -21,6 +21,8 @@ constexpr Command kCommands[] = {
     {"data", data_command, "Show each row as it would be trained"},
     {"eval", eval_command, "Measure loss and exact match on data"},
     {"generate", generate_command, "Answer a prompt, or chat"},
+    {"export", export_command, "Convert a run for transformers, vLLM or llama.cpp"},
+    {"corpus", corpus_command, "Tokenize text for pretraining"},
 };
 
 void print_usage(std::FILE* stream) {
@@ -61,6 +63,8 @@ int run(Arguments arguments) {
   try {
     const int status = dispatch(arguments);
     return std::fflush(stdout) == 0 ? status : fail(1, "standard output can't be written");
+  } catch (const Interrupted& stop) {
+    return fail(128 + stop.signal, "interrupted; nothing was exported");
   } catch (const InputError& error) {
     return fail(2, error.what());
   } catch (const c10::Error& error) {

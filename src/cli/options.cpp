@@ -120,6 +120,17 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
                                 : flag->expected(1)->take_last();
 }
 
+// CLI11 would read the value "[PAD]" as a list that holds "PAD". No argument has a zero byte, so one hides its end.
+Words guarded(Words words) {
+  for (std::string& word : words) word += word.ends_with(']') ? std::string(1, '\0') : "";
+  return words;
+}
+
+Words unguarded(Words words) {
+  for (std::string& word : words) std::erase(word, '\0');
+  return words;
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -158,24 +169,24 @@ bool parse_options(const Usage& usage, const Options& options, Arguments argumen
   std::vector<const CLI::Option*> flags;
   for (const Option& option : options) flags.push_back(declare(app, option));
   try {
-    app.parse(Words(arguments.rbegin(), arguments.rend()));
+    app.parse(guarded({arguments.rbegin(), arguments.rend()}));
   } catch (const CLI::CallForHelp&) {
     fmt::print("{}", app.help());
     return false;
   } catch (const CLI::ParseError& error) {
     throw InputError("{}; see `graft {} --help`", error.what(), usage.command);
   }
-  if (const Words extra = app.remaining(); !extra.empty()) {
+  if (const Words extra = unguarded(app.remaining()); !extra.empty()) {
     const std::string word = extra[0].substr(0, extra[0].find('='));
     const Words names = names_of(options, [](const Option& each) { return each.name; });
     throw InputError("{} is not an option of `graft {}`{}", word, usage.command,
                      suggestion(word.substr(std::min(word.size(), word.find_first_not_of('-'))), names, "--"));
   }
 
-  if (config->count() > 0) read_config(options, config->results().back());
+  if (config->count() > 0) read_config(options, unguarded(config->results()).back());
   for (size_t i = 0; i < options.size(); ++i) {
     const Option& option = options[i];
-    const Words& words = flags[i]->results();
+    const Words words = unguarded(flags[i]->results());
     if (!words.empty()) assign(option, targets<Words>(option) ? words : Words{words.back()}, "--" + option.name);
     if (option.required && option.value().is_null())
       throw InputError("--{} is required; for example: {}", option.name, usage.example);

@@ -14,7 +14,7 @@ namespace graft::cli {
 struct Option {
   // What the target holds when it is declared is the default.
   using Target = std::variant<bool*, int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<bool>*,
-                              std::optional<int64_t>*, std::optional<double>*>;
+                              std::optional<int64_t>*, std::optional<double>*, std::optional<std::string>*>;
 
   std::string name;  // "batch-size"
   Target target;

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "text/text_files.h"
 
 namespace graft::cli {
 namespace {
@@ -16,11 +17,6 @@ fs::path created(const fs::path& folder) {
   fs::create_directories(folder, error);
   if (error) throw InputError("--output {}: can't be created: {}", folder.string(), error.message());
   return folder;
-}
-
-void copy_file(const fs::path& from, const fs::path& to) {
-  if (!fs::exists(from)) return;
-  write_file(to, MappedFile(from).bytes());
 }
 
 }  // namespace
@@ -72,23 +68,18 @@ void RunFolder::start_metrics_after(int64_t step) {
   metrics_.emplace(path, O_WRONLY | O_APPEND);
 }
 
-void Companions::write(const fs::path& folder) const {
-  for (const char* name :
-       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-        "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}) {
-    cli::copy_file(text_folder / name, folder / name);
-  }
-  if (const fs::path more = "additional_chat_templates"; fs::is_directory(text_folder / more)) {
-    fs::create_directories(folder / more);
-    for (const auto& entry : fs::directory_iterator(text_folder / more))
-      cli::copy_file(entry.path(), folder / more / entry.path().filename());
-  }
+void write_generation_config(const fs::path& model_folder, const std::vector<int32_t>& stops, const fs::path& folder) {
   const fs::path generation_path = model_folder / "generation_config.json";
   Json generation = fs::exists(generation_path) ? read_json(generation_path) : Json::object();
   generation.erase("_from_model_config");  // With it, transformers may rebuild the file from config.json.
-  if (!stop_tokens.empty())
-    generation["eos_token_id"] = stop_tokens.size() == 1 ? Json(stop_tokens[0]) : Json(stop_tokens);
+  if (!stops.empty()) generation["eos_token_id"] = stops.size() == 1 ? Json(stops[0]) : Json(stops);
   write_json(folder / "generation_config.json", generation);
+}
+
+void Companions::write(const fs::path& folder) const {
+  text::copy_text_files(text_folder, folder);
+  write_generation_config(model_folder, stop_tokens, folder);
+  write_json(folder / "added_tokens_info.json", {{"num_new_tokens", new_rows}, {"new_embedding_size", vocabulary}});
   write_file(folder / "README.md", model_card);
   write_file(folder / "run.yaml", run_yaml);
 }

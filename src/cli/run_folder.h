@@ -29,11 +29,16 @@ class RunFolder {
   std::optional<File> metrics_;
 };
 
+// The model's generation_config.json, with these stop tokens.
+void write_generation_config(const fs::path& model_folder, const std::vector<int32_t>& stops, const fs::path& folder);
+
 // The files that go with the weights, in the run's folder and in every checkpoint.
 struct Companions {
   fs::path text_folder;  // Where the tokenizer and the template came from.
   fs::path model_folder;
   std::vector<int32_t> stop_tokens;
+  int64_t new_rows = 0;
+  int64_t vocabulary = 0;
   std::string run_yaml;
   std::string model_card;
 

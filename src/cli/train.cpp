@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "cli/commands.h"
+#include "cli/exporting.h"
 #include "cli/fine_tuning.h"
 #include "cli/interrupt.h"
 #include "cli/run_folder.h"
@@ -53,23 +54,24 @@ std::string model_card(const FineTuning& run) {
   const TrainOptions& options = run.options;
   // The hub refuses a card whose base_model is a local path.
   const std::string base = run.base.revision.empty() ? "" : fmt::format("base_model: {}\n", Json(run.base.name).dump());
+  std::string loading;
+  if (options.quantized()) {
+    loading += "It was trained against NF4 weights: load the base with `bnb_4bit_quant_type=\"nf4\"` and "
+               "`bnb_4bit_use_double_quant=True`.\n\n";
+  }
+  if (const int64_t rows = run.decoder.config.vocabulary; rows > run.base_vocabulary && !options.full())
+    loading += fmt::format("It has new tokens: call `resize_token_embeddings({})` on the base before loading it.\n\n", rows);
   return fmt::format(
       "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
       "Fine-tuned with Graft ({}) on {} rows, from:\n\n    {}\n\n{}"
       "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n",
       base, options.full() ? "transformers" : "peft", options.method, options.method, run.training.examples.size(),
-      Json(run.base.name).dump(),
-      options.quantized() ? "It was trained against NF4 weights: load the base with `bnb_4bit_quant_type=\"nf4\"` and "
-                            "`bnb_4bit_use_double_quant=True`.\n\n"
-                          : "");
+      Json(run.base.name).dump(), loading);
 }
 
 void write_weights(FineTuning& run, const fs::path& folder) {
   if (run.options.full()) return model::save_decoder(run.decoder, run.base.path, folder);
-  formats::PeftAdapter adapter{run.lora, run.base.name, run.base.revision, run.decoder.config.transposed_weights};
-  for (const model::Parameter& parameter : model::adapter_parameters(run.decoder))
-    adapter.tensors[parameter.name] = *parameter.tensor;
-  formats::write_peft_adapter(folder, adapter);
+  formats::write_peft_adapter(folder, run.adapter());
 }
 
 // A disk that is too small should say so now, not at the first checkpoint.
@@ -101,7 +103,13 @@ train::LoopHooks data_hooks(const FineTuning& run, train::EpochSampler& sampler)
   return {.rows = rows, .name_rows = name_rows, .validation = run.validation.examples};
 }
 
-void print_result(const FineTuning& run, const train::Loop::State& state) {
+struct Outcome {
+  int status = 0;
+  Json json;
+  std::string text;
+};
+
+Outcome finished(const FineTuning& run, const train::Loop::State& state) {
   Json result = plan_as_json(run);
   result.update({{"output", run.options.output},
                  {"steps", state.step},
@@ -113,12 +121,13 @@ void print_result(const FineTuning& run, const train::Loop::State& state) {
     text += fmt::format(", validation loss {:.4f}", *state.eval_loss);
   }
   if (state.updates < state.step) text += fmt::format(", {} steps skipped", state.step - state.updates);
-  fmt::print("{}\n", run.options.json ? result.dump() : text + ", peak memory " + format_bytes(peak_memory()));
+  return {0, result, text + ", peak memory " + format_bytes(peak_memory())};
 }
 
-int fine_tune(FineTuning& run) {
+Outcome fine_tune(FineTuning& run) {
   TrainOptions& options = run.options;
-  const Companions companions{run.text_folder, run.base.path, run.stops, to_yaml(options.of_run()), model_card(run)};
+  const int64_t vocabulary = run.decoder.config.vocabulary;
+  const Companions companions{run.text.folder, run.base.path, run.text.stops, vocabulary - run.base_vocabulary, vocabulary, to_yaml(options.of_run()), model_card(run)};
   const train::Checkpoints checkpoints(options.output, options.keep);
   const int64_t done = run.checkpoint ? run.checkpoint->step : 0;
   RunFolder folder(options.output);
@@ -149,7 +158,7 @@ int fine_tune(FineTuning& run) {
     companions.write(into);
     write_weights(run, into);
   };
-  hooks.weights_file = options.full() ? "model.safetensors" : "adapter_model.safetensors";
+  hooks.weights_file = options.full() ? "model.safetensors" : formats::kAdapterWeightsFile;
   hooks.interrupted = [&] { return interrupt.signal() != 0; };
   hooks.run_state = run.run_state;
 
@@ -160,11 +169,10 @@ int fine_tune(FineTuning& run) {
   }
   if (!loop.run()) {
     log::info("stopped after step {} and saved a checkpoint; --resume continues", loop.state().step);
-    return 128 + interrupt.signal();
+    return {128 + interrupt.signal()};
   }
   hooks.write_result(options.output);
-  print_result(run, loop.state());
-  return 0;
+  return finished(run, loop.state());
 }
 
 }  // namespace
@@ -174,9 +182,17 @@ int train_command(Arguments arguments) {
   const Usage usage{"train", "Fine-tunes a model with LoRA, QLoRA, DoRA, QDoRA or in full.",
                     "graft train --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --output runs/first"};
   if (!parse_options(usage, options.all(), arguments)) return 0;
-  FineTuning run(std::move(options));
-  if (!run.options.dry_run) return fine_tune(run);
-  fmt::print("{}\n", run.options.json ? plan_as_json(run).dump() : plan_as_text(run));
+  auto run = std::make_unique<FineTuning>(options);
+  Outcome outcome = options.dry_run ? Outcome{0, plan_as_json(*run), plan_as_text(*run)} : fine_tune(*run);
+  if (outcome.status != 0) return outcome.status;
+  if (!options.export_target.empty() && !options.dry_run) {
+    run.reset();  // The export has the memory to itself.
+    log::info("saved {}; exporting it", options.output);
+    const std::string folder = export_finished_run(options.export_target, options.output).string();
+    outcome.json["export"] = folder;
+    outcome.text += fmt::format("\nExported to {}", folder);
+  }
+  fmt::print("{}\n", options.json ? outcome.json.dump() : outcome.text);
   return 0;
 }
 

@@ -1,21 +1,12 @@
 #include "cli/train_options.h"
 
-#include <sstream>
+#include "cli/exporting.h"
 
 namespace graft::cli {
 namespace {
 
 // The shortest decimal that is this float: 0.1, not 0.10000000149.
 double as_written(float value) { return std::stod(fmt::format("{}", value)); }
-
-std::vector<std::string> split_at_commas(const std::vector<std::string>& words) {
-  std::vector<std::string> parts;
-  for (const std::string& word : words) {
-    std::istringstream stream(word);
-    for (std::string part; std::getline(stream >> std::ws, part, ',');) parts.push_back(part);
-  }
-  return parts;
-}
 
 }  // namespace
 
@@ -26,21 +17,16 @@ Options TrainOptions::of_run() {
        .placeholder = "MODEL", .required = true, .affects_result = false},
       {.name = "output", .target = &output, .help = "The run's folder", .placeholder = "DIR", .affects_result = false}};
   input.declare(options);
+  text.declare_template(options);
+  text.declare_tokens(options);
   options.insert(options.end(), {
+      {.name = "embedding-multiple", .target = &embedding_multiple,
+       .help = "Grow the vocabulary to a multiple of this", .placeholder = "N", .least = 1, .below = 1 << 16},
       {.name = "method", .target = &method,
        .help = "The q methods keep the blocks' weights in NF4 (default: lora, or --init-adapter's)",
-       .choices = {"lora", "qlora", "dora", "qdora", "full"}},
-      {.name = "lora-rank", .target = &lora_rank, .help = "The adapter's rank (default: 16)", .placeholder = "N",
-       .least = 1, .below = 1 << 16},
-      {.name = "lora-alpha", .target = &lora_alpha, .help = "The adapter is scaled by alpha / rank (default: 32)",
-       .placeholder = "X", .least = 1e-6},
-      {.name = "lora-dropout", .target = &lora_dropout, .help = "On the adapter's input (default: 0)",
-       .placeholder = "P", .below = 0.999},
-      {.name = "lora-targets", .target = &lora_targets,
-       .help = "The modules to adapt, such as q_proj,v_proj (default: all-linear)", .placeholder = "NAME"},
-      {.name = "rslora", .target = &rslora, .help = "Scale by alpha / sqrt(rank)"},
-      {.name = "init-adapter", .target = &init_adapter, .help = "Start from this PEFT adapter, with a fresh optimiser",
-       .placeholder = "ADAPTER", .affects_result = false},
+       .choices = {"lora", "qlora", "dora", "qdora", "full"}}});
+  adapter.declare(options);
+  options.insert(options.end(), {
       {.name = "hidden-dropout", .target = &hidden_dropout,
        .help = "On the embeddings and on each half block's output (default: the model's)", .placeholder = "P",
        .below = 0.999},
@@ -78,6 +64,9 @@ Options TrainOptions::of_run() {
       {.name = "keep", .target = &keep, .help = "Checkpoints to keep", .placeholder = "N", .least = 1,
        .affects_result = false},
 
+      {.name = "export", .target = &export_target, .help = "Check first that this can take the run, and export to it last",
+       .choices = train_export_targets(), .affects_result = false},
+
       {.name = "max-memory", .target = &max_memory,
        .help = "The budget, such as 2.5GiB (default: the cgroup's limit, or free memory)", .placeholder = "SIZE",
        .affects_result = false},
@@ -102,10 +91,12 @@ Options TrainOptions::all() {
   return options;
 }
 
-void TrainOptions::check() const {
+void TrainOptions::check() {
   if (output.empty() && (!dry_run || resume)) throw InputError("--output is required: the folder for the run's files");
-  if (full() && (lora_rank || lora_alpha || lora_dropout || rslora || !lora_targets.empty() || !init_adapter.empty())) {
-    throw InputError("--method full trains no adapter; leave out --init-adapter, --rslora and the --lora options");
+  Options of_adapter;
+  adapter.declare(of_adapter);
+  for (const Option& option : of_adapter) {
+    if (full() && !option.value().is_null()) throw InputError("--method full trains no adapter; leave out --{}", option.name);
   }
   const bool splits = eval_split.value_or(0) > 0;
   if (splits && !eval_data.empty()) throw InputError("--eval-data and --eval-split are alternatives; give one");
@@ -114,31 +105,6 @@ void TrainOptions::check() const {
                      patience ? "patience" : "eval-every");
   }
   if (decay_steps && schedule != "wsd") throw InputError("--decay-steps is for --schedule wsd");
-}
-
-formats::LoraConfig TrainOptions::resolve_adapter(const formats::LoraConfig* start, bool start_was_quantized) {
-  formats::LoraConfig config = start != nullptr ? *start : formats::LoraConfig();
-  if (method.empty()) method = std::string(start_was_quantized ? "q" : "") + (config.dora ? "dora" : "lora");
-  if (full()) return config;
-  const auto settle = [&](const char* flag, auto given, auto& value) {
-    if (given && start != nullptr && *given != value) {
-      throw InputError("--init-adapter {} has {} {}, not {}; the adapter decides, so change or leave out that option",
-                       init_adapter, flag, value, *given);
-    }
-    return value = given.value_or(value);
-  };
-  settle("DoRA (--method)", std::optional(method.ends_with("dora")), config.dora);
-  lora_rank = settle("--lora-rank", lora_rank, config.rank);
-  lora_alpha = settle("--lora-alpha", lora_alpha, config.alpha);
-  rslora = settle("--rslora", rslora, config.rslora);
-  lora_dropout = lora_dropout.value_or(0);
-  config.dropout = static_cast<float>(*lora_dropout);
-  if (start != nullptr && !lora_targets.empty())
-    throw InputError("--init-adapter decides the targets; leave out --lora-targets");
-  if (!lora_targets.empty()) config.targets = split_at_commas(lora_targets);
-  if (start == nullptr && config.targets.empty()) throw InputError("--lora-targets names no module");
-  lora_targets = config.targets;
-  return config;
 }
 
 void TrainOptions::resolve_dropout(model::DropoutRates& rates) {

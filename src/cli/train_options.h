@@ -1,8 +1,9 @@
 #pragma once
 
+#include "cli/adapter_options.h"
 #include "cli/compute.h"
-#include "cli/text_input.h"
-#include "formats/peft.h"
+#include "cli/data_options.h"
+#include "cli/model_text.h"
 #include "train/loop.h"
 
 namespace graft::cli {
@@ -10,13 +11,11 @@ namespace graft::cli {
 // `graft train`'s options. Those whose default depends on the model or the data start unset, and are resolved in
 // place, so that run.yaml records what was used.
 struct TrainOptions {
-  std::string model, output, method, init_adapter;
+  std::string model, output, method, export_target;
   DataOptions input;
-
-  std::optional<int64_t> lora_rank;
-  std::optional<double> lora_alpha, lora_dropout;
-  std::vector<std::string> lora_targets;
-  std::optional<bool> rslora;
+  TextOptions text;
+  std::optional<int64_t> embedding_multiple;
+  AdapterOptions adapter;
   std::optional<double> hidden_dropout, attention_dropout;
 
   int64_t batch_size = 8;
@@ -52,9 +51,7 @@ struct TrainOptions {
   bool quantized() const { return method == "qlora" || method == "qdora"; }
 
   // Throws an InputError for options that contradict each other.
-  void check() const;
-  // Resolves the method and the adapter's options; `start` is --init-adapter's configuration, if there is one.
-  formats::LoraConfig resolve_adapter(const formats::LoraConfig* start, bool start_was_quantized);
+  void check();
   void resolve_dropout(model::DropoutRates& rates);
   train::LoopSettings resolve_loop(int64_t steps_per_epoch);
 };

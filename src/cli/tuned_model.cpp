@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "cli/run_folder.h"
 #include "hub/hub.h"
-#include "model/adapter.h"
+#include "model/adapter_loading.h"
 #include "model/loading.h"
 
 namespace graft::cli {
@@ -22,48 +22,55 @@ void ModelOptions::declare(Options& options) {
                    .target = &quantization,
                    .help = "Of the base (default: as the adapter was trained)",
                    .choices = {"none", "nf4"}}});
+  text.declare_template(options);
 }
 
 TunedModel::TunedModel(const ModelOptions& options, const ops::Backend& backend) {
+  find_folders(options);
+  decoder = model::load_decoder(base_folder);
+  const bool trained_on_nf4 = adapter && was_trained_on_nf4(adapter_folder);
+  if (decoder.config.prequantized && options.quantization == "none")
+    throw InputError("--quantization none: {} is stored in NF4; give the original as --model", base_folder.string());
+  nf4 = decoder.config.prequantized || (options.quantization.empty() ? trained_on_nf4 : options.quantization == "nf4");
+  if (trained_on_nf4 && !nf4) log::warn("the adapter was trained on NF4 weights, and now runs on the unquantised ones");
+  if (adapter) model::load_adapter(decoder, *adapter);
+  if (!adapter && formats::holds_adapter(base_folder)) {
+    log::warn(
+        "{}: the adapter beside the model's weights is not applied; name the folder as --adapter too if it should be",
+        base_folder.string());
+  }
+  ModelText text = load_model_text(base_folder, adapter_folder, options.text);
+  format = std::move(text.format);
+  stops = std::move(text.stops);
+  text_folder = text.folder;
+  edited_text_ = text.edited;
+  if (nf4) model::quantize(decoder, backend);
+  decoder.refresh(backend);
+}
+
+void TunedModel::find_folders(const ModelOptions& options) {
   if (options.model.empty() && options.adapter.empty()) throw InputError("--model or --adapter is required");
   const auto resolve = [](const std::string& source) {
     return source.empty() ? fs::path() : hub::resolve_model(source).path;
   };
-  fs::path base = resolve(options.model);
-  fs::path adapter_folder = resolve(options.adapter);
+  fs::path& base = base_folder = resolve(options.model);
+  adapter_folder = resolve(options.adapter);
   // A run's folder may be named by either option, whether it holds an adapter or a whole model.
   if (adapter_folder.empty() && formats::holds_adapter(base) && !fs::exists(base / "config.json"))
     std::swap(base, adapter_folder);
   if (base.empty() && !formats::holds_adapter(adapter_folder) && fs::exists(adapter_folder / "config.json"))
     std::swap(base, adapter_folder);
+  if (adapter_folder.empty()) return;
 
-  std::optional<formats::PeftAdapter> adapter;
-  if (!adapter_folder.empty()) adapter = formats::read_peft_adapter(adapter_folder);
-  if (base.empty()) {
-    if (adapter->base_model.empty())
-      throw InputError("{}: doesn't name its base model; give --model", adapter_folder.string());
-    base = resolve(hub::ModelFolder{{}, adapter->base_model, adapter->base_revision}.pinned());
-  }
-  decoder = model::load_decoder(base);
-
-  const bool trained_on_nf4 = adapter && was_trained_on_nf4(adapter_folder);
-  const bool nf4 = options.quantization.empty() ? trained_on_nf4 : options.quantization == "nf4";
-  if (trained_on_nf4 && !nf4) log::warn("the adapter was trained on NF4 weights, and now runs on the unquantised ones");
-  if (adapter) model::load_adapter(decoder, std::move(*adapter));
-  if (!adapter && formats::holds_adapter(base)) {
-    log::warn(
-        "{}: the adapter beside the model's weights is not applied; name the folder as --adapter too if it should be",
-        base.string());
-  }
-  ModelText text = load_model_text(base, adapter_folder);
-  format = std::move(text.format);
-  stops = std::move(text.stops);
-  if (nf4) model::quantize(decoder, backend);
-  decoder.refresh(backend);
+  adapter = formats::read_peft_adapter(adapter_folder);
+  if (!base.empty()) return;
+  if (adapter->base_model.empty())
+    throw InputError("{}: doesn't name its base model; give --model", adapter_folder.string());
+  base = resolve(hub::ModelFolder{{}, adapter->base_model, adapter->base_revision}.pinned());
 }
 
 const data::TextFormat& TunedModel::text() const {
-  if (!format) throw InputError("the model has no tokenizer.json, so it can't read or write text");
+  if (!format) throw InputError("the model has no tokenizer, so it can't read or write text");
   return *format;
 }
 

@@ -1,8 +1,9 @@
-// The model that `eval` and `generate` run: a base, perhaps with an adapter.
+// The model that `eval`, `generate` and `export` take: a base, perhaps with an adapter.
 #pragma once
 
 #include "cli/compute.h"
-#include "cli/text_input.h"
+#include "cli/model_text.h"
+#include "formats/peft.h"
 #include "model/schedule.h"
 
 namespace graft::cli {
@@ -11,6 +12,7 @@ struct ModelOptions {
   std::string model;
   std::string adapter;
   std::string quantization;
+  TextOptions text;
 
   void declare(Options& options);
 };
@@ -19,11 +21,19 @@ struct ModelOptions {
 struct TunedModel {
   TunedModel(const ModelOptions& options, const ops::Backend& backend);
 
+  fs::path base_folder, adapter_folder, text_folder;
+  std::optional<formats::PeftAdapter> adapter;
+  bool nf4 = false;
   model::Decoder decoder;
   std::optional<data::TextFormat> format;
   std::vector<int32_t> stops;
 
   const data::TextFormat& text() const;  // Throws if there is no tokenizer.
+
+ private:
+  void find_folders(const ModelOptions& options);
+
+  std::shared_ptr<const TemporaryFolder> edited_text_;
 };
 
 }  // namespace graft::cli

@@ -1,98 +1,107 @@
 #include "formats/peft.h"
 
-#include "base/settings.h"
-
 namespace graft::formats {
 namespace {
 
 constexpr const char* kConfigFile = "adapter_config.json";
-constexpr const char* kWeightsFile = "adapter_model.safetensors";
+constexpr std::string_view kPrefix = "base_model.model.";
 
-// Read below; or without effect on a trained adapter; or, like the choice of layers, evident from its tensors.
-constexpr std::string_view kUnderstood[] = {"peft_type",
-                                            "r",
-                                            "lora_alpha",
-                                            "lora_dropout",
-                                            "use_rslora",
-                                            "use_dora",
-                                            "target_modules",
-                                            "bias",
-                                            "init_lora_weights",
-                                            "base_model_name_or_path",
-                                            "revision",
-                                            "task_type",
-                                            "fan_in_fan_out",
-                                            "inference_mode",
-                                            "auto_mapping",
-                                            "peft_version",
-                                            "megatron_core",
-                                            "qalora_group_size",
-                                            "eva_config",
-                                            "runtime_config",
-                                            "ensure_weight_tying",
-                                            "exclude_modules",
-                                            "layers_to_transform",
-                                            "layers_pattern"};
+struct Ending {
+  std::string_view text;
+  Tensor ModuleTensors::* part;  // Null for a copy that PEFT saves beside the one that it uses.
+};
 
-bool is_off(const Json& value) { return value.is_null() || value == false || (value.is_structured() && value.empty()); }
+// The first that fits decides.
+constexpr Ending kEndings[] = {{".lora_A.weight", &ModuleTensors::a},
+                               {".lora_B.weight", &ModuleTensors::b},
+                               {".lora_embedding_A", &ModuleTensors::a},
+                               {".lora_embedding_B", &ModuleTensors::b},
+                               {".lora_B.bias", &ModuleTensors::lora_bias},
+                               {".lora_magnitude_vector", &ModuleTensors::magnitude},
+                               {".lora_magnitude_vector.weight", &ModuleTensors::magnitude},
+                               {".token_adapter.trainable_tokens_delta", &ModuleTensors::token_rows},
+                               {".token_adapter.base_layer.weight", &ModuleTensors::weight},
+                               {".base_layer.weight", &ModuleTensors::weight},
+                               {".base_layer.bias", &ModuleTensors::bias},
+                               {".modules_to_save.weight", nullptr},
+                               {".modules_to_save.bias", nullptr},
+                               {".original_module.weight", nullptr},
+                               {".original_module.bias", nullptr},
+                               {".weight", &ModuleTensors::weight},
+                               {".bias", &ModuleTensors::bias}};
 
-// PEFT keeps gaining variants, so a setting that is on and isn't known here is taken to change the result.
-void refuse_unsupported(const Settings& settings) {
-  if (settings.get<std::string>("peft_type") != "LORA") settings.refuse("peft_type", "only LORA is");
-  if (settings.get<std::string>("task_type", "CAUSAL_LM") != "CAUSAL_LM") settings.refuse("task_type");
-  if (settings.get<std::string>("bias", "none") != "none") settings.refuse("bias");
-  const Json start = settings.json().value("init_lora_weights", Json(true));
-  if (start.is_string() && start != "gaussian" && start != "eva" && start != "orthogonal" && start != "mica") {
-    settings.refuse("init_lora_weights", "it alters the base weights, so convert the adapter to plain LoRA with PEFT");
-  }
-  for (const auto& [key, value] : settings.json().items()) {
-    if (!is_off(value) && std::ranges::find(kUnderstood, key) == std::end(kUnderstood)) settings.refuse(key);
+void read_new_rows(const fs::path& path, PeftAdapter& adapter) {
+  for (const auto& [name, rows] : read_safetensors(path)) {
+    if ((name != "input_embeddings" && name != "output_embeddings") || rows.dim() != 2)
+      throw InputError("{}: tensor {} isn't a matrix named input_embeddings or output_embeddings", path.string(), name);
+    (name == "input_embeddings" ? adapter.new_input_rows : adapter.new_output_rows) = rows;
   }
 }
 
 }  // namespace
 
-PeftNames::PeftNames(const std::string& module)
-    : a("base_model.model." + module + ".lora_A.weight"),
-      b("base_model.model." + module + ".lora_B.weight"),
-      magnitude("base_model.model." + module + ".lora_magnitude_vector") {}
+std::map<std::string, ModuleTensors> modules_of(const PeftAdapter& adapter) {
+  std::map<std::string, ModuleTensors> modules;
+  for (const auto& [name, tensor] : adapter.tensors) {
+    const auto* ending = std::ranges::find_if(kEndings, [&](const Ending& each) { return name.ends_with(each.text); });
+    if (ending == std::end(kEndings) || !name.starts_with(kPrefix) || name.size() <= kPrefix.size() + ending->text.size())
+      throw InputError("{}: tensor {} can't be applied: PEFT's LoRA has no tensor of such a name", adapter.place, name);
+    const std::string module = name.substr(kPrefix.size(), name.size() - kPrefix.size() - ending->text.size());
+    if (ending->part == nullptr) {
+      const std::string used = fmt::format("{}{}{}", kPrefix, module, name.substr(name.rfind('.')));
+      if (adapter.tensors.contains(used)) continue;
+      throw InputError("{}: tensor {} can't be applied: PEFT reads it as {}", adapter.place, name, used);
+    }
+    Tensor& part = modules[module].*ending->part;
+    if (part.defined()) throw InputError("{}: tensor {} is there under another name too", adapter.place, name);
+    part = tensor;
+    modules[module].is_embedding |= ending->text.starts_with(".lora_embedding");
+  }
+  return modules;
+}
+
+PeftNames::PeftNames(const std::string& module, bool is_embedding) {
+  const std::string path = std::string(kPrefix) + module;
+  a = path + (is_embedding ? ".lora_embedding_A" : ".lora_A.weight");
+  b = path + (is_embedding ? ".lora_embedding_B" : ".lora_B.weight");
+  lora_bias = path + ".lora_B.bias";
+  magnitude = path + ".lora_magnitude_vector";
+  token_rows = path + ".token_adapter.trainable_tokens_delta";
+  token_table = path + ".token_adapter.base_layer.weight";
+  weight = path + ".weight";
+  bias = path + ".bias";
+  adapted_weight = path + ".base_layer.weight";
+  adapted_bias = path + ".base_layer.bias";
+}
 
 bool holds_adapter(const fs::path& folder) { return fs::exists(folder / kConfigFile); }
 
 PeftAdapter read_peft_adapter(const fs::path& folder) {
   const Settings settings = Settings::read(folder / kConfigFile);
-  refuse_unsupported(settings);
-  return {.config = {.rank = settings.size("r", 8),
-                     .alpha = settings.get("lora_alpha", 8.0),
-                     .dropout = settings.probability("lora_dropout", 0),
-                     .rslora = settings.get("use_rslora", false),
-                     .dora = settings.get("use_dora", false),
-                     .targets = {}},  // The tensors say which modules are adapted.
-          .base_model = settings.get<std::string>("base_model_name_or_path", ""),
-          .base_revision = settings.get<std::string>("revision", ""),
-          .tensors = read_safetensors(folder / kWeightsFile),
-          .place = (folder / kWeightsFile).string()};
+  PeftAdapter adapter{.config = read_lora_config(settings),
+                      .base_model = settings.get<std::string>("base_model_name_or_path", ""),
+                      .base_revision = settings.get<std::string>("revision", ""),
+                      .base_is_transposed = settings.get("fan_in_fan_out", false),
+                      .tensors = read_safetensors(folder / kAdapterWeightsFile),
+                      .place = (folder / kAdapterWeightsFile).string()};
+  if (fs::exists(folder / kNewEmbeddingsFile)) read_new_rows(folder / kNewEmbeddingsFile, adapter);
+  return adapter;
 }
 
 void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter) {
-  const LoraConfig& config = adapter.config;
+  NamedTensors new_rows;
+  if (adapter.new_input_rows.defined()) new_rows["input_embeddings"] = adapter.new_input_rows;
+  if (adapter.new_output_rows.defined()) new_rows["output_embeddings"] = adapter.new_output_rows;
+  if (!new_rows.empty()) write_safetensors(folder / kNewEmbeddingsFile, new_rows);
+  write_safetensors(folder / kAdapterWeightsFile, adapter.tensors);
+
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  const bool whole_alpha = config.alpha == std::floor(config.alpha);
-  write_safetensors(folder / kWeightsFile, adapter.tensors);
-  write_json(folder / kConfigFile,
-             {{"peft_type", "LORA"},
-              {"task_type", "CAUSAL_LM"},
-              {"base_model_name_or_path", or_null(adapter.base_model)},
-              {"revision", or_null(adapter.base_revision)},
-              {"r", config.rank},
-              {"lora_alpha", whole_alpha ? Json(static_cast<int64_t>(config.alpha)) : Json(config.alpha)},
-              {"lora_dropout", std::stod(fmt::format("{}", config.dropout))},  // 0.1, not 0.100000001
-              {"target_modules", config.targets},
-              {"use_rslora", config.rslora},
-              {"use_dora", config.dora},
-              {"bias", "none"},
-              {"fan_in_fan_out", adapter.base_is_transposed},
-              {"inference_mode", true}});
+  Json config = to_json(adapter.config);
+  config.update({{"base_model_name_or_path", or_null(adapter.base_model)},
+                 {"revision", or_null(adapter.base_revision)},
+                 {"fan_in_fan_out", adapter.base_is_transposed},
+                 {"inference_mode", true}});
+  write_json(folder / kConfigFile, config);
 }
 
 }  // namespace graft::formats

@@ -1,23 +1,13 @@
 // LoRA adapters as PEFT saves them.
 #pragma once
 
-#include <cmath>
-
+#include "formats/lora_config.h"
 #include "formats/safetensors.h"
 
 namespace graft::formats {
 
-struct LoraConfig {
-  int64_t rank = 16;
-  double alpha = 32;
-  float dropout = 0;
-  bool rslora = false;
-  bool dora = false;
-  // Whole module paths or their dot-delimited endings. "all-linear" is every projection in the blocks.
-  std::vector<std::string> targets = {"all-linear"};
-
-  double scale() const { return alpha / (rslora ? std::sqrt(static_cast<double>(rank)) : static_cast<double>(rank)); }
-};
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+inline constexpr const char* kNewEmbeddingsFile = "new_embeddings.safetensors";
 
 struct PeftAdapter {
   LoraConfig config;
@@ -26,18 +16,39 @@ struct PeftAdapter {
   bool base_is_transposed = false;
   NamedTensors tensors;
   std::string place;  // For messages.
+  // vLLM 0.11's kNewEmbeddingsFile: [new tokens, hidden], the rows that follow the base's. Either may be undefined.
+  Tensor new_input_rows, new_output_rows;
 };
+
+// What an adapter holds for one module, in the file's types. Any of them may be undefined.
+struct ModuleTensors {
+  Tensor a;  // [rank, in], where an embedding's `in` is its number of rows.
+  Tensor b;  // [out, rank]
+  bool is_embedding = false;
+  Tensor lora_bias;   // Added to the output, times the scale.
+  Tensor magnitude;   // DoRA's.
+  Tensor weight;      // Replaces the base's: modules_to_save, or a table that PEFT saved because it was adapted or grew.
+  Tensor bias;        // Replaces the base's.
+  Tensor token_rows;  // Replace the rows config.token_ids_of(module).
+};
+
+// By module path, such as "model.layers.0.mlp.up_proj". A tensor with a name that PEFT doesn't give is an InputError.
+std::map<std::string, ModuleTensors> modules_of(const PeftAdapter& adapter);
 
 // The names of a module's tensors.
 struct PeftNames {
-  explicit PeftNames(const std::string& module);
+  explicit PeftNames(const std::string& module, bool is_embedding = false);
 
-  std::string a, b, magnitude;
+  std::string a, b, lora_bias, magnitude, token_rows;
+  std::string token_table;  // The weight under token_rows.
+  std::string weight, bias;                  // In a module without A and B.
+  std::string adapted_weight, adapted_bias;  // In one with them.
 };
 
 bool holds_adapter(const fs::path& folder);
 // Refuses, by name, every setting that would change the result and isn't implemented.
 PeftAdapter read_peft_adapter(const fs::path& folder);
+// Also writes kNewEmbeddingsFile, if there are such rows.
 void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter);
 
 }  // namespace graft::formats

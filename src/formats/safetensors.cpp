@@ -1,6 +1,7 @@
 // The format: a little-endian 64-bit length, a JSON header of that length, then the tensors' bytes.
 #include "formats/safetensors.h"
 
+#include <c10/util/accumulate.h>
 #include <fmt/ranges.h>
 
 #include <bit>
@@ -14,6 +15,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+constexpr const char* kModelFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr uint64_t kMostHeaderBytes = 100'000'000;  // The safetensors library's own limit.
 
 constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
@@ -89,18 +92,21 @@ NamedTensors read_safetensors(const fs::path& path) {
   return tensors;
 }
 
-void write_safetensors(const fs::path& path, const NamedTensors& tensors) {
+int64_t PlannedTensor::bytes() const {
+  return c10::multiply_integers(shape) * static_cast<int64_t>(at::elementSize(type));
+}
+
+void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors) {
   // The widest types go first, which keeps every tensor aligned.
-  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
+  std::ranges::stable_sort(tensors, std::greater(), [](const auto& each) { return at::elementSize(each.type); });
   Json header = {{"__metadata__", {{"format", "pt"}}}};
-  uint64_t offset = 0;
-  for (const auto& [name, tensor] : ordered) {
-    const auto* type = std::ranges::find(kTypes, tensor.scalar_type(), [](const auto& pair) { return pair.second; });
+  int64_t offset = 0;
+  for (const PlannedTensor& planned : tensors) {
+    const auto* type = std::ranges::find(kTypes, planned.type, [](const auto& pair) { return pair.second; });
     TORCH_INTERNAL_ASSERT(type != std::end(kTypes));
-    header[name] = {
-        {"dtype", type->first}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, offset + tensor.nbytes()}}};
-    offset += tensor.nbytes();
+    header[planned.name] = {
+        {"dtype", type->first}, {"shape", planned.shape}, {"data_offsets", {offset, offset + planned.bytes()}}};
+    offset += planned.bytes();
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
@@ -108,11 +114,44 @@ void write_safetensors(const fs::path& path, const NamedTensors& tensors) {
   AtomicFile file(path);
   file.write({std::bit_cast<std::array<char, 8>>(uint64_t{text.size()}).data(), 8});
   file.write(text);
-  for (const auto& [name, tensor] : ordered) {
-    const Tensor plain = data_of(tensor).cpu().contiguous();
+  for (const PlannedTensor& planned : tensors) {
+    const Tensor plain = data_of(planned.compute()).cpu().contiguous();
+    TORCH_INTERNAL_ASSERT(plain.sizes() == planned.shape && plain.scalar_type() == planned.type, planned.name);
     file.write({static_cast<const char*>(plain.data_ptr()), plain.nbytes()});
+    release_pages(plain);
   }
   file.commit();
+}
+
+void write_safetensors(const fs::path& path, const NamedTensors& tensors) {
+  std::vector<PlannedTensor> planned;
+  for (const auto& [name, tensor] : tensors)
+    planned.push_back({name, tensor.sizes().vec(), tensor.scalar_type(), [&tensor] { return tensor; }});
+  stream_safetensors(path, std::move(planned));
+}
+
+void write_model_weights(const fs::path& folder, const std::vector<PlannedTensor>& tensors, int64_t shard_bytes) {
+  std::vector<std::vector<PlannedTensor>> shards;
+  int64_t total_bytes = 0;
+  int64_t room = 0;
+  for (const PlannedTensor& planned : tensors) {
+    if (shards.empty() || planned.bytes() > room) {
+      shards.emplace_back();
+      room = shard_bytes;
+    }
+    shards.back().push_back(planned);
+    room -= planned.bytes();
+    total_bytes += planned.bytes();
+  }
+  if (shards.size() <= 1) return stream_safetensors(folder / kModelFile, tensors);
+
+  Json weight_map = Json::object();
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    for (const PlannedTensor& planned : shards[i]) weight_map[planned.name] = file;
+    stream_safetensors(folder / file, std::move(shards[i]));
+  }
+  write_json(folder / kIndexFile, {{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}});
 }
 
 void release_pages(const Tensor& tensor) {
@@ -122,8 +161,8 @@ void release_pages(const Tensor& tensor) {
 }
 
 NamedTensors read_model_weights(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return read_safetensors(folder / "model.safetensors");
-  const fs::path index_path = folder / "model.safetensors.index.json";
+  if (fs::exists(folder / kModelFile)) return read_safetensors(folder / kModelFile);
+  const fs::path index_path = folder / kIndexFile;
   if (!fs::exists(index_path)) {
     throw InputError(
         "{}: has neither model.safetensors nor model.safetensors.index.json; weights in other formats must be "

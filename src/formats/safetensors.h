@@ -16,11 +16,25 @@ using NamedTensors = std::map<std::string, Tensor>;
 NamedTensors read_safetensors(const fs::path& path);
 void write_safetensors(const fs::path& path, const NamedTensors& tensors);
 
+// A tensor that is computed only when it is written, so that a file can be larger than memory.
+struct PlannedTensor {
+  std::string name;
+  std::vector<int64_t> shape;
+  at::ScalarType type;
+  std::function<Tensor()> compute;
+
+  int64_t bytes() const;
+};
+
+void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors);
+
 // Gives back the resident pages of a tensor from read_safetensors, which stays readable. Others are left alone.
 void release_pages(const Tensor& tensor);
 
 // `model.safetensors`, or the shards that `model.safetensors.index.json` names.
 NamedTensors read_model_weights(const fs::path& folder);
+// Shards are cut at `shard_bytes`; a tensor that is larger has one of its own.
+void write_model_weights(const fs::path& folder, const std::vector<PlannedTensor>& tensors, int64_t shard_bytes);
 
 // Removes a floating-point tensor of this shape from `tensors`, or throws an InputError that opens with `place`.
 Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayRef shape, const std::string& place);

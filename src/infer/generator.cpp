@@ -27,7 +27,7 @@ int32_t sample(const Tensor& logits, double temperature, uint64_t key) {
 
 // Takes as many tokens that aren't yet cached as fit. `ready` gets the sequences that then have a prediction.
 model::Batch next_batch(std::vector<Sequence>& sequences, std::vector<Sequence*>& ready) {
-  std::vector<int64_t> ids, positions, cache_rows, outputs;
+  std::vector<int64_t> ids, positions, row_lengths, cache_rows, outputs;
   model::Batch batch;
   for (Sequence& sequence : sequences) {
     const int64_t length = std::min(std::ssize(sequence.tokens) - sequence.cached, kMostBatchTokens - std::ssize(ids));
@@ -36,6 +36,7 @@ model::Batch next_batch(std::vector<Sequence>& sequences, std::vector<Sequence*>
     for (int64_t i = 0; i < length; ++i, ++sequence.cached) {
       ids.push_back(sequence.tokens[sequence.cached]);
       positions.push_back(sequence.cached);
+      row_lengths.push_back(std::ssize(sequence.tokens));
       cache_rows.push_back(sequence.cache_begin + sequence.cached);
     }
     if (sequence.cached < std::ssize(sequence.tokens)) continue;
@@ -44,6 +45,7 @@ model::Batch next_batch(std::vector<Sequence>& sequences, std::vector<Sequence*>
   }
   batch.ids = at::tensor(ids);
   batch.positions = at::tensor(positions);
+  batch.row_lengths = at::tensor(row_lengths);
   batch.cache_rows = at::tensor(cache_rows);
   batch.outputs = at::tensor(outputs);
   return batch;
@@ -86,6 +88,9 @@ std::vector<Reply> generate(const model::Schedule& schedule, std::span<const Req
       reply.stopped = std::ranges::find(stop_tokens, token) != stop_tokens.end();
       if (reply.stopped) continue;
       ready[i]->tokens.push_back(token);
+      // Past the original context, longrope turns every token differently, so the cached keys are stale.
+      if (config.rope && config.rope->depends_on_length() && ready[i]->cached == config.rope->original_positions)
+        ready[i]->cached = 0;
       reply.tokens.push_back(token);
       if (request.on_token) request.on_token(reply.tokens);
     }

@@ -1,4 +1,4 @@
-// Puts a LoRA or DoRA adapter on a decoder's projections, and takes it off as PEFT's tensors.
+// Puts an adapter on a decoder to train, and takes it off as PEFT's tensors.
 // Call Decoder::refresh before the decoder runs, once its weights are in their final format.
 #pragma once
 
@@ -7,16 +7,17 @@
 
 namespace graft::model {
 
-// PEFT's start, which changes nothing yet: A uniform in ±1 / sqrt(in), B zero. A target that matches nothing is an
-// error.
-void start_adapter(Decoder& decoder, const formats::LoraConfig& config, uint64_t seed);
+// PEFT's start, which changes nothing yet: A uniform in ±1 / sqrt(in) and B zero; on an embedding, A zero and B normal.
+// `blocks` is layers_to_transform. Returns the configuration as PEFT would save it.
+formats::LoraConfig start_adapter(Decoder& decoder, formats::LoraConfig config, uint64_t seed,
+                                  std::span<const int64_t> blocks = {});
 
-// Applies every tensor of the adapter, or throws an InputError that names one it can't.
-void load_adapter(Decoder& decoder, formats::PeftAdapter adapter);
+// Starts from a saved adapter instead. `dropout` replaces its own.
+formats::LoraConfig continue_adapter(Decoder& decoder, formats::PeftAdapter adapter, float dropout);
 
 std::vector<Parameter> adapter_parameters(Decoder& decoder);
 
-// The shortest `target_modules` that names just the adapted projections.
-std::vector<std::string> adapter_targets(Decoder& decoder);
+// Those, and the frozen tensors that the adapter brought with it. DoRA's magnitudes exist from the first refresh on.
+formats::NamedTensors adapter_tensors(Decoder& decoder);
 
 }  // namespace graft::model

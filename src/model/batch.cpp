@@ -9,17 +9,21 @@ namespace {
 
 using Role = SharedPrefix::Role;
 
+int64_t held_tokens(const Row& row, const Packing& packing) {
+  return packing.whole_rows ? row.example->size() : needed_tokens(*row.example);
+}
+
 // First fit, longest first. The first two groups leave room to hold the prefix.
-std::vector<std::vector<Row>> deal(std::vector<Row> rows, int64_t most_tokens, int64_t prefix) {
-  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return needed_tokens(*row.example); });
+std::vector<std::vector<Row>> deal(std::vector<Row> rows, const Packing& packing, int64_t prefix) {
+  std::ranges::stable_sort(rows, std::greater(), [&](const Row& row) { return held_tokens(row, packing); });
   std::vector<std::vector<Row>> groups;
   std::vector<int64_t> room;
   for (const Row& row : rows) {
-    const int64_t length = needed_tokens(*row.example) - prefix;
+    const int64_t length = held_tokens(row, packing) - prefix;
     const size_t group = std::ranges::find_if(room, [&](int64_t left) { return left >= length; }) - room.begin();
     if (group == groups.size()) {
       groups.emplace_back();
-      room.push_back(most_tokens - (group < 2 ? prefix : 0));
+      room.push_back(packing.most_tokens - (group < 2 ? prefix : 0));
     }
     groups[group].push_back(row);
     room[group] -= length;
@@ -28,27 +32,29 @@ std::vector<std::vector<Row>> deal(std::vector<Row> rows, int64_t most_tokens, i
 }
 
 // A batch that holds the prefix holds it as the start of its first row.
-Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, bool dropout) {
-  std::vector<int64_t> ids, positions, noise, outputs, labels;
+Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Packing& packing) {
+  std::vector<int64_t> ids, positions, row_lengths, noise, outputs, labels;
   Batch batch{.prefix = prefix};
   for (const Row& row : rows) {
     const data::Example& example = *row.example;
-    const int64_t length = needed_tokens(example);
+    const int64_t length = held_tokens(row, packing);
     const int64_t shared = ids.empty() && prefix.role != Role::kBorrow ? 0 : prefix.length;
     batch.segments.push_back({std::ssize(ids), length - shared, 0, shared});
     for (int64_t position = shared; position < length; ++position) {
-      if (example.labels[position + 1] != data::kIgnored) {
+      if (position + 1 < example.size() && example.labels[position + 1] != data::kIgnored) {
         outputs.push_back(std::ssize(ids));
         labels.push_back(example.labels[position + 1]);
       }
       ids.push_back(example.ids[position]);
       positions.push_back(position);
-      if (dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
+      row_lengths.push_back(example.size());
+      if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
     }
   }
   batch.ids = at::tensor(ids);
   batch.positions = at::tensor(positions);
-  if (dropout) batch.noise = at::tensor(noise);
+  batch.row_lengths = at::tensor(row_lengths);
+  if (packing.dropout) batch.noise = at::tensor(noise);
   batch.outputs = at::tensor(outputs);
   batch.labels = at::tensor(labels);
   return batch;
@@ -74,16 +80,16 @@ int64_t common_prefix(std::span<const Row> rows) {
   return length;
 }
 
-std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout) {
-  SharedPrefix prefix{.length = dropout ? 0 : common_prefix(rows),
+std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing) {
+  SharedPrefix prefix{.length = packing.shares_prefix ? common_prefix(rows) : 0,
                       .keys_values = std::make_shared<std::vector<Tensor>>()};
-  std::vector<std::vector<Row>> groups = deal(std::move(rows), most_tokens, prefix.length);
+  std::vector<std::vector<Row>> groups = deal(std::move(rows), packing, prefix.length);
   const bool borrowed = prefix.length > 0 && groups.size() > 2;
   if (borrowed) std::swap(groups[1], groups.back());
   std::vector<Batch> batches;
   for (size_t i = 0; i < groups.size(); ++i) {
     if (borrowed) prefix.role = i == 0 ? Role::kPublish : i + 1 < groups.size() ? Role::kBorrow : Role::kSettle;
-    batches.push_back(make_batch(groups[i], prefix, dropout));
+    batches.push_back(make_batch(groups[i], prefix, packing));
   }
   return batches;
 }

@@ -6,6 +6,8 @@
 
 namespace graft::model {
 
+struct Routing;
+
 // What all the rows of a step start with (a system prompt) is computed twice, however many batches the step takes.
 // The first batch holds it and publishes its keys and values. Those in the middle borrow them, and the gradient
 // collects there. The last holds it again, and settles up by sending that gradient back through it.
@@ -20,12 +22,14 @@ struct SharedPrefix {
 struct Batch {
   Tensor ids;        // int64 [tokens]
   Tensor positions;  // int64 [tokens]
-  Tensor noise;      // int64 [tokens]: each token's dropout key. Undefined turns dropout off.
+  Tensor row_lengths;  // int64 [tokens]: the length of each token's row.
+  Tensor noise; // int64 [tokens]: each token's dropout key. Undefined turns dropout off.
   std::vector<ops::Segment> segments;
   Tensor outputs;  // int64: the tokens whose prediction is wanted.
   Tensor labels;   // int64: what each of those should predict. Undefined when generating.
 
   SharedPrefix prefix;
+  Routing* routing = nullptr;  // While the experts are being balanced.
 
   // When generating: for each block, keys and values [cache rows, 2 * key width]; and each token's row in them.
   std::span<const Tensor> cache;
@@ -43,8 +47,14 @@ int64_t needed_tokens(const data::Example& example);
 // How many tokens all the rows start with, short of any whose prediction is trained.
 int64_t common_prefix(std::span<const Row> rows);
 
-// Deals rows into as few batches of `most_tokens` as it readily can; a longer row is a batch of its own. They must be
-// run in order. Dropout differs from row to row, so with it no prefix is shared.
-std::vector<Batch> make_batches(std::vector<Row> rows, int64_t most_tokens, bool dropout);
+struct Packing {
+  int64_t most_tokens = 0;  // In a batch. A longer row is a batch of its own.
+  bool shares_prefix = true;
+  bool dropout = false;
+  bool whole_rows = false;  // Not only their needed_tokens.
+};
+
+// Deals rows into as few batches as it readily can. They must be run in order.
+std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing);
 
 }  // namespace graft::model

@@ -1,85 +1,119 @@
 #include "model/decoder.h"
 
-#include <ATen/ops/embedding.h>
-#include <ATen/ops/pow.h>
+#include <ATen/ops/cross_entropy_loss.h>
 
-#include <numbers>
+#include <limits>
+
+#include "model/rope_turns.h"
 
 namespace graft::model {
 namespace {
 
-// In single precision, as transformers has them: at position 8,000 a rounding in a frequency is a visible turn.
-Tensor rope_frequencies(const Rope& rope, int64_t head_size) {
-  Tensor frequencies = at::pow(rope.base, at::arange(0, head_size, 2, at::kFloat) / head_size).reciprocal();
-  if (!rope.llama3) return frequencies;
-  const auto [factor, low, high, original_positions] = *rope.llama3;
-  const Tensor wavelengths = 2 * std::numbers::pi / frequencies;
-  const Tensor kept = ((original_positions / wavelengths - low) / (high - low)).clamp(0, 1);
-  return (1 - kept) * frequencies / factor + kept * frequencies;
+// An adapted head forms whole rows of logits. This many keep them small, and still repay reading the head.
+constexpr int64_t kLogitRows = 128;
+
+Tensor scaled(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
+
+Tensor logits_with(const Decoder& decoder, const Pass& pass, const Tensor& x, const Tensor& noise) {
+  const Config& config = decoder.config;
+  const Tensor raw = decoder.vocabulary.logits(config, pass.backend, decoder.final_norm(pass.backend, x), noise);
+  return ops::soft_capped(scaled(raw, config.logit_scale), config.logit_cap);
 }
 
-ops::Weight head_of(const Decoder& decoder) {
-  return ops::Weight::of(decoder.untied_head.defined() ? decoder.untied_head : decoder.tokens);
+bool has_dropout(const Decoder& decoder) {
+  const auto [embedding, hidden, attention] = decoder.config.dropout;
+  const auto drops = [](const Projection& part) { return part.adapter && part.adapter->dropout > 0; };
+  return embedding > 0 || hidden > 0 || attention > 0 || drops(decoder.vocabulary.head) ||
+         std::ranges::any_of(decoder.stages, [&](const Stage& stage) {
+           return std::ranges::any_of(stage.in.parts, drops) || std::ranges::any_of(stage.out.parts, drops);
+         });
 }
 
 }  // namespace
 
 Pass Decoder::begin(const ops::Backend& backend, const Batch& batch) const {
-  if (!config.rope) return {config, backend, batch};
-  const Tensor angles = batch.positions.to(at::kFloat).outer(rope_frequencies(*config.rope, config.heads.size));
-  return {config, backend, batch, at::cat({angles.cos(), angles.sin()}, 1)};
+  const auto turns = [&](const std::optional<Rope>& rope) {
+    return rope ? rope_turns(*rope, batch.positions, batch.row_lengths) : Tensor();
+  };
+  return {config, backend, batch, turns(config.rope), turns(config.window_rope)};
 }
 
 Tensor Decoder::embed(const Pass& pass) const {
-  Tensor x = at::embedding(tokens, pass.batch.ids).to(at::kFloat);
-  if (positions.defined()) x = x + at::embedding(positions, pass.batch.positions).to(at::kFloat);
+  Tensor x = scaled(vocabulary.embed(config, pass.batch.ids), config.embedding_scale);
+  if (positions) x = x + look_up(*positions, pass.batch.positions);
   return pass.backend.dropout(x, dropout_at(config.names.tokens, config.dropout.embedding, pass.batch.noise)).value;
 }
 
-Tensor Decoder::summed_loss(const Pass& pass, const Tensor& x) const {
-  return pass.backend.head_loss(pass.backend.norm(x, final_norm.norm).value, head_of(*this), pass.batch.labels);
+Tensor Decoder::summed_loss(const Pass& pass, const Tensor& x, int64_t first) const {
+  const Batch& batch = pass.batch;
+  const Tensor labels = batch.labels.narrow(0, first, x.size(0));
+  if (vocabulary.has_plain_head(config)) {
+    return pass.backend.head_loss(scaled(final_norm(pass.backend, x).value, config.logit_scale),
+                                  vocabulary.head_in_use(config).weight, labels, config.logit_cap);
+  }
+  const Tensor noise = batch.noise.defined() ? batch.noise.take(batch.outputs.narrow(0, first, x.size(0))) : Tensor();
+  return at::cross_entropy_loss(logits_with(*this, pass, x, noise), labels, {}, at::Reduction::Sum);
 }
 
-Tensor Decoder::logits(const Pass& pass, const Tensor& x) const {
-  return pass.backend.linear(pass.backend.norm(x, final_norm.norm), {{head_of(*this)}});
+int64_t Decoder::loss_chunk() const {
+  return vocabulary.has_plain_head(config) ? std::numeric_limits<int32_t>::max() : kLogitRows;
+}
+
+Tensor Decoder::logits(const Pass& pass, const Tensor& x) const { return logits_with(*this, pass, x, {}); }
+
+Packing Decoder::packing(int64_t most_tokens, bool training) const {
+  const bool dropout = training && has_dropout(*this);
+  const bool balances = training && config.mixture.balances;
+  // Dropout and longrope treat the same tokens differently in each row, and balancing counts them in each.
+  const bool shares = !dropout && !balances && !(config.rope && config.rope->depends_on_length());
+  return {most_tokens, shares, dropout, balances};
 }
 
 std::vector<Projection*> Decoder::projections() {
   std::vector<Projection*> all;
-  for (Stage& stage : stages) {
-    for (Linear* linear : {&stage.in, &stage.out}) {
+  const auto add = [&](Linear& in, Linear& out) {
+    for (Linear* linear : {&in, &out}) {
       for (Projection& part : linear->parts) all.push_back(&part);
     }
+  };
+  for (Stage& stage : stages) {
+    add(stage.in, stage.out);
+    for (Expert& expert : stage.experts.each) add(expert.in, expert.out);
   }
+  return all;
+}
+
+std::vector<Projection*> Decoder::tables() {
+  std::vector<Projection*> all = {&vocabulary.embedding, &vocabulary.head};
+  if (positions) all.push_back(&*positions);
   return all;
 }
 
 std::vector<Parameter> Decoder::base_parameters() {
   std::vector<Parameter> all;
-  const auto add = [&](const std::string& module, Tensor& weight, Tensor* bias, bool decays) {
-    if (weight.defined()) all.push_back({module + ".weight", &weight, decays});
-    if (bias != nullptr && bias->defined()) all.push_back({module + ".bias", bias, false});
+  const auto add = [&](const std::string& module, Tensor& weight, Tensor& bias, bool decays) {
+    all.push_back({module + ".weight", &weight, decays});
+    if (bias.defined()) all.push_back({module + ".bias", &bias, false});
   };
-  add(config.names.tokens, tokens, nullptr, true);
-  add(config.names.positions, positions, nullptr, true);
-  add(config.names.head, untied_head, nullptr, true);
-  add(final_norm.name, final_norm.norm.gain, &final_norm.norm.bias, false);
-  for (Stage& stage : stages) add(stage.norm.name, stage.norm.norm.gain, &stage.norm.norm.bias, false);
-  for (Projection* projection : projections())
-    add(projection->name, projection->weight.values, &projection->bias, true);
+  const auto add_norm = [&](NormLayer& layer) { add(layer.name, layer.norm.gain, layer.norm.bias, false); };
+  for (Projection* table : tables()) {
+    if (table != &vocabulary.head || !config.tied_head) add(table->name, table->weight.values, table->bias, true);
+  }
+  add_norm(final_norm);
+  for (Stage& stage : stages) {
+    add_norm(stage.norm);
+    for (std::optional<NormLayer>* layer : {&stage.query_norm, &stage.key_norm, &stage.output_norm}) {
+      if (*layer) add_norm(**layer);
+    }
+  }
+  for (Projection* projection : projections()) add(projection->name, projection->weight.values, projection->bias, true);
   return all;
 }
 
 void Decoder::refresh(const ops::Backend& backend) {
+  if (config.tied_head) vocabulary.head.weight = vocabulary.head_in_use(config).weight;  // DoRA measures it.
+  for (Projection* table : tables()) table->refresh(backend);
   for (Projection* projection : projections()) projection->refresh(backend);
-}
-
-bool Decoder::has_dropout() const {
-  const auto drops = [](const Projection& part) { return part.adapter && part.adapter->dropout > 0; };
-  return config.dropout.embedding > 0 || config.dropout.hidden > 0 || config.dropout.attention > 0 ||
-         std::ranges::any_of(stages, [&](const Stage& stage) {
-           return std::ranges::any_of(stage.in.parts, drops) || std::ranges::any_of(stage.out.parts, drops);
-         });
 }
 
 }  // namespace graft::model

@@ -1,7 +1,10 @@
 // The one decoder: embeddings, stages, a norm and a head. A schedule runs it.
 #pragma once
 
+#include <set>
+
 #include "model/stage.h"
+#include "model/vocabulary.h"
 
 namespace graft::model {
 
@@ -13,23 +16,28 @@ struct Parameter {
 
 struct Decoder {
   Config config;
-  Tensor tokens;     // [vocabulary, hidden]
-  Tensor positions;  // [max_positions, hidden], without RoPE.
+  Vocabulary vocabulary;
+  std::optional<Projection> positions;  // An embedding, without RoPE.
   std::vector<Stage> stages;
   NormLayer final_norm;
-  Tensor untied_head;  // Undefined if the head is `tokens`.
+  at::ScalarType stored_type = at::kFloat;  // Of the checkpoint's embedding.
+  // The names of the base parameters that are an adapter's: those that it replaces, and of those, the ones it trains.
+  std::set<std::string> overlaid, overlaid_and_trained;
 
   Pass begin(const ops::Backend& backend, const Batch& batch) const;
   Tensor embed(const Pass& pass) const;
-  // Both take the last stage's output.
-  Tensor summed_loss(const Pass& pass, const Tensor& x) const;
+  // These take the last stage's output. The loss takes loss_chunk() rows of it at most, from the row `first`.
+  Tensor summed_loss(const Pass& pass, const Tensor& x, int64_t first) const;
+  int64_t loss_chunk() const;
   Tensor logits(const Pass& pass, const Tensor& x) const;
 
-  std::vector<Projection*> projections();
+  Packing packing(int64_t most_tokens, bool training) const;
+
+  std::vector<Projection*> projections();  // Those in the blocks.
+  std::vector<Projection*> tables();       // The embeddings and the head.
   std::vector<Parameter> base_parameters();
   // Call after the parameters change.
   void refresh(const ops::Backend& backend);
-  bool has_dropout() const;
 };
 
 }  // namespace graft::model

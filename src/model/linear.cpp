@@ -53,6 +53,11 @@ ops::Dropout dropout_at(std::string_view path, float probability, const Tensor& 
   return {probability, static_cast<uint32_t>(derive(0, path)), noise};
 }
 
+Tensor Projection::total_bias() const {
+  if (!adapter || !adapter->bias.defined()) return bias;
+  return bias.defined() ? bias.add(adapter->bias, adapter->scale) : adapter->bias * adapter->scale;
+}
+
 // |W + s B A|² = |W|² + Σ_r s B * (2 W Aᵀ + s B A Aᵀ), which never forms B A.
 void Projection::refresh(const ops::Backend& backend) {
   if (!has_dora()) return;
@@ -79,9 +84,9 @@ Tensor Linear::partial(const ops::Backend& backend, const ops::Activation& x, co
 }
 
 ops::Activation Linear::finish(const ops::Backend& backend, const Tensor& sum) const {
-  const Tensor bias = joined(parts, 0, [](const Projection& part) { return part.bias; });
+  const Tensor bias = joined(parts, 0, [](const Projection& part) { return part.total_bias(); });
   const Tensor gain = joined(parts, 1, [](const Projection& part) {
-    return part.has_dora() ? part.adapter->magnitude / part.adapter->row_lengths : Tensor();
+    return part.has_dora() ? part.adapter->gain() : Tensor();
   });
   if (!bias.defined() && !gain.defined()) return sum;
   if (sum.size(1) == width()) return backend.scale_shift(sum, gain, bias);

@@ -20,6 +20,9 @@ struct LowRank {
   Tensor magnitude;     // [out]. If undefined, Projection::refresh starts it at `row_lengths`.
   Tensor row_lengths;   // Of W + scale * B A, as of the last refresh. A constant to autograd, as in PEFT.
   Tensor base_squares;  // Of W's rows.
+  Tensor bias;          // [out]: PEFT's lora_bias, which is scaled too. May be undefined.
+
+  Tensor gain() const { return magnitude / row_lengths; }
 };
 
 // One of the checkpoint's linear modules.
@@ -30,6 +33,7 @@ struct Projection {
   std::optional<LowRank> adapter;
 
   bool has_dora() const { return adapter && adapter->dora; }
+  Tensor total_bias() const;  // With the adapter's. May be undefined.
   // Brings DoRA's row lengths up to date with A and B.
   void refresh(const ops::Backend& backend);
 };

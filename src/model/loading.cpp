@@ -3,7 +3,7 @@
 #include "base/checksum.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "formats/safetensors.h"
+#include "formats/bitsandbytes.h"
 
 namespace graft::model {
 namespace {
@@ -20,15 +20,27 @@ class Loader {
 
   bool has(const std::string& module) const { return tensors_.contains(module + ".weight"); }
 
-  Tensor matrix(const std::string& module, int64_t rows, int64_t columns) {
-    return formats::take_tensor(tensors_, module + ".weight", {rows, columns}, place_);
+  ops::Weight weight(const std::string& module, int64_t out, int64_t in, bool transposed) {
+    if (formats::is_nf4(tensors_, module)) return formats::take_nf4(tensors_, module, out, in, place_);
+    return ops::Weight::of(
+        formats::take_tensor(tensors_, module + ".weight", {transposed ? in : out, transposed ? out : in}, place_),
+        transposed);
   }
 
-  NormLayer norm(const std::string& module) {
+  Tensor table(const std::string& module, int64_t rows) {
+    const ops::Weight stored = weight(module, rows, config_.hidden, false);
+    return stored.is_nf4() ? stored.expanded() : stored.values;
+  }
+
+  NormLayer norm(const std::string& module, int64_t size) {
     const bool biased = config_.norm == kernels::NormKind::kLayer;
     return {module,
-            {config_.norm, vector(module + ".weight", config_.hidden),
-             biased ? vector(module + ".bias", config_.hidden) : Tensor(), config_.norm_epsilon}};
+            {config_.norm, vector(module + ".weight", size),
+             biased ? vector(module + ".bias", size) : Tensor(), config_.norm_epsilon}, config_.gains_count_from_one};
+  }
+
+  std::optional<NormLayer> norm_if_named(const std::string& block, const std::string& module, int64_t size) {
+    return module.empty() ? std::nullopt : std::optional(norm(block + module, size));
   }
 
   // One module with all the widths, or a module for each.
@@ -38,8 +50,7 @@ class Loader {
     Linear linear;
     for (size_t i = 0; i < modules.size(); ++i) {
       const std::string name = block + modules[i];
-      const Tensor values = config_.transposed_weights ? matrix(name, in, widths[i]) : matrix(name, widths[i], in);
-      linear.parts.push_back({name, ops::Weight::of(values, config_.transposed_weights),
+      linear.parts.push_back({name, weight(name, widths[i], in, config_.transposed_weights),
                               biased ? vector(name + ".bias", widths[i]) : Tensor()});
     }
     return linear;
@@ -69,17 +80,56 @@ class Loader {
 void load_embeddings(Decoder& decoder, Loader& loader) {
   Config& config = decoder.config;
   const ModuleNames& names = config.names;
-  const auto table = [&](const std::string& module) { return loader.matrix(module, config.vocabulary, config.hidden); };
   // A tied pair may be saved under either name. Saved under both with different values, transformers unties it.
-  decoder.tokens =
-      table(config.tied_head && !loader.has(names.tokens) && loader.has(names.head) ? names.head : names.tokens);
+  const bool only_head = config.tied_head && !loader.has(names.tokens) && loader.has(names.head);
+  const Tensor tokens = loader.table(only_head ? names.head : names.tokens, config.vocabulary);
+  Tensor head = tokens;
   if (!config.tied_head || loader.has(names.head)) {
-    const Tensor head = table(names.head);
-    config.tied_head = config.tied_head && head.dtype() == decoder.tokens.dtype() && head.equal(decoder.tokens);
-    if (!config.tied_head) decoder.untied_head = head;
-    for (const Tensor& compared : {head, decoder.tokens}) formats::release_pages(compared);
+    const Tensor own = loader.table(names.head, config.vocabulary);
+    config.tied_head = config.tied_head && own.dtype() == tokens.dtype() && own.equal(tokens);
+    if (!config.tied_head) head = own;
+    for (const Tensor& compared : {own, tokens}) formats::release_pages(compared);
   }
-  if (!config.rope) decoder.positions = loader.matrix(names.positions, config.max_positions, config.hidden);
+  decoder.vocabulary = {{names.tokens, ops::Weight::of(tokens, true)}, {names.head, ops::Weight::of(head)}};
+  decoder.stored_type = tokens.scalar_type();
+  if (!config.rope)
+    decoder.positions = {names.positions, ops::Weight::of(loader.table(names.positions, config.max_positions), true)};
+}
+
+Stage load_attention(const Config& config, Loader& loader, int64_t index, const std::string& block) {
+  const ModuleNames& names = config.names;
+  const kernels::Heads& heads = config.heads;
+  return {.kind = Stage::Kind::kAttention,
+          .block = index,
+          .norm = loader.norm(block + names.attention_norm, config.hidden),
+          .in = loader.linear(block, names.qkv, config.hidden,
+                              {heads.query_width(), heads.key_width(), heads.key_width()}, config.biases.qkv),
+          .out = loader.linear(block, {names.attention_out}, heads.query_width(), {config.hidden},
+                               config.biases.attention_out),
+          .query_norm = loader.norm_if_named(block, names.query_norm, heads.size),
+          .key_norm = loader.norm_if_named(block, names.key_norm, heads.size),
+          .output_norm = loader.norm_if_named(block, names.attention_output_norm, config.hidden)};
+}
+
+Stage load_mlp(const Config& config, Loader& loader, int64_t index, const std::string& block) {
+  const ModuleNames& names = config.names;
+  const auto pair = [&](const std::string& prefix) -> Expert {
+    return {loader.linear(prefix, names.mlp_in, config.hidden, std::vector(config.gated ? 2 : 1, config.intermediate),
+                          config.biases.mlp),
+            loader.linear(prefix, {names.mlp_out}, config.intermediate, {config.hidden}, config.biases.mlp)};
+  };
+  const int64_t experts = config.mixture.experts;
+  const auto [in, out] =
+      experts == 0 ? pair(block) : Expert{loader.linear(block, {names.router}, config.hidden, {experts}, false)};
+  Stage stage{.kind = Stage::Kind::kMlp,
+              .block = index,
+              .norm = loader.norm(block + names.mlp_norm, config.hidden),
+              .in = in,
+              .out = out,
+              .output_norm = loader.norm_if_named(block, names.mlp_output_norm, config.hidden)};
+  for (int64_t expert = 0; expert < experts; ++expert)
+    stage.experts.each.push_back(pair(fmt::format("{}{}.{}.", block, names.experts, expert)));
+  return stage;
 }
 
 }  // namespace
@@ -87,31 +137,31 @@ void load_embeddings(Decoder& decoder, Loader& loader) {
 Decoder load_decoder(const fs::path& folder) {
   Decoder decoder{read_config(folder)};
   const Config& config = decoder.config;
-  const ModuleNames& names = config.names;
-  const kernels::Heads& heads = config.heads;
   Loader loader(config, folder);
   load_embeddings(decoder, loader);
   for (int64_t index = 0; index < config.blocks; ++index) {
-    const std::string block = fmt::format("{}.{}.", names.blocks, index);
-    decoder.stages.push_back(
-        {Stage::Kind::kAttention, index, loader.norm(block + names.attention_norm),
-         loader.linear(block, names.qkv, config.hidden, {heads.query_width(), heads.key_width(), heads.key_width()},
-                       config.attention_bias),
-         loader.linear(block, {names.attention_out}, heads.query_width(), {config.hidden}, config.attention_bias)});
-    decoder.stages.push_back(
-        {Stage::Kind::kMlp, index, loader.norm(block + names.mlp_norm),
-         loader.linear(block, names.mlp_in, config.hidden, std::vector(config.gated ? 2 : 1, config.intermediate),
-                       config.mlp_bias),
-         loader.linear(block, {names.mlp_out}, config.intermediate, {config.hidden}, config.mlp_bias)});
+    const std::string block = fmt::format("{}.{}.", config.names.blocks, index);
+    decoder.stages.push_back(load_attention(config, loader, index, block));
+    decoder.stages.push_back(load_mlp(config, loader, index, block));
   }
-  decoder.final_norm = loader.norm(names.final_norm);
+  decoder.final_norm = loader.norm(config.names.final_norm, config.hidden);
   loader.warn_of_unused();
   return decoder;
 }
 
+std::vector<Projection*> quantizable(Decoder& decoder) {
+  if (decoder.config.prequantized) return {};
+  std::vector<Projection*> projections = decoder.projections();
+  const std::string& router = decoder.config.names.router;
+  std::erase_if(projections, [&](const Projection* each) {
+    return decoder.overlaid.contains(each->name + ".weight") || (!router.empty() && each->name.ends_with(router));
+  });
+  return projections;
+}
+
 void quantize(Decoder& decoder, const ops::Backend& backend) {
   std::vector<Tensor> originals;
-  for (Projection* projection : decoder.projections()) {
+  for (Projection* projection : quantizable(decoder)) {
     ops::Weight quantized = backend.quantize_nf4(projection->weight);
     quantized.scales.copy_(ops::double_quantized(quantized.scales));
     formats::release_pages(originals.emplace_back(projection->weight.values));
@@ -140,6 +190,7 @@ void save_decoder(Decoder& decoder, const fs::path& source, const fs::path& fold
   Json config = read_json(source / "config.json");
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
   config["dtype"] = "float32";
+  config["vocab_size"] = decoder.config.vocabulary;
   config["tie_word_embeddings"] = decoder.config.tied_head;
   write_json(folder / "config.json", config);
 }

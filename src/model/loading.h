@@ -8,7 +8,9 @@ namespace graft::model {
 // Checks every tensor's presence and shape, but reads almost nothing: the matrices stay views of the mapped files.
 Decoder load_decoder(const fs::path& folder);
 
-// Replaces the blocks' weights with NF4, as bitsandbytes makes it: block 64, double quantisation.
+// The blocks' projections, but for a router and those that an adapter replaces. None if the checkpoint is quantised.
+std::vector<Projection*> quantizable(Decoder& decoder);
+// Replaces their weights with NF4, as bitsandbytes makes it: block 64, double quantisation.
 void quantize(Decoder& decoder, const ops::Backend& backend);
 
 // Tells one unquantised model from another by its config.json and a sample of every tensor.

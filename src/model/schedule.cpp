@@ -60,12 +60,25 @@ Tensor forward_without_graph(const Stage& stage, const Pass& pass, const paralle
   return forward(run, group, x, false);
 }
 
-Tensor infer(const Schedule& schedule, const Batch& batch, Tensor (Decoder::*head)(const Pass&, const Tensor&) const) {
-  const at::NoGradGuard no_grad;
-  const Pass pass = schedule.decoder.begin(schedule.backend, batch);
+Tensor last_output(const Schedule& schedule, const Pass& pass) {
   Tensor x = schedule.decoder.embed(pass);
   for (const Stage& stage : schedule.decoder.stages) x = forward_without_graph(stage, pass, schedule.group, x);
-  return (schedule.decoder.*head)(pass, x);
+  return x;
+}
+
+// Returns the summed loss, and replaces `x`, the last stage's output, with its gradient.
+Tensor train_head(const Decoder& decoder, const Pass& pass, Tensor& x) {
+  std::vector<Tensor> losses, gradients;
+  for (int64_t first = 0; first < x.size(0); first += decoder.loss_chunk()) {
+    ops::Inlet rows;
+    const Tensor loss =
+        decoder.summed_loss(pass, rows.attach(x.slice(0, first, first + decoder.loss_chunk()), pass.backend), first);
+    loss.backward();
+    losses.push_back(data_of(loss).view(1));
+    gradients.push_back(rows.take_gradient());
+  }
+  x = gradients.size() == 1 ? gradients[0] : at::cat(gradients);
+  return at::cat(losses).sum();
 }
 
 }  // namespace
@@ -86,12 +99,8 @@ Tensor Schedule::train(const Batch& batch) const {
                                  : forward(run, group, x, input_trains(i));
   }
 
-  ops::Inlet last;
-  Tensor loss = decoder.summed_loss(pass, last.attach(std::exchange(x, {}), backend));
-  loss.backward();
-  loss = data_of(loss);
-
-  Tensor d_x = last.take_gradient();
+  Tensor loss = train_head(decoder, pass, x);
+  Tensor d_x = std::move(x);
   for (size_t i = stages.size(); i-- > 0;) {
     if (kept_inputs[i].defined()) forward(runs[i], group, std::exchange(kept_inputs[i], {}), input_trains(i));
     d_x = backward(runs[i], group, std::move(d_x));
@@ -100,8 +109,24 @@ Tensor Schedule::train(const Batch& batch) const {
   return loss;
 }
 
-Tensor Schedule::summed_loss(const Batch& batch) const { return infer(*this, batch, &Decoder::summed_loss); }
+Tensor Schedule::summed_loss(const Batch& batch) const {
+  const at::NoGradGuard no_grad;
+  const Pass pass = decoder.begin(backend, batch);
+  std::vector<Tensor> losses;
+  for (const Tensor& rows : last_output(*this, pass).split(decoder.loss_chunk()))
+    losses.push_back(decoder.summed_loss(pass, rows, std::ssize(losses) * decoder.loss_chunk()).view(1));
+  return at::cat(losses).sum();
+}
 
-Tensor Schedule::logits(const Batch& batch) const { return infer(*this, batch, &Decoder::logits); }
+Tensor Schedule::logits(const Batch& batch) const {
+  const at::NoGradGuard no_grad;
+  const Pass pass = decoder.begin(backend, batch);
+  return decoder.logits(pass, last_output(*this, pass));
+}
+
+void Schedule::route(const Batch& batch) const {
+  const at::NoGradGuard no_grad;
+  last_output(*this, decoder.begin(backend, batch));
+}
 
 }  // namespace graft::model

@@ -19,6 +19,7 @@ struct Schedule {
   Tensor train(const Batch& batch) const;
   Tensor summed_loss(const Batch& batch) const;
   Tensor logits(const Batch& batch) const;  // [outputs, vocabulary]
+  void route(const Batch& batch) const;     // Only adds to the sums in batch.routing.
 };
 
 }  // namespace graft::model

@@ -5,6 +5,10 @@
 namespace graft::model {
 namespace {
 
+bool is_last(const Stage& stage, const Pass& pass) {
+  return stage.kind == Stage::Kind::kMlp && stage.block == pass.config.blocks - 1;
+}
+
 Tensor noise_for(const Stage& stage, const Pass& pass) {
   return pass.batch.noise.defined() ? stage.select(pass, pass.batch.noise) : Tensor();
 }
@@ -37,7 +41,11 @@ Tensor share_prefix(const SharedPrefix& prefix, int64_t block, int64_t query_wid
 Tensor attend(const Stage& stage, const Pass& pass, Tensor qkv) {
   const Config& config = pass.config;
   const Batch& batch = pass.batch;
-  if (config.rope) qkv = pass.backend.rope(qkv, config.heads, pass.turns);
+  const int64_t window = config.windows[stage.block];
+  if (config.qkv_alternate_by_head) qkv = qkv.unflatten(1, {-1, 3, config.heads.size}).transpose(1, 2).flatten(1).contiguous();
+  if (stage.query_norm && stage.key_norm)
+    qkv = pass.backend.head_norm(qkv, config.heads, stage.query_norm->in_use(), stage.key_norm->in_use());
+  if (config.rope) qkv = pass.backend.rope(qkv, config.heads, window > 0 && config.window_rope ? pass.window_turns : pass.turns);
   Tensor earlier = share_prefix(batch.prefix, stage.block, config.heads.query_width(), qkv);
   if (!batch.cache.empty()) {
     earlier = batch.cache[stage.block];
@@ -45,22 +53,23 @@ Tensor attend(const Stage& stage, const Pass& pass, Tensor qkv) {
   }
   const double depth = config.attention_scale_falls_with_depth ? static_cast<double>(stage.block + 1) : 1;
   const ops::Dropout dropout = dropout_at(stage.norm.name + ".attention", config.dropout.attention, batch.noise);
-  return pass.backend.attention(qkv, {config.heads, batch.segments, config.attention_scale / depth, dropout}, earlier);
+  return pass.backend.attention(qkv, {config.heads, batch.segments, config.attention_scale / depth, dropout, window, config.score_cap}, earlier);
 }
 
 }  // namespace
 
 Tensor Stage::select(const Pass& pass, const Tensor& x) const {
-  return kind == Kind::kMlp && block == pass.config.blocks - 1 ? x.index_select(0, pass.batch.outputs) : x;
+  return is_last(*this, pass) && pass.batch.routing == nullptr ? x.index_select(0, pass.batch.outputs) : x;
 }
 
 ops::Activation Stage::enter(const Pass& pass, const Tensor& selected) const {
-  return pass.backend.norm(selected, norm.norm);
+  return norm(pass.backend, selected);
 }
 
 Tensor Stage::partial(const Pass& pass, const ops::Activation& entered) const {
   const Tensor noise = noise_for(*this, pass);
   const ops::Activation wide = in(pass.backend, entered, noise);
+  if (!experts.each.empty()) return experts.mix(pass.config, pass.backend, entered, wide.value, pass.batch.routing);
   const ops::Activation mixed = kind == Kind::kAttention
                                     ? attend(*this, pass, wide.value)
                                     : pass.backend.activate(wide, pass.config.nonlinearity, pass.config.gated);
@@ -69,7 +78,13 @@ Tensor Stage::partial(const Pass& pass, const ops::Activation& entered) const {
 
 Tensor Stage::finish(const Pass& pass, const Tensor& selected, const Tensor& sum) const {
   const ops::Dropout dropout = dropout_at(norm.name + ".hidden", pass.config.dropout.hidden, noise_for(*this, pass));
-  return pass.backend.add(selected, pass.backend.dropout(out.finish(pass.backend, sum), dropout).value);
+  ops::Activation branch = out.finish(pass.backend, sum);
+  if (output_norm) branch = (*output_norm)(pass.backend, branch.value);
+  Tensor change = pass.backend.dropout(branch, dropout).value;
+  if (pass.config.residual_scale != 1) change = change * pass.config.residual_scale;
+  const Tensor x = pass.backend.add(selected, change);
+  // Balancing counts every token, so the choice had to wait.
+  return is_last(*this, pass) && pass.batch.routing != nullptr ? x.index_select(0, pass.batch.outputs) : x;
 }
 
 }  // namespace graft::model

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "model/batch.h"
-#include "model/config.h"
-#include "model/linear.h"
+#include "model/experts.h"
 
 namespace graft::model {
 
@@ -12,11 +11,16 @@ struct Pass {
   const ops::Backend& backend;
   const Batch& batch;
   Tensor turns;  // RoPE's cosines and sines for each token, if the model has it.
+  Tensor window_turns;  // Those for the blocks with a window, where they differ.
 };
 
 struct NormLayer {
   std::string name;
   ops::Norm norm;
+  bool counts_from_one = false;
+
+  ops::Norm in_use() const { return {norm.kind, counts_from_one ? norm.gain + 1 : norm.gain, norm.bias, norm.epsilon}; }
+  ops::Activation operator()(const ops::Backend& backend, const Tensor& x) const { return backend.norm(x, in_use()); }
 };
 
 // Half a block: x + out(mix(in(norm(x)))), where `mix` is attention or the MLP's activation.
@@ -29,8 +33,10 @@ struct Stage {
   Kind kind;
   int64_t block;
   NormLayer norm;
-  Linear in;
-  Linear out;
+  Linear in;   // With experts, the router.
+  Linear out;  // With experts, empty.
+  Experts experts;
+  std::optional<NormLayer> query_norm, key_norm, output_norm;
 
   // The last stage keeps only the tokens in Batch::outputs: no attention follows that could look at the others.
   Tensor select(const Pass& pass, const Tensor& x) const;

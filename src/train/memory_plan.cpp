@@ -6,6 +6,9 @@
 
 #include "base/progress.h"
 
+#include "model/loading.h"
+#include "model/sites.h"
+
 namespace graft::train {
 namespace {
 
@@ -32,6 +35,9 @@ int64_t efficient_tokens(int64_t step_tokens) {
 int64_t stored_floats(const model::Config& config, const model::Stage& stage) {
   const bool attention = stage.kind == model::Stage::Kind::kAttention;
   int64_t floats = config.hidden + stage.in.width() + (attention ? config.heads.query_width() + config.heads.query : 0);
+  if (stage.query_norm) floats += stage.in.width();
+  if (stage.output_norm) floats += config.hidden;
+  if (!stage.experts.each.empty()) floats += config.mixture.chosen * (2 * config.intermediate + 2 * config.hidden);
   for (const model::Linear* linear : {&stage.in, &stage.out}) {
     bool stores_unscaled = false;  // DoRA's, beside the scaled output; the MLP's activation rescales it instead.
     for (const model::Projection& part : linear->parts) {
@@ -53,7 +59,8 @@ int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload
     stored += recomputed ? config.hidden : stored_floats(config, stage);
     // A stage goes forward again only after the stored ones are gone.
     const int64_t again = recomputed_blocks == config.blocks ? stored_floats(config, stage) : 0;
-    working = std::max(working, 2 * stage.in.width() + 4 * config.hidden + again);
+    const int64_t wide = stage.experts.each.empty() ? stage.in.width() : config.mixture.chosen * config.intermediate;
+    working = std::max(working, 2 * wide + 4 * config.hidden + again);
   }
   int64_t floats = stored * tokens + working * std::max(tokens, workload.longest_validation_row);
   floats += workload.threads * 6 * workload.longest_row * config.heads.size;  // Attention's packed keys and values.
@@ -62,45 +69,64 @@ int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload
             keys_values;  // Their gradients' copies.
   floats += 2 * config.blocks * workload.shared_prefix * keys_values;
   const int64_t table = config.vocabulary * config.hidden;
-  if (workload.full) floats += 2 * table + std::min<int64_t>(tokens, 256) * config.vocabulary;
+  const auto trains = [&](const std::string& module) { return decoder.overlaid_and_trained.contains(module + ".weight"); };
+  if (workload.full || trains(config.names.tokens) || trains(config.names.head))
+    floats += 2 * table + std::min<int64_t>(tokens, 256) * config.vocabulary;
+  if (!decoder.vocabulary.has_plain_head(config)) floats += 4 * std::min(tokens, decoder.loss_chunk()) * config.vocabulary;
   if (workload.reference_kernels) {
     // Roughly: autograd stores every intermediate, the attention weights, the logits and the weights in f32.
     const int64_t kept = config.blocks - recomputed_blocks + 1;
-    const int64_t block_weights = (decoder.stages[0].in.width() + 2 * decoder.stages[1].in.width()) * config.hidden;
+    const int64_t mlps = std::max<int64_t>(config.mixture.experts, 1);
+    const int64_t block_weights = (config.heads.packed_width() + 4 * mlps * config.intermediate) * config.hidden;
     floats += 3 * stored * tokens + table + 3 * tokens * config.vocabulary +
               kept * (block_weights + tokens * workload.longest_row * config.heads.query);
   }
   return floats * kFloat;
 }
 
-MemoryPlan estimate(model::Decoder& decoder, const Workload& workload, int64_t tokens, int64_t recomputed_blocks) {
-  MemoryPlan plan{tokens, recomputed_blocks, 0, workload.process_bytes + kFirstStepBytes};
+// The part of a plan that doesn't depend on its choices.
+MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
+  MemoryPlan plan{.program_bytes = workload.process_bytes + kFirstStepBytes};
   int64_t& trained = plan.trained_parameters;
   for (const model::Parameter& parameter : decoder.base_parameters()) {
-    if (workload.full) {
+    if (workload.full || decoder.overlaid_and_trained.contains(parameter.name)) {
       trained += parameter.tensor->numel();
     } else {
       plan.frozen_bytes += static_cast<int64_t>(parameter.tensor->nbytes());
     }
   }
-  for (const model::Projection* projection : decoder.projections()) {
+  for (const model::Projection* projection : workload.quantized ? model::quantizable(decoder) : std::vector<model::Projection*>()) {
     const Tensor& values = projection->weight.values;
-    if (workload.quantized) {
-      plan.frozen_bytes +=
-          values.numel() / 2 + values.numel() / kernels::kNf4Block * kFloat - static_cast<int64_t>(values.nbytes());
-    }
-    if (!projection->adapter) continue;
-    const int64_t adapter = projection->adapter->a.numel() + projection->adapter->b.numel();
-    trained += adapter + (projection->has_dora() ? projection->weight.out : 0);
-    plan.program_bytes -= adapter * kFloat;
+    plan.frozen_bytes +=
+        values.numel() / 2 + values.numel() / kernels::kNf4Block * kFloat - static_cast<int64_t>(values.nbytes());
   }
+  const auto add_resident = [&](const Tensor& tensor) {
+    if (!tensor.defined()) return;
+    trained += tensor.numel();
+    plan.program_bytes -= tensor.numel() * kFloat;
+  };
+  for (const model::Site& site : model::sites_of(decoder)) {
+    const std::optional<model::LowRank>& adapter = *site.adapter;
+    if (!adapter) continue;
+    for (const Tensor& tensor : {adapter->a, adapter->b, adapter->bias}) add_resident(tensor);
+    if (adapter->dora) trained += site.out;
+  }
+  add_resident(decoder.vocabulary.embedding_rows.values);
+  add_resident(decoder.vocabulary.head_rows.values);
   plan.trained_bytes = trained * kFloat * (workload.keeps_best ? 5 : 4);
+  return plan;
+}
+
+MemoryPlan with_choices(MemoryPlan plan, const model::Decoder& decoder, const Workload& workload, int64_t tokens,
+                        int64_t recomputed_blocks) {
+  plan.micro_batch_tokens = tokens;
+  plan.recomputed_blocks = recomputed_blocks;
   plan.activation_bytes = activation_bytes(decoder, workload, tokens, recomputed_blocks);
   return plan;
 }
 
 MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
-  return estimate(decoder, workload, workload.longest_row, decoder.config.blocks);
+  return with_choices(parameter_bytes(decoder, workload), decoder, workload, workload.longest_row, decoder.config.blocks);
 }
 
 [[noreturn]] void refuse(model::Decoder& decoder, const Workload& workload, int64_t budget, const MemoryPlan& tried) {
@@ -143,11 +169,11 @@ MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_
            (1 + 0.5 * static_cast<double>(plan.recomputed_blocks) / static_cast<double>(blocks));
   };
   std::optional<MemoryPlan> best;
-  MemoryPlan plan;
+  MemoryPlan plan = parameter_bytes(decoder, workload);
   for (int64_t tokens = most;; tokens = std::max(fewest, tokens - kTokenStep)) {
     const int64_t last = std::min(blocks, fixed.recomputed_blocks.value_or(blocks));
     for (int64_t recomputed = fixed.recomputed_blocks ? last : 0; recomputed <= last; ++recomputed) {
-      plan = estimate(decoder, workload, tokens, recomputed);
+      plan = with_choices(plan, decoder, workload, tokens, recomputed);
       if (plan.peak_bytes() <= budget_bytes) break;
     }
     if (plan.peak_bytes() <= budget_bytes && (!best || cost(plan) < cost(*best))) best = plan;

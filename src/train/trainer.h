@@ -7,7 +7,7 @@
 namespace graft::train {
 
 struct StepReport {
-  double loss = 0;           // The mean over the step's trained tokens.
+  double loss = 0;           // The mean over the step's trained tokens, plus any auxiliary loss.
   double gradient_norm = 0;  // Before clipping.
   int64_t tokens = 0;
   int64_t trained_tokens = 0;

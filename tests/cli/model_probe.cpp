@@ -22,10 +22,11 @@ int probe(Arguments arguments) {
   TunedModel tuned(model, *backend);
   data::Example example;
   for (const std::string& id : ids) example.ids.push_back(std::stoi(id));
-  example.ids.push_back(0);  // So that every given token predicts one.
+  
   example.labels = example.ids;
   const parallel::Group group;
-  const model::Batch batch = model::make_batches({{&example}}, example.size(), false)[0];
+  model::Batch batch = model::make_batches({{&example}}, {.shares_prefix = false, .whole_rows = true})[0];
+  batch.outputs = at::arange(example.size());
   formats::NamedTensors tensors = {{"logits", model::Schedule{tuned.decoder, *backend, group}.logits(batch)}};
   if (weights) {
     for (const model::Projection* each : tuned.decoder.projections()) {

@@ -201,6 +201,9 @@ TEST_F(Masks, AnswersThatAreOnlyContextAreNotTrained) {
 }
 
 TEST_F(Dialects, OneChatReadsTheSameInEachDialect) {
+  const Example plain =
+      load(R"({"messages": [{"role": "user", "content": "QQ"}, {"role": "assistant", "content": "A"}]})")
+          .examples.at(0);
   for (const char* row :
        {R"({"conversations": [{"from": "human", "value": "QQ"}, {"from": "gpt", "value": "A"}]})",
         R"({"Messages": [{"Role": "User", "Content": "QQ"}, {"role": "model", "content": "A", "tool_calls": []}]})",
@@ -208,6 +211,7 @@ TEST_F(Dialects, OneChatReadsTheSameInEachDialect) {
                             {"role": "assistant", "content": [{"text": "A"}], "tool_calls": null}], "tools": []})",
         R"({"messages": "[{\"from\": \"user\", \"value\": \"QQ\"}, {\"from\": \"gpt\", \"value\": \"A\"}]"})"}) {
     EXPECT_EQ(show(row), "<s>" + turns("QQ")) << row;
+    EXPECT_EQ(load(row).examples.at(0).ids, plain.ids) << row;
   }
 }
 
@@ -243,6 +247,27 @@ TEST_F(Dialects, ToolCallsAreTrainedAndTheirResultsAreNot) {
               R"(<s>tools:[{"type": "function", "function": {"name": "f"}}])" + turns("Q", R"(f{"y": 1, "x": null})") +
                   "<turn>tool: R<end>\n<turn>assistant: «A<end>»\n");
   }
+}
+
+TEST_F(Dialects, ArgumentsRenderAlikeAsObjectOrStringAndGainNoKeysFromOtherRows) {
+  const auto row = [](const std::string& arguments) {
+    return R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "tool_calls": [)"
+           R"({"function": {"name": "f", "arguments": )" +
+           arguments + "}}]}]}\n";
+  };
+  const std::string with_x = "<s>" + turns("Q", R"(f{"x": 1})");
+  EXPECT_THAT(shown(load(row(R"({"x":1})") + row(R"("{\"x\":1}")") + row(R"({"y":2})"))),
+              ElementsAre(with_x, with_x, "<s>" + turns("Q", R"(f{"y": 2})")));
+}
+
+// Mistral's templates write the system prompt only into a chat that ends with the user.
+TEST_F(Dialects, ATurnThatTheTemplateLeavesOutIsNamed) {
+  const std::string row = R"({"system": "S", "prompt": "Q", "completion": "A"})";
+  EXPECT_THAT(log_of(loading(row)), ::testing::Not(HasSubstr("leaves out")));
+  format = make_format(
+      "{% for m in messages if m.role != 'system' %}<turn>{{ m.role }}: {{ m.content }}<end>{% endfor %}"
+      "{% if add_generation_prompt %}<turn>assistant: {% endif %}");
+  EXPECT_THAT(log_of(loading(row)), HasSubstr(R"(leaves out the content of a turn from "system")"));
 }
 
 TEST_F(Dialects, ATemplateWithoutToolsDoesNotLoseThemSilently) {

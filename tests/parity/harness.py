@@ -1,5 +1,6 @@
 """Tiny random models, rows of ids, and the same training written with transformers and PEFT."""
 
+import copy
 import json
 import random
 import subprocess
@@ -18,6 +19,30 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 24,
 }
+
+
+LLAMA_SHAPE = {"hidden_size": 64, "intermediate_size": 104, "num_hidden_layers": 2, "num_attention_heads": 8}
+LLAMA_SHAPE |= {"num_key_value_heads": 2, "max_position_embeddings": 128, "rms_norm_eps": 1e-3, "pad_token_id": None}
+GPT_SHAPE = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128, "layer_norm_epsilon": 1e-3}
+GPT_SHAPE |= {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+GEMMA_SHAPE = LLAMA_SHAPE | {"head_dim": 12, "query_pre_attn_scalar": 20, "sliding_window": 17}
+MIXED_LAYERS = ["sliding_attention", "full_attention"]
+# Each with what sets it apart turned on, at a size that short rows feel.
+FAMILIES = {
+    "llama": LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": LLAMA3},
+    "mistral": LLAMA_SHAPE | {"head_dim": 12, "sliding_window": 17},
+    "mixtral": LLAMA_SHAPE | {"num_local_experts": 4, "router_aux_loss_coef": 0.5},
+    "granite": LLAMA_SHAPE
+    | {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.6, "logits_scaling": 2.0},
+    "gpt_bigcode": GPT_SHAPE,
+    "gpt2": GPT_SHAPE,
+    "qwen2": LLAMA_SHAPE | {"use_sliding_window": True, "sliding_window": 17, "max_window_layers": 1},
+    "qwen3": LLAMA_SHAPE | {"head_dim": 12, "tie_word_embeddings": True},
+    "gemma2": GEMMA_SHAPE | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": GEMMA_SHAPE | {"layer_types": MIXED_LAYERS},
+    "phi3": LLAMA_SHAPE | {"sliding_window": 17, "partial_rotary_factor": 0.75},
+}
+IDS = torch.randint(200, (100,), generator=torch.Generator().manual_seed(0)).tolist()
 
 
 class Graft:
@@ -58,18 +83,10 @@ def make_model(folder, family, dtype=torch.float32, shard_size="1GB", **settings
     """Large weights, and random biases and gains: with the default start, wrong mathematics barely moves the loss."""
     torch.manual_seed(0)
     common = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
-    if family == "llama":
-        shape = {"hidden_size": 64, "intermediate_size": 104, "num_hidden_layers": 2, "num_attention_heads": 8}
-        shape |= {"num_key_value_heads": 2, "head_dim": 12, "max_position_embeddings": 128, "rms_norm_eps": 1e-3}
-        config = transformers.LlamaConfig(**common | shape | {"rope_parameters": dict(LLAMA3)} | settings)
-    else:
-        shape = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128, "layer_norm_epsilon": 1e-3}
-        config = transformers.GPT2Config(
-            **common | shape | {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0} | settings
-        )
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(common | FAMILIES[family] | settings))
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
-        is_gain = parameter.dim() == 1 and name.endswith("weight")
+        is_gain = parameter.dim() == 1 and name.endswith("weight") and not family.startswith("gemma")
         torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=0.15)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
@@ -85,6 +102,8 @@ def load_model(folder, nf4=False):
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=torch.float32,
         )
+    if "gemma2" in (folder / "config.json").read_text():  # The other attentions leave out the soft cap.
+        options["attn_implementation"] = "eager"
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
     for module in model.modules():  # On some processors bitsandbytes would repack for inference, in bf16.
         if hasattr(module, "support_avx512bf16_for_cpu"):
@@ -92,13 +111,25 @@ def load_model(folder, nf4=False):
     return model
 
 
-def make_adapter(folder, model, deviation=0.05, **settings):
-    """A PEFT adapter in which B and DoRA's magnitudes are already away from their start."""
+def grown(model, vocabulary):
+    if vocabulary:
+        model.resize_token_embeddings(vocabulary, mean_resizing=False)
+    return model
+
+
+def edit_config(model, change, name="config.json"):
+    config = json.loads((model / name).read_text())
+    change(config)
+    (model / name).write_text(json.dumps(config))
+
+
+def make_adapter(folder, model, deviation=0.05, vocabulary=None, **settings):
+    """A PEFT adapter in which all that trains is already away from its start."""
     torch.manual_seed(1)
     settings = {"r": 5, "lora_alpha": 12, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | settings
-    adapted = peft.get_peft_model(load_model(model), peft.LoraConfig(**settings))
+    adapted = peft.get_peft_model(grown(load_model(model), vocabulary), peft.LoraConfig(**copy.deepcopy(settings)))
     for name, parameter in adapted.named_parameters():
-        if "lora_B" in name or "magnitude" in name:
+        if parameter.requires_grad and "lora_A" not in name:
             parameter.data += torch.randn_like(parameter) * deviation
     adapted.save_pretrained(folder)
     return folder
@@ -160,3 +191,7 @@ def train_reference(model, rows, steps, batch_size, lr, warmup_steps, weight_dec
 def logits_of(model, ids):
     with torch.no_grad():
         return model.eval()(torch.tensor([ids])).logits[0]
+
+
+def logit_error(graft, expected, ids=IDS, **options):
+    return (graft.probe(ids, **options)["logits"] - logits_of(expected, ids)).abs().max()

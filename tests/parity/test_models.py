@@ -1,48 +1,13 @@
 """Logits, NF4 weights, adapters and generated text, against transformers, bitsandbytes and PEFT."""
 
-import json
+
 
 import bitsandbytes
 import peft
 import pytest
 import torch
 import transformers
-from harness import LLAMA3, load_model, logits_of, make_adapter, make_model, make_rows, mean_loss, write_rows
-
-IDS = torch.randint(200, (100,), generator=torch.Generator().manual_seed(0)).tolist()
-
-
-def logit_error(graft, expected, **options):
-    return (graft.probe(IDS, **options)["logits"] - logits_of(expected, IDS)).abs().max()
-
-
-def edit_config(model, change):
-    config = json.loads((model / "config.json").read_text())
-    change(config)
-    (model / "config.json").write_text(json.dumps(config))
-
-
-@pytest.mark.parametrize(
-    ("family", "key", "value"),
-    [
-        ("llama", "rope_parameters", LLAMA3 | {"rope_theta": 10000.0}),
-        ("llama", "rope_parameters", {"rope_type": "default", "rope_theta": 500.0}),
-        ("llama", "rms_norm_eps", 0.01),
-        ("llama", "attention_bias", True),
-        ("llama", "mlp_bias", True),
-        ("llama", "hidden_act", "gelu_pytorch_tanh"),
-        ("gpt2", "layer_norm_epsilon", 0.01),
-        ("gpt2", "scale_attn_weights", False),
-        ("gpt2", "scale_attn_by_inverse_layer_idx", True),
-        ("gpt2", "activation_function", "silu"),
-    ],
-)
-def test_each_setting_matches_and_matters(graft, tmp_path, family, key, value):
-    model = make_model(tmp_path / "model", family, **{key: value})
-    expected = load_model(model)
-    assert logit_error(graft, expected, model=model) < 1e-4
-    edit_config(model, lambda config: config.pop(key))
-    assert logit_error(graft, expected, model=model) > 1e-2
+from harness import edit_config, load_model, logit_error, make_model, make_rows, mean_loss, write_rows
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -52,18 +17,6 @@ def test_sharded_weights(graft, tmp_path, family, tied, dtype):
     model = make_model(tmp_path / "model", family, dtype, shard_size="40KB", tie_word_embeddings=tied)
     assert len(list(model.glob("*.safetensors"))) > 2
     assert logit_error(graft, load_model(model), model=model) < 1e-4
-
-
-def test_older_spelling_of_the_config(graft, tmp_path):
-    def respell(config):
-        config["rope_scaling"] = config.pop("rope_parameters")
-        config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
-        config["torch_dtype"] = config.pop("dtype")
-
-    model = make_model(tmp_path / "model", "llama")
-    expected = load_model(model)
-    edit_config(model, respell)
-    assert logit_error(graft, expected, model=model) < 1e-4
 
 
 def test_a_head_that_differs_from_the_embeddings_is_not_tied(graft, tmp_path):
@@ -85,24 +38,6 @@ def test_nf4_weights_are_those_of_bitsandbytes(graft, request, tiny, name):
         torch.testing.assert_close(
             ours[path], expected, rtol=1e-6, atol=0, msg=lambda text, path=path: f"{path}: {text}"
         )
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"use_dora": True},
-        {"use_rslora": True},
-        {"layers_to_transform": [1], "target_modules": ["down_proj", "c_fc"]},
-    ],
-    ids=["lora", "dora", "rslora", "one-module"],
-)
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_we_load_adapters_from_peft(graft, tmp_path, tiny, family, settings):
-    adapter = make_adapter(tmp_path / "adapter", tiny(family), **settings)
-    expected = peft.PeftModel.from_pretrained(load_model(tiny(family)), adapter)
-    assert logit_error(graft, expected, adapter=adapter) < 1e-4
-    assert logit_error(graft, expected, model=tiny(family)) > 1e-2
 
 
 @pytest.mark.parametrize("method", ["lora", "dora", "qlora", "qdora"])

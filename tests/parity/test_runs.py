@@ -159,7 +159,7 @@ def refusal(graft, folder, **options):
         (lambda model, data: truncate(model / "model.safetensors"), "truncated"),
         (lambda model, data: truncate(model / "config.json"), "config.json: not valid JSON"),
         (lambda model, data: set_keys(model / "config.json", model_type="mamba"), "mamba"),
-        (lambda model, data: set_keys(model / "config.json", rope_scaling={"type": "yarn"}), "yarn"),
+        (lambda model, data: set_keys(model / "config.json", rope_scaling={"type": "dynamic"}), "dynamic"),
         (lambda model, data: set_keys(model / "config.json", hidden_size="64"), "hidden_size"),
         (lambda model, data: set_keys(model / "config.json", intermediate_size=96), "gate_proj.weight has the shape"),
         (
@@ -182,7 +182,7 @@ def test_bad_files_are_named_before_training(graft, tmp_path, tiny, rows_file, d
         ({"lr": "nan"}, "--lr"),
         ({"batch_size": 0}, "--batch-size: 0 must be at least 1"),
         ({"method": "lorra"}, "not one of lora, qlora"),
-        ({"lora_targets": "q_proj,wq"}, "'wq' matches no projection"),
+        ({"lora_targets": "q_proj,wq"}, "'wq' matches no module"),
         ({"method": "full", "lora_rank": 4}, "trains no adapter"),
         ({"patience": 2}, "--patience needs validation data"),
         ({"max_memory": "lots"}, "not a size"),
@@ -197,20 +197,6 @@ def test_a_config_file_names_its_bad_line(graft, tmp_path, tiny, rows_file):
     (tmp_path / "config.yaml").write_text("lr: 0.1\nbatchsize: 3\n")
     message = refusal(graft, tmp_path, model=tiny("llama"), data=rows_file, config=tmp_path / "config.yaml")
     assert "config.yaml:2: batchsize is not an option; did you mean batch_size?" in message
-
-
-@pytest.mark.parametrize(
-    ("settings", "named"),
-    [
-        ({"alpha_pattern": {"q_proj": 3}}, "alpha_pattern"),
-        ({"modules_to_save": ["lm_head"]}, "modules_to_save"),
-        ({"target_modules": ["q_proj", "embed_tokens"]}, "embed_tokens"),
-        ({"init_lora_weights": "olora"}, "alters the base weights"),
-    ],
-)
-def test_an_adapter_is_applied_whole_or_refused(graft, tmp_path, tiny, rows_file, settings, named):
-    adapter = make_adapter(tmp_path / "adapter", tiny("llama"), **settings)
-    assert named in refusal(graft, tmp_path, model=tiny("llama"), data=rows_file, init_adapter=adapter)
 
 
 def test_an_output_that_holds_a_model_is_left_alone(graft, tiny, rows_file):

@@ -111,10 +111,10 @@ TEST_F(Training, TheCutIntoMicroBatchesAndRecomputingChangeNothing) {
 TEST_F(Training, PackedRowsDoNotSeeEachOther) {
   const model::Decoder decoder = make_decoder();
   const model::Schedule schedule{decoder, backend, group};
-  const Tensor alone = schedule.logits(model::make_batches({rows[2]}, 100, false)[0]);
+  const Tensor alone = schedule.logits(model::make_batches({rows[2]}, {100})[0]);
   const Example replacement = make_example(9, 30, 2);
   for (const Row& other : {rows[1], Row{&replacement}}) {
-    const model::Batch batch = model::make_batches({other, rows[2]}, 100, false)[0];
+    const model::Batch batch = model::make_batches({other, rows[2]}, {100})[0];
     EXPECT_EQ(batch.labels.numel(), other.example->trained_tokens() + 6) << "no token predicts the next row";
     EXPECT_TRUE(is_close(schedule.logits(batch).slice(0, -6), alone, 1e-5));
   }
@@ -123,7 +123,7 @@ TEST_F(Training, PackedRowsDoNotSeeEachOther) {
 TEST_F(Training, ACommonPrefixIsComputedAtMostTwice) {
   const auto computed = [&](int64_t most_tokens, bool dropout) {
     int64_t tokens = 0;
-    for (const model::Batch& batch : model::make_batches(rows, most_tokens, dropout)) tokens += batch.ids.numel();
+    for (const model::Batch& batch : model::make_batches(rows, make_decoder(dropout ? 0.1F : 0).packing(most_tokens, true))) tokens += batch.ids.numel();
     return tokens;
   };
   const int64_t all = 8 + 39 + 11;
@@ -143,12 +143,14 @@ TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
   model::Decoder shard = model::load_decoder(folder.path());
   model::Decoder whole = model::load_decoder(folder.path());
   for (model::Stage& stage : whole.stages) stage.out.parts[0].weight.values = stage.out.parts[0].weight.values * 2;
-  for (model::Decoder* decoder : {&shard, &whole}) decoder->tokens = decoder->tokens.clone().requires_grad_();
+  Tensor& shard_tokens = shard.vocabulary.embedding.weight.values;
+  Tensor& whole_tokens = whole.vocabulary.embedding.weight.values;
+  for (Tensor* tokens : {&shard_tokens, &whole_tokens}) *tokens = tokens->clone().requires_grad_();
 
-  const model::Batch batch = model::make_batches(rows, 100, false)[0];
+  const model::Batch batch = model::make_batches(rows, {100})[0];
   EXPECT_TRUE(is_close(model::Schedule{shard, backend, two_equal_ranks}.train(batch),
                        model::Schedule{whole, backend, group}.train(batch), 1e-5));
-  EXPECT_TRUE(is_close(shard.tokens.grad(), whole.tokens.grad(), 1e-4));
+  EXPECT_TRUE(is_close(shard_tokens.grad(), whole_tokens.grad(), 1e-4));
   EXPECT_EQ(two_equal_ranks.sums, kBlocks * 2 * 2);
 }
 

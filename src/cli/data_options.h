@@ -1,4 +1,4 @@
-// How the commands read text: a model's tokenizer and template, and the data options.
+// The options that say what data to read, and how.
 #pragma once
 
 #include "cli/options.h"
@@ -6,15 +6,6 @@
 #include "model/config.h"
 
 namespace graft::cli {
-
-struct ModelText {
-  std::optional<data::TextFormat> format;  // Empty without a tokenizer.
-  fs::path folder;                         // Where it came from.
-  std::vector<int32_t> stops;              // Every token that either folder says ends a reply or a turn.
-};
-
-// An adapter's own tokenizer and template win, unless that would lose the base's template. `adapter` may be empty.
-ModelText load_model_text(const fs::path& base, const fs::path& adapter = {});
 
 struct DataOptions {
   std::vector<std::string> data;

@@ -1,0 +1,314 @@
+#include "cli/exporting.h"
+
+#include <ATen/Parallel.h>
+#include <fcntl.h>
+#include <fmt/ranges.h>
+
+#include <cstring>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/interrupt.h"
+#include "cli/run_folder.h"
+#include "export/adapter_folders.h"
+#include "export/drift.h"
+#include "export/gguf.h"
+#include "export/merged.h"
+#include "export/staging.h"
+#include "export/vllm.h"
+#include "hub/hub.h"
+#include "text/text_files.h"
+
+namespace graft::cli {
+namespace {
+
+using exporting::GgufType;
+using exporting::Source;
+using exporting::StagedFolder;
+using exporting::VllmRelease;
+
+// In a folder that `train --export` made, and may therefore replace.
+constexpr const char* kMadeByTraining = ".exported-by-train";
+
+struct Dtype {
+  std::string_view name;
+  at::ScalarType type;
+  GgufType gguf;
+};
+
+constexpr Dtype kDtypes[] = {{"fp32", at::kFloat, GgufType::kF32},
+                             {"bf16", at::kBFloat16, GgufType::kBF16},
+                             {"fp16", at::kHalf, GgufType::kF16},
+                             {"q8_0", at::ScalarType::Undefined, GgufType::kQ8}};
+
+const Dtype& dtype_of(const std::string& name, at::ScalarType otherwise) {
+  return *(name.empty() ? std::ranges::find(kDtypes, otherwise, &Dtype::type)
+                        : std::ranges::find(kDtypes, name, &Dtype::name));
+}
+
+VllmRelease release_of(const std::string& target) {
+  return target == "vllm-0.11" ? VllmRelease::k011 : VllmRelease::k012;
+}
+
+Source source_of(const TunedModel& tuned) {
+  return {tuned.decoder, tuned.adapter ? &*tuned.adapter : nullptr, tuned.base_folder, tuned.text_folder, tuned.stops,
+          tuned.nf4};
+}
+
+void write_text_files(const TunedModel& tuned, const fs::path& folder) {
+  text::copy_text_files(tuned.text_folder, folder);
+  const bool has_own = tuned.adapter && fs::exists(tuned.adapter_folder / "generation_config.json");
+  write_generation_config(has_own ? tuned.adapter_folder : tuned.base_folder, tuned.stops, folder);
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("-_./=:@+,", c) != nullptr; };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return quoted + "'";
+}
+
+// One export. Nothing outside its temporary folders changes before the last step.
+class Exporter {
+ public:
+  explicit Exporter(ExportOptions options)
+      : options_(std::move(options)), backend_(options_.compute.start(Work::kGeneration)) {}
+
+  ExportReport to_output() {
+    const StagedFolder staged(options_.output);
+    write(staged.path(), /*with_checkpoints=*/true);
+    staged.commit();
+    return report_;
+  }
+
+  ExportReport after_training() {
+    const StagedFolder staged(options_.output, StagedFolder::IfOccupied::kReplace);
+    write(staged.path(), /*with_checkpoints=*/false);
+    write_file(staged.path() / kMadeByTraining, "");
+    staged.commit();
+    return report_;
+  }
+
+  ExportReport in_place() {
+    const hub::ModelFolder run = hub::resolve_model(run_name());
+    if (!run.revision.empty()) throw InputError("{}: is on the hub, so it can't change; give --output", run_name());
+    const File lock(run.path, O_RDONLY | O_DIRECTORY);
+    if (!lock.try_lock()) throw InputError("{}: a run is using it; wait for that, or give --output", run_name());
+    options_.output = run_name();
+    exporting::StagedAdapters staged;
+    int rewritten = 0;
+    for_each_adapter(/*with_checkpoints=*/true, [&](const TunedModel& tuned, const fs::path& /*relative*/,
+                                                    const exporting::VllmAdapter& converted) {
+      if (!converted.differs) return tuned.adapter_folder;
+      formats::write_peft_adapter(staged.stage(tuned.adapter_folder), converted.adapter);
+      ++rewritten;
+      return tuned.adapter_folder;
+    });
+    stop_if_interrupted();
+    staged.commit();
+    report_.json["rewritten"] = rewritten;
+    report_.text.insert(0, rewritten == 0
+                               ? fmt::format("{} needs no change.\n", run_name())
+                               : fmt::format("Rewrote {} in {}. Each folder's former files are in its {}/; resume "
+                                             "another trainer, or merge, from there.\n",
+                                             adapters(rewritten), run_name(), exporting::kAsTrainedFolder));
+    return report_;
+  }
+
+ private:
+  // Takes one folder's model, its path within the run, and its conversion. Returns where its other files are.
+  using AdapterWriter = std::function<fs::path(const TunedModel&, const fs::path&, const exporting::VllmAdapter&)>;
+
+  static std::string adapters(size_t count) { return fmt::format("{} adapter{}", count, count == 1 ? "" : "s"); }
+
+  const std::string& run_name() const {
+    return options_.model.adapter.empty() ? options_.model.model : options_.model.adapter;
+  }
+
+  void stop_if_interrupted() const {
+    if (interrupt_.signal() != 0) throw Interrupted(interrupt_.signal());
+  }
+
+  void write(const fs::path& folder, bool with_checkpoints) {
+    if (options_.to.starts_with("vllm")) {
+      write_vllm(folder, with_checkpoints);
+    } else {
+      const TunedModel tuned(options_.model, *backend_);
+      options_.to == "merged" ? write_merged(tuned, folder) : write_gguf(tuned, folder);
+    }
+    stop_if_interrupted();
+  }
+
+  // As a user would name it.
+  hub::ModelFolder base_of(const TunedModel& tuned) const {
+    if (!tuned.adapter) return {.name = run_name()};
+    if (options_.model.model.empty() || options_.model.adapter.empty())
+      return {.name = tuned.adapter->base_model, .revision = tuned.adapter->base_revision};
+    return hub::resolve_model(options_.model.model);
+  }
+
+  void report_model(const TunedModel& tuned, const fs::path& saved, const Dtype& dtype) {
+    const std::string base = base_of(tuned).name;
+    report_.json = {{"target", options_.to},
+                    {"output", saved.string()},
+                    {"dtype", dtype.name},
+                    {"base", base},
+                    {"quantization", tuned.nf4 ? "nf4" : "none"}};
+    report_.text = fmt::format("Saved {} in {}: {}the {} weights of {}.", saved.string(), dtype.name,
+                               tuned.adapter ? "the adapter merged into " : "", tuned.nf4 ? "NF4" : "unquantised", base);
+  }
+
+  void write_merged(const TunedModel& tuned, const fs::path& folder) {
+    const std::string& shard_size = options_.max_shard_size;
+    const int64_t shard_bytes = parse_size(shard_size.empty() ? "5GB" : shard_size, "--max-shard-size");
+    model::MergedModel merged = model::merge(tuned.decoder, tuned.base_folder);
+    for (model::MergedTensor& tensor : merged.tensors) {
+      tensor.compute = [this, compute = std::move(tensor.compute)] {
+        stop_if_interrupted();
+        return compute();
+      };
+    }
+    const Dtype& dtype = dtype_of(options_.dtype, merged.base_type);
+    exporting::write_merged(merged, dtype.type, shard_bytes, folder);
+    write_text_files(tuned, folder);
+
+    const exporting::Drift drift = exporting::measure_drift(source_of(tuned), folder);
+    report_model(tuned, options_.output, dtype);
+    report_.json["logit_drift"] = {{"max", drift.largest},
+                                   {"mean", drift.mean},
+                                   {"tokens", drift.tokens},
+                                   {"changed_tokens", drift.changed_tokens}};
+    report_.text += fmt::format(
+        "\nLogit drift: at most {:.2g} and on average {:.2g}; the likeliest token changed at {} of {} positions.{}",
+        drift.largest, drift.mean, drift.changed_tokens, drift.tokens,
+        dtype.type == at::kFloat ? "" : " --dtype fp32 rounds nothing away.");
+  }
+
+  void write_gguf(const TunedModel& tuned, const fs::path& folder) {
+    if (options_.merge || !tuned.adapter) {
+      const Dtype& dtype = dtype_of(options_.dtype, tuned.decoder.stored_type);
+      exporting::write_gguf_model(source_of(tuned), dtype.gguf, folder / "model.gguf");
+      return report_model(tuned, fs::path(options_.output) / "model.gguf", dtype);
+    }
+    const Dtype& dtype = dtype_of(options_.dtype, at::kFloat);
+    exporting::write_gguf_adapter(source_of(tuned), dtype.gguf, folder / "adapter.gguf");
+    const std::string file = (fs::path(options_.output) / "adapter.gguf").string();
+    const std::string base = base_of(tuned).name;
+    report_.json = {{"target", options_.to}, {"output", file}, {"dtype", dtype.name}, {"base", base}};
+    report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}.", file, dtype.name, base);
+  }
+
+  void write_vllm(const fs::path& folder, bool with_checkpoints) {
+    for_each_adapter(with_checkpoints, [&](const TunedModel& tuned, const fs::path& relative,
+                                           const exporting::VllmAdapter& converted) {
+      fs::path into = folder / relative;
+      fs::create_directories(into);
+      exporting::copy_other_files(tuned.adapter_folder, into);
+      write_text_files(tuned, into);
+      formats::write_peft_adapter(into, converted.adapter);
+      return into;
+    });
+    report_.text.insert(0, fmt::format("Saved {} in {}.\n", adapters(report_.json["adapters"].size()), options_.output));
+  }
+
+  // The checkpoints, and last the result, which is the one that the report says how to serve.
+  void for_each_adapter(bool with_checkpoints, const AdapterWriter& write) {
+    const fs::path run = hub::resolve_model(run_name()).path;
+    std::vector<fs::path> relatives;
+    for (const fs::path& folder : with_checkpoints ? exporting::checkpoint_folders(run) : std::vector<fs::path>()) {
+      if (formats::holds_adapter(folder)) {
+        relatives.push_back(folder.filename());
+      } else if (!fs::exists(folder / "config.json")) {
+        log::warn("{}: has no adapter_config.json, so it is passed over", folder.string());
+      }
+    }
+    if (relatives.empty() || formats::holds_adapter(run)) relatives.emplace_back();
+
+    std::optional<at::ScalarType> type;
+    if (!options_.dtype.empty()) type = dtype_of(options_.dtype, at::kFloat).type;
+    report_.json = {{"target", options_.to}, {"output", options_.output}};
+    for (const fs::path& relative : relatives) {
+      stop_if_interrupted();
+      ModelOptions model = options_.model;
+      (model.adapter.empty() ? model.model : model.adapter) = (run / relative).string();
+      const TunedModel tuned(model, *backend_);
+      const auto converted = exporting::convert_for_vllm(source_of(tuned), release_of(options_.to), type);
+      for (const std::string& warning : converted.warnings) log::warn("{}: {}", tuned.adapter_folder.string(), warning);
+      const fs::path written = write(tuned, relative, converted);
+      const fs::path served = relative.empty() ? fs::path(options_.output) : options_.output / relative;
+      report_.json["adapters"].push_back(served.string());
+      if (relative == relatives.back())
+        report_serving(tuned, converted.adapter, served, exporting::has_own_text(written, tuned.base_folder));
+    }
+  }
+
+  void report_serving(const TunedModel& tuned, const formats::PeftAdapter& adapter, const fs::path& folder,
+                      bool has_own_text) {
+    const hub::ModelFolder base = base_of(tuned);
+    std::vector<std::string> words = {"vllm", "serve", base.name};
+    if (!base.revision.empty()) words.insert(words.end(), {"--revision", base.revision});
+    if (tuned.nf4) words.insert(words.end(), {"--quantization", "bitsandbytes"});
+    std::ranges::copy(exporting::vllm_flags(adapter), std::back_inserter(words));
+    words.insert(words.end(), {"--lora-modules", "tuned=" + folder.string()});
+    // vLLM reads neither from an adapter's folder by itself.
+    if (has_own_text) words.insert(words.end(), {"--tokenizer", folder, "--generation-config", folder});
+    report_.json["serve"] = words;
+    std::ranges::transform(words, words.begin(), shell_word);
+    report_.text = fmt::format("Serve it with vLLM {}:\n  {}",
+                               release_of(options_.to) == VllmRelease::k011 ? "0.11.0" : "0.12 or later",
+                               fmt::join(words, " "));
+  }
+
+  ExportOptions options_;
+  std::unique_ptr<ops::Backend> backend_;
+  InterruptGuard interrupt_;
+  ExportReport report_;
+};
+
+void require_room(const fs::path& folder) {
+  if (exporting::is_vacant(folder) || fs::exists(folder / kMadeByTraining)) return;
+  throw InputError("{} is in the way; move it, or export with `graft export` afterwards", folder.string());
+}
+
+void check_target(const std::string& target, const Source& source) {
+  if (target.starts_with("vllm")) return exporting::check_for_vllm(source, release_of(target));
+  if (target == "gguf" && source.adapter != nullptr) return exporting::check_gguf_adapter(source);
+  if (target.starts_with("gguf")) return exporting::check_gguf_model(source);
+  model::merge(source.decoder, source.base_folder);
+}
+
+}  // namespace
+
+ExportReport export_run(ExportOptions options) {
+  const bool in_place = options.in_place;
+  Exporter exporter(std::move(options));
+  return in_place ? exporter.in_place() : exporter.to_output();
+}
+
+std::vector<std::string> train_export_targets() {
+  return {"merged", "vllm", "vllm-0.11", "vllm-0.12", "gguf", "gguf-merged"};
+}
+
+void check_train_export(const std::string& target, const Source& source, const fs::path& run_folder) {
+  try {
+    require_room(run_folder / target);
+    check_target(target, source);
+  } catch (const InputError& error) {
+    throw InputError("--export {}: {}", target, error.what());
+  }
+}
+
+fs::path export_finished_run(const std::string& target, const fs::path& run_folder) {
+  fs::path folder = run_folder / target;
+  require_room(folder);
+  ExportOptions options{.compute = {.threads = at::get_num_threads()},
+                        .to = target.starts_with("gguf") ? "gguf" : target,
+                        .output = folder.string(),
+                        .merge = target == "gguf-merged"};
+  options.model.adapter = fs::absolute(run_folder).string();
+  log::info("{}", Exporter(std::move(options)).after_training().text);
+  return folder;
+}
+
+}  // namespace graft::cli

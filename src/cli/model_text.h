@@ -1,0 +1,32 @@
+// A model's tokenizer, chat template and stop tokens, with the changes that the options ask for.
+#pragma once
+
+#include <memory>
+
+#include "cli/options.h"
+#include "data/dataset.h"
+
+namespace graft::cli {
+
+struct TextOptions {
+  std::string chat_template;  // A file.
+  std::vector<std::string> add_tokens;
+  std::string pad_token;
+
+  void declare_template(Options& options);
+  void declare_tokens(Options& options);
+  bool changes_tokens() const { return !add_tokens.empty() || !pad_token.empty(); }
+};
+
+struct ModelText {
+  std::optional<data::TextFormat> format;  // Empty without a tokenizer.
+  fs::path folder;                         // Has its files.
+  std::vector<int32_t> stops;              // Every token that either folder says ends a reply or a turn.
+  int32_t first_new_token = 0;             // The tokenizer's size before the options added to it.
+  std::shared_ptr<const TemporaryFolder> edited;
+};
+
+// An adapter's own tokenizer and template each win over the base's. `adapter` may be empty.
+ModelText load_model_text(const fs::path& base, const fs::path& adapter, const TextOptions& options);
+
+}  // namespace graft::cli

@@ -1,0 +1,132 @@
+#include "data/corpus_texts.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "data/columns.h"
+#include "data/json_text.h"
+#include "data/sources.h"
+#include "text/tokenizer/unicode.h"
+
+namespace graft::data {
+namespace {
+
+constexpr std::string_view kBlanks = " \t\r\n";
+
+bool is_plain_text(const fs::path& file) { return same_name(file.extension().string(), ".txt"); }
+
+std::vector<fs::path> plain_texts_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code not_a_folder;
+  for (const auto& entry : fs::recursive_directory_iterator(folder, not_a_folder)) {
+    const fs::path name = entry.path().lexically_relative(folder);
+    const bool hidden = std::ranges::any_of(name, [](const fs::path& part) { return part.string().starts_with('.'); });
+    if (!hidden && is_plain_text(name) && !entry.is_directory()) names.push_back(name.string());
+  }
+  std::ranges::sort(names);
+  if (auto used = hub::paths_for(Split::kTrain, names); !used.empty() && used.size() < names.size()) {
+    log::info("{}: files are named by split, so reading only {}", folder.string(), hub::a_few(used));
+    names = std::move(used);
+  }
+  std::vector<fs::path> files(names.size());
+  std::ranges::transform(names, files.begin(), [&](const std::string& name) { return folder / name; });
+  return files;
+}
+
+// The end of the first word that ends after `at`, or of the text. Tokenizers seldom see across one.
+size_t word_end(std::string_view text, size_t at) {
+  return std::min(text.find_first_of(kBlanks, text.find_first_not_of(kBlanks, at)), text.size());
+}
+
+size_t character_start(std::string_view text, size_t at) {
+  while (at > 0 && at < text.size() && (text[at] & 0xC0) == 0x80) --at;
+  return std::min(at, text.size());
+}
+
+}  // namespace
+
+std::vector<fs::path> find_text_files(const std::vector<std::string>& sources) {
+  std::vector<fs::path> files;
+  for (const std::string& source : sources) {
+    std::vector<fs::path> found;
+    try {
+      found = find_files({source}, Split::kTrain);
+    } catch (const InputError&) {
+      found = plain_texts_in(source);
+      if (found.empty()) throw;
+    }
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+TextReader::TextReader(std::vector<fs::path> files, std::string column)
+    : files_(std::move(files)), column_(std::move(column)) {
+  for (const fs::path& file : files_) {
+    starts_.push_back(starts_.back() + (fs::is_regular_file(file) ? static_cast<int64_t>(fs::file_size(file)) : 0));
+  }
+}
+
+int64_t TextReader::bytes_read() const {
+  return opened_ == 0 ? 0 : std::min(starts_[opened_ - 1] + read_in_file_, starts_[opened_]);
+}
+
+std::optional<TextPiece> TextReader::next() {
+  if (at_ == document_.size() && !next_document()) return std::nullopt;
+  const size_t begin = at_;
+  at_ = word_end(document_, begin + kPieceBytes);
+  read_in_file_ += static_cast<int64_t>(at_ - begin);
+  const size_t from = begin == 0 ? 0 : character_start(document_, begin - kContextBytes);
+  const size_t to = character_start(document_, at_ + kContextBytes);
+  return TextPiece{std::string(document_.substr(from, to - from)), begin - from, at_ - from, place_};
+}
+
+bool TextReader::next_document() {
+  at_ = 0;
+  document_ = {};
+  while (true) {
+    if (const std::optional<Row> row = rows_ ? rows_->next() : std::nullopt) {
+      take_row(*row);
+      return true;
+    }
+    rows_.reset();
+    if (opened_ == files_.size()) return false;
+    const fs::path& file = files_[opened_++];
+    read_in_file_ = 0;
+    if (is_plain_text(file)) {
+      take_file(file);
+      return true;
+    }
+    rows_ = open_rows(file, [this](std::string_view name) { return same_name(trimmed(name), column_); });
+  }
+}
+
+void TextReader::take_row(const Row& row) {
+  place_ = row.place;
+  try {
+    const Field* field = find_field(row.columns, column_);
+    if (field == nullptr) {
+      throw InputError("no column {:?}; the row has {}. Name the text's column with --json-keys", column_,
+                       list_columns(row.columns));
+    }
+    document_ = owned_ = text_of(*field);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", place_, error.what());
+  }
+}
+
+void TextReader::take_file(const fs::path& path) {
+  place_ = path.string();
+  document_ = fs::is_regular_file(path) ? mapped_.emplace(path).bytes() : std::string_view(owned_ = read_file(path));
+  if (auto converted = from_utf16(document_, place_)) document_ = owned_ = std::move(*converted);
+  document_ = without_bom(document_);
+  if (document_.starts_with("version https://git-lfs")) {
+    throw InputError("{}: is a Git LFS pointer, not the text; run `git lfs pull`", place_);
+  }
+  if (const size_t valid = text::valid_utf8_size(document_); valid < document_.size()) {
+    throw InputError("{}:{}: the text is not UTF-8; save the file as UTF-8", place_,
+                     std::ranges::count(document_.substr(0, valid), '\n') + 1);
+  }
+}
+
+}  // namespace graft::data

@@ -1,0 +1,19 @@
+// The files around an adapter's weights, as Graft and other trainers leave them.
+#pragma once
+
+#include <vector>
+
+#include "base/files.h"
+
+namespace graft::exporting {
+
+// The folders directly inside a run's that fms-hf-tuning would take for checkpoints, by their step.
+std::vector<fs::path> checkpoint_folders(const fs::path& run);
+
+// Copies the plain files, but for tensors and what only resuming needs.
+void copy_other_files(const fs::path& from, const fs::path& to);
+
+// Whether a server that reads the base's tokenizer, template and stop tokens would differ from one that reads these.
+bool has_own_text(const fs::path& folder, const fs::path& base);
+
+}  // namespace graft::exporting

@@ -1,0 +1,155 @@
+// A LoRA adapter for llama.cpp: an A and a B for each weight, and nothing else.
+#include "base/log.h"
+#include "export/gguf.h"
+#include "export/gguf/prompts.h"
+#include "export/gguf/slots.h"
+#include "text/tokenizer/load.h"
+
+namespace graft::exporting {
+namespace {
+
+using formats::ModuleTensors;
+using Kind = gguf::Slot::Kind;
+
+constexpr const char* kTemplateFile = "chat_template.jinja";
+
+// The weight `name` changes by b a. Experts have one more dimension in front.
+struct Factors {
+  std::string name;
+  Tensor a, b;
+};
+
+[[noreturn]] void refuse(std::string_view what) {
+  throw InputError("a GGUF adapter can't hold {}; export a whole model, with --to gguf --merge", what);
+}
+
+void check_tokens(const Source& source) {
+  if (source.adapter->new_input_rows.defined() || source.adapter->new_output_rows.defined()) refuse("new tokens");
+  if (!text::has_tokenizer(source.text_folder) || !text::has_tokenizer(source.base_folder)) return;
+  if (text::Tokenizer::load(source.text_folder).size() > text::Tokenizer::load(source.base_folder).size())
+    refuse("new tokens");
+}
+
+void check_parts(const Source& source, const std::string& module, const ModuleTensors& tensors) {
+  if (tensors.magnitude.defined()) refuse("DoRA's magnitudes");
+  if (tensors.lora_bias.defined()) refuse(fmt::format("the lora_bias of {}", module));
+  if (tensors.bias.defined()) refuse(fmt::format("the trained bias of {}", module));
+  if (tensors.token_rows.defined()) refuse(fmt::format("the trained token rows of {}", module));
+  // Beside a LoRA on a table PEFT saves the table itself. It never trains, and is left out if it is the base's.
+  if (tensors.weight.defined() && (!tensors.a.defined() || source.decoder.overlaid.contains(module + ".weight")))
+    refuse(fmt::format("the whole weight of {}", module));
+}
+
+void check_slot(const gguf::Slot& slot, const std::string& module, bool tied_head) {
+  // A tied model has one tensor for both tables, and llama.cpp would apply a LoRA on it to both.
+  if (tied_head && (slot.kind == Kind::kTokens || slot.kind == Kind::kHead))
+    refuse(fmt::format("a LoRA on {} while the head is tied to the embedding", module));
+  if (slot.kind == Kind::kPositions || slot.kind == Kind::kExpert) refuse(fmt::format("a LoRA on {}", module));
+}
+
+class Converter {
+ public:
+  explicit Converter(const Source& source)
+      : source_(source),
+        config_(model::read_config(source.base_folder)),
+        architecture_(gguf::describe(config_, source.base_folder)),
+        slots_(gguf::slots_of(config_, architecture_)) {
+    check_tokens(source);
+    for (const auto& [module, tensors] : formats::modules_of(*source.adapter)) add(module, tensors);
+  }
+
+  const std::string& architecture() const { return architecture_.name; }
+  const std::vector<Factors>& factors() const { return factors_; }
+
+ private:
+  void add(const std::string& module, const ModuleTensors& tensors) {
+    check_parts(source_, module, tensors);
+    if (const size_t mlp = module.find(".mlp."); config_.mixture.experts > 0 && mlp != std::string::npos)
+      return add_mixture(module.substr(0, mlp), module, tensors);
+    const auto found = slots_.find(module);
+    if (found == slots_.end()) refuse(fmt::format("a LoRA on {}", module));
+    const gguf::Slot& slot = found->second;
+    check_slot(slot, module, config_.tied_head);
+    const Tensor a = data_of(tensors.a);
+    factors_.push_back({slot.name, slot.kind == Kind::kTokens ? a.t() : a, slot.arrange(scaled_b(tensors, module))});
+  }
+
+  // PEFT adapts transformers' stacked experts: A is [experts × rank, in], B is [out, rank × experts], and gate and up
+  // are one weight. Its paths don't say which stack is meant, but the shapes do.
+  void add_mixture(const std::string& block, const std::string& module, const ModuleTensors& tensors) {
+    const model::ModuleNames& names = config_.names;
+    if (module == block + ".mlp.gate") {
+      const std::string& name = slots_.at(block + "." + names.router).name;
+      factors_.push_back({name, data_of(tensors.a), scaled_b(tensors, module + ".weight")});
+      return;
+    }
+    const bool is_down = tensors.a.size(1) == config_.intermediate && tensors.b.size(0) == config_.hidden;
+    const std::vector<std::string> parts = is_down ? std::vector{names.mlp_out} : names.mlp_in;
+    const int64_t experts = config_.mixture.experts;
+    const Tensor a = data_of(tensors.a).unflatten(0, {experts, -1});
+    const Tensor b = scaled_b(tensors, block + ".mlp.experts." + (is_down ? "down_proj" : "gate_up_proj"));
+    const std::vector<Tensor> bs = b.unflatten(1, {-1, experts}).permute({2, 0, 1}).chunk(std::ssize(parts), 1);
+    for (size_t i = 0; i < parts.size(); ++i)
+      factors_.push_back({slots_.at(fmt::format("{}.{}.0.{}", block, names.experts, parts[i])).name, a, bs[i]});
+  }
+
+  Tensor scaled_b(const ModuleTensors& tensors, const std::string& path) const {
+    return data_of(tensors.b).to(at::kFloat) * source_.adapter->config.scale_of(path);
+  }
+
+  const Source& source_;
+  model::Config config_;  // The base's: the decoder's own head may have been untied by the adapter.
+  gguf::Architecture architecture_;
+  std::map<std::string, gguf::Slot> slots_;
+  std::vector<Factors> factors_;
+};
+
+gguf::Prompts prompts_of(const fs::path& folder) {
+  return text::has_tokenizer(folder) ? gguf::read_prompts(folder, text::Tokenizer::load(folder)) : gguf::Prompts();
+}
+
+// llama.cpp takes the template and the special tokens from the base, unless flags say otherwise.
+void pass_prompts(const Source& source, const fs::path& folder) {
+  const gguf::Prompts base = prompts_of(source.base_folder);
+  const gguf::Prompts tuned = prompts_of(source.text_folder);
+  std::string flags;
+  if (tuned.chat_template && tuned.chat_template != base.chat_template) {
+    write_file(folder / kTemplateFile, *tuned.chat_template);
+    flags = fmt::format(" --jinja --chat-template-file {}", kTemplateFile);
+  }
+  for (const auto& [key, value] : tuned.switches) {
+    if (base.switches.contains(key) && base.switches.at(key) == value) continue;
+    const bool* flag = std::get_if<bool>(&value);
+    flags += flag != nullptr ? fmt::format(" --override-kv {}=bool:{}", key, *flag)
+                             : fmt::format(" --override-kv {}=int:{}", key, std::get<uint32_t>(value));
+  }
+  if (!flags.empty())
+    log::warn("a GGUF adapter can't carry the template and tokens that it was trained with; give llama.cpp{}", flags);
+}
+
+}  // namespace
+
+void check_gguf_adapter(const Source& source) { const Converter converter(source); }
+
+void write_gguf_adapter(const Source& source, GgufType type, const fs::path& file) {
+  const Converter converter(source);
+  // With an alpha of 0 llama.cpp applies no scale of its own, and B has each module's.
+  const formats::GgufMetadata metadata = {{"general.architecture", converter.architecture()},
+                                          {"general.type", "adapter"},
+                                          {"adapter.type", "lora"},
+                                          {"adapter.lora.alpha", 0.0F}};
+  std::vector<formats::GgufTensor> tensors;
+  for (const auto& [name, a, b] : converter.factors()) {
+    tensors.push_back({name + ".weight.lora_a", a.sizes().vec(), type});
+    tensors.push_back({name + ".weight.lora_b", b.sizes().vec(), type});
+  }
+  formats::GgufWriter writer(file, metadata, std::move(tensors));
+  for (const auto& [name, a, b] : converter.factors()) {
+    gguf::append(writer, a);
+    gguf::append(writer, b);
+  }
+  writer.commit();
+  pass_prompts(source, file.parent_path());
+}
+
+}  // namespace graft::exporting

@@ -1,0 +1,213 @@
+#include "export/gguf/architecture.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace graft::exporting::gguf {
+namespace {
+
+using kernels::Nonlinearity;
+using model::Rope;
+
+constexpr int64_t kContextMultiple = 256;  // llama.cpp rounds its context up to this.
+
+// What one of llama.cpp's graphs fixes, and what it can be told.
+struct Graph {
+  std::string_view name;
+  std::array<std::string_view, 3> families;
+  Nonlinearity nonlinearity = Nonlinearity::kSilu;
+  bool turns_neighbours = false;
+  bool takes_rope_tables = false;
+  bool takes_head_size = true;  // Otherwise it is hidden / heads.
+  bool takes_biases = false;    // Beyond those of Q, K and V.
+  bool takes_windows = false;
+  int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
+};
+
+constexpr auto kGelu = Nonlinearity::kGeluTanh;
+constexpr auto kGraphs = std::to_array<Graph>({
+    {.name = "llama",
+     .families = {"llama", "mistral", "mixtral"},
+     .turns_neighbours = true,
+     .takes_rope_tables = true,
+     .takes_biases = true},
+    {.name = "granite",
+     .families = {"granite"},
+     .turns_neighbours = true,
+     .takes_rope_tables = true,
+     .takes_biases = true},
+    {.name = "gpt2", .families = {"gpt2"}, .nonlinearity = kGelu, .takes_biases = true},
+    {.name = "starcoder", .families = {"gpt_bigcode"}, .nonlinearity = kGelu, .takes_biases = true},
+    {.name = "qwen2", .families = {"qwen2"}, .takes_head_size = false},
+    {.name = "qwen3", .families = {"qwen3"}},
+    {.name = "gemma2", .families = {"gemma2"}, .nonlinearity = kGelu, .takes_windows = true, .blocks_of_27b = 46},
+    {.name = "gemma3", .families = {"gemma3_text"}, .nonlinearity = kGelu, .takes_windows = true, .blocks_of_27b = 62},
+    {.name = "phi3", .families = {"phi3"}, .takes_rope_tables = true, .takes_head_size = false},
+});
+
+class Describer {
+ public:
+  Describer(const model::Config& config, const Graph& graph, std::string place)
+      : config_(config), graph_(graph), place_(std::move(place)), context_(config.max_positions) {}
+
+  Architecture run() && {
+    result_.name = graph_.name;
+    result_.turns_neighbours = graph_.turns_neighbours;
+    result_.metadata["general.architecture"] = result_.name;
+    describe_blocks();
+    describe_scales();
+    if (config_.rope) describe_rope(*config_.rope);
+    describe_windows();
+    set_size("context_length", context_);
+    return std::move(result_);
+  }
+
+ private:
+  void set(std::string_view key, formats::GgufValue value) {
+    result_.metadata[fmt::format("{}.{}", graph_.name, key)] = std::move(value);
+  }
+  void set_size(std::string_view key, int64_t size) { set(key, static_cast<uint32_t>(size)); }
+  void set_number(std::string_view key, double number) { set(key, static_cast<float>(number)); }
+
+  void require(bool holds, std::string_view setting) const {
+    if (holds) return;
+    throw InputError("{}: llama.cpp's {} can't express {}; export --to merged, for another server", place_, graph_.name,
+                     setting);
+  }
+
+  // Where llama.cpp agrees with the model only up to some length, the file claims no more.
+  void limit_context(int64_t length, const std::string& reason) {
+    if (length >= context_) return;
+    context_ = length;
+    result_.warnings.push_back(
+        fmt::format("{}, so the file's context length is {}, not {}", reason, length, config_.max_positions));
+  }
+
+  void describe_blocks() {
+    require(config_.nonlinearity == graph_.nonlinearity,
+            config_.gated ? "this hidden_act" : "this activation_function");
+    require(graph_.takes_head_size || config_.heads.query_width() == config_.hidden,
+            "a head_dim other than hidden_size / num_attention_heads");
+    require(graph_.takes_biases || !config_.biases.attention_out, "attention_bias, or a lora_bias that sets it");
+    require(graph_.name != "gemma2" || config_.tied_head,
+            "a head apart from the embedding (tie_word_embeddings = false, or an adapter on either)");
+    set_size("vocab_size", config_.vocabulary);
+    set_size("embedding_length", config_.hidden);
+    set_size("feed_forward_length", config_.intermediate);
+    set_size("block_count", config_.blocks);
+    set_size("attention.head_count", config_.heads.query);
+    set_size("attention.head_count_kv", config_.heads.key_value);
+    set_size("attention.key_length", config_.heads.size);
+    set_size("attention.value_length", config_.heads.size);
+    const bool rms = config_.norm == kernels::NormKind::kRms;
+    set_number(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon", config_.norm_epsilon);
+    if (config_.mixture.experts == 0) return;
+    set_size("expert_count", config_.mixture.experts);
+    set_size("expert_used_count", config_.mixture.chosen);
+  }
+
+  void describe_scales() {
+    if (graph_.name == "granite") {
+      set_number("attention.scale", config_.attention_scale);
+      set_number("embedding_scale", config_.embedding_scale);
+      set_number("residual_scale", config_.residual_scale);
+      set_number("logit_scale", 1 / config_.logit_scale);
+    } else {
+      const bool is_27b = config_.blocks == graph_.blocks_of_27b;
+      const int64_t width = is_27b ? config_.hidden / config_.heads.query : config_.heads.size;
+      result_.query_scale = config_.attention_scale * std::sqrt(static_cast<double>(width));
+    }
+    const bool always_caps = graph_.name == "gemma2";
+    require((config_.score_cap != 0) == always_caps,
+            always_caps ? "attn_logit_softcapping = null" : "attn_logit_softcapping");
+    require(config_.logit_cap != 0 || !always_caps, "final_logit_softcapping = null");
+    if (config_.score_cap != 0) set_number("attn_logit_softcapping", config_.score_cap);
+    if (config_.logit_cap != 0) set_number("final_logit_softcapping", config_.logit_cap);
+  }
+
+  void describe_rope(const Rope& rope) {
+    require(rope.size == config_.heads.size || graph_.name == "phi3", "partial_rotary_factor");
+    set_size("rope.dimension_count", rope.size);
+    set_number("rope.freq_base", rope.base);
+    double amplitude = rope.amplitude;
+    if (const auto* linear = std::get_if<Rope::Linear>(&rope.scaling)) {
+      set("rope.scaling.type", "linear");
+      set_number("rope.scaling.factor", linear->factor);
+    } else if (graph_.takes_rope_tables) {
+      if (is_scaled(rope)) describe_rope_tables(rope);
+    } else if (const auto* yarn = std::get_if<Rope::Yarn>(&rope.scaling)) {
+      require(yarn->beta_fast == 32 && yarn->beta_slow == 1 && yarn->truncate,
+              "YaRN's beta_fast, beta_slow or truncate, other than 32, 1 and true");
+      set("rope.scaling.type", "yarn");
+      set_number("rope.scaling.factor", yarn->factor);
+      set_size("rope.scaling.original_context_length", rope.original_positions);
+      amplitude /= 1 + 0.1 * std::log(std::max(yarn->factor, 1.0));  // It applies the usual one itself.
+    } else {
+      require(!is_scaled(rope), rope.depends_on_length() ? "rope_type = longrope" : "rope_type = llama3");
+    }
+    if (std::abs(amplitude - 1) < 1e-6) return;
+    require(graph_.name != "gemma3" || widest_window() == 0, "an attention_factor for only some blocks");
+    set_number("rope.scaling.attn_factor", amplitude);
+  }
+
+  void describe_rope_tables(const Rope& rope) {
+    if (!rope.depends_on_length() && graph_.name != "phi3") {
+      result_.rope_tables = {{"rope_freqs.weight"}};
+      return;
+    }
+    result_.rope_tables = {{"rope_factors_short.weight"}, {"rope_factors_long.weight", true}};
+    if (!rope.depends_on_length()) return;
+    if (graph_.name != "phi3") set("rope.scaling.type", "longrope");
+    set_size("rope.scaling.original_context_length", kernels::round_up(rope.original_positions, kContextMultiple));
+    limit_context(rope.original_positions,
+                  "with a longer context llama.cpp gives longrope's long_factor even to short prompts");
+  }
+
+  void describe_windows() {
+    const int64_t window = widest_window();
+    if (window == 0) {
+      if (graph_.name == "gemma2") set_size("attention.sliding_window", context_);  // It would assume 4096.
+      return;
+    }
+    if (!graph_.takes_windows) {
+      return limit_context(window, fmt::format("llama.cpp's {} ignores sliding_window", graph_.name));
+    }
+    const int64_t period = std::ranges::find(config_.windows, 0) - config_.windows.begin() + 1;
+    require(period <= config_.blocks && windows_have_period(period),
+            "layer_types other than sliding layers and then a full one, repeated");
+    set_size("attention.sliding_window", window);
+    set_size("attention.sliding_window_pattern", period);
+    if (graph_.name != "gemma3") return;
+    const Rope& rope = config_.window_rope ? *config_.window_rope : *config_.rope;
+    require(!is_scaled(rope) && rope.size == config_.rope->size, "scaled rope_parameters for sliding_attention");
+    set_number("rope.freq_base_swa", rope.base);
+  }
+
+  static bool is_scaled(const Rope& rope) { return !std::holds_alternative<std::monostate>(rope.scaling); }
+  int64_t widest_window() const { return config_.windows.empty() ? 0 : std::ranges::max(config_.windows); }
+
+  bool windows_have_period(int64_t period) const {
+    for (int64_t block = 0; block < config_.blocks; ++block) {
+      if ((config_.windows[block] == 0) != ((block + 1) % period == 0)) return false;
+    }
+    return true;
+  }
+
+  const model::Config& config_;
+  const Graph& graph_;
+  std::string place_;
+  int64_t context_;
+  Architecture result_;
+};
+
+}  // namespace
+
+Architecture describe(const model::Config& config, const fs::path& base_folder) {
+  const std::string place = (base_folder / "config.json").string();
+  for (const Graph& graph : kGraphs) {
+    if (std::ranges::count(graph.families, config.family) > 0) return Describer(config, graph, place).run();
+  }
+  throw InputError("{}: model_type = {} has no GGUF form; export --to merged", place, config.family);
+}
+
+}  // namespace graft::exporting::gguf

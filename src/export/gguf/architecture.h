@@ -1,0 +1,27 @@
+// A model family as llama.cpp knows it. It has a graph for each, and reads only some settings from the file.
+#pragma once
+
+#include "formats/gguf.h"
+#include "model/config.h"
+
+namespace graft::exporting::gguf {
+
+// A tensor that divides RoPE's unscaled frequencies.
+struct RopeTable {
+  std::string name;
+  bool for_long_rows = false;
+};
+
+struct Architecture {
+  std::string name;
+  bool turns_neighbours = false;  // Its RoPE pairs a head's values 2i and 2i + 1, not i and i + size / 2.
+  double query_scale = 1;         // Turns its fixed attention scale into the model's.
+  std::vector<RopeTable> rope_tables;
+  formats::GgufMetadata metadata;
+  std::vector<std::string> warnings;
+};
+
+// A setting under which llama.cpp would compute something else is refused by name.
+Architecture describe(const model::Config& config, const fs::path& base_folder);
+
+}  // namespace graft::exporting::gguf

@@ -1,0 +1,123 @@
+#include "export/gguf/prompts.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/chat/chat_template.h"
+#include "text/chat/template_files.h"
+
+namespace graft::exporting::gguf {
+namespace {
+
+using text::Tokenizer;
+
+std::optional<int32_t> id_of(const Tokenizer& tokenizer, const std::optional<std::string>& token) {
+  return token ? tokenizer.find(*token) : std::nullopt;
+}
+
+std::vector<int32_t> plain_ids(const Tokenizer& tokenizer, std::string_view text) {
+  return tokenizer.encode(text, Tokenizer::Specials::kNone).ids;
+}
+
+void set_id(Prompts& prompts, std::string_view role, int32_t id) {
+  prompts.switches[fmt::format("tokenizer.ggml.{}_token_id", role)] = static_cast<uint32_t>(id);
+}
+
+// llama.cpp tells a template only BOS and EOS, so this one defines the other tokens that it mentions.
+std::optional<std::string> self_contained(const std::optional<text::TemplateSource>& source,
+                                          const text::TemplateFiles& files) {
+  if (!source) return std::nullopt;
+  std::string definitions;
+  for (const auto& [name, token] : files.tokens) {
+    if (name == "bos_token" || name == "eos_token" || source->text.find(name) == std::string::npos) continue;
+    definitions += fmt::format("{{% set {} = {} %}}\n", name, Json(token).dump());
+  }
+  return definitions + source->text;
+}
+
+std::string render_sample(const text::ChatTemplate& chat_template) {
+  text::Chat chat;
+  for (const char* role : {"user", "assistant", "user"}) chat.messages.push_back({{"role", role}, {"content", "a"}});
+  try {
+    return chat_template.render(chat, true);
+  } catch (const InputError&) {  // Some templates insist on a system turn.
+    chat.messages.insert(chat.messages.begin(), Json{{"role", "system"}, {"content", "a"}});
+    return chat_template.render(chat, true);
+  }
+}
+
+// A file has room for three. The first is also the template's eos_token.
+void set_stops(Prompts& prompts, const Tokenizer& tokenizer, const std::vector<std::optional<int32_t>>& stops) {
+  constexpr std::array kRoles{"eos", "eot", "eom"};
+  std::vector<int32_t> seen;
+  for (const std::optional<int32_t>& id : stops) {
+    if (!id || *id < 0 || *id >= tokenizer.size() || std::ranges::count(seen, *id) > 0) continue;
+    if (seen.size() < kRoles.size()) {
+      set_id(prompts, kRoles[seen.size()], *id);
+    } else {
+      prompts.warnings.push_back(
+          fmt::format("a GGUF holds three stop tokens, so llama.cpp may not stop at '{}'", tokenizer.decode({*id})));
+    }
+    seen.push_back(*id);
+  }
+  // Without a BOS, llama.cpp would take some ordinary token for it.
+  if (!seen.empty()) set_id(prompts, "bos", id_of(tokenizer, tokenizer.special_tokens().bos).value_or(seen[0]));
+}
+
+// llama.cpp treats chats and plain text alike, but in training a chat got only what its template wrote. Chats win.
+// It drops a template's own BOS when it adds one.
+void set_automatic_tokens(Prompts& prompts, const Tokenizer& tokenizer) {
+  const auto bos = id_of(tokenizer, tokenizer.special_tokens().bos);
+  const std::vector<int32_t> ids = tokenizer.encode("a", Tokenizer::Specials::kAutomatic).ids;
+  const bool is_chat = !prompts.sample.empty();
+  const bool text_has_bos = !ids.empty() && ids.front() == bos;
+  const bool text_has_eos = !ids.empty() && ids.back() == id_of(tokenizer, tokenizer.special_tokens().eos);
+  const bool add_bos = text_has_bos && (!is_chat || prompts.sample.starts_with(*tokenizer.special_tokens().bos));
+  const bool add_eos = text_has_eos && !is_chat;
+  prompts.switches["tokenizer.ggml.add_bos_token"] = add_bos;
+  prompts.switches["tokenizer.ggml.add_eos_token"] = add_eos;
+  if (ids.size() != plain_ids(tokenizer, "a").size() + (add_bos ? 1 : 0) + (add_eos ? 1 : 0)) {
+    prompts.warnings.push_back(fmt::format("llama.cpp won't add the tokens that make the plain text 'a' into '{}'{}",
+                                           tokenizer.decode(ids), is_chat ? ", since chats would get them too" : ""));
+  }
+}
+
+// llama.cpp puts SentencePiece's mark both at the start and after every special token, or at neither.
+void set_space_prefix(Prompts& prompts, const Tokenizer& tokenizer) {
+  const auto is_marked = [&](const std::string& text) {
+    return std::ranges::any_of(plain_ids(tokenizer, text), [&](int32_t id) {
+      return id == tokenizer.find("\u2581a") || id == tokenizer.find("\u2581");
+    });
+  };
+  const bool at_start = is_marked("a");
+  const bool after_token = is_marked(tokenizer.special_tokens().eos.value_or("") + "a");
+  const std::vector<int32_t> chat = plain_ids(tokenizer, prompts.sample);
+  const bool opens_with_token = !chat.empty() && tokenizer.is_special(chat.front());
+  prompts.switches["tokenizer.ggml.add_space_prefix"] = opens_with_token ? after_token : at_start;
+  if (at_start == after_token) return;
+  prompts.warnings.emplace_back(
+      opens_with_token
+          ? "llama.cpp can't put a space before plain text without putting one into chats; open a plain prompt with one"
+          : "llama.cpp puts a space after each special token in a prompt, where this tokenizer puts none");
+}
+
+}  // namespace
+
+Prompts read_prompts(const fs::path& folder, const Tokenizer& tokenizer, std::span<const int32_t> stops) {
+  const text::TemplateFiles files = text::read_template_files(folder);
+  Prompts prompts{.chat_template = self_contained(files.standard, files),
+                  .tool_template = self_contained(files.tool_use, files)};
+  std::vector ordered_stops{id_of(tokenizer, tokenizer.special_tokens().eos)};
+  if (files.standard) {
+    const text::ChatTemplate chat_template = *text::ChatTemplate::load(folder, tokenizer);
+    prompts.sample = render_sample(chat_template);
+    ordered_stops.push_back(chat_template.end_of_turn());
+  }
+  ordered_stops.insert(ordered_stops.end(), stops.begin(), stops.end());
+  set_stops(prompts, tokenizer, ordered_stops);
+  set_automatic_tokens(prompts, tokenizer);
+  set_space_prefix(prompts, tokenizer);
+  return prompts;
+}
+
+}  // namespace graft::exporting::gguf

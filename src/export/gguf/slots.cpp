@@ -1,0 +1,117 @@
+#include "export/gguf/slots.h"
+
+#include <cmath>
+
+namespace graft::exporting::gguf {
+namespace {
+
+using Kind = Slot::Kind;
+using Slots = std::map<std::string, Slot>;
+
+// Rows numbered (a, b, c) come to be numbered (a, c, b).
+Tensor swap_inner(const Tensor& rows, int64_t a, int64_t b, int64_t c) {
+  return rows.reshape({a, b, c, -1}).transpose(1, 2).reshape(rows.sizes());
+}
+
+// Within each head, row i goes to 2i and row i + size / 2 to 2i + 1.
+Tensor pair_neighbours(const Tensor& rows, int64_t head_size) {
+  return swap_inner(rows, rows.size(0) / head_size, 2, head_size / 2);
+}
+
+Tensor scale_first(const Tensor& rows, int64_t count, double scale) {
+  if (std::abs(scale - 1) < 1e-9) return rows;
+  Tensor scaled = rows.clone();
+  scaled.narrow(0, 0, count).mul_(scale);
+  return scaled;
+}
+
+Slot norm_slot(const model::Config& config, std::string name, double scale = 1) {
+  const double offset = config.gains_count_from_one ? 1 : 0;
+  return {.name = std::move(name), .kind = Kind::kNorm, .arrange = [=](const Tensor& gain) {
+            return (gain + offset) * scale;
+          }};
+}
+
+class BlockSlots {
+ public:
+  BlockSlots(const model::Config& config, int64_t index, Slots& slots)
+      : config_(config), names_(config.names), index_(index), slots_(slots) {}
+
+  void add_attention(const Architecture& architecture) {
+    const double depth = config_.attention_scale_falls_with_depth ? static_cast<double>(index_ + 1) : 1;
+    const double query_scale = architecture.query_scale / depth;
+    // A norm would undo a scale that came before it.
+    add_qkv(architecture.turns_neighbours, names_.query_norm.empty() ? query_scale : 1);
+    add(names_.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
+    add(names_.key_norm, norm_slot(config_, "attn_k_norm"));
+    add(names_.attention_norm, norm_slot(config_, "attn_norm"));
+    add(names_.attention_out, {"attn_output", Kind::kProjection});
+    add(names_.attention_output_norm, norm_slot(config_, "post_attention_norm"));
+  }
+
+  void add_mlp() {
+    add(names_.mlp_norm, norm_slot(config_, "ffn_norm"));
+    add(names_.mlp_output_norm, norm_slot(config_, "post_ffw_norm"));
+    add(names_.router, {"ffn_gate_inp", Kind::kRouter});
+    std::vector<std::pair<std::string, std::string>> modules = {{names_.mlp_in.back(), "ffn_up"},
+                                                                {names_.mlp_out, "ffn_down"}};
+    if (names_.mlp_in.size() == 2) modules.emplace_back(names_.mlp_in.front(), "ffn_gate");
+    for (const auto& [module, name] : modules) {
+      if (config_.mixture.experts == 0) add(module, {name, Kind::kProjection});
+      for (int64_t expert = 0; expert < config_.mixture.experts; ++expert) {
+        add(fmt::format("{}.{}.{}", names_.experts, expert, module), {name + "_exps", Kind::kExpert, expert});
+      }
+    }
+  }
+
+ private:
+  void add(const std::string& module, Slot slot) {
+    if (module.empty()) return;
+    slot.name = fmt::format("blk.{}.{}", index_, slot.name);
+    slots_.emplace(fmt::format("{}.{}.{}", names_.blocks, index_, module), std::move(slot));
+  }
+
+  void add_qkv(bool turns_neighbours, double query_scale) {
+    const kernels::Heads heads = config_.heads;
+    const auto key = [=](const Tensor& rows) { return turns_neighbours ? pair_neighbours(rows, heads.size) : rows; };
+    const auto query = [=](const Tensor& rows) { return scale_first(key(rows), heads.query_width(), query_scale); };
+    if (names_.qkv.size() == 3) {
+      add(names_.qkv[0], {.name = "attn_q", .kind = Kind::kProjection, .arrange = query});
+      add(names_.qkv[1], {.name = "attn_k", .kind = Kind::kProjection, .arrange = key});
+      add(names_.qkv[2], {"attn_v", Kind::kProjection});
+      return;
+    }
+    const auto packed = [=, alternate = config_.qkv_alternate_by_head](const Tensor& rows) {
+      return query(alternate ? swap_inner(rows, 1, heads.query, 3) : rows);
+    };
+    add(names_.qkv[0], {.name = "attn_qkv", .kind = Kind::kProjection, .arrange = packed});
+  }
+
+  const model::Config& config_;
+  const model::ModuleNames& names_;
+  int64_t index_;
+  Slots& slots_;
+};
+
+}  // namespace
+
+Slots slots_of(const model::Config& config, const Architecture& architecture) {
+  const model::ModuleNames& names = config.names;
+  Slots slots = {{names.tokens, {"token_embd", Kind::kTokens}},
+                 {names.head, {"output", Kind::kHead}},
+                 {names.final_norm, norm_slot(config, "output_norm")}};
+  if (!config.rope) slots.insert({names.positions, {"position_embd", Kind::kPositions}});
+  for (int64_t index = 0; index < config.blocks; ++index) {
+    BlockSlots block(config, index, slots);
+    block.add_attention(architecture);
+    block.add_mlp();
+  }
+  return slots;
+}
+
+void append(formats::GgufWriter& writer, const Tensor& rows) {
+  const Tensor plain = data_of(rows).to(at::kCPU, at::kFloat).contiguous();
+  writer.append({plain.const_data_ptr<float>(), static_cast<size_t>(plain.numel())});
+}
+
+}  // namespace graft::exporting::gguf

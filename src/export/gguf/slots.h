@@ -1,0 +1,25 @@
+// Where llama.cpp keeps each module of a model, and in what order.
+#pragma once
+
+#include "export/gguf/architecture.h"
+#include "ops/tensor.h"
+
+namespace graft::exporting::gguf {
+
+struct Slot {
+  enum class Kind { kTokens, kPositions, kHead, kNorm, kProjection, kRouter, kExpert };
+
+  std::string name;  // "blk.0.attn_q"
+  Kind kind;
+  int64_t expert = 0;  // The experts of a block share one name, and are stacked.
+  // Reorders and scales the module's outputs: the rows of its weight or of an adapter's B, or its bias or gain.
+  std::function<Tensor(const Tensor&)> arrange = [](const Tensor& rows) { return rows; };
+};
+
+// By module path.
+std::map<std::string, Slot> slots_of(const model::Config& config, const Architecture& architecture);
+
+// Takes any floating-point type and layout.
+void append(formats::GgufWriter& writer, const Tensor& rows);
+
+}  // namespace graft::exporting::gguf

@@ -1,0 +1,18 @@
+// llama.cpp reads no normaliser or pre-tokenizer from a file. It has its own, and the file names one.
+#pragma once
+
+#include <string>
+
+#include "text/tokenizer/node.h"
+
+namespace graft::exporting::gguf {
+
+struct Splitting {
+  bool byte_level = false;  // Otherwise SentencePiece's: spaces become marks, and the text is one word.
+  std::string name = "default";
+};
+
+// The one that does what this tokenizer.json defines. If there is none, an InputError names the step.
+Splitting recognise_splitting(const text::Node& tokenizer);
+
+}  // namespace graft::exporting::gguf

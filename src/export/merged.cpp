@@ -1,0 +1,37 @@
+#include "export/merged.h"
+
+#include "base/progress.h"
+#include "export/narrowing.h"
+#include "formats/safetensors.h"
+
+namespace graft::exporting {
+namespace {
+
+Json config_for(const model::MergedModel& merged, at::ScalarType type) {
+  Json config = merged.config_json;
+  // transformers 4 reads only the second key.
+  for (const char* key : {"dtype", "torch_dtype"})
+    config[key] = type == at::kFloat ? "float32" : type == at::kHalf ? "float16" : "bfloat16";
+  config.erase("auto_map");  // It names Python files that stay with the base; transformers has every family built in.
+  return config;
+}
+
+}  // namespace
+
+void write_merged(const model::MergedModel& merged, at::ScalarType type, int64_t shard_bytes, const fs::path& folder) {
+  Progress progress("merge", std::ssize(merged.tensors));
+  int64_t done = 0;
+  std::vector<formats::PlannedTensor> planned;
+  planned.reserve(merged.tensors.size());
+  for (const model::MergedTensor& tensor : merged.tensors) {
+    planned.push_back({tensor.name, tensor.shape, type, [&] {
+                         Tensor values = narrowed(tensor.compute(), type, tensor.name);
+                         progress.update(++done);
+                         return values;
+                       }});
+  }
+  formats::write_model_weights(folder, planned, shard_bytes);
+  write_json(folder / "config.json", config_for(merged, type));
+}
+
+}  // namespace graft::exporting

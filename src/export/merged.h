@@ -1,0 +1,11 @@
+// For transformers, and any server that reads its models.
+#pragma once
+
+#include "model/merging.h"
+
+namespace graft::exporting {
+
+// Writes config.json and the weights, one tensor at a time.
+void write_merged(const model::MergedModel& merged, at::ScalarType type, int64_t shard_bytes, const fs::path& folder);
+
+}  // namespace graft::exporting

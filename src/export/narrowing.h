@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ops/tensor.h"
+
+namespace graft::exporting {
+
+// The tensor in another floating-point type. Throws an InputError if a value is not finite there.
+inline Tensor narrowed(const Tensor& tensor, at::ScalarType type, const std::string& name) {
+  Tensor result = tensor.to(type);
+  const auto [least, most] = result.aminmax();
+  if (std::isfinite(least.item<double>()) && std::isfinite(most.item<double>())) return result;
+  const auto largest = tensor.abs().max().item<double>();
+  if (!std::isfinite(largest)) throw InputError("tensor {} holds NaN or infinity; check the model's weights", name);
+  throw InputError("tensor {} reaches {:.6g}, which overflows {}", name, largest,
+                   type == at::kHalf ? "fp16; use --dtype bf16 or fp32" : "bf16; use --dtype fp32");
+}
+
+}  // namespace graft::exporting

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "formats/peft.h"
+#include "model/decoder.h"
+
+namespace graft::exporting {
+
+// What is exported. Each target has a check, which needs only the names and shapes here and so can run before
+// training, and a function that writes into an empty folder.
+struct Source {
+  const model::Decoder& decoder;        // With the adapter, on the base as it was trained against.
+  const formats::PeftAdapter* adapter;  // Null for a whole model. It has been loaded, so it fits the base.
+  fs::path base_folder;
+  fs::path text_folder;  // Of the tokenizer and the template that were trained with. It may have neither.
+  std::vector<int32_t> stops;
+  bool trained_on_nf4 = false;
+};
+
+}  // namespace graft::exporting

@@ -1,0 +1,103 @@
+#include "export/staging.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+
+namespace graft::exporting {
+namespace {
+
+// A volume's root has lost+found, and a killed export leaves its temporary folder.
+bool is_debris(const fs::directory_entry& entry) {
+  const std::string name = entry.path().filename().string();
+  return name == "lost+found" || name.starts_with(TemporaryFolder::kPrefix);
+}
+
+void require_vacant(const fs::path& destination) {
+  if (!is_vacant(destination))
+    throw InputError("{}: exists and is not an empty folder; choose another --output", destination.string());
+}
+
+// A rename can't cross file systems, and an empty destination may be the root of one.
+fs::path staging_place(const fs::path& destination, StagedFolder::IfOccupied if_occupied) {
+  if (if_occupied == StagedFolder::IfOccupied::kRefuse) require_vacant(destination);
+  fs::path place = is_vacant(destination) ? destination : destination.parent_path();
+  while (!fs::exists(place)) place = place.parent_path();
+  if (!fs::is_directory(place))
+    throw InputError("{}: can't be created, since {} is a file", destination.string(), place.string());
+  return place;
+}
+
+fs::path resolved(const fs::path& path) {
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path));
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
+// Loaders go by the configuration, so it comes last: until then, they fail.
+void move_files(const fs::path& from, const fs::path& to) {
+  std::vector<fs::path> names;
+  for (const auto& entry : fs::directory_iterator(from)) names.push_back(entry.path().filename());
+  std::ranges::partition(names, [](const fs::path& name) {
+    return name != "config.json" && name != "adapter_config.json";
+  });
+  for (const fs::path& name : names) rename_durably(from / name, to / name);
+}
+
+// Hard links take no space, but not every file system has them.
+void link_files(const fs::path& from, const fs::path& to) {
+  fs::create_directory(to);
+  for (const auto& entry : fs::directory_iterator(from)) {
+    const fs::path name = entry.path().filename();
+    if (name == "additional_chat_templates" && entry.is_directory()) link_files(entry.path(), to / name);
+    if (!entry.is_regular_file()) continue;
+    std::error_code failed;
+    fs::create_hard_link(fs::canonical(entry.path()), to / name, failed);
+    if (failed) write_file(to / name, MappedFile(entry.path()).bytes());
+  }
+}
+
+}  // namespace
+
+bool is_vacant(const fs::path& path) {
+  return !fs::exists(path) || (fs::is_directory(path) && std::ranges::all_of(fs::directory_iterator(path), is_debris));
+}
+
+StagedFolder::StagedFolder(const fs::path& destination, IfOccupied if_occupied)
+    : destination_(resolved(destination)),
+      if_occupied_(if_occupied),
+      temporary_(staging_place(destination_, if_occupied)) {
+  fs::create_directory(path());
+}
+
+void StagedFolder::commit() const {
+  if (if_occupied_ == IfOccupied::kReplace && !is_vacant(destination_))
+    rename_durably(destination_, temporary_.path() / "old");
+  require_vacant(destination_);
+  if (fs::exists(destination_)) return move_files(path(), destination_);
+  fs::create_directories(destination_.parent_path());
+  rename_durably(path(), destination_);
+}
+
+fs::path StagedAdapters::stage(const fs::path& folder) {
+  if (fs::exists(folder / kAsTrainedFolder)) {
+    throw InputError("{}: holds an earlier adapter, which another export in place would overwrite; move it away",
+                     (folder / kAsTrainedFolder).string());
+  }
+  const fs::path& temporary = temporaries_.emplace_back(folder).path();
+  link_files(folder, temporary / "old");
+  fs::create_directory(temporary / "new");
+  return temporary / "new";
+}
+
+void StagedAdapters::commit() const {
+  for (const TemporaryFolder& temporary : temporaries_) {
+    const fs::path folder = temporary.path().parent_path();
+    rename_durably(temporary.path() / "old", folder / kAsTrainedFolder);
+    // After a crash from here on, the new weights must not load with the old scale.
+    fs::remove(folder / "adapter_config.json");
+    move_files(temporary.path() / "new", folder);
+  }
+}
+
+}  // namespace graft::exporting

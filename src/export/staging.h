@@ -1,0 +1,43 @@
+// An export is written aside and renamed, so one that fails leaves its input as it was and nothing of its own.
+#pragma once
+
+#include <list>
+
+#include "base/files.h"
+
+namespace graft::exporting {
+
+// Where an export in place keeps what an adapter's folder held before.
+inline constexpr const char* kAsTrainedFolder = "as-trained";
+
+// Whether nothing is there, or a folder with nothing of anyone's in it.
+bool is_vacant(const fs::path& path);
+
+// Becomes `destination` on commit().
+class StagedFolder {
+ public:
+  enum class IfOccupied { kRefuse, kReplace };
+
+  explicit StagedFolder(const fs::path& destination, IfOccupied if_occupied = IfOccupied::kRefuse);
+
+  fs::path path() const { return temporary_.path() / "new"; }
+  void commit() const;
+
+ private:
+  fs::path destination_;
+  IfOccupied if_occupied_;
+  TemporaryFolder temporary_;
+};
+
+// Replaces the adapters in some folders, and keeps each folder's former files in its kAsTrainedFolder.
+class StagedAdapters {
+ public:
+  // Returns an empty folder for the adapter that will replace the one in `folder`.
+  fs::path stage(const fs::path& folder);
+  void commit() const;
+
+ private:
+  std::list<TemporaryFolder> temporaries_;  // One inside each folder.
+};
+
+}  // namespace graft::exporting

@@ -1,0 +1,44 @@
+// GGUF, llama.cpp's container: metadata, a list of tensors, then their data.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/files.h"
+
+namespace graft::formats {
+
+// Numbered as in the file.
+enum class GgufType : uint32_t { kF32 = 0, kF16 = 1, kQ8 = 8, kBF16 = 30 };
+
+using GgufValue = std::variant<bool, uint32_t, float, std::string, std::vector<int32_t>, std::vector<float>,
+                               std::vector<std::string>>;
+using GgufMetadata = std::map<std::string, GgufValue>;
+
+struct GgufTensor {
+  std::string name;
+  std::vector<int64_t> shape;  // Row-major.
+  GgufType type;               // Q8_0 gives way to f16 where a row is not a whole number of its blocks.
+};
+
+// Streams the tensors, so that only one need be in memory. The file appears on commit().
+class GgufWriter {
+ public:
+  GgufWriter(const fs::path& path, const GgufMetadata& metadata, std::vector<GgufTensor> tensors);
+
+  // The next whole rows of the tensor whose turn it is. A value that its type can't hold is an InputError.
+  void append(std::span<const float> rows);
+  void commit();
+
+ private:
+  AtomicFile file_;
+  std::vector<GgufTensor> tensors_;
+  size_t current_ = 0;
+  int64_t appended_ = 0;  // Values of the current tensor.
+};
+
+}  // namespace graft::formats

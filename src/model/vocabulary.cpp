@@ -1,0 +1,42 @@
+#include "model/vocabulary.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/embedding.h>
+
+namespace graft::model {
+
+Tensor look_up(const Projection& table, const Tensor& ids, int64_t padding) {
+  Tensor x = at::embedding(table.weight.values, ids, padding).to(at::kFloat);
+  if (!table.adapter) return x;
+  const LowRank& adapter = *table.adapter;
+  x = x + at::embedding(adapter.a.t(), ids, padding).mm(adapter.b.t()) * adapter.scale;
+  return adapter.dora ? x * adapter.gain() : x;
+}
+
+Projection Vocabulary::head_in_use(const Config& config) const {
+  Projection used = head;
+  if (config.tied_head) used.weight = ops::Weight::of(embedding.weight.values);
+  return used;
+}
+
+Tensor Vocabulary::embed(const Config& config, const Tensor& ids) const {
+  if (!embedding_rows.defined()) return look_up(embedding, ids, config.padding_token);
+  const Tensor slots = ids.new_full({config.vocabulary}, -1)
+                           .index_copy_(0, embedding_rows.ids, at::arange(embedding_rows.ids.numel(), ids.options()));
+  const int64_t padding = config.padding_token;
+  const int64_t padding_slot = padding >= 0 && padding < config.vocabulary ? slots[padding].item<int64_t>() : -1;
+  const Tensor slot = slots.index_select(0, ids);
+  return at::embedding(embedding_rows.values, slot.clamp_min(0), padding_slot)
+      .where(slot.ge(0).unsqueeze(1), look_up(embedding, ids.clamp_max(embedding.weight.in - 1), padding));
+}
+
+Tensor Vocabulary::logits(const Config& config, const ops::Backend& backend, const ops::Activation& x,
+                          const Tensor& noise) const {
+  Tensor of_table = Linear{{head_in_use(config)}}(backend, x, noise).value;
+  const TokenRows& rows = head_rows_in_use(config);
+  if (!rows.defined()) return of_table;
+  return at::constant_pad_nd(of_table, {0, config.vocabulary - of_table.size(1)})
+      .index_copy_(1, rows.ids, x.value.mm(rows.values.t()));
+}
+
+}  // namespace graft::model

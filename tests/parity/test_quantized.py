@@ -1,0 +1,61 @@
+"""Checkpoints that bitsandbytes has quantised, and NF4 experts."""
+
+import bitsandbytes
+import pytest
+import torch
+import transformers
+from harness import load_model, logit_error, make_rows
+from safetensors.torch import load_file, save_file
+from training import compare_training
+
+
+def quantized(model, folder, **settings):
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float32, **settings
+    )
+    transformers.AutoModelForCausalLM.from_pretrained(
+        model, quantization_config=config, device_map="cpu"
+    ).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {}),
+        ("llama", {"bnb_4bit_use_double_quant": True, "llm_int8_skip_modules": ["down_proj"]}),
+        ("phi3", {"bnb_4bit_use_double_quant": True, "bnb_4bit_quant_storage": torch.float32}),
+        ("gpt2", {"bnb_4bit_use_double_quant": True}),
+    ],
+    ids=["exact-scales", "head-but-not-down", "stored-as-floats", "transposed"],
+)
+def test_logits(graft, tmp_path, tiny, family, settings):
+    model = quantized(tiny(family), tmp_path / "model", **settings)
+    assert logit_error(graft, load_model(model), model=model) < 1e-4
+    assert logit_error(graft, load_model(tiny(family)), model=model) > 1e-2
+
+
+def test_training(graft, tmp_path, tiny, rows_file):
+    model = quantized(tiny("llama"), tmp_path / "model", bnb_4bit_use_double_quant=True)
+    assert "stored in NF4" in graft("train", 2, model=model, data=rows_file, method="full", dry_run=True).stderr
+    run, _ = compare_training(graft, tmp_path, model, "dora", make_rows(8), steps=6)
+    assert 'method: "qdora"' in (run / "run.yaml").read_text()
+
+
+@pytest.mark.parametrize("part", ["", ".absmax", ".nested_absmax", ".quant_map", ".quant_state.bitsandbytes__nf4"])
+def test_a_short_tensor_is_named(graft, tmp_path, tiny, rows_file, part):
+    model = quantized(tiny("llama"), tmp_path / "model", bnb_4bit_use_double_quant=True)
+    tensors = {name: tensor.clone() for name, tensor in load_file(model / "model.safetensors").items()}
+    name = "model.layers.1.mlp.up_proj.weight" + part
+    save_file(tensors | {name: tensors[name][:-1]}, model / "model.safetensors")
+    assert name in graft("eval", 2, model=model, data=rows_file).stderr
+
+
+def test_each_expert_is_quantised_but_not_the_router(graft, tiny):
+    expected = load_model(tiny("mixtral"))
+    for name, parameter in expected.named_parameters():
+        if "proj" in name:
+            for matrix in parameter.data.view(-1, 104 if "gate_up" in name else parameter.shape[-2], parameter.shape[-1]):
+                codes, state = bitsandbytes.functional.quantize_4bit(matrix, quant_type="nf4", compress_statistics=True)
+                matrix.copy_(bitsandbytes.functional.dequantize_4bit(codes, state))
+    assert logit_error(graft, expected, model=tiny("mixtral"), quantization="nf4") < 1e-4
