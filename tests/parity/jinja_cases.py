@@ -21,6 +21,7 @@ VALUES = {
 }
 
 EXPRESSIONS = r"""
+dict({'a': 1, 'b': 2}, c=3, **{'a': v.n}), dict(**{}), [1, 2] | join(**{'d': '-'}), '{x}'.format(**{'x': 1})
 1 + 2 * 3 - 4 / 8, 7 // 2, v.m // 2, v.m % 5, v.n % v.m, v.x // -1, v.x % -1, 2 ** 10, 2 ** v.m, 2 ** 3 ** 2, -v.n ** 2
 1_000, 1e3, 1.5E-3, true + True, +v.yes, none, None, (), (1,), [1, 2,], {'a': {'b': 1}}, {1: 'a', 1.0: 'b', true: 'c'}
 v.floats, v.floats | tojson, v.x * 1e308, (v.x * 1e308) | tojson, 1 / 3
@@ -97,6 +98,9 @@ STATEMENTS = r"""
 SNIPPETS = ["{{ " + line + " }}" for line in EXPRESSIONS.strip().split("\n")] + STATEMENTS.strip().split("\n")
 
 FAILING = r"""
+{{ dict(**[1]) }}
+{{ dict(**{1: 2}) }}
+{{ dict(a=1, **{'a': 2}) }}
 {{ missing.a }}
 {{ missing + 1 }}
 {{ missing() }}

@@ -94,6 +94,16 @@ class TestModels:
         assert len(hub.downloads()) == sum(map(bool, files.values()))
         assert pinned == f"hf://acme/tiny@{commit}"
 
+    @pytest.mark.parametrize("name", ["tokenizer.model", "original/tokenizer.model"])
+    def test_a_tokenizer_model_is_fetched_when_it_is_the_only_vocabulary(self, user, hub, name):
+        files = {path: data for path, data in SMALL.items() if path != "tokenizer.json"} | {name: b"ranks"}
+        hub.publish("acme/tiny", UNREAD | files)
+        assert user.model(kind="tokenizer") == files
+
+    def test_a_second_vocabulary_is_left(self, user, hub):
+        hub.publish("acme/tiny", SMALL | {"original/tokenizer.model": b"ranks"})
+        assert user.model(kind="tokenizer") == SMALL
+
     def test_bin_weights_are_refused_before_any_download(self, user, hub):
         hub.publish("acme/tiny", SMALL | {"pytorch_model.bin": b"pickle"})
         assert "only .bin weights" in user.error(BAD_INPUT)

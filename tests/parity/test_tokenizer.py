@@ -1,42 +1,26 @@
 """The tokenizer against Hugging Face's `tokenizers`, and its configuration against AutoTokenizer."""
 
+import functools
 import itertools
 import json
 import random
 import shutil
-import struct
-import subprocess
 import unicodedata
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from text_harness import WORDS, random_texts, read_corpus, run_probe
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
 HUB = {"smollm": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 HUB |= {"roberta": "FacebookAI/roberta-base"}
-WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+SUFFIX|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*SUFFIX|"
+    r"DIGITS| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-FRAGMENTS = [
-    *" \t\n\r\x0b\x0c\x00\x1c\x7f\x85\xa0\xad\u180e\u2003\u2028\u200b\u200d\u3000\ufeff▁Ġ_-.,!?'<>|",
-    *"abestABİıſKßéñΣς09²½٣Ⅷ中文、한각ｱﬁ①😀\u0301\u0323\u0308\u0345\u1100\u1161\u11a8\u11a7\u212b\u0958",
-    *["  ", "\r\n", " the", "The", "ing", "'s", "'LL", "'re", "12345", " 7", "e\u0301", "<0x41>", "<s>", "</s>"],
-    *["<unk>", "<mask>", "<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|im_", "<a>", "<a>b", "<l>", "<r>", "word"],
-]
-
-
-def random_texts(count, seed=0):
-    rng = random.Random(seed)
-
-    def fragment():
-        if rng.random() < 0.9:
-            return rng.choice(FRAGMENTS) * rng.choice([1] * 30 + [2, 3, 70])
-        code = rng.randrange(rng.choice([0x800, 0xD800, 0x20000, 0x110000]))
-        return " " if 0xD800 <= code < 0xE000 else chr(code)
-
-    return [""] + ["".join(fragment() for _ in range(rng.randrange(24))) for _ in range(count)]
+CONTRACTIONS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 
 
 def every_character(form):
@@ -45,44 +29,9 @@ def every_character(form):
     return ["".join(form.format(chr(code)) for code in batch) for batch in itertools.batched(codes, 256)]
 
 
-@dataclass
-class Encoded:
-    ids: list
-    spans: np.ndarray
-    plain_ids: list
-    decoded: bytes
-
-
-@dataclass
-class Probed:
-    size: int
-    special_ids: list
-    named: list  # bos, eos, pad, unk
-    encoded: list
-
-
 @pytest.fixture(scope="module")
 def probe(build):
-    def run(folder, texts):
-        request = b"".join(struct.pack("Q", len(data)) + data for data in map(str.encode, texts))
-        done = subprocess.run([build / "tests/bin/tokenizer_probe", folder], input=request, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
-        fields, at = [], 0
-        while at < len(done.stdout):
-            (size,) = struct.unpack_from("Q", done.stdout, at)
-            fields.append(done.stdout[at + 8 : at + 8 + size])
-            at += 8 + size
-
-        def ints(field):
-            return np.frombuffer(field, np.int32).tolist()
-
-        encoded = [
-            Encoded(ints(ids), np.frombuffer(spans, np.int64).reshape(-1, 2), ints(plain), decoded)
-            for ids, spans, plain, decoded in itertools.batched(fields[6:], 4)
-        ]
-        return Probed(ints(fields[0])[0], ints(fields[1]), [name.decode() or None for name in fields[2:6]], encoded)
-
-    return run
+    return functools.partial(run_probe, build)
 
 
 def train(model, normalizer, pre_tokenizer, decoder, specials, alphabet=(), splitter=None):
@@ -108,8 +57,8 @@ def edited(tokenizer, edit):
     return Tokenizer.from_str(json.dumps(description))
 
 
-def byte_level(digits, normalizer=None, **options):
-    split = pre.Split(Regex(WORDS.replace("DIGITS", digits)), "isolated")
+def byte_level(digits, normalizer=None, words=WORDS, behavior="isolated", **options):
+    split = pre.Split(Regex(words.replace("DIGITS", digits)), behavior, invert=behavior == "removed")
     steps = pre.Sequence([split, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
     specials = ["<s>", "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     return train(models.BPE(**options), normalizer, steps, decoders.ByteLevel(), specials, pre.ByteLevel.alphabet())
@@ -141,7 +90,16 @@ def llama2():
     return sentencepiece(spaces, None, splitter=pre.Split(Regex("▁+[^▁]*"), "isolated"))
 
 
+def starcoder():
+    steps = pre.Sequence([pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)])
+    return train(models.BPE(), None, steps, decoders.ByteLevel(), ["<|endoftext|>"], pre.ByteLevel.alphabet())
+
+
 TRAINED = {
+    "starcoder": starcoder,  # Also Granite 3.
+    "granite4": lambda: byte_level(r"\p{N}{1,3}", behavior="removed"),  # Also Phi-4.
+    "phi4_mini": lambda: byte_level(r"\p{N}{1,3}", words=TEKKEN.replace("SUFFIX", CONTRACTIONS), behavior="removed"),
+    "tekken": lambda: byte_level(r"\p{N}", words=TEKKEN.replace("SUFFIX", ""), ignore_merges=True),
     "llama3": llama3,
     "qwen": lambda: without_some_merges(byte_level(r"\p{N}", normalizers.NFC())),
     "llama2": llama2,
@@ -206,30 +164,9 @@ def assert_same(probe, folder, texts, same_spans=lambda text: True, decode=True)
             assert our.decoded.decode(errors="replace") == reference.decode(their.ids, False), ascii(text)
 
 
-def strings_in(value):
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-    elif isinstance(value, str):
-        yield value
-
-
-@pytest.fixture(scope="module")
-def corpus(shared_data):
-    """Every string of the JSON files and every line of the other text files, once, joined into texts."""
-    strings = []
-    for path in sorted(shared_data.rglob("*")):
-        if path.suffix == ".json":
-            strings += strings_in(json.loads(path.read_text()))
-        elif path.suffix == ".jsonl":
-            strings += strings_in([json.loads(line) for line in path.read_bytes().splitlines()])
-        elif path.is_file() and path.suffix != ".parquet":
-            strings += path.read_text().split("\n")
-    return ["\n".join(batch) for batch in itertools.batched(dict.fromkeys(strings), 16)]
-
-
 @pytest.mark.parametrize("name", ["smollm", "gpt2", "llama3", "qwen", "llama2"])
-def test_public_data(probe, folder_of, corpus, name):
+def test_public_data(probe, folder_of, shared_data, name):
+    corpus = read_corpus(shared_data)
     assert sum(map(len, corpus)) > 5_000_000
     assert_same_ids(probe, folder_of(name), corpus)
 
@@ -350,6 +287,11 @@ def test_hub_configurations(probe, folder_of, tmp_path, name, has_tokenizer_json
         if path.suffix in (".json", ".txt") and (has_tokenizer_json or path.name != "tokenizer.json"):
             shutil.copyfile(path, tmp_path / path.name)
     assert_same_as_transformers(probe, tmp_path)
+
+
+def test_a_file_that_already_has_mistrals_pattern_may_ask_for_it(probe, folder_of, tmp_path):
+    (variant(folder_of, "tekken", tmp_path) / "tokenizer_config.json").write_text('{"fix_mistral_regex": true}')
+    assert_same_ids(probe, tmp_path, random_texts(10))
 
 
 NEW_TOKENS = {

@@ -1,0 +1,156 @@
+"""The chat templates of real models, as the installed trl ships them, against transformers."""
+
+import importlib.util
+import json
+import random
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from text_harness import random_texts
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import render_jinja_template
+
+TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"  # Importing it takes seconds.
+END_TOKENS = {
+    "<end_of_turn>": "gemma gemma3",
+    "<|eot_id|>": "llama3 llama3_1 llama3_1_v2 llama3_2",
+    "</s>": "mistral mistral_v3 mistral_medium_3_5",
+    "<|end|>": "phi3 phi3_5 phi4_mini phi4_mini_reasoning",
+    "<|im_end|>": "phi4 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_coder qwen3_instruct_2507 qwen3_thinking_2507",
+    "<｜end▁of▁sentence｜>": "deepseek_r1_distill deepseek_r1_distill_v2",
+}
+FAMILIES = {name: end for end, names in END_TOKENS.items() for name in names.split()}
+MARKER = re.compile(r"<\|\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]")
+QUERY = {"type": "object", "properties": {"q": {"type": "string", "description": "What <é>."}}, "required": ["q"]}
+TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": QUERY}}]
+
+
+def make_chats(count=40):
+    """Chats that end with an answer, with and without a system prompt, thinking and tools."""
+    rng = random.Random(0)
+    noise = [text for text in random_texts(200) if "<|" not in text and "</s>" not in text]
+
+    def turn(role):
+        return {"role": role, "content": f"{rng.choice(noise)}{role[0]}{rng.randrange(10**6)}{rng.choice(noise)}"}
+
+    chats = []
+    for index in range(count):
+        messages = [turn("system")] * (index % 4 // 2)
+        for _ in range(rng.randint(1, 3)):
+            messages.append(turn("user"))
+            if index % 2:
+                function = {"name": "look", "arguments": {"q": rng.choice(noise), "n": [271.828, None, True]}}
+                call = {"id": "call12345", "type": "function", "function": function}
+                messages.append({"role": "assistant", "content": "", "tool_calls": [call] * rng.choice([1, 1, 1, 2])})
+                messages.append(turn("tool") | {"tool_call_id": "call12345"})
+            messages.append(turn("assistant") | ({"reasoning_content": "Hm."} if index % 5 == 0 else {}))
+        chats.append({"messages": messages, "tools": TOOLS if index % 2 else None})
+    return chats
+
+
+CHATS = make_chats()
+
+
+class Model:
+    """A template with a tokenizer in which its markers are special tokens."""
+
+    def __init__(self, build, folder, path):
+        source = path.read_text()
+        core = Tokenizer(models.BPE({char: id for id, char in enumerate(pre_tokenizers.ByteLevel.alphabet())}, []))
+        core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        core.decoder = decoders.ByteLevel()
+        core.add_special_tokens(MARKER.findall(source))
+        self.tokenizer = PreTrainedTokenizerFast(
+            tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=source
+        )
+        self.tokenizer.save_pretrained(folder)
+        self.command = [build / "tests/bin/chat_probe", folder]
+
+    def ours(self, chats, mode):
+        request = json.dumps({"chats": chats, "mode": mode})
+        return json.loads(subprocess.run(self.command, input=request.encode(), capture_output=True, check=True).stdout)
+
+    def theirs(self, chat, count=None, prompt=False):
+        """None where the template refuses the chat."""
+        try:
+            return self.tokenizer.apply_chat_template(
+                chat["messages"][:count], chat["tools"], add_generation_prompt=prompt, tokenize=False
+            )
+        except Exception:
+            return None
+
+
+def assert_renders(model):
+    prompts = [chat | {"messages": chat["messages"][:-1]} for chat in CHATS]
+    rendered = 0
+    for chats, mode in ((CHATS, "plain"), (prompts, "prompt")):
+        for chat, ours in zip(chats, model.ours(chats, mode)["results"], strict=True):
+            text = model.theirs(chat, prompt=mode == "prompt")
+            assert ours.get("text") == text, ours.get("error")
+            rendered += text is not None
+    return rendered
+
+
+def assert_answers_located(model, end):
+    """An answer is what follows the prompt for it, up to the end token."""
+    chats = [chat for chat in CHATS if model.theirs(chat) is not None]
+    reply = model.ours(chats, "marked")
+    assert reply["end_of_turn"] == model.tokenizer.convert_tokens_to_ids(end)
+    for chat, ours in zip(chats, reply["results"], strict=True):
+        if chat["tools"] and "271.828" not in model.theirs(chat):
+            assert "leaves out the tool calls" in ours["error"]
+            continue
+        assert ours.get("text") == model.theirs(chat), ours.get("error")
+        turns = [index for index, message in enumerate(chat["messages"]) if message["role"] == "assistant"]
+        for turn, (begin, stop) in zip(turns, ours["answers"], strict=True):
+            before, answer = (
+                part.decode() for part in (ours["text"].encode()[:begin], ours["text"].encode()[begin:stop])
+            )
+            # Earlier text may change as the chat goes on, so the prompt is compared from its last message's number.
+            number = re.search(r"[ut]\d+", chat["messages"][turn - 1]["content"])[0]
+            prompt = model.theirs(chat, turn, prompt=True)
+            opening = prompt[prompt.rindex(number) :]
+            # A prompt may open the thinking, which the template drops from the finished turn.
+            assert before.endswith((opening, opening.removesuffix("<think>\n")))
+            assert answer.index(end) == len(answer) - len(end)
+            message = chat["messages"][turn]
+            assert ("look" if "tool_calls" in message else message["content"].strip()) in answer
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in TEMPLATES.glob("*.jinja") if "training" not in path.stem))
+def test_every_template_renders_as_in_transformers(build, tmp_path, name):
+    rendered = assert_renders(Model(build, tmp_path, TEMPLATES / f"{name}.jinja"))
+    assert rendered > 0 or name not in FAMILIES
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_answers_are_located(build, tmp_path, name):
+    assert_answers_located(Model(build, tmp_path, TEMPLATES / f"{name}.jinja"), FAMILIES[name])
+
+
+TAGGED = [
+    name
+    for name in ["mistral_v2", *(f"{name}_training" for name in FAMILIES)]
+    if (TEMPLATES / f"{name}.jinja").exists()
+]
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_generation_blocks_are_the_answers_as_in_transformers(build, tmp_path, name):
+    model = Model(build, tmp_path, TEMPLATES / f"{name}.jinja")
+    source, tokens = model.tokenizer.chat_template, model.tokenizer.special_tokens_map
+    chats = [chat for chat in CHATS if (text := model.theirs(chat)) and (not chat["tools"] or "271.828" in text)]
+    assert chats
+    for chat, ours in zip(chats, model.ours(chats, "marked")["results"], strict=True):
+        [text], [ranges] = render_jinja_template([chat["messages"]], chat["tools"], None, source, True, **tokens)
+        assert ours == {"text": text, "answers": [[len(text[:at].encode()) for at in pair] for pair in ranges]}
+
+
+def test_a_template_that_needs_tools_may_be_the_only_one(build, tmp_path):
+    """Hermes ships such a one."""
+    path = tmp_path / "tool_use.jinja"
+    path.write_text("{% for tool in tools %}{% endfor %}" + (TEMPLATES / "qwen2_5.jinja").read_text())
+    assert_answers_located(Model(build, tmp_path, path), "<|im_end|>")
