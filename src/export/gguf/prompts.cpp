@@ -82,23 +82,37 @@ void set_automatic_tokens(Prompts& prompts, const Tokenizer& tokenizer) {
   }
 }
 
-// llama.cpp puts SentencePiece's mark both at the start and after every special token, or at neither.
+// For each stretch of ordinary text between added tokens, whether the tokenizer puts SentencePiece's mark before it.
+std::vector<bool> marked_stretches(const Tokenizer& tokenizer, std::string_view text) {
+  const auto [ids, spans] = tokenizer.encode(text, Tokenizer::Specials::kNone);
+  std::vector<bool> marked;
+  for (size_t first = 0, end = 0; first < ids.size(); first = std::max(end, first + 1)) {
+    std::vector<int32_t> stretch = {ids[first]};  // Once more in front, since a decoder drops the opening space.
+    for (end = first; end < ids.size() && !tokenizer.is_added(ids[end]); ++end) stretch.push_back(ids[end]);
+    if (end == first) continue;
+    const size_t length = tokenizer.decode(stretch).size() - tokenizer.decode({ids[first]}).size();
+    marked.push_back(length > spans[end - 1].end - spans[first].begin);
+  }
+  return marked;
+}
+
+// llama.cpp puts the mark before every stretch, or before none. Chats win here too.
 void set_space_prefix(Prompts& prompts, const Tokenizer& tokenizer) {
-  const auto is_marked = [&](const std::string& text) {
-    return std::ranges::any_of(plain_ids(tokenizer, text), [&](int32_t id) {
-      return id == tokenizer.find("\u2581a") || id == tokenizer.find("\u2581");
-    });
+  const std::vector<bool> plain = marked_stretches(tokenizer, "a" + tokenizer.special_tokens().eos.value_or("") + "a");
+  const std::vector<bool> chat = marked_stretches(tokenizer, prompts.sample);
+  if (plain.empty()) return;
+  const bool add = chat.empty() ? plain.front() : 2 * std::ranges::count(chat, true) >= std::ssize(chat);
+  prompts.switches["tokenizer.ggml.add_space_prefix"] = add;
+  const auto warn = [&](std::string_view what) {
+    prompts.warnings.push_back(fmt::format("llama.cpp puts {} space {}", add ? "a" : "no", what));
   };
-  const bool at_start = is_marked("a");
-  const bool after_token = is_marked(tokenizer.special_tokens().eos.value_or("") + "a");
-  const std::vector<int32_t> chat = plain_ids(tokenizer, prompts.sample);
-  const bool opens_with_token = !chat.empty() && tokenizer.is_special(chat.front());
-  prompts.switches["tokenizer.ggml.add_space_prefix"] = opens_with_token ? after_token : at_start;
-  if (at_start == after_token) return;
-  prompts.warnings.emplace_back(
-      opens_with_token
-          ? "llama.cpp can't put a space before plain text without putting one into chats; open a plain prompt with one"
-          : "llama.cpp puts a space after each special token in a prompt, where this tokenizer puts none");
+  if (std::ranges::count(chat, !add) > 0) {
+    warn("at a chat's start and after its special tokens, where this tokenizer sometimes does, so its ids will differ");
+  } else if (plain.front() != add) {
+    warn("before plain text, unlike this tokenizer; that keeps the ids of chats");
+  } else if (chat.empty() && plain.back() != add) {
+    warn("after each special token in a prompt, unlike this tokenizer");
+  }
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct KnownSplitting {
   std::string name;
   std::vector<std::string> patterns;  // Each cuts the pieces of the one before.
   bool ignores_merges = false;
+  bool only_for_ascii = false;
 };
 
 std::vector<KnownSplitting> known_splittings() {
@@ -40,8 +41,8 @@ std::vector<KnownSplitting> known_splittings() {
           {"qwen2", {words(kDigit)}},
           {"llama-bpe", {words(kDigits)}, true},
           {"dbrx", {words(kDigits)}},
-          {"tekken", {cased_words("", kDigit)}, true},
-          {"gpt-4o", {cased_words(fmt::format("{}?", kContraction), kDigits)}}};
+          {"tekken", {cased_words("", kDigit)}, true, true},
+          {"gpt-4o", {cased_words(fmt::format("{}?", kContraction), kDigits)}, false, true}};
 }
 
 [[noreturn]] void refuse(const Node& node, std::string_view what) {
@@ -86,7 +87,8 @@ Splitting recognise_byte_level(const Node& tokenizer, const std::vector<Node>& s
   const std::vector<std::string> patterns = patterns_of(steps);
   const bool ignores_merges = tokenizer["model"]["ignore_merges"].flag(false);
   for (const KnownSplitting& known : known_splittings()) {
-    if (known.patterns == patterns && known.ignores_merges == ignores_merges) return {true, known.name};
+    if (known.patterns == patterns && known.ignores_merges == ignores_merges)
+      return {true, known.name, known.only_for_ascii};
   }
   refuse(tokenizer["pre_tokenizer"], fmt::format("these patterns with ignore_merges = {}", ignores_merges));
 }

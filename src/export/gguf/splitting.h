@@ -10,6 +10,7 @@ namespace graft::exporting::gguf {
 struct Splitting {
   bool byte_level = false;  // Otherwise SentencePiece's: spaces become marks, and the text is one word.
   std::string name = "default";
+  bool only_for_ascii = false;  // Its patterns know no other letter's case.
 };
 
 // The one that does what this tokenizer.json defines. If there is none, an InputError names the step.

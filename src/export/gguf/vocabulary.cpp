@@ -75,29 +75,38 @@ void mark_bytes(Table& table, const Node& vocab, const Tokenizer& tokenizer) {
   }
 }
 
-// llama.cpp has no options for added tokens, but under the name "phi3" all but three take in the spaces after them.
-// Any other option matters only if the template writes what it acts on; otherwise it takes unusual text.
-void match_options(Vocabulary& vocabulary, const AddedVocabulary& added, const std::string& sample,
+// The option of an added token that llama.cpp doesn't follow, if any.
+std::string_view lost_option(const text::AddedToken& token, const text::Normalizer& normalizer, bool gets_rstrip) {
+  if (token.rstrip != gets_rstrip) return "rstrip";
+  if (token.lstrip) return "lstrip";
+  if (token.single_word) return "single_word";
+  text::Rewrites rewrites;
+  const bool changes =
+      token.normalized && normalizer.apply(text::Piece(token.content), rewrites).text() != token.content;
+  return changes ? "normalized" : "";
+}
+
+// A file has no options for added tokens, but under the name "phi3" all but three take in the spaces after them.
+void match_options(Vocabulary& vocabulary, const text::TokenizerParts& parts, const std::string& chat,
                    const fs::path& folder) {
   constexpr std::array<std::string_view, 3> kPhi3Keeps{"<unk>", "<s>", "<|endoftext|>"};
-  const auto has = [&](std::string_view token) { return added.find(token) != nullptr; };
+  const auto has = [&](std::string_view token) { return parts.added.find(token) != nullptr; };
   const bool as_phi3 = std::ranges::all_of(kPhi3Keeps, has) && has("</s>") &&
-                       std::ranges::any_of(added.by_id(), [](const auto& entry) { return entry.second.rstrip; });
+                       std::ranges::any_of(parts.added.by_id(), [](const auto& entry) { return entry.second.rstrip; });
   if (as_phi3) vocabulary.metadata["general.name"] = "phi3";
   bool warned = false;
-  for (const auto& [id, options] : added.by_id()) {
-    const std::string& token = options.content;
-    const bool rstrip_differs = options.rstrip != (as_phi3 && std::ranges::count(kPhi3Keeps, token) == 0);
-    if (!rstrip_differs && !options.lstrip && !options.single_word) continue;
-    const std::string cause =
-        fmt::format("llama.cpp can't express the {} of the token '{}'",
-                    rstrip_differs ? "rstrip" : (options.lstrip ? "lstrip" : "single_word"), token);
-    for (const char space : {' ', '\n'}) {
-      if ((rstrip_differs && sample.find(token + space) != std::string::npos) ||
-          (options.lstrip && sample.find(space + token) != std::string::npos)) {
-        throw InputError("{}: {}, so every chat would get other ids; export --to merged, for another server",
-                         folder.string(), cause);
-      }
+  for (const auto& [id, token] : parts.added.by_id()) {
+    const std::string& content = token.content;
+    const auto option = lost_option(token, parts.normalizer, as_phi3 && std::ranges::count(kPhi3Keeps, content) == 0);
+    if (option.empty()) continue;
+    const std::string cause = fmt::format("llama.cpp can't express the {} of the token '{}'", option, content);
+    const auto strips = [&](char space) {
+      return (option == "rstrip" && chat.find(content + space) != std::string::npos) ||
+             (token.lstrip && chat.find(space + content) != std::string::npos);
+    };
+    if (strips(' ') || strips('\n')) {
+      throw InputError("{}: {}, so every chat would get other ids; export --to merged, for another server",
+                       folder.string(), cause);
     }
     if (!std::exchange(warned, true)) vocabulary.warnings.push_back(cause + ", so text around it may get other ids");
   }
@@ -131,6 +140,10 @@ Vocabulary read_vocabulary(const fs::path& folder, int64_t rows, std::span<const
   formats::GgufMetadata& metadata = vocabulary.metadata;
   metadata["tokenizer.ggml.model"] = splitting.byte_level ? "gpt2" : "llama";
   metadata["tokenizer.ggml.pre"] = splitting.name;
+  if (splitting.only_for_ascii) {
+    vocabulary.warnings.push_back(fmt::format(
+        "llama.cpp's {} pre-tokenizer is exact only for ASCII, so other words may get other ids", splitting.name));
+  }
   if (splitting.byte_level) {
     metadata["tokenizer.ggml.merges"] = merge_lines(model["merges"]);
   } else {
@@ -149,7 +162,7 @@ Vocabulary read_vocabulary(const fs::path& folder, int64_t rows, std::span<const
     throw InputError("{}: names no end token, and llama.cpp would stop at an arbitrary one; set eos_token in {}",
                      folder.string(), "tokenizer_config.json");
   }
-  match_options(vocabulary, parts->added, prompts.sample, folder);
+  match_options(vocabulary, *parts, prompts.sample, folder);
   add_prompts(vocabulary, std::move(prompts));
   return vocabulary;
 }
