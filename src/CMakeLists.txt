@@ -17,9 +17,11 @@ graft_library(graft_core
   SOURCES ops/autograd.cpp ops/backend.cpp ops/weight.cpp
           formats/bitsandbytes.cpp formats/lora_config.cpp formats/peft.cpp formats/safetensors.cpp
           model/adapter.cpp model/adapter_loading.cpp model/batch.cpp model/config.cpp model/decoder.cpp
-          model/experts.cpp model/linear.cpp model/loading.cpp model/merging.cpp model/new_tokens.cpp model/rope.cpp
-          model/rope_turns.cpp model/schedule.cpp model/sites.cpp model/stage.cpp model/vocabulary.cpp
-          train/checkpoints.cpp train/loop.cpp train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp
+          model/experts.cpp model/initialization.cpp model/linear.cpp model/loading.cpp model/merging.cpp
+          model/new_tokens.cpp model/rope.cpp model/rope_turns.cpp model/schedule.cpp model/sharding.cpp
+          model/sites.cpp model/split.cpp model/stage.cpp model/vocabulary.cpp
+          train/checkpoints.cpp train/flat_parameters.cpp train/loop.cpp train/megatron_schedule.cpp
+          train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp
           infer/generator.cpp
   PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)
 target_precompile_headers(graft_core PRIVATE ops/tensor.h)

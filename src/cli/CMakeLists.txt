@@ -2,16 +2,17 @@ find_package(CLI11 REQUIRED)
 find_package(yaml-cpp REQUIRED GLOBAL)
 
 graft_library(graft_cli_text
-  SOURCES adapter_options.cpp corpus.cpp data.cpp data_options.cpp model_text.cpp options.cpp run_folder.cpp
+  SOURCES adapter_options.cpp corpus.cpp data.cpp data_options.cpp iteration_log.cpp model_text.cpp options.cpp
+          resuming.cpp run_folder.cpp
   PUBLIC graft_core graft_corpus graft_data graft_hub
   PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
 
 # The part that includes LibTorch.
 graft_library(graft_cli
-  SOURCES compute.cpp eval.cpp export.cpp exporting.cpp fine_tuning.cpp generate.cpp resuming.cpp train.cpp
-          train_options.cpp tuned_model.cpp
+  SOURCES compute.cpp eval.cpp export.cpp exporting.cpp fine_tuning.cpp generate.cpp pretrain.cpp pretrain_options.cpp
+          pretraining.cpp run.cpp run_options.cpp train.cpp train_options.cpp tuned_model.cpp
   PUBLIC graft_cli_text graft_cpu_ops graft_export)
-target_precompile_headers(graft_cli REUSE_FROM graft_core)
+target_precompile_headers(graft_cli PRIVATE ../base/settings.h ../ops/tensor.h)
 
 add_executable(graft main.cpp)
 target_link_libraries(graft PRIVATE graft_cli)
@@ -19,3 +20,4 @@ target_compile_definitions(graft PRIVATE GRAFT_VERSION="${PROJECT_VERSION}")
 
 # The commands only set work up, and this halves their compile time.
 target_compile_options(graft_cli_text PRIVATE -O1)
+target_compile_options(graft_cli PRIVATE -O1)

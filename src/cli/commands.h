@@ -6,6 +6,7 @@
 namespace graft::cli {
 
 int train_command(Arguments arguments);
+int pretrain_command(Arguments arguments);
 int data_command(Arguments arguments);
 int eval_command(Arguments arguments);
 int generate_command(Arguments arguments);

@@ -20,9 +20,11 @@ struct Compute {
   std::optional<int64_t> threads;
   std::string kernels = "fused";
   std::string precision = "auto";
+  std::optional<int> usual_threads;  // A rank's share of the cores.
 
   void declare(Options& options);
   int thread_count() const;
+  bool is_half() const { return precision == "bf16" || precision == "fp16"; }
   // Sets the number of threads, and replaces an `auto` precision with its choice.
   std::unique_ptr<ops::Backend> start(Work work);
 };

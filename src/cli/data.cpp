@@ -71,7 +71,8 @@ int data_command(Arguments arguments) {
   const fs::path folder = hub::resolve_model(model, hub::ModelFiles::kWithoutWeights).path;
   model::Config config = model::read_config(folder);
   const auto format = load_model_text(folder, {}, text).format;
-  if (format && text.changes_tokens()) config.vocabulary = std::max<int64_t>(config.vocabulary, format->tokenizer.size());
+  if (format && text.changes_tokens())
+    config.vocabulary = std::max<int64_t>(config.vocabulary, format->tokenizer.size());
   const data::Dataset dataset =
       input.load(input.data, data::Split::kTrain, config, format, static_cast<int>(threads.value_or(usable_cores())));
   const int64_t rows = std::ssize(dataset.examples);

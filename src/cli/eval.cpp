@@ -25,7 +25,8 @@ train::Evaluation mean_loss(const model::Schedule& schedule, std::span<const dat
   train::Evaluation total;
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     const int64_t count = std::min(kRowsAtOnce, rows - first);
-    const train::Evaluation part = train::evaluate(schedule, examples.subspan(first, count), kMicroBatchTokens);
+    const train::Evaluation part = train::evaluate(schedule, examples.subspan(first, count),
+                                                   schedule.decoder.packing(kMicroBatchTokens, /*training=*/false));
     total.loss += part.loss * static_cast<double>(part.trained_tokens);
     total.trained_tokens += part.trained_tokens;
     progress.update(first + count);

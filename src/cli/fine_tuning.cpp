@@ -1,20 +1,20 @@
 #include "cli/fine_tuning.h"
 
 #include <fmt/ranges.h>
-#include <malloc.h>
 
 #include "base/checksum.h"
 #include "base/log.h"
-#include "base/system.h"
+
 #include "cli/exporting.h"
-#include "cli/resuming.h"
-#include "cli/run_folder.h"
+
 #include "model/adapter.h"
 #include "model/loading.h"
 #include "model/new_tokens.h"
 
 namespace graft::cli {
 namespace {
+
+constexpr std::string_view kCommand = "train";
 
 // So that run.yaml means the same from any folder.
 void make_absolute(std::vector<std::string>& sources) {
@@ -48,114 +48,119 @@ int64_t longest_row(const data::Dataset& dataset) {
 
 }  // namespace
 
-FineTuning::FineTuning(TrainOptions given) : options(std::move(given)) {
-  options.check();
-  if (!options.max_memory.empty()) budget_bytes = parse_size(options.max_memory, "--max-memory");
-  if (!options.output.empty()) {
-    const train::Checkpoints checkpoints(options.output, options.keep);
-    checkpoints_seen = checkpoints.steps();
-    if (options.resume) checkpoint = checkpoints.newest();
-    check_output(options.output, options.resume, !checkpoints_seen.empty(), checkpoint.has_value());
-  }
-  if (checkpoint && options.full() == (checkpoint->state["run"]["settings"]["method"] == "full"))
-    inherit_choices(options, *checkpoint);
-  backend = options.compute.start(options.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
-
+FineTuning::FineTuning(TrainOptions& given, const parallel::Launch& launch, parallel::Groups groups)
+    : Run(given, launch, groups), options_(given) {
+  if (checkpoint) options_.inherit(earlier_settings(kCommand, *checkpoint));
+  backend = options_.compute.start(options_.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
   load_base();
-  const uint64_t model_fingerprint = model::fingerprint(decoder, base.path);
-  text = load_model_text(base.path, options.full() ? fs::path() : put_on_adapter(), options.text);
-  if (!options.text.chat_template.empty()) options.text.chat_template = fs::absolute(options.text.chat_template);
+  const std::string model_fingerprint = fmt::format("{:016x}", model::fingerprint(decoder, base_.path));
+  text_ = load_model_text(base_.path, options_.full() ? fs::path() : put_on_adapter(), options_.text);
+  if (!options_.text.chat_template.empty()) options_.text.chat_template = fs::absolute(options_.text.chat_template);
   add_tokens();
   check_export();
   load_data();
   warn_of_untrained_tokens();
-  text.format.reset();
-  loop = options.resolve_loop(sampler().steps_per_epoch());
-  const RunIdentity identity{fmt::format("{:016x}", model_fingerprint), start_checksum,
-                             data_fingerprint(training.examples), data_fingerprint(validation.examples),
-                             loop.learning_rate.steps};
-  if (checkpoint) check_same_run(describe_run(options, identity, {}), *checkpoint);
-  plan_memory();
-  run_state = describe_run(options, identity, plan);
+  text_.format.reset();
+
+  loop_settings = options_.resolve_loop(sampler().steps_per_epoch());
+  run_state = describe_run(kCommand, options_.of_run(),
+                           {{"model", model_fingerprint},
+                            {"starting adapter", start_checksum_},
+                            {"training data", data_fingerprint(training_.examples)},
+                            {"validation data", data_fingerprint(validation_.examples)}},
+                           loop_settings.steps);
+  if (checkpoint) {
+    check_same_run(run_state, *checkpoint);
+    if (const int64_t earlier = checkpoint->state["run"].at("steps"); earlier != loop_settings.steps) {
+      log::warn("the run had {} steps and now has {}; from here the learning rate follows the new length", earlier,
+                loop_settings.steps);
+    }
+  }
+  plan_memory(workload(), options_.micro_batch_tokens);
+  companions.text_folder = text_.folder;
+  companions.stop_tokens = text_.stops;
+  companions.run_yaml = to_yaml(options_.of_run());
+  companions.model_card = model_card();
 }
 
 void FineTuning::load_base() {
   // An unknown architecture is refused before its weights are downloaded.
-  base = hub::resolve_model(options.model, hub::ModelFiles::kWithoutWeights);
-  if (formats::holds_adapter(base.path) && !fs::exists(base.path / "config.json")) {
-    throw InputError("--model {}: is an adapter; give its base as --model, and it as --init-adapter", options.model);
+  base_ = hub::resolve_model(options_.model, hub::ModelFiles::kWithoutWeights);
+  if (formats::holds_adapter(base_.path) && !fs::exists(base_.path / "config.json")) {
+    throw InputError("--model {}: is an adapter; give its base as --model, and it as --init-adapter", options_.model);
   }
-  if (model::read_config(base.path).prequantized && options.full())
-    throw InputError("--method full: {} is stored in NF4, which can't train; take the original model", options.model);
-  options.model = base.pinned();
-  base = hub::resolve_model(options.model);
-  decoder = model::load_decoder(base.path);
-  base_vocabulary = decoder.config.vocabulary;
-  options.resolve_dropout(decoder.config.dropout);
-  if (options.full()) decoder.config.mixture.balances = decoder.config.mixture.balancing_weight > 0;
+  if (model::read_config(base_.path).prequantized && options_.full())
+    throw InputError("--method full: {} is stored in NF4, which can't train; take the original model", options_.model);
+  options_.model = base_.pinned();
+  base_ = hub::resolve_model(options_.model);
+  take_decoder(model::load_decoder(base_.path), base_.path);
+  if (options_.full()) decoder.config.mixture.balances = decoder.config.mixture.balancing_weight > 0;
 }
 
 // Returns --init-adapter's folder, if there is one.
 fs::path FineTuning::put_on_adapter() {
-  AdapterOptions& given = options.adapter;
+  AdapterOptions& given = options_.adapter;
   std::optional<formats::PeftAdapter> start;
   hub::ModelFolder folder;
   if (!given.init_adapter.empty()) {
     folder = hub::resolve_model(given.init_adapter);
     start = formats::read_peft_adapter(folder.path);
     given.init_adapter = folder.pinned();
-    start_checksum = file_checksum(start->place);
+    start_checksum_ = file_checksum(start->place);
   }
-  std::string& method = options.method;
+  std::string& method = options_.method;
   if (method.empty())
-    method = std::string(start && was_trained_on_nf4(folder.path) ? "q" : "") + (start && start->config.dora ? "dora" : "lora");
-  if (decoder.config.prequantized && !options.quantized()) method = "q" + method;
+    method = std::string(start && was_trained_on_nf4(folder.path) ? "q" : "") +
+             (start && start->config.dora ? "dora" : "lora");
+  if (decoder.config.prequantized && !options_.quantized()) method = "q" + method;
 
-  lora = given.resolve(method.ends_with("dora"), start ? &start->config : nullptr);
+  quantized = options_.quantized();
+  formats::LoraConfig lora = given.resolve(method.ends_with("dora"), start ? &start->config : nullptr);
   lora = start ? model::continue_adapter(decoder, *start, lora.dropout)
-               : model::start_adapter(decoder, lora, derive(options.seed, "adapter"), given.blocks());
+               : model::start_adapter(decoder, lora, derive(options_.seed, "adapter"), given.blocks());
+  adapter = {lora, base_.name, base_.revision, decoder.config.transposed_weights, {}, "the adapter"};
   for (const model::Projection* each : decoder.projections()) {
-    if (options.quantized() && decoder.overlaid.contains(each->name + ".weight"))
+    if (options_.quantized() && decoder.overlaid.contains(each->name + ".weight"))
       throw InputError("modules_to_save names {}, which --method {} keeps in NF4", each->name, method);
   }
   return folder.path;
 }
 
 void FineTuning::add_tokens() {
-  if (!options.text.changes_tokens() && !options.embedding_multiple) return;
+  if (!options_.text.changes_tokens() && !options_.embedding_multiple) return;
   model::NewTokens tokens{.first_new = decoder.config.vocabulary, .vocabulary = decoder.config.vocabulary};
-  if (text.format) {
-    const text::Tokenizer& tokenizer = text.format->tokenizer;
-    tokens.first_new = text.first_new_token;
+  if (text_.format) {
+    const text::Tokenizer& tokenizer = text_.format->tokenizer;
+    tokens.first_new = text_.first_new_token;
     tokens.vocabulary = std::max<int64_t>(tokens.vocabulary, tokenizer.size());
     for (int64_t id = tokens.first_new; id < tokenizer.size(); ++id) tokens.ids.push_back(id);
-    for (const std::string& token : options.text.add_tokens) {
-      if (const auto id = tokenizer.find(token)) tokens.ids.push_back(*id);
+    for (const std::string& token : options_.text.add_tokens) {
+      // A vocabulary may spell it otherwise: " the" is "Ġthe".
+      const auto id = tokenizer.find(token);
+      tokens.ids.push_back(id ? *id : tokenizer.encode(token, text::Tokenizer::Specials::kNone).ids.back());
     }
   }
-  tokens.vocabulary = kernels::round_up(tokens.vocabulary, options.embedding_multiple.value_or(1));
+  tokens.vocabulary = kernels::round_up(tokens.vocabulary, options_.embedding_multiple.value_or(1));
   if (!tokens.ids.empty() || tokens.vocabulary > decoder.config.vocabulary)
-    model::add_tokens(decoder, tokens, options.full() ? nullptr : &lora);
-}
-
-formats::PeftAdapter FineTuning::adapter() {
-  return {lora, base.name, base.revision, decoder.config.transposed_weights, model::adapter_tensors(decoder), "the adapter"};
+    model::add_tokens(decoder, tokens, adapter ? &adapter->config : nullptr);
 }
 
 void FineTuning::check_export() {
-  if (options.export_target.empty()) return;
-  const formats::PeftAdapter planned = adapter();
-  check_train_export(options.export_target,
-                     {decoder, options.full() ? nullptr : &planned, base.path, text.folder, text.stops, options.quantized()},
-                     options.output);
+  if (options_.export_target.empty()) return;
+  std::optional<formats::PeftAdapter> planned = adapter;
+  if (planned) planned->tensors = model::adapter_tensors(decoder);
+  check_train_export(
+      options_.export_target,
+      {decoder, planned ? &*planned : nullptr, base_.path, text_.folder, text_.stops, options_.quantized()},
+      options_.output);
 }
 
 void FineTuning::warn_of_untrained_tokens() const {
   constexpr size_t kMostNamed = 8;
-  if (options.full()) return;
+  if (options_.full()) return;
   std::vector<bool> used(decoder.config.vocabulary);
   std::vector<int64_t> ids;
-  for (const data::Example& example : training.examples) {
+  for (const data::Example& example : training_.examples) {
     for (const int32_t id : example.ids) {
       if (!used[id]) ids.push_back(id);
       used[id] = true;
@@ -165,7 +170,7 @@ void FineTuning::warn_of_untrained_tokens() const {
   if (untrained.empty()) return;
   std::vector<std::string> names;
   for (const int64_t id : std::span(untrained).first(std::min(untrained.size(), kMostNamed))) {
-    const std::string token = text.format ? text.format->tokenizer.decode({static_cast<int32_t>(id)}) : "";
+    const std::string token = text_.format ? text_.format->tokenizer.decode({static_cast<int32_t>(id)}) : "";
     names.push_back(token.empty() ? fmt::format("id {}", id) : fmt::format("{:?}", token));
   }
   log::warn("the data uses {} token(s) whose rows look untrained and are frozen: {}{}. Train them with --add-tokens",
@@ -174,41 +179,83 @@ void FineTuning::warn_of_untrained_tokens() const {
 
 void FineTuning::load_data() {
   const auto load = [&](std::vector<std::string>& sources, data::Split split) {
-    data::Dataset dataset = options.input.load(sources, split, decoder.config, text.format, options.compute.thread_count());
+    data::Dataset dataset =
+        options_.input.load(sources, split, decoder.config, text_.format, options_.compute.thread_count());
     make_absolute(sources);
     return dataset;
   };
-  training = load(options.input.data, data::Split::kTrain);
-  if (!options.eval_data.empty()) validation = load(options.eval_data, data::Split::kValidation);
-  if (options.eval_split.value_or(0) > 0)
-    validation = hold_out(training, *options.eval_split, derive(options.seed, "split"));
+  training_ = load(options_.input.data, data::Split::kTrain);
+  if (!options_.eval_data.empty()) validation_ = load(options_.eval_data, data::Split::kValidation);
+  if (options_.eval_split.value_or(0) > 0)
+    validation_ = hold_out(training_, *options_.eval_split, derive(options_.seed, "split"));
 }
 
-void FineTuning::plan_memory() {
+train::Workload FineTuning::workload() const {
   int64_t tokens = 0;
   std::vector<model::Row> rows;
-  for (const data::Example& example : training.examples) {
+  for (const data::Example& example : training_.examples) {
     tokens += example.size();
     rows.push_back({&example});
   }
-  malloc_trim(0);  // The tokenizer and the readers' buffers are gone by now.
-  const train::Workload workload{
-      .full = options.full(),
-      .quantized = options.quantized(),
-      .keeps_best = loop.patience > 0,
-      .reference_kernels = options.compute.kernels == "reference",
-      .threads = options.compute.thread_count(),
-      .longest_row = longest_row(training),
-      .longest_validation_row = longest_row(validation),
-      .shared_prefix = options.batch_size > 2 && decoder.packing(0, /*training=*/true).shares_prefix ? model::common_prefix(rows) : 0,
-      .step_tokens = tokens / sampler().steps_per_epoch(),
-      .process_bytes = resident_memory()};
-  if (budget_bytes == 0) budget_bytes = usable_memory();
-  plan = train::plan_memory(decoder, workload, budget_bytes, inherited_plan(options, checkpoint));
+  const bool shares = options_.batch_size > 2 && decoder.packing(0, /*training=*/true).shares_prefix;
+  return {.longest_row = longest_row(training_),
+          .longest_validation_row = longest_row(validation_),
+          .shared_prefix = shares ? model::common_prefix(rows) : 0,
+          .step_tokens = tokens / sampler().steps_per_epoch()};
+}
+
+Outcome FineTuning::describe() const {
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;
+  for (const data::Example& example : training_.examples) {
+    tokens += example.size();
+    trained_tokens += example.trained_tokens();
+  }
+  std::string lines = fmt::format("model:   {} ({}), by {}\ndata:    {}\n", base_.name, decoder.config.family,
+                                  options_.method, data::summarize(training_));
+  if (!validation_.examples.empty()) lines += fmt::format("eval:    {}\n", data::summarize(validation_));
+  return {.json = {{"rows", training_.examples.size()}, {"tokens", tokens}, {"trained_tokens", trained_tokens}},
+          .text = lines + fmt::format("steps:   {} of {} rows\n", loop_settings.steps, options_.batch_size)};
+}
+
+std::string FineTuning::model_card() const {
+  // The hub refuses a card whose base_model is a local path.
+  const std::string origin = base_.revision.empty() ? "" : fmt::format("base_model: {}\n", Json(base_.name).dump());
+  std::string loading;
+  if (quantized) {
+    loading +=
+        "It was trained against NF4 weights: load the base with `bnb_4bit_quant_type=\"nf4\"` and "
+        "`bnb_4bit_use_double_quant=True`.\n\n";
+  }
+  if (const int64_t rows = decoder.config.vocabulary; adapter && rows > companions.base_vocabulary)
+    loading +=
+        fmt::format("It has new tokens: call `resize_token_embeddings({})` on the base before loading it.\n\n", rows);
+  return fmt::format(
+      "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
+      "Fine-tuned with Graft ({}) on {} rows, from:\n\n    {}\n\n{}"
+      "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n",
+      origin, adapter ? "peft" : "transformers", options_.method, options_.method, training_.examples.size(),
+      Json(base_.name).dump(), loading);
+}
+
+void FineTuning::set_hooks(train::LoopHooks& hooks) {
+  const auto order = std::make_shared<train::EpochSampler>(sampler());
+  hooks.rows = [this, order](int64_t step) {
+    const uint64_t step_key = derive(derive(options_.seed, "dropout"), step);
+    std::vector<model::Row> chosen;
+    for (const int64_t row : order->rows_of(step)) chosen.push_back({&training_.examples[row], derive(step_key, row)});
+    return chosen;
+  };
+  hooks.name_rows = [this, order](int64_t step) {
+    std::vector<std::string> places;
+    for (const int64_t row : order->rows_of(step)) places.push_back(training_.places[row]);
+    return fmt::format("{}", fmt::join(places, ", "));
+  };
+  if (!validation_.examples.empty()) hooks.validation = [this](int64_t) { return std::span(validation_.examples); };
 }
 
 train::EpochSampler FineTuning::sampler() const {
-  return {std::ssize(training.examples), options.batch_size, !options.no_shuffle, derive(options.seed, "order")};
+  return {std::ssize(training_.examples), options_.batch_size, !options_.no_shuffle, derive(options_.seed, "order")};
 }
 
 }  // namespace graft::cli

@@ -1,44 +1,35 @@
 #pragma once
 
+#include "cli/run.h"
 #include "cli/train_options.h"
-#include "formats/peft.h"
 #include "hub/hub.h"
 #include "train/sampler.h"
 
 namespace graft::cli {
 
-// A fine-tuning run with its input read and checked, its options resolved and its memory planned. Making one reads
-// almost none of the weights and writes nothing, so every refusal is quick and --dry-run is the real thing.
-struct FineTuning {
-  explicit FineTuning(TrainOptions given);
-
-  TrainOptions options;
-  std::optional<train::Checkpoint> checkpoint;  // To resume from.
-  std::vector<int64_t> checkpoints_seen;
-  std::unique_ptr<ops::Backend> backend;
-  hub::ModelFolder base;
-  model::Decoder decoder;  // With its adapter; not yet quantised.
-  formats::LoraConfig lora;
-  std::string start_checksum;  // Of --init-adapter.
-  ModelText text;
-  int64_t base_vocabulary = 0;
-  data::Dataset training, validation;
-  train::LoopSettings loop;
-  int64_t budget_bytes = 0;
-  train::MemoryPlan plan;
-  Json run_state;  // See resuming.h.
-
-  train::EpochSampler sampler() const;
-  formats::PeftAdapter adapter();  // As it stands.
+class FineTuning final : public Run {
+ public:
+  FineTuning(TrainOptions& given, const parallel::Launch& launch, parallel::Groups groups);
 
  private:
+  Outcome describe() const override;
+  void set_hooks(train::LoopHooks& hooks) override;
+
   void load_base();
   fs::path put_on_adapter();
   void add_tokens();
+  void check_export();
   void load_data();
   void warn_of_untrained_tokens() const;
-  void check_export();
-  void plan_memory();
+  train::EpochSampler sampler() const;
+  train::Workload workload() const;
+  std::string model_card() const;
+
+  TrainOptions& options_;
+  hub::ModelFolder base_;
+  std::string start_checksum_;  // Of --init-adapter.
+  ModelText text_;
+  data::Dataset training_, validation_;
 };
 
 }  // namespace graft::cli

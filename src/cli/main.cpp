@@ -23,6 +23,7 @@ constexpr Command kCommands[] = {
     {"generate", generate_command, "Answer a prompt, or chat"},
     {"export", export_command, "Convert a run for transformers, vLLM or llama.cpp"},
     {"corpus", corpus_command, "Tokenize text for pretraining"},
+    {"pretrain", pretrain_command, "Train a model on such a corpus, as Megatron does"},
 };
 
 void print_usage(std::FILE* stream) {

@@ -86,13 +86,15 @@ void read_config(const Options& options, const std::string& path) {
   for (const auto& entry : root) {
     const std::string key = replaced(entry.first.Scalar(), '-', '_');
     const std::string place = fmt::format("{}:{}: {}", path, entry.first.Mark().line + 1, entry.first.Scalar());
-    const auto option = std::ranges::find(options, key, &Option::key);
+    const auto option = std::ranges::find_if(options, [&](const Option& each) {
+      return each.key() == key || std::ranges::find(each.aliases, replaced(key, '_', '-')) != each.aliases.end();
+    });
     if (option == options.end()) {
       throw InputError("{} is not an option{}", place,
                        suggestion(key, names_of(options, [](const Option& each) { return each.key(); })));
     }
-    if (std::ranges::find(seen, key) != seen.end()) throw InputError("{} is set twice", place);
-    seen.push_back(key);
+    if (std::ranges::find(seen, option->name) != seen.end()) throw InputError("{} is set twice", place);
+    seen.push_back(option->name);
     if (entry.second.IsNull()) continue;
     Words words;
     const auto add = [&](const YAML::Node& node) {
@@ -113,7 +115,9 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
   std::string help = option.help;
   if (!value.is_null() && !value.is_boolean())
     help += fmt::format(" (default: {})", value.is_string() ? value.get<std::string>() : value.dump());
-  CLI::Option* flag = app.add_option("--" + option.name)->description(help);
+  std::string names = "--" + option.name;
+  for (const std::string& alias : option.aliases) names += ",--" + alias;
+  CLI::Option* flag = app.add_option(names)->description(help);
   if (targets<bool, std::optional<bool>>(option)) return flag->expected(0)->take_last();
   flag->type_name(option.choices.empty() ? option.placeholder : fmt::format("{}", fmt::join(option.choices, "|")));
   return targets<Words>(option) ? flag->expected(1, -1)->allow_extra_args()->take_all()

@@ -25,6 +25,7 @@ struct Option {
   double below = 1e15;
   bool required = false;
   bool affects_result = true;  // If so, a resumed run must have the same value.
+  std::vector<std::string> aliases;
 
   std::string key() const;
   Json value() const;  // Null if it is unset.

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/checksum.h"
-#include "base/log.h"
+#include "base/error.h"
 
 namespace graft::cli {
 
@@ -17,34 +17,21 @@ std::string data_fingerprint(std::span<const data::Example> examples) {
   return fmt::format("{:016x}", hash);
 }
 
-Json describe_run(TrainOptions& options, const RunIdentity& identity, const train::MemoryPlan& plan) {
+Json describe_run(std::string_view command, const Options& options, const Json& fingerprints, int64_t steps) {
   Json settings = Json::object();
-  for (const Option& option : options.of_run()) {
+  for (const Option& option : options) {
     if (option.affects_result) settings[option.name] = option.value();
   }
-  return {{"settings", settings},
-          {"fingerprints",
-           {{"model", identity.model},
-            {"starting adapter", identity.starting_adapter},
-            {"training data", identity.data},
-            {"validation data", identity.validation}}},
-          {"steps", identity.steps},
-          {"plan", {{"micro_batch_tokens", plan.micro_batch_tokens}, {"recomputed_blocks", plan.recomputed_blocks}}}};
+  return {{"command", command}, {"settings", settings}, {"fingerprints", fingerprints}, {"steps", steps}};
 }
 
-void inherit_choices(TrainOptions& options, const train::Checkpoint& checkpoint) {
-  const Json& settings = checkpoint.state.at("run").at("settings");
-  if (options.compute.precision == "auto") options.compute.precision = settings.at("precision");
-  if (!options.warmup_steps) options.warmup_steps = settings.at("warmup-steps");
-  if (!options.decay_steps && options.schedule == "wsd" && !settings.at("decay-steps").is_null())
-    options.decay_steps = settings.at("decay-steps");
-}
-
-train::FixedChoices inherited_plan(const TrainOptions& options, const std::optional<train::Checkpoint>& checkpoint) {
-  if (!checkpoint) return {options.micro_batch_tokens, options.recompute_blocks};
-  const Json& plan = checkpoint->state.at("run").at("plan");
-  return {options.micro_batch_tokens.value_or(plan.at("micro_batch_tokens").get<int64_t>()),
-          options.recompute_blocks.value_or(plan.at("recomputed_blocks").get<int64_t>())};
+const Json& earlier_settings(std::string_view command, const train::Checkpoint& checkpoint) {
+  const Json& run = checkpoint.state.at("run");
+  if (const std::string other = run.at("command"); other != command) {
+    throw InputError("{} is of `graft {}`; resume it with that, or give it as --model of a new run",
+                     checkpoint.folder.string(), other);
+  }
+  return run.at("settings");
 }
 
 void check_same_run(const Json& run, const train::Checkpoint& checkpoint) {
@@ -64,15 +51,11 @@ void check_same_run(const Json& run, const train::Checkpoint& checkpoint) {
     throw InputError(
         "{} is of a different run: {}. Resume with `--config {}`, or start a new run from its weights with {}",
         checkpoint.folder.string(), fmt::join(changes, "; "), (checkpoint.folder / "run.yaml").string(),
-        before["settings"]["method"] == "full" ? "--model" : "--init-adapter");
+        before["settings"].value("method", "full") == "full" ? "--model" : "--init-adapter");
   }
   const int64_t steps = run["steps"];
   if (steps < checkpoint.step)
     throw InputError("{} is already past the run's {} steps", checkpoint.folder.string(), steps);
-  if (steps != before.at("steps")) {
-    log::warn("the run had {} steps and now has {}; from here the learning rate follows the new length",
-              before["steps"].dump(), steps);
-  }
 }
 
 }  // namespace graft::cli

@@ -1,25 +1,22 @@
 // What makes a resumed run the same run. It is stored in every checkpoint.
 #pragma once
 
-#include "cli/train_options.h"
+#include "cli/options.h"
+#include "data/example.h"
+#include "train/checkpoints.h"
 
 namespace graft::cli {
 
 // Of the tokens and labels, so data may move or be saved another way, but not change.
 std::string data_fingerprint(std::span<const data::Example> examples);
 
-struct RunIdentity {
-  std::string model, starting_adapter, data, validation;  // Fingerprints.
-  int64_t steps = 0;
-};
+// `fingerprints` are by what they are of: "model", "training data".
+Json describe_run(std::string_view command, const Options& options, const Json& fingerprints, int64_t steps);
 
-Json describe_run(TrainOptions& options, const RunIdentity& identity, const train::MemoryPlan& plan);
+// The options that affect the result, as the checkpoint's run had them. An InputError if it is another command's.
+const Json& earlier_settings(std::string_view command, const train::Checkpoint& checkpoint);
 
-// Gives the options that the user left open, and that were worked out for the checkpoint's run, the same values.
-void inherit_choices(TrainOptions& options, const train::Checkpoint& checkpoint);
-train::FixedChoices inherited_plan(const TrainOptions& options, const std::optional<train::Checkpoint>& checkpoint);
-
-// Throws an InputError that names whatever differs. Only the run's length may, with a warning.
+// Throws an InputError that names whatever differs, apart from the run's length.
 void check_same_run(const Json& run, const train::Checkpoint& checkpoint);
 
 }  // namespace graft::cli

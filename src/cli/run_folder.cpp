@@ -62,7 +62,7 @@ void RunFolder::start_metrics_after(int64_t step) {
   std::string kept;
   for (std::string line; std::getline(lines, line);) {
     const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);  // The last may be half written.
-    if (entry.contains("step") && entry["step"] <= step) kept += line + "\n";
+    if (entry.contains("step") && entry["step"] <= step && !entry.contains("test_loss")) kept += line + "\n";
   }
   write_file(path, kept);
   metrics_.emplace(path, O_WRONLY | O_APPEND);
@@ -76,10 +76,11 @@ void write_generation_config(const fs::path& model_folder, const std::vector<int
   write_json(folder / "generation_config.json", generation);
 }
 
-void Companions::write(const fs::path& folder) const {
+void Companions::write(const fs::path& folder, int64_t vocabulary) const {
   text::copy_text_files(text_folder, folder);
   write_generation_config(model_folder, stop_tokens, folder);
-  write_json(folder / "added_tokens_info.json", {{"num_new_tokens", new_rows}, {"new_embedding_size", vocabulary}});
+  write_json(folder / "added_tokens_info.json",
+             {{"num_new_tokens", vocabulary - base_vocabulary}, {"new_embedding_size", vocabulary}});
   write_file(folder / "README.md", model_card);
   write_file(folder / "run.yaml", run_yaml);
 }

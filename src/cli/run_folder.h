@@ -37,12 +37,11 @@ struct Companions {
   fs::path text_folder;  // Where the tokenizer and the template came from.
   fs::path model_folder;
   std::vector<int32_t> stop_tokens;
-  int64_t new_rows = 0;
-  int64_t vocabulary = 0;
+  int64_t base_vocabulary = 0;
   std::string run_yaml;
   std::string model_card;
 
-  void write(const fs::path& folder) const;
+  void write(const fs::path& folder, int64_t vocabulary) const;
 };
 
 }  // namespace graft::cli

@@ -1,21 +1,15 @@
 #include "cli/train_options.h"
 
 #include "cli/exporting.h"
+#include "train/learning_rate.h"
 
 namespace graft::cli {
-namespace {
-
-// The shortest decimal that is this float: 0.1, not 0.10000000149.
-double as_written(float value) { return std::stod(fmt::format("{}", value)); }
-
-}  // namespace
 
 Options TrainOptions::of_run() {
   // clang-format off
   Options options = {
       {.name = "model", .target = &model, .help = "A folder, hf://owner/name[@revision] or owner/name",
-       .placeholder = "MODEL", .required = true, .affects_result = false},
-      {.name = "output", .target = &output, .help = "The run's folder", .placeholder = "DIR", .affects_result = false}};
+       .placeholder = "MODEL", .required = true, .affects_result = false}};
   input.declare(options);
   text.declare_template(options);
   text.declare_tokens(options);
@@ -27,12 +21,6 @@ Options TrainOptions::of_run() {
        .choices = {"lora", "qlora", "dora", "qdora", "full"}}});
   adapter.declare(options);
   options.insert(options.end(), {
-      {.name = "hidden-dropout", .target = &hidden_dropout,
-       .help = "On the embeddings and on each half block's output (default: the model's)", .placeholder = "P",
-       .below = 0.999},
-      {.name = "attention-dropout", .target = &attention_dropout,
-       .help = "On the attention weights (default: the model's)", .placeholder = "P", .below = 0.999},
-
       {.name = "batch-size", .target = &batch_size, .help = "Rows in one optimiser step", .placeholder = "N", .least = 1},
       {.name = "epochs", .target = &epochs, .help = "Passes over the data", .placeholder = "N", .least = 1,
        .below = 1e9, .affects_result = false},
@@ -48,8 +36,6 @@ Options TrainOptions::of_run() {
       {.name = "decay-steps", .target = &decay_steps, .help = "The length of wsd's decay (default: 10% of the steps)",
        .placeholder = "N"},
       {.name = "weight-decay", .target = &weight_decay, .help = "Biases and norm gains take none", .placeholder = "X"},
-      {.name = "clip-grad", .target = &clip_grad, .help = "The largest gradient norm; 0 turns clipping off",
-       .placeholder = "X"},
 
       {.name = "eval-data", .target = &eval_data, .help = "Validation data", .placeholder = "PATH",
        .affects_result = false},
@@ -59,44 +45,30 @@ Options TrainOptions::of_run() {
        .placeholder = "N", .least = 1, .affects_result = patience.has_value()},
       {.name = "patience", .target = &patience,
        .help = "Stop after this many validations without a new best, and keep the best", .placeholder = "N", .least = 1},
-      {.name = "save-every", .target = &save_every, .help = "Steps between checkpoints (default: ten minutes)",
-       .placeholder = "N", .least = 1, .affects_result = false},
-      {.name = "keep", .target = &keep, .help = "Checkpoints to keep", .placeholder = "N", .least = 1,
-       .affects_result = false},
 
       {.name = "export", .target = &export_target, .help = "Check first that this can take the run, and export to it last",
        .choices = train_export_targets(), .affects_result = false},
 
-      {.name = "max-memory", .target = &max_memory,
-       .help = "The budget, such as 2.5GiB (default: the cgroup's limit, or free memory)", .placeholder = "SIZE",
-       .affects_result = false},
       {.name = "micro-batch-tokens", .target = &micro_batch_tokens,
        .help = "Tokens computed at once, in place of the plan's choice", .placeholder = "N", .least = 1, .below = 1e9,
-       .affects_result = false},
-      {.name = "recompute-blocks", .target = &recompute_blocks,
-       .help = "Blocks whose activations are recomputed, in place of the plan's choice", .placeholder = "N",
        .affects_result = false}});
   // clang-format on
-  compute.declare(options);
+  declare_of_run(options);
   return options;
 }
 
 Options TrainOptions::all() {
   Options options = of_run();
-  options.insert(
-      options.end(),
-      {{.name = "resume", .target = &resume, .help = "Continue from the newest whole checkpoint in --output, or start"},
-       {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"},
-       {.name = "json", .target = &json, .help = "Print the result, or the plan, as JSON"}});
+  declare_of_start(options);
   return options;
 }
 
 void TrainOptions::check() {
-  if (output.empty() && (!dry_run || resume)) throw InputError("--output is required: the folder for the run's files");
   Options of_adapter;
   adapter.declare(of_adapter);
   for (const Option& option : of_adapter) {
-    if (full() && !option.value().is_null()) throw InputError("--method full trains no adapter; leave out --{}", option.name);
+    if (full() && !option.value().is_null())
+      throw InputError("--method full trains no adapter; leave out --{}", option.name);
   }
   const bool splits = eval_split.value_or(0) > 0;
   if (splits && !eval_data.empty()) throw InputError("--eval-data and --eval-split are alternatives; give one");
@@ -107,11 +79,12 @@ void TrainOptions::check() {
   if (decay_steps && schedule != "wsd") throw InputError("--decay-steps is for --schedule wsd");
 }
 
-void TrainOptions::resolve_dropout(model::DropoutRates& rates) {
-  if (hidden_dropout) rates.embedding = rates.hidden = static_cast<float>(*hidden_dropout);
-  if (attention_dropout) rates.attention = static_cast<float>(*attention_dropout);
-  if (rates.embedding == rates.hidden) hidden_dropout = as_written(rates.hidden);  // One number can't record two.
-  attention_dropout = as_written(rates.attention);
+void TrainOptions::inherit(const Json& settings) {
+  if (full() != (settings.at("method") == "full")) return;
+  if (compute.precision == "auto") compute.precision = settings.at("precision");
+  if (!warmup_steps) warmup_steps = settings.at("warmup-steps");
+  if (!decay_steps && schedule == "wsd" && !settings.at("decay-steps").is_null())
+    decay_steps = settings.at("decay-steps");
 }
 
 train::LoopSettings TrainOptions::resolve_loop(int64_t steps_per_epoch) {
@@ -130,8 +103,11 @@ train::LoopSettings TrainOptions::resolve_loop(int64_t steps_per_epoch) {
     throw InputError("--warmup-steps {} and --decay-steps {} don't fit in the run's {} steps", *warmup_steps,
                      *decay_steps, steps);
   }
-  return {.learning_rate = {shapes.at(schedule), lr, steps, *warmup_steps, decay_steps.value_or(0)},
-          .weight_decay = weight_decay,
+  const train::LearningRate rate{shapes.at(schedule), lr, steps, *warmup_steps, decay_steps.value_or(0)};
+  return {.steps = steps,
+          .update = [rate, decay = weight_decay](int64_t done,
+                                                 int64_t) { return kernels::AdamWStep{rate.after(done), decay}; },
+          .scaler = compute.precision == "fp16" ? std::optional(train::LossScaler()) : std::nullopt,
           .clip = clip_grad,
           .eval_every = eval_every.value_or(steps_per_epoch),
           .patience = patience.value_or(0),

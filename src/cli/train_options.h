@@ -1,22 +1,21 @@
 #pragma once
 
 #include "cli/adapter_options.h"
-#include "cli/compute.h"
+
 #include "cli/data_options.h"
 #include "cli/model_text.h"
+#include "cli/run_options.h"
 #include "train/loop.h"
 
 namespace graft::cli {
 
-// `graft train`'s options. Those whose default depends on the model or the data start unset, and are resolved in
-// place, so that run.yaml records what was used.
-struct TrainOptions {
-  std::string model, output, method, export_target;
+// `graft train`'s options.
+struct TrainOptions : RunOptions {
+  std::string model, method, export_target;
   DataOptions input;
   TextOptions text;
   std::optional<int64_t> embedding_multiple;
   AdapterOptions adapter;
-  std::optional<double> hidden_dropout, attention_dropout;
 
   int64_t batch_size = 8;
   int64_t epochs = 1;
@@ -28,21 +27,10 @@ struct TrainOptions {
   std::string schedule = "cosine";
   std::optional<int64_t> warmup_steps, decay_steps;
   double weight_decay = 0;
-  double clip_grad = 1;
 
   std::vector<std::string> eval_data;
   std::optional<double> eval_split;
-  std::optional<int64_t> eval_every, patience, save_every;
-  int64_t keep = 2;
-
-  std::string max_memory;
-  std::optional<int64_t> micro_batch_tokens, recompute_blocks;
-  Compute compute;
-
-  // These belong to one start of the program, not to the run.
-  bool resume = false;
-  bool dry_run = false;
-  bool json = false;
+  std::optional<int64_t> eval_every, patience, micro_batch_tokens;
 
   Options of_run();
   Options all();
@@ -52,7 +40,8 @@ struct TrainOptions {
 
   // Throws an InputError for options that contradict each other.
   void check();
-  void resolve_dropout(model::DropoutRates& rates);
+  // Gives the options that the user left open, and that were worked out for an earlier start, the same values.
+  void inherit(const Json& settings);
   train::LoopSettings resolve_loop(int64_t steps_per_epoch);
 };
 

@@ -1,9 +1,8 @@
 #include "model/adapter.h"
 
-#include <numbers>
-
 #include "base/random.h"
 #include "model/adapter_loading.h"
+#include "model/initialization.h"
 #include "model/sites.h"
 
 namespace graft::model {
@@ -11,20 +10,6 @@ namespace {
 
 using formats::LoraConfig;
 using formats::PeftNames;
-
-// In [0, 1).
-Tensor uniform_matrix(int64_t rows, int64_t columns, uint64_t key) {
-  Tensor matrix = at::empty({rows, columns}, at::kFloat);
-  auto* values = matrix.data_ptr<float>();
-  for (int64_t i = 0; i < rows * columns; ++i) values[i] = uniform(derive(key, i));
-  return matrix;
-}
-
-// Box and Muller's transform.
-Tensor normal_matrix(int64_t rows, int64_t columns, uint64_t key) {
-  return (-2 * (1 - uniform_matrix(rows, columns, derive(key, "radius"))).log()).sqrt() *
-         (2 * std::numbers::pi * uniform_matrix(rows, columns, derive(key, "angle"))).cos();
-}
 
 LowRank fresh_adapter(const Site& site, const LoraConfig& config, uint64_t key) {
   const int64_t rank = config.rank_of(site.path) * site.copies;
@@ -40,7 +25,8 @@ LowRank fresh_adapter(const Site& site, const LoraConfig& config, uint64_t key) 
   return adapter;
 }
 
-void check_patterns(const std::vector<formats::ModuleValue>& entries, const std::vector<Site>& sites, const char* flag) {
+void check_patterns(const std::vector<formats::ModuleValue>& entries, const std::vector<Site>& sites,
+                    const char* flag) {
   for (const formats::ModuleValue& entry : entries) {
     if (std::ranges::none_of(sites, [&](const Site& site) { return entry.pattern.matches(site.path); }))
       throw InputError("{}: '{}' matches none of the adapted modules, such as {}", flag, entry.key, sites[0].path);
@@ -57,9 +43,8 @@ void check_saved_modules(Decoder& decoder, const LoraConfig& config) {
       throw InputError("--modules-to-save: '{}' matches no module of this model", ending);
   }
   const std::string& bias = config.bias;
-  if (bias != "none" && std::ranges::none_of(decoder.overlaid_and_trained, [](const std::string& name) {
-        return name.ends_with(".bias");
-      })) {
+  if (bias != "none" && std::ranges::none_of(decoder.overlaid_and_trained,
+                                             [](const std::string& name) { return name.ends_with(".bias"); })) {
     throw InputError("--train-bias {}: there is no such bias in this model; --lora-bias adds biases", bias);
   }
 }
@@ -113,7 +98,9 @@ LoraConfig continue_adapter(Decoder& decoder, formats::PeftAdapter adapter, floa
   LoraConfig& config = adapter.config;
   config.dropout = dropout;
   load_adapter(decoder, adapter);
-  const auto by_expert = [](const Projection* each) { return each->adapter && each->name.find(".experts.") != std::string::npos; };
+  const auto by_expert = [](const Projection* each) {
+    return each->adapter && each->name.find(".experts.") != std::string::npos;
+  };
   if (adapter.new_input_rows.defined() || adapter.new_output_rows.defined())
     throw InputError("{}: is laid out for vLLM 0.11; continue from the adapter that it was made from", adapter.place);
   if (std::ranges::any_of(decoder.projections(), by_expert))
@@ -139,8 +126,9 @@ std::string overlay_name(Decoder& decoder, const std::string& name, const std::s
 
 std::vector<Parameter> with_overlays(Decoder& decoder, const std::set<std::string>& overlays) {
   std::vector<Parameter> all;
-  const auto add = [&](const std::string& name, Tensor& tensor, bool decays) {
-    if (tensor.defined()) all.push_back({name, &tensor, decays});
+  const auto add = [&](const std::string& name, Tensor& tensor, bool decays, const Split& split = {},
+                       int64_t block = -1) {
+    if (tensor.defined()) all.push_back({name, &tensor, decays, split, block});
   };
   std::set<std::string> adapted;
   const std::vector<Site> sites = sites_of(decoder);
@@ -148,17 +136,21 @@ std::vector<Parameter> with_overlays(Decoder& decoder, const std::set<std::strin
     std::optional<LowRank>& adapter = *sites[i].adapter;
     if (!adapter) continue;
     const PeftNames names(*adapted.insert(module_of(sites, i)).first, sites[i].kind == Site::Kind::kEmbedding);
-    add(names.a, adapter->a, true);
-    add(names.b, adapter->b, true);
-    add(names.lora_bias, adapter->bias, false);
-    add(names.magnitude, adapter->magnitude, true);  // Neither a bias nor a norm's gain, so Trainer decays it too.
+    const Cut& cut = sites[i].cut;
+    const int64_t block = sites[i].block;
+    add(names.a, adapter->a, true, cut.of_a(), block);
+    add(names.b, adapter->b, true, cut.of_b(), block);
+    add(names.lora_bias, adapter->bias, false, cut.of_vector(), block);
+    // It is neither a bias nor a norm's gain, so transformers' Trainer decays it too.
+    add(names.magnitude, adapter->magnitude, true, cut.of_vector(), block);
   }
   Vocabulary& vocabulary = decoder.vocabulary;
   add(PeftNames(vocabulary.embedding.name).token_rows, vocabulary.embedding_rows.values, true);
   add(PeftNames(vocabulary.head.name).token_rows, vocabulary.head_rows.values, true);
   for (const Parameter& parameter : decoder.base_parameters()) {
     if (overlays.contains(parameter.name))
-      add(overlay_name(decoder, parameter.name, adapted), *parameter.tensor, parameter.decays);
+      add(overlay_name(decoder, parameter.name, adapted), *parameter.tensor, parameter.decays, parameter.split,
+          parameter.block);
   }
   return all;
 }
@@ -169,13 +161,14 @@ std::vector<Parameter> adapter_parameters(Decoder& decoder) {
   return with_overlays(decoder, decoder.overlaid_and_trained);
 }
 
-formats::NamedTensors adapter_tensors(Decoder& decoder) {
+formats::NamedTensors adapter_tensors(Decoder& decoder, const parallel::Group& group) {
   formats::NamedTensors tensors;
-  for (const Parameter& parameter : with_overlays(decoder, decoder.overlaid)) tensors[parameter.name] = *parameter.tensor;
+  for (const Parameter& parameter : with_overlays(decoder, decoder.overlaid))
+    tensors[parameter.name] = parameter.split.whole_of(*parameter.tensor, group);
   // PEFT reads a saved table under both its names, even while they are tied.
   const Vocabulary& vocabulary = decoder.vocabulary;
   if (decoder.config.tied_head && decoder.overlaid_and_trained.contains(vocabulary.embedding.name + ".weight"))
-    tensors[PeftNames(vocabulary.head.name).weight] = vocabulary.embedding.weight.values;
+    tensors[PeftNames(vocabulary.head.name).weight] = tensors.at(PeftNames(vocabulary.embedding.name).weight);
   return tensors;
 }
 

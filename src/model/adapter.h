@@ -17,7 +17,8 @@ formats::LoraConfig continue_adapter(Decoder& decoder, formats::PeftAdapter adap
 
 std::vector<Parameter> adapter_parameters(Decoder& decoder);
 
-// Those, and the frozen tensors that the adapter brought with it. DoRA's magnitudes exist from the first refresh on.
-formats::NamedTensors adapter_tensors(Decoder& decoder);
+// Those, whole, and the frozen tensors that the adapter brought with it. DoRA's magnitudes exist from the first refresh
+// on.
+formats::NamedTensors adapter_tensors(Decoder& decoder, const parallel::Group& group = {});
 
 }  // namespace graft::model

@@ -14,9 +14,8 @@ constexpr int64_t kPiece = 1 << 22;  // A table is looked at this many values at
 
 bool same_values(const Tensor& a, const Tensor& b) {
   if (!a.defined() || !b.defined() || a.sizes() != b.sizes()) return false;
-  const bool same = std::ranges::equal(a.flatten().split(kPiece), b.flatten().split(kPiece), [](auto& x, auto& y) {
-    return x.to(at::kFloat).equal(y.to(at::kFloat));
-  });
+  const bool same = std::ranges::equal(a.flatten().split(kPiece), b.flatten().split(kPiece),
+                                       [](auto& x, auto& y) { return x.to(at::kFloat).equal(y.to(at::kFloat)); });
   formats::release_pages(a);
   return same;
 }
@@ -38,7 +37,8 @@ class AdapterLoader {
     replace_parameters();
     attach_low_ranks();
     for (const auto& [module, left] : modules_) {
-      for (const Tensor& tensor : {left.a, left.b, left.lora_bias, left.magnitude, left.weight, left.bias, left.token_rows}) {
+      for (const Tensor& tensor :
+           {left.a, left.b, left.lora_bias, left.magnitude, left.weight, left.bias, left.token_rows}) {
         if (tensor.defined())
           refuse(tensor, "can't be applied: the model and adapter_config.json have no place for it. Is this its base?");
       }
@@ -56,7 +56,8 @@ class AdapterLoader {
   Tensor take(Tensor& slot, at::IntArrayRef shape, const std::string& name = {}) const {
     if (!slot.defined()) throw InputError("{}: tensor {} is missing", adapter_.place, name);
     if (slot.sizes() != shape)
-      refuse(slot, fmt::format("has the shape {}, but the configuration calls for {}", slot.sizes().vec(), shape.vec()));
+      refuse(slot,
+             fmt::format("has the shape {}, but the configuration calls for {}", slot.sizes().vec(), shape.vec()));
     if (!slot.is_floating_point()) refuse(slot, "doesn't hold floating-point numbers");
     for (const Tensor& piece : slot.flatten().split(kPiece)) {
       if (!piece.isfinite().all().item<bool>()) refuse(slot, "holds NaN or infinity");
@@ -167,7 +168,8 @@ class AdapterLoader {
       decoder_.overlaid.insert(projection.name + ".weight");
     };
     if (decoder_.positions) replace_weight(*decoder_.positions, true);
-    for (Projection* projection : decoder_.projections()) replace_weight(*projection, decoder_.config.transposed_weights);
+    for (Projection* projection : decoder_.projections())
+      replace_weight(*projection, decoder_.config.transposed_weights);
     for (const Parameter& vector : decoder_.base_parameters()) {
       ModuleTensors& module = modules_[vector.name.substr(0, vector.name.rfind('.'))];
       Tensor& slot = vector.name.ends_with(".bias") ? module.bias : module.weight;
@@ -184,8 +186,8 @@ class AdapterLoader {
     const PeftNames names(module, embedding);
     const int64_t rank = config_.rank_of(site.path) * site.copies;
     LowRank adapter{own_floats(take(tensors.a, {rank, site.in}, names.a)),
-                    own_floats(take(tensors.b, {site.out, rank}, names.b)), config_.scale_of(site.path), config_.dropout,
-                    config_.dora && site.copies == 1};
+                    own_floats(take(tensors.b, {site.out, rank}, names.b)), config_.scale_of(site.path),
+                    config_.dropout, config_.dora && site.copies == 1};
     if (adapter.dora) adapter.magnitude = own_floats(take(tensors.magnitude, {site.out}, names.magnitude));
     if (config_.lora_bias && site.copies == 1 && !embedding && tensors.lora_bias.defined())
       adapter.bias = own_floats(take(tensors.lora_bias, {site.out}));

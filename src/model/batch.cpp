@@ -31,6 +31,18 @@ std::vector<std::vector<Row>> deal(std::vector<Row> rows, const Packing& packing
   return groups;
 }
 
+std::vector<std::vector<Row>> deal_in_pairs(const std::vector<Row>& rows, const Packing& packing) {
+  const auto fits = [&](const std::vector<Row>& group) {
+    int64_t tokens = 0;
+    for (const Row& row : group) tokens += held_tokens(row, packing);
+    return group.size() == 1 || tokens <= packing.most_tokens;
+  };
+  for (int64_t count = 2;; count += 2) {
+    std::vector<std::vector<Row>> groups = deal_evenly(rows, std::min(count, std::ssize(rows)));
+    if (std::ranges::all_of(groups, fits)) return groups;
+  }
+}
+
 // A batch that holds the prefix holds it as the start of its first row.
 Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Packing& packing) {
   std::vector<int64_t> ids, positions, row_lengths, noise, outputs, labels;
@@ -40,13 +52,21 @@ Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Pa
     const int64_t length = held_tokens(row, packing);
     const int64_t shared = ids.empty() && prefix.role != Role::kBorrow ? 0 : prefix.length;
     batch.segments.push_back({std::ssize(ids), length - shared, 0, shared});
+    int64_t origin = 0;
     for (int64_t position = shared; position < length; ++position) {
+      if (position > 0 && example.ids[position - 1] == packing.documents.end_token) {
+        if (packing.documents.reset_positions) origin = position;
+        if (packing.documents.reset_attention) {
+          batch.segments.back().length -= length - position;
+          batch.segments.push_back({std::ssize(ids), length - position});
+        }
+      }
       if (position + 1 < example.size() && example.labels[position + 1] != data::kIgnored) {
         outputs.push_back(std::ssize(ids));
         labels.push_back(example.labels[position + 1]);
       }
       ids.push_back(example.ids[position]);
-      positions.push_back(position);
+      positions.push_back(position - origin);
       row_lengths.push_back(example.size());
       if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
     }
@@ -80,11 +100,26 @@ int64_t common_prefix(std::span<const Row> rows) {
   return length;
 }
 
+// Longest first, each to the group that has the fewest tokens.
+std::vector<std::vector<Row>> deal_evenly(std::vector<Row> rows, int64_t count) {
+  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return needed_tokens(*row.example); });
+  std::vector<std::vector<Row>> groups(count);
+  std::vector<int64_t> tokens(count);
+  for (const Row& row : rows) {
+    const auto fewest = std::ranges::min_element(tokens);
+    *fewest += needed_tokens(*row.example);
+    groups[fewest - tokens.begin()].push_back(row);
+  }
+  return groups;
+}
+
 std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing) {
-  SharedPrefix prefix{.length = packing.shares_prefix ? common_prefix(rows) : 0,
+  if (rows.empty()) return {};
+  SharedPrefix prefix{.length = packing.shares_prefix && packing.documents.end_token < 0 ? common_prefix(rows) : 0,
                       .keys_values = std::make_shared<std::vector<Tensor>>()};
-  std::vector<std::vector<Row>> groups = deal(std::move(rows), packing, prefix.length);
-  const bool borrowed = prefix.length > 0 && groups.size() > 2;
+  std::vector<std::vector<Row>> groups =
+      packing.in_pairs ? deal_in_pairs(rows, packing) : deal(std::move(rows), packing, prefix.length);
+  const bool borrowed = !packing.in_pairs && prefix.length > 0 && groups.size() > 2;
   if (borrowed) std::swap(groups[1], groups.back());
   std::vector<Batch> batches;
   for (size_t i = 0; i < groups.size(); ++i) {

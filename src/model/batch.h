@@ -20,10 +20,10 @@ struct SharedPrefix {
 };
 
 struct Batch {
-  Tensor ids;        // int64 [tokens]
-  Tensor positions;  // int64 [tokens]
+  Tensor ids;          // int64 [tokens]
+  Tensor positions;    // int64 [tokens]
   Tensor row_lengths;  // int64 [tokens]: the length of each token's row.
-  Tensor noise; // int64 [tokens]: each token's dropout key. Undefined turns dropout off.
+  Tensor noise;        // int64 [tokens]: each token's dropout key. Undefined turns dropout off.
   std::vector<ops::Segment> segments;
   Tensor outputs;  // int64: the tokens whose prediction is wanted.
   Tensor labels;   // int64: what each of those should predict. Undefined when generating.
@@ -47,12 +47,24 @@ int64_t needed_tokens(const data::Example& example);
 // How many tokens all the rows start with, short of any whose prediction is trained.
 int64_t common_prefix(std::span<const Row> rows);
 
+// What starts afresh after the end of a document, inside a row.
+struct Documents {
+  int64_t end_token = -1;
+  bool reset_positions = false;
+  bool reset_attention = false;
+};
+
 struct Packing {
   int64_t most_tokens = 0;  // In a batch. A longer row is a batch of its own.
   bool shares_prefix = true;
   bool dropout = false;
   bool whole_rows = false;  // Not only their needed_tokens.
+  bool in_pairs = false;    // An even number of batches of about one size, which will run two at a time.
+  Documents documents;
 };
+
+// Into `count` groups of about the same number of tokens.
+std::vector<std::vector<Row>> deal_evenly(std::vector<Row> rows, int64_t count);
 
 // Deals rows into as few batches as it readily can. They must be run in order.
 std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing);

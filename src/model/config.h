@@ -52,7 +52,7 @@ struct Config {
   int64_t blocks = 0;
   int64_t max_positions = 0;
   int64_t padding_token = -1;  // Its embedding takes no gradient from the input, as in transformers.
-  kernels::Heads heads;
+  kernels::Heads heads;        // In a shard, its own.
 
   kernels::NormKind norm = kernels::NormKind::kRms;  // LayerNorm has a bias.
   double norm_epsilon = 0;

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "model/rope_turns.h"
+#include "ops/collectives.h"
 
 namespace graft::model {
 namespace {
@@ -31,15 +32,15 @@ bool has_dropout(const Decoder& decoder) {
 
 }  // namespace
 
-Pass Decoder::begin(const ops::Backend& backend, const Batch& batch) const {
+Pass Decoder::begin(const ops::Backend& backend, const parallel::Group& group, const Batch& batch) const {
   const auto turns = [&](const std::optional<Rope>& rope) {
     return rope ? rope_turns(*rope, batch.positions, batch.row_lengths) : Tensor();
   };
-  return {config, backend, batch, turns(config.rope), turns(config.window_rope)};
+  return {config, backend, group, batch, turns(config.rope), turns(config.window_rope)};
 }
 
 Tensor Decoder::embed(const Pass& pass) const {
-  Tensor x = scaled(vocabulary.embed(config, pass.batch.ids), config.embedding_scale);
+  Tensor x = scaled(vocabulary.embed(config, pass.group, pass.batch.ids), config.embedding_scale);
   if (positions) x = x + look_up(*positions, pass.batch.positions);
   return pass.backend.dropout(x, dropout_at(config.names.tokens, config.dropout.embedding, pass.batch.noise)).value;
 }
@@ -48,8 +49,11 @@ Tensor Decoder::summed_loss(const Pass& pass, const Tensor& x, int64_t first) co
   const Batch& batch = pass.batch;
   const Tensor labels = batch.labels.narrow(0, first, x.size(0));
   if (vocabulary.has_plain_head(config)) {
-    return pass.backend.head_loss(scaled(final_norm(pass.backend, x).value, config.logit_scale),
-                                  vocabulary.head_in_use(config).weight, labels, config.logit_cap);
+    const Tensor normed = scaled(final_norm(pass.backend, x).value, config.logit_scale);
+    const ops::Weight head = vocabulary.head_in_use(config).weight;
+    if (!vocabulary.is_sharded()) return pass.backend.head_loss(normed, head, labels, {config.logit_cap});
+    return pass.backend.head_loss(ops::spread_over(pass.group, normed), head,
+                                  labels - vocabulary.embedding.cut.first_input, {config.logit_cap, &pass.group});
   }
   const Tensor noise = batch.noise.defined() ? batch.noise.take(batch.outputs.narrow(0, first, x.size(0))) : Tensor();
   return at::cross_entropy_loss(logits_with(*this, pass, x, noise), labels, {}, at::Reduction::Sum);
@@ -59,7 +63,10 @@ int64_t Decoder::loss_chunk() const {
   return vocabulary.has_plain_head(config) ? std::numeric_limits<int32_t>::max() : kLogitRows;
 }
 
-Tensor Decoder::logits(const Pass& pass, const Tensor& x) const { return logits_with(*this, pass, x, {}); }
+Tensor Decoder::logits(const Pass& pass, const Tensor& x) const {
+  const Cut& cut = vocabulary.head.cut;
+  return Split{vocabulary.is_sharded() ? 1 : -1, cut.sections}.whole_of(logits_with(*this, pass, x, {}), pass.group);
+}
 
 Packing Decoder::packing(int64_t most_tokens, bool training) const {
   const bool dropout = training && has_dropout(*this);
@@ -71,15 +78,7 @@ Packing Decoder::packing(int64_t most_tokens, bool training) const {
 
 std::vector<Projection*> Decoder::projections() {
   std::vector<Projection*> all;
-  const auto add = [&](Linear& in, Linear& out) {
-    for (Linear* linear : {&in, &out}) {
-      for (Projection& part : linear->parts) all.push_back(&part);
-    }
-  };
-  for (Stage& stage : stages) {
-    add(stage.in, stage.out);
-    for (Expert& expert : stage.experts.each) add(expert.in, expert.out);
-  }
+  for (Stage& stage : stages) std::ranges::copy(stage.projections(), std::back_inserter(all));
   return all;
 }
 
@@ -91,29 +90,34 @@ std::vector<Projection*> Decoder::tables() {
 
 std::vector<Parameter> Decoder::base_parameters() {
   std::vector<Parameter> all;
-  const auto add = [&](const std::string& module, Tensor& weight, Tensor& bias, bool decays) {
-    all.push_back({module + ".weight", &weight, decays});
-    if (bias.defined()) all.push_back({module + ".bias", &bias, false});
+  const auto add_projection = [&](Projection& each, int64_t block) {
+    all.push_back(
+        {each.name + ".weight", &each.weight.values, true, each.cut.of_weight(each.weight.transposed), block});
+    if (each.bias.defined()) all.push_back({each.name + ".bias", &each.bias, false, each.cut.of_vector(), block});
   };
-  const auto add_norm = [&](NormLayer& layer) { add(layer.name, layer.norm.gain, layer.norm.bias, false); };
+  const auto add_norm = [&](NormLayer& layer, int64_t block) {
+    const Split split{.partial_gradient = layer.partial_gradient};
+    all.push_back({layer.name + ".weight", &layer.norm.gain, false, split, block});
+    if (layer.norm.bias.defined()) all.push_back({layer.name + ".bias", &layer.norm.bias, false, split, block});
+  };
   for (Projection* table : tables()) {
-    if (table != &vocabulary.head || !config.tied_head) add(table->name, table->weight.values, table->bias, true);
+    if (table != &vocabulary.head || !config.tied_head) add_projection(*table, -1);
   }
-  add_norm(final_norm);
+  add_norm(final_norm, -1);
   for (Stage& stage : stages) {
-    add_norm(stage.norm);
+    add_norm(stage.norm, stage.block);
     for (std::optional<NormLayer>* layer : {&stage.query_norm, &stage.key_norm, &stage.output_norm}) {
-      if (*layer) add_norm(**layer);
+      if (*layer) add_norm(**layer, stage.block);
     }
+    for (Projection* projection : stage.projections()) add_projection(*projection, stage.block);
   }
-  for (Projection* projection : projections()) add(projection->name, projection->weight.values, projection->bias, true);
   return all;
 }
 
-void Decoder::refresh(const ops::Backend& backend) {
+void Decoder::refresh(const ops::Backend& backend, const parallel::Group& group) {
   if (config.tied_head) vocabulary.head.weight = vocabulary.head_in_use(config).weight;  // DoRA measures it.
-  for (Projection* table : tables()) table->refresh(backend);
-  for (Projection* projection : projections()) projection->refresh(backend);
+  for (Projection* table : tables()) table->refresh(backend, group);
+  for (Projection* projection : projections()) projection->refresh(backend, group);
 }
 
 }  // namespace graft::model

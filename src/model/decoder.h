@@ -12,6 +12,8 @@ struct Parameter {
   std::string name;  // As it is saved.
   Tensor* tensor;
   bool decays;  // Biases and norm gains don't.
+  Split split;
+  int64_t block = -1;  // Outside them.
 };
 
 struct Decoder {
@@ -24,7 +26,7 @@ struct Decoder {
   // The names of the base parameters that are an adapter's: those that it replaces, and of those, the ones it trains.
   std::set<std::string> overlaid, overlaid_and_trained;
 
-  Pass begin(const ops::Backend& backend, const Batch& batch) const;
+  Pass begin(const ops::Backend& backend, const parallel::Group& group, const Batch& batch) const;
   Tensor embed(const Pass& pass) const;
   // These take the last stage's output. The loss takes loss_chunk() rows of it at most, from the row `first`.
   Tensor summed_loss(const Pass& pass, const Tensor& x, int64_t first) const;
@@ -37,7 +39,7 @@ struct Decoder {
   std::vector<Projection*> tables();       // The embeddings and the head.
   std::vector<Parameter> base_parameters();
   // Call after the parameters change.
-  void refresh(const ops::Backend& backend);
+  void refresh(const ops::Backend& backend, const parallel::Group& group = {});
 };
 
 }  // namespace graft::model

@@ -25,6 +25,7 @@ struct Experts {
   // PEFT adapts all the experts at once. A is [experts, rank, in] and B is [out, rank, experts], each flattened to a
   // matrix, and gate and up share their A.
   std::optional<LowRank> in_adapter, out_adapter;
+  Cut in_cut, out_cut;
 
   // With its share of those adapters.
   Expert adapted(int64_t index) const;

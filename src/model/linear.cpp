@@ -13,7 +13,9 @@ ops::LinearPart as_part(const Projection& projection) {
 }
 
 ops::Dropout adapter_dropout(const Projection& projection, const Tensor& noise) {
-  return projection.adapter ? dropout_at(projection.name, projection.adapter->dropout, noise) : ops::Dropout{};
+  ops::Dropout dropout = dropout_at(projection.name, projection.adapter ? projection.adapter->dropout : 0, noise);
+  dropout.first_column = projection.cut.first_input;
+  return dropout;
 }
 
 // With x' the dropped-out input and g = magnitude / row length, PEFT's DoRA is
@@ -59,22 +61,26 @@ Tensor Projection::total_bias() const {
 }
 
 // |W + s B A|² = |W|² + Σ_r s B * (2 W Aᵀ + s B A Aᵀ), which never forms B A.
-void Projection::refresh(const ops::Backend& backend) {
-  if (!has_dora()) return;
+void Projection::refresh(const ops::Backend& backend, const parallel::Group& group) {
+  if (!adapter || !adapter->dora) return;
   const at::NoGradGuard no_grad;
   LowRank& dora = *adapter;
   if (!dora.base_squares.defined()) dora.base_squares = backend.row_squares(weight);
   const Tensor scaled_b = dora.b * dora.scale;
   const Tensor w_a = backend.linear(dora.a, {{weight}}).t();
   const Tensor change = (scaled_b * w_a.addmm(scaled_b, dora.a.mm(dora.a.t()), /*beta=*/2)).sum(1);
-  dora.row_lengths = (dora.base_squares + change).sqrt();
+  const Tensor squares = dora.base_squares + change;
+  if (cut.side == Cut::Side::kInputs) group.sum(squares);
+  dora.row_lengths = squares.sqrt();
   if (!dora.magnitude.defined()) dora.magnitude = dora.row_lengths.clone();
 }
 
-Tensor Linear::partial(const ops::Backend& backend, const ops::Activation& x, const Tensor& noise) const {
+Tensor Linear::partial(const ops::Backend& backend, const ops::Activation& x, const Tensor& noise,
+                       const ops::LinearOverlap* overlap) const {
   std::vector<ops::LinearPart> products;
   for (const Projection& projection : parts) {
     products.push_back(as_part(projection));
+    products.back().overlap = overlap;
     const ops::Dropout dropout = adapter_dropout(projection, noise);
     if (dropout.probability == 0) continue;
     if (projection.has_dora()) return partial_dora_with_dropout(*this, backend, x, noise);
@@ -85,9 +91,8 @@ Tensor Linear::partial(const ops::Backend& backend, const ops::Activation& x, co
 
 ops::Activation Linear::finish(const ops::Backend& backend, const Tensor& sum) const {
   const Tensor bias = joined(parts, 0, [](const Projection& part) { return part.total_bias(); });
-  const Tensor gain = joined(parts, 1, [](const Projection& part) {
-    return part.has_dora() ? part.adapter->gain() : Tensor();
-  });
+  const Tensor gain =
+      joined(parts, 1, [](const Projection& part) { return part.has_dora() ? part.adapter->gain() : Tensor(); });
   if (!bias.defined() && !gain.defined()) return sum;
   if (sum.size(1) == width()) return backend.scale_shift(sum, gain, bias);
   const auto halves = sum.chunk(2, 1);  // From partial_dora_with_dropout.

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "model/split.h"
 #include "ops/backend.h"
 
 namespace graft::model {
@@ -31,11 +32,12 @@ struct Projection {
   ops::Weight weight;
   Tensor bias;  // May be undefined.
   std::optional<LowRank> adapter;
+  Cut cut;
 
   bool has_dora() const { return adapter && adapter->dora; }
   Tensor total_bias() const;  // With the adapter's. May be undefined.
   // Brings DoRA's row lengths up to date with A and B.
-  void refresh(const ops::Backend& backend);
+  void refresh(const ops::Backend& backend, const parallel::Group& group);
 };
 
 // Projections of one input (Q, K and V; gate and up), run as one product with their outputs side by side.
@@ -44,7 +46,8 @@ struct Linear {
   std::vector<Projection> parts;
 
   // Linear in x and in the weights.
-  Tensor partial(const ops::Backend& backend, const ops::Activation& x, const Tensor& noise) const;
+  Tensor partial(const ops::Backend& backend, const ops::Activation& x, const Tensor& noise,
+                 const ops::LinearOverlap* overlap = nullptr) const;
   // DoRA's scale, and the bias.
   ops::Activation finish(const ops::Backend& backend, const Tensor& sum) const;
 

@@ -8,9 +8,10 @@
 namespace graft::model {
 namespace {
 
-// Hands out a checkpoint's tensors, each once.
+// Hands out a checkpoint's tensors, each once; or without a checkpoint, blank ones.
 class Loader {
  public:
+  explicit Loader(const Config& config) : config_(config), blank_(true) {}
   Loader(const Config& config, const fs::path& folder) : config_(config), place_(folder.string()) {
     for (auto& [name, tensor] : formats::read_model_weights(folder)) {
       const bool whole = name.starts_with(config.names.body) || name.starts_with(config.names.head);
@@ -22,9 +23,10 @@ class Loader {
 
   ops::Weight weight(const std::string& module, int64_t out, int64_t in, bool transposed) {
     if (formats::is_nf4(tensors_, module)) return formats::take_nf4(tensors_, module, out, in, place_);
-    return ops::Weight::of(
-        formats::take_tensor(tensors_, module + ".weight", {transposed ? in : out, transposed ? out : in}, place_),
-        transposed);
+    const std::array shape = {transposed ? in : out, transposed ? out : in};
+    return ops::Weight::of(blank_ ? at::zeros({}, at::kFloat).expand(shape)
+                                  : formats::take_tensor(tensors_, module + ".weight", shape, place_),
+                           transposed);
   }
 
   Tensor table(const std::string& module, int64_t rows) {
@@ -35,8 +37,9 @@ class Loader {
   NormLayer norm(const std::string& module, int64_t size) {
     const bool biased = config_.norm == kernels::NormKind::kLayer;
     return {module,
-            {config_.norm, vector(module + ".weight", size),
-             biased ? vector(module + ".bias", size) : Tensor(), config_.norm_epsilon}, config_.gains_count_from_one};
+            {config_.norm, vector(module + ".weight", size), biased ? vector(module + ".bias", size) : Tensor(),
+             config_.norm_epsilon},
+            config_.gains_count_from_one};
   }
 
   std::optional<NormLayer> norm_if_named(const std::string& block, const std::string& module, int64_t size) {
@@ -69,10 +72,13 @@ class Loader {
 
  private:
   Tensor vector(const std::string& name, int64_t size) {
+    if (blank_)
+      return at::zeros({size}, at::kFloat) + (name.ends_with(".weight") && !config_.gains_count_from_one ? 1 : 0);
     return formats::take_tensor(tensors_, name, {size}, place_).to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
   }
 
   const Config& config_;
+  bool blank_ = false;
   std::string place_;
   formats::NamedTensors tensors_;
 };
@@ -132,12 +138,8 @@ Stage load_mlp(const Config& config, Loader& loader, int64_t index, const std::s
   return stage;
 }
 
-}  // namespace
-
-Decoder load_decoder(const fs::path& folder) {
-  Decoder decoder{read_config(folder)};
-  const Config& config = decoder.config;
-  Loader loader(config, folder);
+Decoder assemble(const Config& config, Loader loader) {
+  Decoder decoder{config};
   load_embeddings(decoder, loader);
   for (int64_t index = 0; index < config.blocks; ++index) {
     const std::string block = fmt::format("{}.{}.", config.names.blocks, index);
@@ -147,6 +149,19 @@ Decoder load_decoder(const fs::path& folder) {
   decoder.final_norm = loader.norm(config.names.final_norm, config.hidden);
   loader.warn_of_unused();
   return decoder;
+}
+
+}  // namespace
+
+Decoder load_decoder(const fs::path& folder) {
+  const Config config = read_config(folder);
+  return assemble(config, Loader(config, folder));
+}
+
+Decoder blank_decoder(const fs::path& folder) {
+  Config config = read_config(folder);
+  config.prequantized = false;
+  return assemble(config, Loader(config));
 }
 
 std::vector<Projection*> quantizable(Decoder& decoder) {
@@ -159,13 +174,17 @@ std::vector<Projection*> quantizable(Decoder& decoder) {
   return projections;
 }
 
+void quantize(Projection& projection, const ops::Backend& backend) {
+  const ops::Weight original = std::exchange(projection.weight, backend.quantize_nf4(projection.weight));
+  projection.weight.scales.copy_(ops::double_quantized(projection.weight.scales));
+  formats::release_pages(original.values);
+}
+
 void quantize(Decoder& decoder, const ops::Backend& backend) {
   std::vector<Tensor> originals;
   for (Projection* projection : quantizable(decoder)) {
-    ops::Weight quantized = backend.quantize_nf4(projection->weight);
-    quantized.scales.copy_(ops::double_quantized(quantized.scales));
-    formats::release_pages(originals.emplace_back(projection->weight.values));
-    projection->weight = std::move(quantized);
+    originals.push_back(projection->weight.values);
+    quantize(*projection, backend);
   }
   // Reading a tensor also maps pages of its neighbours.
   for (const Tensor& original : originals) formats::release_pages(original);
@@ -182,14 +201,11 @@ uint64_t fingerprint(Decoder& decoder, const fs::path& folder) {
   return hash;
 }
 
-void save_decoder(Decoder& decoder, const fs::path& source, const fs::path& folder) {
-  formats::NamedTensors tensors;
-  for (const Parameter& parameter : decoder.base_parameters())
-    tensors[parameter.name] = parameter.tensor->to(at::kFloat);
-  formats::write_safetensors(folder / "model.safetensors", tensors);
+void save_config(const Decoder& decoder, const fs::path& source, const fs::path& folder) {
   Json config = read_json(source / "config.json");
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
   config["dtype"] = "float32";
+  config.erase("quantization_config");
   config["vocab_size"] = decoder.config.vocabulary;
   config["tie_word_embeddings"] = decoder.config.tied_head;
   write_json(folder / "config.json", config);

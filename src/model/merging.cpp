@@ -12,7 +12,8 @@ Tensor merged_weight(const Projection& projection, bool transposed) {
   const at::NoGradGuard no_grad;
   const Tensor expanded = projection.weight.expanded();
   Tensor merged = transposed ? expanded.t() : expanded;
-  merged = merged.is_alias_of(projection.weight.values) ? merged.clone(at::MemoryFormat::Contiguous) : merged.contiguous();
+  merged =
+      merged.is_alias_of(projection.weight.values) ? merged.clone(at::MemoryFormat::Contiguous) : merged.contiguous();
   formats::release_pages(projection.weight.values);
   if (!projection.adapter) return merged;
   const LowRank& adapter = *projection.adapter;
@@ -115,7 +116,8 @@ MergedModel merge(const Decoder& decoder, const fs::path& base_folder) {
   }
   merger.add_norm(decoder.final_norm);
   if (!config.tied_head)
-    merger.add_table(vocabulary.head_in_use(decoder.config), vocabulary.head_rows_in_use(decoder.config), config.vocabulary);
+    merger.add_table(vocabulary.head_in_use(decoder.config), vocabulary.head_rows_in_use(decoder.config),
+                     config.vocabulary);
   return model;
 }
 

@@ -8,7 +8,7 @@ namespace graft::model {
 struct MergedTensor {
   std::string name;
   std::vector<int64_t> shape;
-  // In f32, and in the checkpoint's own layout. Nothing is kept: ask for one tensor at a time. 
+  // In f32, and in the checkpoint's own layout. Nothing is kept: ask for one tensor at a time.
   std::function<Tensor()> compute;
 };
 
@@ -22,8 +22,8 @@ struct MergedModel {
 };
 
 // Merges into the decoder's weights as they are, so into dequantised NF4 if it was quantised. DoRA needs
-// Decoder::refresh first, if a tensor is to be computed. Throws an InputError if the family has no place for a lora_bias.
-// It reads no weights itself, so it also serves as a check before training.
+// Decoder::refresh first, if a tensor is to be computed. Throws an InputError if the family has no place for a
+// lora_bias. It reads no weights itself, so it also serves as a check before training.
 MergedModel merge(const Decoder& decoder, const fs::path& base_folder);
 
 }  // namespace graft::model

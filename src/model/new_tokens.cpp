@@ -30,7 +30,8 @@ void grow(Projection& table, TokenRows& rows, bool whole, const NewTokens& token
   Tensor ids = at::tensor(std::vector(wanted.begin(), wanted.end()));
   if (rows.defined()) ids = ids.masked_select(at::isin(ids, rows.ids).logical_not());
   if (ids.numel() == 0) return;
-  const Tensor start = rows_of(values, ids).where(ids.lt(first_new).unsqueeze(1), mean_row(values.slice(0, 0, first_new)));
+  const Tensor start =
+      rows_of(values, ids).where(ids.lt(first_new).unsqueeze(1), mean_row(values.slice(0, 0, first_new)));
   if (whole) {
     const Tensor grown = at::constant_pad_nd(values.to(at::kFloat), {0, 0, 0, tokens.vocabulary - values.size(0)});
     table.weight = ops::Weight::of(grown.index_copy_(0, ids, start), table.weight.transposed);
@@ -81,7 +82,10 @@ std::vector<int64_t> untrained_tokens(const Decoder& decoder, std::span<const in
   for (const Tensor& some : at::tensor(at::IntArrayRef(ids.data(), ids.size())).split(kRowsAtOnce)) {
     const Tensor rows = rows_of(table, some);
     const auto copies = [&](const Tensor& others) {
-      return lengths(rows - rows_of(table, others)).lt(0.01 * usual).logical_and(others.ge(0)).logical_and(others.lt(size));
+      return lengths(rows - rows_of(table, others))
+          .lt(0.01 * usual)
+          .logical_and(others.ge(0))
+          .logical_and(others.lt(size));
     };
     Tensor suspect = lengths(rows).lt(0.05 * usual).logical_or(lengths(rows - mean).lt(0.1 * usual));
     suspect = suspect.logical_or(copies(some - 1)).logical_or(copies(some + 1));

@@ -41,7 +41,8 @@ std::string loaded_name(std::string name) {
 std::vector<Site> sites_of(Decoder& decoder) {
   std::vector<Site> sites;
   const auto add = [&](Kind kind, const std::string& path, Projection& projection, int64_t block) {
-    sites.push_back({kind, path, &projection.adapter, projection.weight.in, projection.weight.out, block});
+    sites.push_back(
+        {kind, path, &projection.adapter, projection.weight.in, projection.weight.out, block, 1, projection.cut});
   };
   for (Projection* table : decoder.tables())
     add(table == &decoder.vocabulary.head ? Kind::kHead : Kind::kEmbedding, table->name, *table, -1);
@@ -56,9 +57,10 @@ std::vector<Site> sites_of(Decoder& decoder) {
     const std::string router = loaded_name(stage.in.parts[0].name);
     add(Kind::kRouter, router + ".weight", stage.in.parts[0], stage.block);
     sites.push_back({Kind::kExpertsIn, parent(router) + ".experts.gate_up_proj", &stage.experts.in_adapter,
-                     config.hidden, 2 * config.intermediate, stage.block, config.mixture.experts});
+                     config.hidden, 2 * config.intermediate, stage.block, config.mixture.experts,
+                     stage.experts.in_cut});
     sites.push_back({Kind::kExpertsOut, parent(router) + ".experts.down_proj", &stage.experts.out_adapter,
-                     config.intermediate, config.hidden, stage.block, config.mixture.experts});
+                     config.intermediate, config.hidden, stage.block, config.mixture.experts, stage.experts.out_cut});
   }
   return sites;
 }

@@ -16,6 +16,7 @@ struct Site {
   int64_t in, out;
   int64_t block = -1;
   int64_t copies = 1;  // The experts, whose adapters are stacked.
+  Cut cut;
 
   bool is_parameter() const { return kind >= Kind::kRouter; }
 };

@@ -9,8 +9,9 @@ namespace graft::model {
 struct Pass {
   const Config& config;
   const ops::Backend& backend;
+  const parallel::Group& group;
   const Batch& batch;
-  Tensor turns;  // RoPE's cosines and sines for each token, if the model has it.
+  Tensor turns;         // RoPE's cosines and sines for each token, if the model has it.
   Tensor window_turns;  // Those for the blocks with a window, where they differ.
 };
 
@@ -18,9 +19,15 @@ struct NormLayer {
   std::string name;
   ops::Norm norm;
   bool counts_from_one = false;
+  bool partial_gradient = false;  // It sees only this rank's heads.
 
   ops::Norm in_use() const { return {norm.kind, counts_from_one ? norm.gain + 1 : norm.gain, norm.bias, norm.epsilon}; }
   ops::Activation operator()(const ops::Backend& backend, const Tensor& x) const { return backend.norm(x, in_use()); }
+};
+
+// For a stage's two linear layers. It must last until the backward pass.
+struct StageOverlap {
+  ops::LinearOverlap in, out;
 };
 
 // Half a block: x + out(mix(in(norm(x)))), where `mix` is attention or the MLP's activation.
@@ -41,8 +48,10 @@ struct Stage {
   // The last stage keeps only the tokens in Batch::outputs: no attention follows that could look at the others.
   Tensor select(const Pass& pass, const Tensor& x) const;
   ops::Activation enter(const Pass& pass, const Tensor& selected) const;
-  Tensor partial(const Pass& pass, const ops::Activation& entered) const;
+  Tensor partial(const Pass& pass, const ops::Activation& entered, const StageOverlap& overlap) const;
   Tensor finish(const Pass& pass, const Tensor& selected, const Tensor& sum) const;
+
+  std::vector<Projection*> projections();
 };
 
 }  // namespace graft::model

@@ -3,10 +3,25 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/embedding.h>
 
+#include "ops/collectives.h"
+
 namespace graft::model {
+namespace {
+
+// Autograd would make the gradient as large as the table, for every batch.
+Tensor rows_of(const Tensor& table, const Tensor& ids, int64_t padding) {
+  const Tensor sum = gradient_buffer(table);
+  if (!sum.defined()) return at::embedding(table, ids, padding).to(at::kFloat);
+  return ops::differentiable(at::embedding(data_of(table), ids), {table}, [sum, ids, padding](const Tensor& d_rows) {
+    sum.index_add_(0, ids, padding < 0 ? d_rows : d_rows * ids.ne(padding).unsqueeze(1));
+    return std::vector<Tensor>(1);
+  });
+}
+
+}  // namespace
 
 Tensor look_up(const Projection& table, const Tensor& ids, int64_t padding) {
-  Tensor x = at::embedding(table.weight.values, ids, padding).to(at::kFloat);
+  Tensor x = rows_of(table.weight.values, ids, padding);
   if (!table.adapter) return x;
   const LowRank& adapter = *table.adapter;
   x = x + at::embedding(adapter.a.t(), ids, padding).mm(adapter.b.t()) * adapter.scale;
@@ -19,7 +34,13 @@ Projection Vocabulary::head_in_use(const Config& config) const {
   return used;
 }
 
-Tensor Vocabulary::embed(const Config& config, const Tensor& ids) const {
+Tensor Vocabulary::embed(const Config& config, const parallel::Group& group, const Tensor& ids) const {
+  if (is_sharded()) {  // Each token's row is on one rank, and the others add zeros.
+    const int64_t first = embedding.cut.first_input;
+    const Tensor nearest = (ids - first).clamp(0, embedding.weight.in - 1);
+    return ops::sum_over(
+        group, look_up(embedding, nearest, config.padding_token - first) * nearest.eq(ids - first).unsqueeze(1));
+  }
   if (!embedding_rows.defined()) return look_up(embedding, ids, config.padding_token);
   const Tensor slots = ids.new_full({config.vocabulary}, -1)
                            .index_copy_(0, embedding_rows.ids, at::arange(embedding_rows.ids.numel(), ids.options()));

@@ -27,7 +27,12 @@ struct Vocabulary {
   // Whether the logits are one product with one matrix, which the fused loss needs.
   bool has_plain_head(const Config& config) const { return !head.adapter && !head_rows_in_use(config).defined(); }
 
-  Tensor embed(const Config& config, const Tensor& ids) const;
+  bool is_plain(const Config& config) const {
+    return has_plain_head(config) && !embedding.adapter && !embedding_rows.defined();
+  }
+  bool is_sharded() const { return embedding.cut.side != Cut::Side::kNone; }
+
+  Tensor embed(const Config& config, const parallel::Group& group, const Tensor& ids) const;
   // Before any scale or cap.
   Tensor logits(const Config& config, const ops::Backend& backend, const ops::Activation& x, const Tensor& noise) const;
 };

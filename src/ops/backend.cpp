@@ -11,6 +11,7 @@
 #include <limits>
 
 #include "base/random.h"
+#include "ops/collectives.h"
 
 namespace graft::ops {
 namespace {
@@ -27,7 +28,8 @@ Tensor mixed(Tensor x) {
 Tensor dropout_factors(const Dropout& dropout, const Tensor& keys, int64_t heads, int64_t width) {
   const Tensor sites = mixed(low_word(at::arange(heads, keys.options()) + int64_t{dropout.site}));
   const Tensor row_keys = mixed(keys.view({1, -1, 1}).bitwise_xor(sites.view({-1, 1, 1})));
-  const Tensor hashes = mixed(row_keys.bitwise_xor(low_word(at::arange(width, keys.options()) * int64_t{kMixFirst})));
+  const Tensor columns = at::arange(width, keys.options()) + dropout.first_column;
+  const Tensor hashes = mixed(row_keys.bitwise_xor(low_word(columns * int64_t{kMixFirst})));
   return hashes.ge(int64_t{drop_threshold(dropout.probability)}).to(at::kFloat) / (1 - dropout.probability);
 }
 
@@ -114,8 +116,14 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
   return at::cat(outputs);
 }
 
-Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const {
-  return at::cross_entropy_loss(soft_capped(x.mm(head.expanded().t()), cap), labels, {}, at::Reduction::Sum);
+Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const {
+  const Tensor logits = soft_capped(x.mm(head.expanded().t()), loss.cap);
+  if (loss.shards == nullptr) return at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum);
+  const Tensor peaks = data_of(logits).amax(1, true);
+  loss.shards->largest(peaks);
+  const Tensor nearest = labels.clamp(0, head.out - 1).unsqueeze(1);
+  const Tensor chosen = sum_over(*loss.shards, logits.gather(1, nearest) * nearest.eq(labels.unsqueeze(1)));
+  return (sum_over(*loss.shards, (logits - peaks).exp().sum(1, true)).log() + (peaks - chosen)).sum();
 }
 
 Tensor Backend::row_squares(const Weight& weight) const { return weight.expanded().square().sum(1); }

@@ -5,6 +5,7 @@
 
 #include "kernels/types.h"
 #include "ops/weight.h"
+#include "parallel/group.h"
 
 namespace graft::ops {
 
@@ -26,6 +27,16 @@ struct Activation {
   Recipe recompute;
 };
 
+// Lets a schedule start its sums over ranks sooner. A backend may ignore any of it.
+struct LinearOverlap {
+  // A lone part's result is computed in this many pieces, by output. Each is handed over as soon as it is done, and
+  // the receiver must copy it to its `columns` of the result.
+  int64_t pieces = 1;
+  std::function<void(const Tensor& piece, const Tensor& columns)> on_piece;
+  // Takes the work of adding to the weight's gradient, which nothing else in the backward pass waits for.
+  std::function<void(std::function<void()>)> postpone;
+};
+
 // x Wᵀ + scale * (x' Aᵀ) Bᵀ
 struct LinearPart {
   Weight weight;
@@ -33,6 +44,7 @@ struct LinearPart {
   Tensor b;  // [out, rank]
   double scale = 1;
   std::optional<Activation> adapter_input;  // x', where it isn't x.
+  const LinearOverlap* overlap = nullptr;
 };
 
 struct Norm {
@@ -45,8 +57,9 @@ struct Norm {
 // Inverted dropout, by the counter-based rule of base/random.h.
 struct Dropout {
   float probability = 0;
-  uint32_t site = 0;  // Tells this dropout from the model's others.
-  Tensor keys;        // int64 [tokens], each below 2^32.
+  uint32_t site = 0;         // Tells this dropout from the model's others.
+  Tensor keys;               // int64 [tokens], each below 2^32.
+  int64_t first_column = 0;  // Of a shard, in the whole width.
 };
 
 struct Attention {
@@ -56,6 +69,13 @@ struct Attention {
   Dropout dropout;
   int64_t window = 0;  // The keys that a query sees, its own included. 0 is all.
   double cap = 0;      // On the scores: see soft_capped.
+};
+
+struct HeadLoss {
+  double cap = 0;  // On the logits.
+  // The ranks that each have a part of the head, or null. Labels count from this rank's first row, and the gradient of
+  // x is its term alone.
+  const parallel::Group* shards = nullptr;
 };
 
 // cap * tanh(x / cap), or x if the cap is 0.
@@ -91,7 +111,7 @@ class Backend {
   // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
   virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
   // The cross-entropy of soft_capped(x Wᵀ), summed over the tokens.
-  virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const;
+  virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const;
 
   // The rest have no gradient.
 

@@ -28,6 +28,12 @@ inline bool needs_gradient(const Tensor& tensor) {
   return tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
 }
 
+// Where an optimiser collects a parameter's gradient, for a backward pass that adds to it in place. Otherwise
+// undefined.
+inline Tensor gradient_buffer(const Tensor& tensor) {
+  return tensor.requires_grad() && tensor.is_leaf() ? tensor.grad() : Tensor();
+}
+
 // The same memory, outside any graph.
 inline Tensor data_of(const Tensor& tensor) { return tensor.defined() ? tensor.tensor_data() : tensor; }
 

@@ -18,93 +18,114 @@ std::optional<double> optional_of(const Json& value) {
   return value.is_null() ? std::nullopt : std::optional(value.get<double>());
 }
 
-void fill_from(const fs::path& file, const formats::NamedTensors& targets) {
-  formats::NamedTensors saved = formats::read_safetensors(file);
-  for (const auto& [name, target] : targets) {
-    const Tensor source = formats::take_tensor(saved, name, target.sizes(), file.string());
-    target.copy_(source);
-    formats::release_pages(source);
-  }
-}
-
 }  // namespace
+
+void write_together(const fs::path& folder, const std::string& name, std::vector<formats::PlannedTensor> tensors) {
+  if (!folder.empty()) return formats::stream_safetensors(folder / name, std::move(tensors));
+  for (const formats::PlannedTensor& tensor : tensors) tensor.compute();
+}
 
 Loop::Loop(Trainer& trainer, const Checkpoints& checkpoints, const LoopSettings& settings, LoopHooks hooks)
     : trainer_(trainer), checkpoints_(checkpoints), settings_(settings), hooks_(std::move(hooks)) {
-  if (settings.patience > 0) best_weights_ = trainer.optimizer().state().weights.clone();
+  if (settings.patience > 0) best_weights_ = trainer.parameters().weights().clone();
 }
 
-formats::NamedTensors Loop::optimizer_tensors() const {
-  const AdamW& optimizer = trainer_.optimizer();
-  formats::NamedTensors tensors = optimizer.by_name(optimizer.state().mean, "mean.");
-  tensors.merge(optimizer.by_name(optimizer.state().variance, "variance."));
-  if (best_weights_.defined()) tensors.merge(optimizer.by_name(best_weights_, "best."));
-  return tensors;
+std::vector<std::pair<std::string, Tensor>> Loop::optimizer_buffers() const {
+  std::vector<std::pair<std::string, Tensor>> buffers = {{"mean.", trainer_.optimizer().mean()},
+                                                         {"variance.", trainer_.optimizer().variance()}};
+  if (best_weights_.defined()) buffers.emplace_back("best.", best_weights_);
+  return buffers;
 }
 
 void Loop::save() const {
-  if (!trainer_.optimizer().weights_are_finite()) {
+  const FlatParameters& parameters = trainer_.parameters();
+  if (!std::isfinite(parameters.norm(parameters.weights()))) {
     throw Error("the weights overflowed by step {}, so they weren't saved; lower --lr", state_.step);
   }
-  const Json state = {{"step", state_.step},
-                      {"updates", state_.updates},
-                      {"skipped_in_a_row", state_.skipped_in_a_row},
-                      {"loss", state_.loss},
-                      {"eval_loss", or_null(state_.eval_loss)},
-                      {"best_eval_loss", or_null(state_.best_eval_loss)},
-                      {"best_step", state_.best_step},
-                      {"evaluations_since_best", state_.evaluations_since_best},
-                      {"run", hooks_.run_state}};
-  checkpoints_.save(state_.step, state, [&](const fs::path& folder) {
+  Json state = {{"step", state_.step},
+                {"updates", state_.updates},
+                {"consumed_samples", state_.consumed_samples},
+                {"skipped_in_a_row", state_.skipped_in_a_row},
+                {"loss", state_.loss},
+                {"eval_loss", or_null(state_.eval_loss)},
+                {"best_eval_loss", or_null(state_.best_eval_loss)},
+                {"best_step", state_.best_step},
+                {"evaluations_since_best", state_.evaluations_since_best},
+                {"run", hooks_.run_state}};
+  if (const auto& scaler = settings_.scaler)
+    state["scaler"] = {
+        {"scale", scaler->scale}, {"clean_steps", scaler->clean_steps}, {"overflows", scaler->overflows}};
+  const auto write = [&](const fs::path& folder) {
     hooks_.write_result(folder);
-    formats::write_safetensors(folder / kOptimizerFile, optimizer_tensors());
-  });
+    std::vector<formats::PlannedTensor> tensors;
+    for (const auto& [prefix, flat] : optimizer_buffers())
+      std::ranges::move(parameters.by_name(flat, prefix), std::back_inserter(tensors));
+    write_together(folder, kOptimizerFile, std::move(tensors));
+  };
+  if (trainer_.groups().all.rank() > 0) return write({});
+  checkpoints_.save(state_.step, state, write);
 }
 
 void Loop::restore(const Checkpoint& checkpoint) {
   const Json& saved = checkpoint.state;
   state_ = {saved.at("step"),
             saved.at("updates"),
+            saved.at("consumed_samples"),
             saved.at("skipped_in_a_row"),
             saved.at("loss"),
             optional_of(saved.at("eval_loss")),
             optional_of(saved.at("best_eval_loss")),
             saved.at("best_step"),
             saved.at("evaluations_since_best")};
-  const AdamW& optimizer = trainer_.optimizer();
-  fill_from(checkpoint.folder / hooks_.weights_file, optimizer.by_name(optimizer.state().weights));
-  fill_from(checkpoint.folder / kOptimizerFile, optimizer_tensors());
+  if (auto& scaler = settings_.scaler) {
+    scaler->scale = saved.at("scaler").at("scale");
+    scaler->clean_steps = saved.at("scaler").at("clean_steps");
+    scaler->overflows = saved.at("scaler").at("overflows");
+  }
+  const FlatParameters& parameters = trainer_.parameters();
+  parameters.fill(parameters.weights(), checkpoint.folder / hooks_.weights_file);
+  for (const auto& [prefix, flat] : optimizer_buffers())
+    parameters.fill(flat, checkpoint.folder / kOptimizerFile, prefix);
   trainer_.weights_changed();
 }
 
 bool Loop::finished() const {
-  return state_.step >= settings_.learning_rate.steps ||
+  return state_.step >= settings_.steps ||
          (settings_.patience > 0 && state_.evaluations_since_best >= settings_.patience);
 }
 
 // Returns the progress bar's note.
 std::string Loop::take_step() {
   const Stopwatch watch;
-  const double lr = settings_.learning_rate.after(state_.step);
+  kernels::AdamWStep update = settings_.update(state_.step, state_.updates);
+  update.step = state_.updates + 1;
   const int64_t step = ++state_.step;
+  std::vector<model::Row> rows = hooks_.rows(step);
+  state_.consumed_samples += std::ssize(rows);
+  std::optional<LossScaler>& scaler = settings_.scaler;
   const StepReport report =
-      trainer_.step(hooks_.rows(step), {lr, settings_.weight_decay, state_.updates + 1}, settings_.clip);
+      trainer_.step(std::move(rows), update, settings_.clip, scaler ? std::optional(scaler->scale) : std::nullopt);
   const double seconds = watch.seconds();
   Json line = {{"step", step},
                {"loss", number(report.loss)},
-               {"lr", lr},
+               {"lr", update.lr},
                {"grad_norm", number(report.gradient_norm)},
                {"tokens", report.tokens},
                {"trained_tokens", report.trained_tokens},
                {"seconds", seconds}};
+  if (scaler) line["loss_scale"] = scaler->scale;
+  if (report.zeros) line["num_zeros"] = *report.zeros;
   if (!report.applied) line["skipped"] = true;
-  hooks_.record(line);
+  hooks_.record(std::move(line));
+
+  const bool scale_was_too_high = scaler && scaler->can_fall() && std::isfinite(report.loss);
+  if (scaler) scaler->update(!report.applied);
 
   if (report.applied) {
     ++state_.updates;
     state_.skipped_in_a_row = 0;
     state_.loss = report.loss;
-  } else {
+  } else if (!scale_was_too_high) {
     log::warn("step {} was skipped: its loss is {} and its gradient norm {}. Its rows: {}", step, report.loss,
               report.gradient_norm, hooks_.name_rows(step));
     if (++state_.skipped_in_a_row >= kMostSkippedInARow || finished()) {
@@ -118,7 +139,7 @@ std::string Loop::take_step() {
 }
 
 void Loop::validate() {
-  const double loss = trainer_.evaluate(hooks_.validation).loss;
+  const double loss = trainer_.evaluate(hooks_.validation(state_.step)).loss;
   hooks_.record({{"step", state_.step}, {"eval_loss", number(loss)}});
   log::info("step {}: validation loss {:.4f}", state_.step, loss);
   state_.eval_loss = std::isfinite(loss) ? std::optional(loss) : std::nullopt;
@@ -131,35 +152,40 @@ void Loop::validate() {
   state_.best_eval_loss = loss;
   state_.best_step = state_.step;
   state_.evaluations_since_best = 0;
-  if (best_weights_.defined()) best_weights_.copy_(trainer_.optimizer().state().weights);
+  if (best_weights_.defined()) best_weights_.copy_(trainer_.parameters().weights());
 }
 
-bool Loop::run() {
+int Loop::run() {
   const auto due = [&](int64_t every) { return every > 0 && state_.step % every == 0; };
-  Progress progress("step", settings_.learning_rate.steps, Progress::Unit::kItems, state_.step);
+  Progress progress("step", settings_.steps, Progress::Unit::kItems, state_.step);
   Stopwatch since_save;
   while (!finished()) {
     const std::string note = take_step();
     progress.update(state_.step, note);
-    if (!hooks_.validation.empty() && (due(settings_.eval_every) || finished())) validate();
-    const bool interrupted = hooks_.interrupted();
-    const bool save_is_due =
-        due(settings_.save_every) || (settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves);
+    if (hooks_.validation && (due(settings_.eval_every) || finished())) validate();
+    // Signals and clocks are each rank's own, but all must stop and save at one step.
+    const bool overdue = settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves;
+    const Tensor agreed = at::tensor({hooks_.signal(), overdue ? 1 : 0});
+    trainer_.groups().all.largest(agreed);
+    const auto signal = agreed[0].item<int>();
+    const bool save_is_due = due(settings_.save_every) || agreed[1].item<bool>();
     // After a skipped step the weights may be the cause, and a checkpoint of them would displace a good one.
-    if (interrupted || finished() || (save_is_due && state_.skipped_in_a_row == 0)) {
+    if (signal != 0 || finished() || (save_is_due && state_.skipped_in_a_row == 0)) {
       save();
       since_save = {};
     }
-    if (interrupted && !finished()) return false;
+    if (signal != 0 && !finished()) return signal;
   }
+  if (state_.updates == 0)
+    throw Error("every step overflowed fp16, so nothing was learned; lower the initial loss scale");
   if (best_weights_.defined() && state_.best_eval_loss && state_.best_step != state_.step) {
     log::info("the result is step {}'s, whose validation loss of {:.4f} was the best", state_.best_step,
               *state_.best_eval_loss);
-    trainer_.optimizer().state().weights.copy_(best_weights_);
+    trainer_.parameters().weights().copy_(best_weights_);
     trainer_.weights_changed();
     state_.eval_loss = state_.best_eval_loss;
   }
-  return true;
+  return 0;
 }
 
 }  // namespace graft::train

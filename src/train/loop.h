@@ -2,14 +2,16 @@
 #pragma once
 
 #include "train/checkpoints.h"
-#include "train/learning_rate.h"
+#include "train/loss_scaler.h"
 #include "train/trainer.h"
 
 namespace graft::train {
 
 struct LoopSettings {
-  LearningRate learning_rate;  // Its `steps` is the length of the run.
-  double weight_decay = 0;
+  int64_t steps = 0;
+  // The rate and the decay that follow this many steps, of which `updates` weren't skipped.
+  std::function<kernels::AdamWStep(int64_t steps, int64_t updates)> update;
+  std::optional<LossScaler> scaler;
   double clip = 0;
   int64_t eval_every = 0;  // 0: only at the end.
   int64_t patience = 0;    // Stop after this many validations without a new best, and keep the best. 0: don't.
@@ -21,22 +23,28 @@ struct LoopHooks {
   // A function of the step alone, so that the step is all the data state that a checkpoint needs.
   std::function<std::vector<model::Row>(int64_t step)> rows;
   std::function<std::string(int64_t step)> name_rows;
-  std::span<const data::Example> validation;
-  std::function<void(const Json& line)> record;
-  // Writes the trained parameters to `weights_file` in the folder, and whatever goes with them.
+  std::function<std::span<const data::Example>(int64_t step)> validation;  // Empty for none.
+  std::function<void(Json line)> record;
+  // Writes the trained parameters to `weights_file` in the folder, and whatever goes with them. Every rank calls it,
+  // but only the first has a folder: the others hand in their shards.
   std::function<void(const fs::path& folder)> write_result;
   std::string weights_file;
-  std::function<bool()> interrupted;
-  Json run_state;  // Stored in each checkpoint, under "run".
+  std::function<int()> signal;  // That this rank has received, or 0.
+  Json run_state;               // Stored in each checkpoint, under "run".
 };
 
+// With an empty folder, only takes this rank's part in computing the tensors.
+void write_together(const fs::path& folder, const std::string& name, std::vector<formats::PlannedTensor> tensors);
+
+// Every rank runs one, in step with the others.
 class Loop {
  public:
   struct State {
     int64_t step = 0;
     int64_t updates = 0;  // Steps that weren't skipped.
-    int64_t skipped_in_a_row = 0;
-    double loss = 0;  // Of the last step that wasn't skipped.
+    int64_t consumed_samples = 0;
+    int64_t skipped_in_a_row = 0;  // Not counting overflows that the loss scale can still answer.
+    double loss = 0;               // Of the last step that wasn't skipped.
     std::optional<double> eval_loss;
     std::optional<double> best_eval_loss;
     int64_t best_step = 0;
@@ -46,8 +54,9 @@ class Loop {
   Loop(Trainer& trainer, const Checkpoints& checkpoints, const LoopSettings& settings, LoopHooks hooks);
 
   void restore(const Checkpoint& checkpoint);
-  // Always ends with a checkpoint. Returns false if it was interrupted; if not, the parameters are the run's result.
-  bool run();
+  // Always ends with a checkpoint. Returns the signal that any rank was stopped by; with 0, the parameters are the
+  // run's result.
+  int run();
   const State& state() const { return state_; }
 
  private:
@@ -55,7 +64,7 @@ class Loop {
   std::string take_step();
   void validate();
   void save() const;
-  formats::NamedTensors optimizer_tensors() const;
+  std::vector<std::pair<std::string, Tensor>> optimizer_buffers() const;
 
   Trainer& trainer_;
   const Checkpoints& checkpoints_;

@@ -32,19 +32,21 @@ int64_t efficient_tokens(int64_t step_tokens) {
 }
 
 // Floats a token that a stage stores for its backward pass. Norms, activations and dropouts are recomputed.
-int64_t stored_floats(const model::Config& config, const model::Stage& stage) {
+int64_t stored_floats(const model::Config& config, const model::Stage& stage, int64_t ranks) {
   const bool attention = stage.kind == model::Stage::Kind::kAttention;
-  int64_t floats = config.hidden + stage.in.width() + (attention ? config.heads.query_width() + config.heads.query : 0);
-  if (stage.query_norm) floats += stage.in.width();
+  const int64_t wide = stage.in.width() / ranks;
+  int64_t floats = config.hidden + wide + (attention ? (config.heads.query_width() + config.heads.query) / ranks : 0);
+  if (stage.query_norm) floats += wide;
   if (stage.output_norm) floats += config.hidden;
-  if (!stage.experts.each.empty()) floats += config.mixture.chosen * (2 * config.intermediate + 2 * config.hidden);
+  if (!stage.experts.each.empty())
+    floats += config.mixture.chosen * (2 * config.intermediate / ranks + 2 * config.hidden);
   for (const model::Linear* linear : {&stage.in, &stage.out}) {
     bool stores_unscaled = false;  // DoRA's, beside the scaled output; the MLP's activation rescales it instead.
     for (const model::Projection& part : linear->parts) {
       if (part.adapter) floats += part.adapter->a.size(0);
       stores_unscaled |= part.has_dora() && (attention || linear == &stage.out || part.adapter->dropout > 0);
     }
-    if (stores_unscaled) floats += linear->width();
+    if (stores_unscaled) floats += linear == &stage.in ? wide : config.hidden;
   }
   return floats;
 }
@@ -52,27 +54,33 @@ int64_t stored_floats(const model::Config& config, const model::Stage& stage) {
 int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload, int64_t tokens,
                          int64_t recomputed_blocks) {
   const model::Config& config = decoder.config;
+  const int64_t ranks = workload.tensor_ranks;
   int64_t stored = 0;
   int64_t working = 0;  // While one stage goes backward: its gradients, and what it recomputes.
   for (const model::Stage& stage : decoder.stages) {
     const bool recomputed = stage.block < recomputed_blocks;
-    stored += recomputed ? config.hidden : stored_floats(config, stage);
+    stored += recomputed ? config.hidden : stored_floats(config, stage, ranks);
     // A stage goes forward again only after the stored ones are gone.
-    const int64_t again = recomputed_blocks == config.blocks ? stored_floats(config, stage) : 0;
+    const int64_t again = recomputed_blocks == config.blocks ? stored_floats(config, stage, ranks) : 0;
     const int64_t wide = stage.experts.each.empty() ? stage.in.width() : config.mixture.chosen * config.intermediate;
-    working = std::max(working, 2 * wide + 4 * config.hidden + again);
+    working = std::max(working, 2 * wide / ranks + 4 * config.hidden + again);
   }
-  int64_t floats = stored * tokens + working * std::max(tokens, workload.longest_validation_row);
+  if (workload.half_precision) stored += stored / 2;  // Each product keeps its rounded input.
+  int64_t floats =
+      stored * tokens * workload.batches_at_once + working * std::max(tokens, workload.longest_validation_row);
   floats += workload.threads * 6 * workload.longest_row * config.heads.size;  // Attention's packed keys and values.
   const int64_t keys_values = 2 * config.heads.key_width();
   floats += workload.threads / std::gcd<int64_t>(workload.threads, config.heads.key_value) * tokens *
             keys_values;  // Their gradients' copies.
   floats += 2 * config.blocks * workload.shared_prefix * keys_values;
   const int64_t table = config.vocabulary * config.hidden;
-  const auto trains = [&](const std::string& module) { return decoder.overlaid_and_trained.contains(module + ".weight"); };
+  const auto trains = [&](const std::string& module) {
+    return decoder.overlaid_and_trained.contains(module + ".weight");
+  };
   if (workload.full || trains(config.names.tokens) || trains(config.names.head))
-    floats += 2 * table + std::min<int64_t>(tokens, 256) * config.vocabulary;
-  if (!decoder.vocabulary.has_plain_head(config)) floats += 4 * std::min(tokens, decoder.loss_chunk()) * config.vocabulary;
+    floats += (table + std::min<int64_t>(tokens, 256) * config.vocabulary) / ranks;
+  if (!decoder.vocabulary.has_plain_head(config))
+    floats += 4 * std::min(tokens, decoder.loss_chunk()) * config.vocabulary;
   if (workload.reference_kernels) {
     // Roughly: autograd stores every intermediate, the attention weights, the logits and the weights in f32.
     const int64_t kept = config.blocks - recomputed_blocks + 1;
@@ -88,17 +96,25 @@ int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload
 MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
   MemoryPlan plan{.program_bytes = workload.process_bytes + kFirstStepBytes};
   int64_t& trained = plan.trained_parameters;
+  int64_t on_other_ranks = 0;
   for (const model::Parameter& parameter : decoder.base_parameters()) {
-    if (workload.full || decoder.overlaid_and_trained.contains(parameter.name)) {
-      trained += parameter.tensor->numel();
+    const bool trains = workload.full || decoder.overlaid_and_trained.contains(parameter.name);
+    const int64_t values = parameter.tensor->numel();
+    const bool whole = parameter.block < 0 && !decoder.vocabulary.is_plain(decoder.config);
+    const int64_t own = values / (whole ? 1 : workload.tensor_ranks);
+    if (trains) {
+      trained += values;
+      on_other_ranks += values - own;
     } else {
-      plan.frozen_bytes += static_cast<int64_t>(parameter.tensor->nbytes());
+      plan.frozen_bytes += own * parameter.tensor->element_size();
     }
+    if (workload.half_precision) plan.frozen_bytes += own * 2 * workload.batches_at_once;
   }
-  for (const model::Projection* projection : workload.quantized ? model::quantizable(decoder) : std::vector<model::Projection*>()) {
+  for (const model::Projection* projection :
+       workload.quantized ? model::quantizable(decoder) : std::vector<model::Projection*>()) {
     const Tensor& values = projection->weight.values;
-    plan.frozen_bytes +=
-        values.numel() / 2 + values.numel() / kernels::kNf4Block * kFloat - static_cast<int64_t>(values.nbytes());
+    const int64_t own = values.numel() / workload.tensor_ranks;
+    plan.frozen_bytes += own / 2 + own / kernels::kNf4Block * kFloat - own * values.element_size();
   }
   const auto add_resident = [&](const Tensor& tensor) {
     if (!tensor.defined()) return;
@@ -113,7 +129,8 @@ MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
   }
   add_resident(decoder.vocabulary.embedding_rows.values);
   add_resident(decoder.vocabulary.head_rows.values);
-  plan.trained_bytes = trained * kFloat * (workload.keeps_best ? 5 : 4);
+  const int64_t buffer = (trained - on_other_ranks) * kFloat;
+  plan.trained_bytes = buffer * (workload.keeps_best ? 3 : 2) + 2 * buffer / workload.optimizer_ranks;
   return plan;
 }
 
@@ -126,7 +143,8 @@ MemoryPlan with_choices(MemoryPlan plan, const model::Decoder& decoder, const Wo
 }
 
 MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
-  return with_choices(parameter_bytes(decoder, workload), decoder, workload, workload.longest_row, decoder.config.blocks);
+  return with_choices(parameter_bytes(decoder, workload), decoder, workload, workload.longest_row,
+                      decoder.config.blocks);
 }
 
 [[noreturn]] void refuse(model::Decoder& decoder, const Workload& workload, int64_t budget, const MemoryPlan& tried) {

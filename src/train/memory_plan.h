@@ -5,13 +5,17 @@
 
 namespace graft::train {
 
-// What is known of a run before its weights are read.
+// What is known of a run before its weights are read or sharded. Bytes and tokens are one rank's.
 struct Workload {
   bool full = false;       // The base weights train.
   bool quantized = false;  // The blocks' weights will be NF4.
   bool keeps_best = false;
   bool reference_kernels = false;
+  bool half_precision = false;
   int threads = 1;
+  int64_t tensor_ranks = 1;
+  int64_t optimizer_ranks = 1;  // That share its state.
+  int64_t batches_at_once = 1;
   int64_t longest_row = 0;
   int64_t longest_validation_row = 0;
   int64_t shared_prefix = 0;

@@ -1,52 +1,29 @@
 #include "train/optimizer.h"
 
-#include <algorithm>
-#include <cmath>
-
 namespace graft::train {
 
-AdamW::AdamW(std::vector<model::Parameter> parameters, const ops::Backend& backend)
-    : backend_(backend), parameters_(std::move(parameters)) {
-  std::ranges::stable_partition(parameters_, &model::Parameter::decays);
-  int64_t values = 0;
-  for (const model::Parameter& parameter : parameters_) {
-    values += parameter.tensor->numel();
-    if (parameter.decays) decaying_values_ = values;
-  }
-  const auto options = parameters_.at(0).tensor->options().dtype(at::kFloat);
-  // The weights move first, so that their old copies are gone before the other buffers exist.
-  state_.weights = at::empty({values}, options);
-  const formats::NamedTensors weights = by_name(state_.weights);
-  for (const model::Parameter& parameter : parameters_) {
-    *parameter.tensor = data_of(weights.at(parameter.name).copy_(data_of(*parameter.tensor))).requires_grad_();
-  }
-  for (Tensor* buffer : {&state_.gradients, &state_.mean, &state_.variance}) *buffer = at::zeros({values}, options);
-  const formats::NamedTensors gradients = by_name(state_.gradients);
-  for (const model::Parameter& parameter : parameters_) parameter.tensor->mutable_grad() = gradients.at(parameter.name);
+AdamW::AdamW(const FlatParameters& parameters, const ops::Backend& backend, const parallel::Group& data, bool sharded)
+    : parameters_(parameters), backend_(backend), data_(data) {
+  const int64_t count = parameters.weights().numel() / (sharded ? data.size() : 1);
+  if (sharded) first_ = count * data.rank();
+  const auto options = parameters.weights().options();
+  own_ = {parameters.weights().narrow(0, first_, count), parameters.gradients().narrow(0, first_, count),
+          at::zeros({count}, options), at::zeros({count}, options)};
 }
-
-double AdamW::gradient_norm() const { return std::sqrt(backend_.sum_of_squares(state_.gradients).item<double>()); }
-
-bool AdamW::weights_are_finite() const { return std::isfinite(backend_.sum_of_squares(state_.weights).item<double>()); }
 
 void AdamW::step(kernels::AdamWStep step) {
-  const auto range = [&](int64_t begin, int64_t end) {
-    return ops::AdamWState{state_.weights.slice(0, begin, end), state_.gradients.slice(0, begin, end),
-                           state_.mean.slice(0, begin, end), state_.variance.slice(0, begin, end)};
+  const auto update = [&](int64_t begin, int64_t end) {
+    backend_.adamw(step, {own_.weights.slice(0, begin, end), own_.gradients.slice(0, begin, end),
+                          own_.mean.slice(0, begin, end), own_.variance.slice(0, begin, end)});
   };
-  backend_.adamw(step, range(0, decaying_values_));
+  const int64_t count = own_.weights.numel();
+  const int64_t decaying = std::clamp<int64_t>(parameters_.decaying_values() - first_, 0, count);
+  update(0, decaying);
   step.weight_decay = 0;
-  backend_.adamw(step, range(decaying_values_, state_.weights.numel()));
-}
-
-formats::NamedTensors AdamW::by_name(const Tensor& flat, const std::string& prefix) const {
-  formats::NamedTensors views;
-  int64_t offset = 0;
-  for (const model::Parameter& parameter : parameters_) {
-    views[prefix + parameter.name] = flat.narrow(0, offset, parameter.tensor->numel()).view(parameter.tensor->sizes());
-    offset += parameter.tensor->numel();
-  }
-  return views;
+  update(decaying, count);
+  if (count == parameters_.weights().numel()) return;
+  parameters_.gradients().zero_();
+  data_.share(parameters_.weights());
 }
 
 }  // namespace graft::train

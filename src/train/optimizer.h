@@ -1,30 +1,27 @@
 #pragma once
 
-#include "formats/safetensors.h"
-#include "model/decoder.h"
+#include "train/flat_parameters.h"
 
 namespace graft::train {
 
-// PyTorch's AdamW over flat f32 buffers. The parameters and their gradients become views of those buffers.
+// PyTorch's AdamW. Sharded, it is ZeRO-1: each rank of `data` keeps the moments of an equal part of the buffers,
+// updates that part, and then hands it round.
 class AdamW {
  public:
-  AdamW(std::vector<model::Parameter> parameters, const ops::Backend& backend);
+  AdamW(const FlatParameters& parameters, const ops::Backend& backend, const parallel::Group& data, bool sharded);
 
-  double gradient_norm() const;
   // Updates the weights and zeroes the gradients.
   void step(kernels::AdamWStep step);
-  void discard_gradients() { state_.gradients.zero_(); }
-  bool weights_are_finite() const;
 
-  const ops::AdamWState& state() const { return state_; }
-  // Views of one of the flat buffers, under `prefix` + each parameter's name: a form that outlives the buffers' layout.
-  formats::NamedTensors by_name(const Tensor& flat, const std::string& prefix = "") const;
+  const Tensor& mean() const { return own_.mean; }
+  const Tensor& variance() const { return own_.variance; }
 
  private:
+  const FlatParameters& parameters_;
   const ops::Backend& backend_;
-  std::vector<model::Parameter> parameters_;  // Those that decay come first.
-  int64_t decaying_values_ = 0;
-  ops::AdamWState state_;
+  const parallel::Group& data_;
+  int64_t first_ = 0;
+  ops::AdamWState own_;
 };
 
 }  // namespace graft::train

@@ -22,7 +22,7 @@ int probe(Arguments arguments) {
   TunedModel tuned(model, *backend);
   data::Example example;
   for (const std::string& id : ids) example.ids.push_back(std::stoi(id));
-  
+
   example.labels = example.ids;
   const parallel::Group group;
   model::Batch batch = model::make_batches({{&example}}, {.shares_prefix = false, .whole_rows = true})[0];

@@ -174,13 +174,14 @@ TEST_P(Twins, HeadLoss) {
     const Weight head = frozen(vocabulary, hidden, 1);
     for (const double cap : {0.0, 4.0}) {
       const Operation with_frozen = [&](const Backend& backend, const Inputs& x) {
-        return backend.head_loss(x[0], head, labels, cap);
+        return backend.head_loss(x[0], head, labels, {cap});
       };
       compare({random({tokens, hidden}, 0.5)}, with_frozen);
       compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
-      compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)}, [&](const Backend& backend, const Inputs& x) {
-        return backend.head_loss(x[0], Weight::of(x[1]), labels, cap);
-      });
+      compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
+              [&](const Backend& backend, const Inputs& x) {
+                return backend.head_loss(x[0], Weight::of(x[1]), labels, {cap});
+              });
     }
   }
 }

@@ -67,11 +67,11 @@ class Training : public ::testing::Test {
   }
 
   // The gradient that one step applies, recovered from AdamW's running mean.
-  Tensor step_gradient(float dropout, const MemoryPlan& plan, StepReport& report) const {
+  Tensor step_gradient(float dropout, const TrainerSettings& plan, StepReport& report) const {
     model::Decoder decoder = make_decoder(dropout);
-    Trainer trainer(decoder, model::adapter_parameters(decoder), backend, group, plan);
+    Trainer trainer(decoder, model::adapter_parameters(decoder), backend, parallel::Groups::alone(group), plan);
     report = trainer.step(rows, {.lr = 0}, 0);
-    return trainer.optimizer().state().mean * 10;
+    return trainer.optimizer().mean() * 10;
   }
 
   LoopHooks make_hooks(const Trainer& trainer) {
@@ -80,11 +80,10 @@ class Training : public ::testing::Test {
             .record = [this](const Json& line) { metrics.push_back(line); },
             .write_result =
                 [&trainer](const fs::path& into) {
-                  formats::write_safetensors(into / "weights",
-                                             trainer.optimizer().by_name(trainer.optimizer().state().weights));
+                  write_together(into, "weights", trainer.parameters().by_name(trainer.parameters().weights()));
                 },
             .weights_file = "weights",
-            .interrupted = [] { return false; }};
+            .signal = [] { return 0; }};
   }
 
   testing::TemporaryFolder folder;
@@ -100,7 +99,8 @@ TEST_F(Training, TheCutIntoMicroBatchesAndRecomputingChangeNothing) {
     StepReport whole;
     const Tensor expected = step_gradient(dropout, {.micro_batch_tokens = 1000}, whole);
     EXPECT_EQ(whole.trained_tokens, 37);
-    for (const MemoryPlan& plan : {MemoryPlan{1, 0}, MemoryPlan{1, 1}, MemoryPlan{48, 1}, MemoryPlan{1000, kBlocks}}) {
+    for (const TrainerSettings& plan : {TrainerSettings{1, 0}, TrainerSettings{1, 1}, TrainerSettings{48, 1},
+                                        TrainerSettings{1000, kBlocks}, TrainerSettings{1000, 1, {true, true}}}) {
       StepReport cut;
       EXPECT_TRUE(is_close(step_gradient(dropout, plan, cut), expected, 1e-4));
       EXPECT_NEAR(cut.loss, whole.loss, 1e-5 * whole.loss);
@@ -123,7 +123,9 @@ TEST_F(Training, PackedRowsDoNotSeeEachOther) {
 TEST_F(Training, ACommonPrefixIsComputedAtMostTwice) {
   const auto computed = [&](int64_t most_tokens, bool dropout) {
     int64_t tokens = 0;
-    for (const model::Batch& batch : model::make_batches(rows, make_decoder(dropout ? 0.1F : 0).packing(most_tokens, true))) tokens += batch.ids.numel();
+    for (const model::Batch& batch :
+         model::make_batches(rows, make_decoder(dropout ? 0.1F : 0).packing(most_tokens, true)))
+      tokens += batch.ids.numel();
     return tokens;
   };
   const int64_t all = 8 + 39 + 11;
@@ -148,24 +150,28 @@ TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
   for (Tensor* tokens : {&shard_tokens, &whole_tokens}) *tokens = tokens->clone().requires_grad_();
 
   const model::Batch batch = model::make_batches(rows, {100})[0];
-  EXPECT_TRUE(is_close(model::Schedule{shard, backend, two_equal_ranks}.train(batch),
-                       model::Schedule{whole, backend, group}.train(batch), 1e-5));
+  EXPECT_TRUE(is_close(model::Schedule{shard, backend, two_equal_ranks}.train({&batch, 1}),
+                       model::Schedule{whole, backend, group}.train({&batch, 1}), 1e-5));
   EXPECT_TRUE(is_close(shard_tokens.grad(), whole_tokens.grad(), 1e-4));
   EXPECT_EQ(two_equal_ranks.sums, kBlocks * 2 * 2);
 }
 
 TEST_F(Training, AnInfiniteGradientIsNeitherAppliedNorSaved) {
   model::Decoder decoder = make_decoder();
-  Trainer trainer(decoder, model::adapter_parameters(decoder), backend, group, {.micro_batch_tokens = 100});
+  Trainer trainer(decoder, model::adapter_parameters(decoder), backend, parallel::Groups::alone(group),
+                  {.micro_batch_tokens = 100});
   LoopHooks hooks = make_hooks(trainer);
   std::vector<Tensor> weights_before;
   hooks.rows = [&](int64_t step) {
-    weights_before.push_back(trainer.optimizer().state().weights.clone());
-    if (step == 3 || step >= 6) trainer.optimizer().state().gradients[0] = INFINITY;
+    weights_before.push_back(trainer.parameters().weights().clone());
+    if (step == 3 || step >= 6) trainer.parameters().gradients()[0] = INFINITY;
     return rows;
   };
   const Checkpoints checkpoints(folder.path(), 1);
-  Loop loop(trainer, checkpoints, {.learning_rate = {.peak = 0.01, .steps = 20}, .clip = 1, .save_every = 1}, hooks);
+  Loop loop(
+      trainer, checkpoints,
+      {.steps = 20, .update = [](int64_t, int64_t) { return kernels::AdamWStep{0.01}; }, .clip = 1, .save_every = 1},
+      hooks);
 
   EXPECT_THAT([&] { loop.run(); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("stopped at step 8")));
   EXPECT_EQ(metrics[2]["grad_norm"], "inf");

@@ -20,7 +20,7 @@ struct Attention {
   Heads heads;
   std::span<const Segment> segments;
   float scale = 1;
-  Dropout dropout;  // On the probabilities, by query, head and the key's position.
+  Dropout dropout;     // On the probabilities, by query, head and the key's position.
   int64_t window = 0;  // The keys that a query sees, its own included. 0 is all.
   float cap = 0;       // The scores' soft cap, or 0.
 };

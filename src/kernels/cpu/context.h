@@ -45,6 +45,7 @@ struct Dropout {
   float probability = 0;
   uint32_t site = 0;
   const int64_t* keys = nullptr;
+  int64_t first_column = 0;
 };
 
 }  // namespace graft::kernels::cpu

@@ -22,6 +22,7 @@ struct RunningSoftmax {
   float peak = -std::numeric_limits<float>::infinity();
   float others = 0;  // Σ e^(logit - peak) over all but the label.
   float label_logit = 0;
+  float rescale = 1;  // For what was summed before the other ranks were heard.
 };
 
 // Turns a slice of logits into e^(logit - peak), times the cap's slope. `label` is relative to the slice. Returns the
@@ -45,6 +46,20 @@ float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t labe
   return correction;
 }
 
+void combine_ranks(const HeadLoss& head, std::span<RunningSoftmax> softmaxes) {
+  const size_t tokens = softmaxes.size();
+  std::vector<float> peaks(tokens), sums(2 * tokens);
+  for (size_t t = 0; t < tokens; ++t) peaks[t] = softmaxes[t].peak;
+  head.combine(peaks, true);
+  for (size_t t = 0; t < tokens; ++t) {
+    softmaxes[t].rescale = std::exp(softmaxes[t].peak - peaks[t]);
+    sums[2 * t] = softmaxes[t].others * softmaxes[t].rescale;
+    sums[2 * t + 1] = softmaxes[t].label_logit;
+  }
+  head.combine(sums, false);
+  for (size_t t = 0; t < tokens; ++t) softmaxes[t] = {peaks[t], sums[2 * t], sums[2 * t + 1], softmaxes[t].rescale};
+}
+
 // For a weight gradient `logits` is as wide as the vocabulary, and is left holding the logits' gradient.
 void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, float* losses, Matrix d_x, bool d_logits) {
   const int64_t tokens = head.x.rows;
@@ -63,25 +78,26 @@ void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, flo
     if (d_x.data != nullptr)
       multiply(context, Product{d_x, {{.a = slice, .b = weight, .int16 = head.int16}}, first > 0});
   }
+  if (head.combine) combine_ranks(head, softmaxes);
   context.for_ranges(tokens, d_logits ? logits.columns : hidden, [&](int64_t begin, int64_t end) HWY_ATTR {
     const auto label_row = context.arena->make<float>(hidden);
     for (int64_t t = begin; t < end; ++t) {
-      const auto [peak, others, label_logit] = softmaxes[t];
+      const auto [peak, others, label_logit, rescale] = softmaxes[t];
+      const bool has_label = head.labels[t] >= 0 && head.labels[t] < head.weight.rows;
       const double total = others + std::exp(static_cast<double>(label_logit) - peak);
       losses[t] = static_cast<float>(std::log(total) + (static_cast<double>(peak) - label_logit));
       const auto inverse = static_cast<float>(1 / total);
       const float d_label = -others * (head.cap == 0 ? 1 : hn::GetLane(soft_cap_slope(splat(label_logit), head.cap)));
+      if (d_x.data != nullptr) scale_into(d_x.row(t), rescale * inverse, hidden, d_x.row(t));
+      if (d_logits) scale_into(logits.row(t), rescale * inverse, logits.columns, logits.row(t));
+      if (!has_label) continue;
       if (d_x.data != nullptr) {
         with_reader(head.weight, [&](auto reader) HWY_ATTR {
           widen_into(reader, head.weight.offset + head.labels[t] * head.weight.stride, hidden, label_row.get());
         });
-        add_into(label_row.get(), d_label, hidden, d_x.row(t));
-        scale_into(d_x.row(t), inverse, hidden, d_x.row(t));
+        add_into(label_row.get(), d_label * inverse, hidden, d_x.row(t));
       }
-      if (d_logits) {
-        logits.row(t)[head.labels[t]] = d_label;
-        scale_into(logits.row(t), inverse, logits.columns, logits.row(t));
-      }
+      if (d_logits) logits.row(t)[head.labels[t]] = d_label * inverse;
     }
   });
 }
@@ -119,7 +135,8 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
   const auto buffer = context.arena->make<float>(chunk.tokens * stride);
   for (int64_t first = 0; first < head.x.rows; first += chunk.tokens) {
     const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);
-    const HeadLoss part{head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16, head.cap};
+    const HeadLoss part{
+        head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16, head.cap, head.combine};
     const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
     HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first,
                                      d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);

@@ -1,6 +1,9 @@
 // The output head and its loss in one pass, which never holds all the logits.
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "kernels/cpu/stored.h"
 
 namespace graft::kernels::cpu {
@@ -11,6 +14,9 @@ struct HeadLoss {
   const int64_t* labels;  // [tokens]
   bool int16 = false;
   float cap = 0;  // The logits' soft cap, or 0.
+  // Where `weight` is one rank's part of the vocabulary, replaces values with the ranks' largest or with their sum.
+  // Labels may then lie outside it, and d_x is this rank's term.
+  std::function<void(std::span<float> values, bool largest)> combine;
 };
 
 // losses[t] = -log softmax(x[t] Wᵀ)[labels[t]]. Also writes the gradients of their sum, unless a matrix's data is null.

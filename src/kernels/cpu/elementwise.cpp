@@ -21,8 +21,9 @@ void multiply_add_row(const float* x, const float* scale, const float* shift, in
 void drop_row(const Dropout& dropout, int64_t token, const float* x, int64_t width, float* y) {
   const uint32_t key = dropout_key(dropout, token);
   const float probability = dropout.probability;
+  const int64_t first = dropout.first_column;
   for_lanes(width, [=](auto lanes) HWY_ATTR {
-    lanes.store(hn::Mul(lanes.load(x), dropout_factors(key, lanes.at, probability)), y);
+    lanes.store(hn::Mul(lanes.load(x), dropout_factors(key, first + lanes.at, probability)), y);
   });
 }
 
@@ -97,8 +98,9 @@ void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matr
 }
 
 void rope(const Context& context, const Heads& heads, ConstMatrix turns, float direction, ConstMatrix x, Matrix y) {
-  for_rows(context, x,
-           [&](int64_t t) { HWY_DYNAMIC_DISPATCH(turn_row)(heads, turns.row(t), turns.columns / 2, direction, x.row(t), y.row(t)); });
+  for_rows(context, x, [&](int64_t t) {
+    HWY_DYNAMIC_DISPATCH(turn_row)(heads, turns.row(t), turns.columns / 2, direction, x.row(t), y.row(t));
+  });
 }
 
 }  // namespace graft::kernels::cpu

@@ -24,6 +24,9 @@ struct Stored {
   Stored slice_rows(int64_t begin, int64_t count) const {
     return {data, format, count, columns, stride, offset + begin * stride, scales};
   }
+  Stored slice_columns(int64_t begin, int64_t count) const {
+    return {data, format, rows, count, stride, offset + begin, scales};
+  }
 };
 
 // out[i] = Σ_j matrix[i][j]²

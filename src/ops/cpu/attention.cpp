@@ -16,7 +16,8 @@ cpu::Matrix keys_values(const Heads& heads, const Tensor& qkv) {
 cpu::Attention describe(const Attention& attention, const Tensor& qkv, const Tensor& earlier) {
   const Heads& heads = attention.heads;
   return {queries(heads, qkv), {keys_values(heads, qkv), view(earlier)}, heads,
-          attention.segments,  static_cast<float>(attention.scale),      view(attention.dropout), attention.window, static_cast<float>(attention.cap)};
+          attention.segments,  static_cast<float>(attention.scale),      view(attention.dropout),
+          attention.window,    static_cast<float>(attention.cap)};
 }
 
 }  // namespace

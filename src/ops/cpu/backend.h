@@ -11,7 +11,7 @@ namespace graft::ops {
 enum class Precision { kFp32, kInt16 };
 
 // The Highway kernels, on ATen's threads. It must outlive any graph that it has a part in.
-class CpuBackend final : public Backend {
+class CpuBackend : public Backend {
  public:
   explicit CpuBackend(Precision precision);
 
@@ -25,7 +25,7 @@ class CpuBackend final : public Backend {
   Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
   Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
-  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const override;
+  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor row_squares(const Weight& weight) const override;
   Weight quantize_nf4(const Weight& weight) const override;
   Tensor sum_of_squares(const Tensor& values) const override;

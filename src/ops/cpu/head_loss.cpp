@@ -6,18 +6,24 @@
 namespace graft::ops {
 
 // The gradients are formed in the forward pass, while the logits exist.
-Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, double cap) const {
+Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const {
   TORCH_INTERNAL_ASSERT(!head.transposed && labels.is_contiguous());
   const Tensor losses = empty({x.size(0)});
   const Tensor d_x = needs_gradient(x) ? empty(x.sizes()) : Tensor();
   const Tensor d_head = needs_gradient(head.values) ? empty(head.values.sizes()) : Tensor();
-  cpu::head_loss(context_, {view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head), static_cast<float>(cap)}, floats(losses),
-                 view(d_x), view(d_head));
+  cpu::HeadLoss work{view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head), static_cast<float>(loss.cap)};
+  if (loss.shards != nullptr) {
+    work.combine = [&](std::span<float> values, bool largest) {
+      const Tensor shared = at::from_blob(values.data(), {std::ssize(values)}, at::kFloat);
+      largest ? loss.shards->largest(shared) : loss.shards->sum(shared);
+    };
+  }
+  cpu::head_loss(context_, work, floats(losses), view(d_x), view(d_head));
 
   return differentiable(losses.sum(), {x, head.values}, [d_x, d_head](const Tensor& d_loss) {
     const auto factor = d_loss.item<float>();
     const auto scaled = [&](const Tensor& gradient) {
-      return gradient.defined() && factor != 1 ? gradient * factor : gradient;
+      return gradient.defined() && factor != 1 ? gradient.mul_(factor) : gradient;
     };
     return std::vector{scaled(d_x), scaled(d_head)};
   });

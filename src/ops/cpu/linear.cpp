@@ -15,6 +15,7 @@ struct SavedLinear {
     float scale = 1;
     int64_t column = 0;                // Where its output starts.
     Activation::Recipe adapter_input;  // Empty if that is x.
+    const LinearOverlap* overlap = nullptr;
   };
 
   Activation::Recipe x;
@@ -24,6 +25,8 @@ struct SavedLinear {
 
 namespace {
 
+constexpr int64_t kPieceColumns = 32;  // A whole number of tiles.
+
 // After x, each part has these inputs.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
@@ -31,6 +34,19 @@ cpu::Stored stored(const Tensor& matrix) { return cpu::Stored::of(view(matrix));
 
 cpu::Product transposed_product(const Tensor& c, cpu::ConstMatrix a, cpu::ConstMatrix b) {
   return {view(c), {{.a = a, .transpose_a = true, .b = cpu::Stored::of(b)}}};
+}
+
+// d_W, in the layout that the weight is stored in.
+cpu::Product weight_gradient(const Tensor& into, bool transposed, cpu::ConstMatrix d_y, cpu::ConstMatrix x) {
+  return transposed ? transposed_product(into, x, d_y) : transposed_product(into, d_y, x);
+}
+
+// The same product, for the columns of its result that `piece` is to hold.
+cpu::Product piece_of(cpu::Product product, int64_t first, const Tensor& piece) {
+  product.c = view(piece);
+  for (cpu::Term& term : product.terms)
+    term.b = term.transpose_b ? term.b.slice_rows(first, piece.size(1)) : term.b.slice_columns(first, piece.size(1));
+  return product;
 }
 
 }  // namespace
@@ -48,8 +64,8 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
   int64_t column = 0;
   for (const LinearPart& part : parts) {
     const Weight& weight = part.weight;
-    auto& kept = saved.parts.emplace_back(
-        SavedLinear::Part{weight, data_of(part.a), data_of(part.b), {}, static_cast<float>(part.scale), column});
+    auto& kept = saved.parts.emplace_back(SavedLinear::Part{
+        weight, data_of(part.a), data_of(part.b), {}, static_cast<float>(part.scale), column, {}, part.overlap});
     expand.push_back(
         {view(y).slice_columns(column, weight.out),
          {{.a = view(x.value), .b = stored(weight), .transpose_b = !weight.transposed, .int16 = in_int16(weight)}}});
@@ -65,7 +81,16 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
     column += weight.out;
   }
   cpu::multiply(context_, shrink);
-  cpu::multiply(context_, expand);
+  if (const LinearOverlap* overlap = parts[0].overlap; overlap != nullptr && overlap->pieces > 1 && parts.size() == 1) {
+    const int64_t step = kernels::round_up(kernels::ceil_div(width, overlap->pieces), kPieceColumns);
+    for (int64_t first = 0; first < width; first += step) {
+      const Tensor piece = empty({tokens, std::min(step, width - first)});
+      cpu::multiply(context_, piece_of(expand[0], first, piece));
+      overlap->on_piece(piece, y.narrow(1, first, piece.size(1)));
+    }
+  } else {
+    cpu::multiply(context_, expand);
+  }
   return differentiable(y, inputs, [this, saved = std::move(saved)](const Tensor& d_y) {
     return linear_backward(d_y.contiguous(), saved);
   });
@@ -87,10 +112,18 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
     const Weight& weight = part.weight;
     const cpu::ConstMatrix d_out = view(d_y).slice_columns(part.column, weight.out);
     d_x.push_back({.a = d_out, .b = stored(weight), .transpose_b = weight.transposed, .int16 = in_int16(weight)});
-    if (weight.values.requires_grad()) {
+    if (const Tensor sum = gradient_buffer(weight.values); sum.defined()) {
+      cpu::Product product = weight_gradient(sum, weight.transposed, d_out, x());
+      product.accumulate = true;
+      if (part.overlap != nullptr && part.overlap->postpone) {
+        part.overlap->postpone(
+            [this, product, operands = std::pair(d_y, recomputed_x)] { cpu::multiply(context_, product); });
+      } else {
+        first.push_back(std::move(product));
+      }
+    } else if (weight.values.requires_grad()) {
       d_part[kWeight] = empty(weight.values.sizes());
-      first.push_back(weight.transposed ? transposed_product(d_part[kWeight], x(), d_out)
-                                        : transposed_product(d_part[kWeight], d_out, x()));
+      first.push_back(weight_gradient(d_part[kWeight], weight.transposed, d_out, x()));
     }
     if (part.a.defined()) {
       const auto d_u = view(temporaries.emplace_back(empty(part.u.sizes())));

@@ -86,7 +86,8 @@ Tensor CpuBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& 
   const auto backward = [=, this](const Tensor& d_y) -> std::vector<Tensor> {
     const Tensor d_out = d_y.contiguous();
     const Tensor d_in = with_values_of(d_out);
-    const Tensor d_gains = query.gain.requires_grad() || key.gain.requires_grad() ? empty({count, heads.size}) : Tensor();
+    const Tensor d_gains =
+        query.gain.requires_grad() || key.gain.requires_grad() ? empty({count, heads.size}) : Tensor();
     for (int64_t head = 0; head < count; ++head) {
       cpu::norm_backward(context_, view(head < heads.query ? query : key), of_head(in, head), of_head(d_out, head),
                          of_head(d_in, head), d_gains.defined() ? view(d_gains).row(head) : nullptr);

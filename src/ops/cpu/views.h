@@ -35,7 +35,8 @@ inline cpu::Stored stored(const Weight& weight) {
 }
 
 inline cpu::Dropout view(const Dropout& dropout) {
-  return {dropout.probability, dropout.site, dropout.probability > 0 ? dropout.keys.data_ptr<int64_t>() : nullptr};
+  return {dropout.probability, dropout.site, dropout.probability > 0 ? dropout.keys.data_ptr<int64_t>() : nullptr,
+          dropout.first_column};
 }
 
 }  // namespace graft::ops

@@ -1,0 +1,213 @@
+#include "cli/run.h"
+
+#include <malloc.h>
+
+#include "base/checksum.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/system.h"
+#include "cli/interrupt.h"
+#include "model/adapter.h"
+#include "model/loading.h"
+#include "model/sharding.h"
+
+namespace graft::cli {
+namespace {
+
+constexpr const char* kModelFile = "model.safetensors";
+
+int64_t largest_of(int64_t value, const parallel::Group& group) {
+  const Tensor values = at::tensor(value);
+  group.largest(values);
+  return values.item<int64_t>();
+}
+
+}  // namespace
+
+Run::Run(RunOptions& given, const parallel::Launch& launch, parallel::Groups groups, const fs::path& load)
+    : common(given), launch(launch), groups(groups), checkpoints_(given.output, given.keep) {
+  common.check();
+  common.compute.usual_threads = launch.threads();
+  if (!common.max_memory.empty()) budget_bytes_ = parse_size(common.max_memory, "--max-memory");
+  if (!common.output.empty()) {
+    checkpoints_seen_ = checkpoints_.steps();
+    if (common.resume) checkpoint = checkpoints_.newest();
+    check_output(common.output, common.resume, !checkpoints_seen_.empty(), checkpoint.has_value());
+  }
+  if (!checkpoint && !load.empty()) {
+    checkpoint = train::Checkpoints(load, 1).newest();
+    if (!checkpoint) log::warn("--load {}: has no checkpoint, so the run starts from its beginning", load.string());
+  }
+  trainer_settings.overlap = common.overlap_kinds();
+  trainer_settings.shards_optimizer = common.use_distributed_optimizer;
+}
+
+void Run::take_decoder(model::Decoder loaded, const fs::path& folder) {
+  decoder = std::move(loaded);
+  model::check_layout(decoder.config, groups.tensor.size(), groups.all.size());
+  common.resolve_dropout(decoder.config.dropout);
+  companions.model_folder = folder;
+  companions.base_vocabulary = decoder.config.vocabulary;
+}
+
+void Run::plan_memory(train::Workload workload, std::optional<int64_t> micro_batch_tokens) {
+  malloc_trim(0);  // The tokenizer and the readers' buffers are gone by now.
+  workload.full = !adapter;
+  workload.quantized = quantized;
+  workload.keeps_best = loop_settings.patience > 0;
+  workload.reference_kernels = common.compute.kernels == "reference";
+  workload.half_precision = common.compute.is_half();
+  workload.threads = static_cast<int>(largest_of(common.compute.thread_count(), groups.all));
+  workload.tensor_ranks = groups.tensor.size();
+  workload.optimizer_ranks = trainer_settings.shards_optimizer ? groups.data.size() : 1;
+  workload.batches_at_once = trainer_settings.overlap.batches ? 2 : 1;
+  workload.step_tokens /= groups.data.size() * workload.batches_at_once;
+  workload.process_bytes = largest_of(resident_memory(), groups.all);
+  budget_bytes_ = -largest_of(budget_bytes_ > 0 ? -budget_bytes_ : -usable_memory() / launch.local_size, groups.all);
+
+  // A resumed run keeps its plan, and so its rounding, unless the layout has changed.
+  const Json layout = {groups.all.size(), groups.tensor.size(), workload.optimizer_ranks, workload.batches_at_once};
+  train::FixedChoices fixed{micro_batch_tokens, common.recompute_blocks};
+  if (const Json earlier = checkpoint ? checkpoint->state.at("run").at("plan") : Json::object();
+      earlier.value("layout", Json()) == layout) {
+    fixed = {fixed.micro_batch_tokens.value_or(earlier.at("micro_batch_tokens").get<int64_t>()),
+             fixed.recomputed_blocks.value_or(earlier.at("recomputed_blocks").get<int64_t>())};
+  }
+  plan_ = train::plan_memory(decoder, workload, budget_bytes_, fixed);
+  trainer_settings.micro_batch_tokens = plan_.micro_batch_tokens;
+  trainer_settings.recomputed_blocks = plan_.recomputed_blocks;
+  run_state["plan"] = {{"micro_batch_tokens", plan_.micro_batch_tokens},
+                       {"recomputed_blocks", plan_.recomputed_blocks},
+                       {"layout", layout}};
+}
+
+Outcome Run::plan() const {
+  Outcome outcome = describe();
+  outcome.json.update({{"steps", loop_settings.steps},
+                       {"trained_parameters", plan_.trained_parameters},
+                       {"micro_batch_tokens", plan_.micro_batch_tokens},
+                       {"recomputed_blocks", plan_.recomputed_blocks},
+                       {"planned_memory_bytes", plan_.peak_bytes()},
+                       {"precision", common.compute.precision}});
+  outcome.text +=
+      fmt::format("trains:  {} parameters, in micro-batches of up to {} tokens, recomputing {} of {} blocks\n",
+                  plan_.trained_parameters, plan_.micro_batch_tokens, plan_.recomputed_blocks, decoder.config.blocks);
+  if (groups.all.size() > 1) {
+    outcome.text += fmt::format("ranks:   {}: tensor parallel {} (overlap {}), data parallel {}; below, for each\n",
+                                groups.all.size(), groups.tensor.size(), common.overlap, groups.data.size());
+  }
+  outcome.text += fmt::format("memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, program {})\n",
+                              format_bytes(plan_.peak_bytes()), format_bytes(budget_bytes_),
+                              format_bytes(plan_.frozen_bytes), format_bytes(plan_.trained_bytes),
+                              format_bytes(plan_.activation_bytes), format_bytes(plan_.program_bytes));
+  outcome.text += fmt::format("compute: {}, {} threads", backend->description(), common.compute.thread_count());
+  return outcome;
+}
+
+// It also keeps the first rank from writing until all have looked at the folder.
+void Run::check_ranks_agree() const {
+  const auto differs = [&](int64_t value) { return largest_of(value, groups.all) != -largest_of(-value, groups.all); };
+  if (differs(checkpoint ? checkpoint->step : 0))
+    throw InputError("--output {}: the ranks see different checkpoints there; they must share that folder",
+                     common.output);
+  if (differs(static_cast<int64_t>(checksum(run_state.dump()) >> 1)))
+    throw InputError("the ranks have different options, models or data; start them all alike");
+}
+
+void Run::open_folder() {
+  const int64_t done = checkpoint ? checkpoint->step : 0;
+  folder_.emplace(common.output);
+  if (checkpoints_.steps() != checkpoints_seen_) {
+    throw InputError("--output {}: another run saved a checkpoint there while this one started; start again",
+                     common.output);
+  }
+  folder_->start_metrics_after(done);
+  checkpoints_.set_aside_after(done);
+  write_file(fs::path(common.output) / "run.yaml", companions.run_yaml);
+
+  // A disk that is too small should say so now, not at the first checkpoint.
+  const int64_t weights = plan_.trained_parameters * 4;
+  const int64_t needed = weights + (loop_settings.patience > 0 ? 4 : 3) * weights * (checkpoint ? 1 : common.keep + 1);
+  std::error_code unknown;
+  const auto available = fs::space(common.output, unknown).available;
+  if (!unknown && std::cmp_less(available, needed)) {
+    log::warn("{} has {} free, but the result and the checkpoints may need {}", common.output,
+              format_bytes(static_cast<int64_t>(available)), format_bytes(needed));
+  }
+}
+
+void Run::write_result(const train::Trainer& trainer, const fs::path& into) {
+  if (folder_) {
+    folder_->sync_metrics();
+    companions.write(into, decoder.config.vocabulary);
+  }
+  if (adapter) {
+    formats::PeftAdapter whole = *adapter;
+    whole.tensors = model::adapter_tensors(decoder, groups.tensor);
+    if (folder_) formats::write_peft_adapter(into, whole);
+    return;
+  }
+  train::write_together(into, kModelFile, trainer.parameters().by_name(trainer.parameters().weights()));
+  if (folder_) model::save_config(decoder, companions.model_folder, into);
+}
+
+Outcome Run::train() {
+  Outcome outcome = plan();
+  if (groups.all.rank() == 0) open_folder();
+  log::info("{}", outcome.text);
+  model::shard(decoder, groups.tensor, quantized ? backend.get() : nullptr);
+  decoder.refresh(*backend, groups.tensor);
+  train::Trainer trainer(decoder, adapter ? model::adapter_parameters(decoder) : decoder.base_parameters(), *backend,
+                         groups, trainer_settings);
+  if (!checkpoint) before_steps();
+  malloc_trim(0);  // The parameters have moved to the optimiser's buffer.
+  const Tensor counts = at::zeros({groups.tensor.size()}, at::kLong);
+  counts[groups.tensor.rank()] = trainer.parameters().size();
+  groups.tensor.sum(counts);
+  const std::vector<int64_t> on_ranks(counts.data_ptr<int64_t>(), counts.data_ptr<int64_t>() + counts.numel());
+  for (size_t rank = 0; rank < on_ranks.size() && (!adapter || on_ranks.size() > 1); ++rank)
+    log::info("number of parameters on tensor-parallel rank {}: {}", rank, on_ranks[rank]);
+
+  const InterruptGuard interrupt;
+  train::LoopHooks hooks{.record =
+                             [&](const Json& line) {
+                               if (folder_) folder_->record(line);
+                             },
+                         .write_result = [&](const fs::path& into) { write_result(trainer, into); },
+                         .weights_file = adapter ? formats::kAdapterWeightsFile : kModelFile,
+                         .signal = [&] { return interrupt.signal(); },
+                         .run_state = run_state};
+  set_hooks(hooks);
+  train::Loop loop(trainer, checkpoints_, loop_settings, hooks);
+  if (checkpoint) {
+    loop.restore(*checkpoint);
+    log::info("resuming from {}", checkpoint->folder.string());
+  }
+  const train::Loop::State& state = loop.state();
+  if (const int signal = loop.run(); signal != 0) {
+    log::info("stopped after step {} and saved a checkpoint; --resume continues", state.step);
+    return {128 + signal};
+  }
+  write_result(trainer, folder_ ? common.output : "");
+
+  outcome.json.update(
+      {{"output", common.output}, {"steps", state.step}, {"loss", state.loss}, {"parameters_on_ranks", on_ranks}});
+  outcome.text = fmt::format("Saved {} after {} steps: loss {:.4f}", common.output, state.step, state.loss);
+  if (state.eval_loss) {
+    outcome.json["eval_loss"] = *state.eval_loss;
+    outcome.text += fmt::format(", validation loss {:.4f}", *state.eval_loss);
+  }
+  after_steps(trainer, hooks, outcome);
+  if (state.updates < state.step) outcome.text += fmt::format(", {} steps skipped", state.step - state.updates);
+  const int64_t peak = largest_of(peak_memory(), groups.all);
+  outcome.json["peak_memory_bytes"] = peak;
+  outcome.text += ", peak memory " + format_bytes(peak);
+  return outcome;
+}
+
+Outcome Run::go() {
+  check_ranks_agree();
+  return common.dry_run ? plan() : train();
+}
+
+}  // namespace graft::cli
