@@ -155,8 +155,9 @@ class Exporter {
                     {"dtype", dtype.name},
                     {"base", base},
                     {"quantization", tuned.nf4 ? "nf4" : "none"}};
-    report_.text = fmt::format("Saved {} in {}: {}the {} weights of {}.", saved.string(), dtype.name,
-                               tuned.adapter ? "the adapter merged into " : "", tuned.nf4 ? "NF4" : "unquantised", base);
+    report_.text =
+        fmt::format("Saved {} in {}: {}the {} weights of {}.", saved.string(), dtype.name,
+                    tuned.adapter ? "the adapter merged into " : "", tuned.nf4 ? "NF4" : "unquantised", base);
   }
 
   void write_merged(const TunedModel& tuned, const fs::path& folder) {
@@ -196,20 +197,22 @@ class Exporter {
     const std::string file = (fs::path(options_.output) / "adapter.gguf").string();
     const std::string base = base_of(tuned).name;
     report_.json = {{"target", options_.to}, {"output", file}, {"dtype", dtype.name}, {"base", base}};
-    report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}.", file, dtype.name, base);
+    report_.text =
+        fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}.", file, dtype.name, base);
   }
 
   void write_vllm(const fs::path& folder, bool with_checkpoints) {
-    for_each_adapter(with_checkpoints, [&](const TunedModel& tuned, const fs::path& relative,
-                                           const exporting::VllmAdapter& converted) {
-      fs::path into = folder / relative;
-      fs::create_directories(into);
-      exporting::copy_other_files(tuned.adapter_folder, into);
-      write_text_files(tuned, into);
-      formats::write_peft_adapter(into, converted.adapter);
-      return into;
-    });
-    report_.text.insert(0, fmt::format("Saved {} in {}.\n", adapters(report_.json["adapters"].size()), options_.output));
+    for_each_adapter(with_checkpoints,
+                     [&](const TunedModel& tuned, const fs::path& relative, const exporting::VllmAdapter& converted) {
+                       fs::path into = folder / relative;
+                       fs::create_directories(into);
+                       exporting::copy_other_files(tuned.adapter_folder, into);
+                       write_text_files(tuned, into);
+                       formats::write_peft_adapter(into, converted.adapter);
+                       return into;
+                     });
+    report_.text.insert(0,
+                        fmt::format("Saved {} in {}.\n", adapters(report_.json["adapters"].size()), options_.output));
   }
 
   // The checkpoints, and last the result, which is the one that the report says how to serve.
@@ -255,9 +258,9 @@ class Exporter {
     if (has_own_text) words.insert(words.end(), {"--tokenizer", folder, "--generation-config", folder});
     report_.json["serve"] = words;
     std::ranges::transform(words, words.begin(), shell_word);
-    report_.text = fmt::format("Serve it with vLLM {}:\n  {}",
-                               release_of(options_.to) == VllmRelease::k011 ? "0.11.0" : "0.12 or later",
-                               fmt::join(words, " "));
+    report_.text =
+        fmt::format("Serve it with vLLM {}:\n  {}",
+                    release_of(options_.to) == VllmRelease::k011 ? "0.11.0" : "0.12 or later", fmt::join(words, " "));
   }
 
   ExportOptions options_;

@@ -47,8 +47,7 @@ std::vector<fs::path> checkpoint_folders(const fs::path& run) {
 void copy_other_files(const fs::path& from, const fs::path& to) {
   for (const auto& entry : fs::directory_iterator(from)) {
     const std::string name = entry.path().filename().string();
-    if (entry.is_regular_file() && !stays_behind(name))
-      write_file(to / name, MappedFile(entry.path()).bytes());
+    if (entry.is_regular_file() && !stays_behind(name)) write_file(to / name, MappedFile(entry.path()).bytes());
   }
 }
 

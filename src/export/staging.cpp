@@ -38,9 +38,8 @@ fs::path resolved(const fs::path& path) {
 void move_files(const fs::path& from, const fs::path& to) {
   std::vector<fs::path> names;
   for (const auto& entry : fs::directory_iterator(from)) names.push_back(entry.path().filename());
-  std::ranges::partition(names, [](const fs::path& name) {
-    return name != "config.json" && name != "adapter_config.json";
-  });
+  std::ranges::partition(names,
+                         [](const fs::path& name) { return name != "config.json" && name != "adapter_config.json"; });
   for (const fs::path& name : names) rename_durably(from / name, to / name);
 }
 

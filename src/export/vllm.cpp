@@ -18,7 +18,7 @@ constexpr int64_t kMaxRanks[] = {8, 16, 32, 64, 128, 256, 320, 512};  // The val
 constexpr int64_t kUsualNewTokens = 256;                              // And of --lora-extra-vocab-size.
 constexpr int64_t kMostNewTokens = 512;
 
-// vLLM's model classes that list the embedding and the head among their LoRA modules.
+// The families whose classes list the embedding and the head among their LoRA modules, in 0.11.0 and in 0.12.0.
 constexpr std::string_view kAdaptsTables[] = {"llama", "mistral", "mixtral", "granite", "phi3"};
 
 Tensor padded(const Tensor& matrix, int64_t rows, int64_t columns) {
@@ -78,7 +78,7 @@ class Converter {
   }
 
  private:
-  std::string_view name() const { return release_ == VllmRelease::k011 ? "vLLM 0.11" : "vLLM 0.12"; }
+  std::string_view name() const { return release_ == VllmRelease::k011 ? "vLLM 0.11.0" : "vLLM 0.12.0"; }
   bool is_table(const std::string& module) const { return sites_.contains(module) && sites_.at(module).block < 0; }
 
   [[noreturn]] void refuse(std::string_view what, std::string_view other_way = {}) const {
