@@ -1,5 +1,7 @@
 """Starting ranks and losing them: first with a probe that only runs collectives, then with real training."""
 
+import functools
+import math
 import os
 import signal
 import socket
@@ -7,11 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import Graft, make_rows, read_metrics, write_rows
 
 sys.path.append(str(Path(__file__).parents[1] / "parallel"))
 from ranks import Jobs, free_port, is_gone, until  # noqa: E402
 
 SILENCE = "silence=3"  # Seconds, in place of 15.
+SHARDED = {"tensor_parallel_size": 2, "overlap": "batch"}
 
 
 @pytest.fixture
@@ -27,6 +31,11 @@ def probe(build):
 
 def at_work(job):
     return job.runs_until(lambda: job.stdout)
+
+
+def assert_only_loopback(processes):
+    sockets = [one for process in processes for one in process.net_connections("inet")]
+    assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
 
 
 @pytest.mark.parametrize(("size", "tensor"), [(1, 1), (3, 3), (6, 2)])
@@ -106,10 +115,9 @@ def test_ranks_that_disagree_are_refused(jobs, probe):
 
 
 def test_nproc_uses_only_loopback_and_leaves_no_orphans(jobs, probe):
-    job = at_work(jobs.start(probe("work", "nproc=2"), MASTER_ADDR="elsewhere.invalid", GLOO_SOCKET_IFNAME="eth0"))
+    job = at_work(jobs.start(probe("work", "nproc=2"), MASTER_ADDR="elsewhere.invalid", GLOO_SOCKET_IFNAME="nowhere0"))
     ranks = job.ranks()
-    sockets = [one for process in [job.process, *ranks] for one in process.net_connections("inet")]
-    assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
+    assert_only_loopback([job.process, *ranks])
     job.process.kill()
     until(lambda: all(map(is_gone, ranks)))
 
@@ -133,3 +141,128 @@ def test_torchrun_can_restart_a_script_that_runs_the_program_twice(jobs, probe):
     )
     (job,) = jobs.torchrun(["sh", "-c", script], 2, "--max-restarts", 1)
     assert job.ends().stdout.count("rank 0 of 2") == 5
+
+
+@pytest.fixture(scope="module")
+def task(build, tiny, tmp_path_factory):
+    """task(command) gives its options, and the losses of one process."""
+    folder = tmp_path_factory.mktemp("launch")
+
+    @functools.cache
+    def run(command):
+        options = {"model": tiny("gpt2"), "lr": 3e-3, "precision": "fp32", "hidden_dropout": 0.1}
+        if command == "train":
+            options |= {"data": write_rows(folder / "rows.jsonl", make_rows(7)), "batch_size": 4, "max_steps": 20}
+            options["schedule"] = "constant"  # So a run's first steps don't depend on its length.
+            options["warmup_steps"] = 0
+        else:
+            from megatron_harness import random_documents, write_corpus
+
+            options |= {"data_path": write_corpus(folder / "corpus", random_documents(150, 16)), "seq_length": 24}
+            options |= {"micro_batch_size": 2, "global_batch_size": 4, "train_iters": 20, "eval_iters": 0}
+        Graft(build, folder)(command, output=folder / command, **options)
+        return options, losses(folder / command)
+
+    return run
+
+
+def losses(run):
+    return [line["loss"] for line in read_metrics(run)]
+
+
+def checkpoints(run):
+    return sorted(int(path.parent.name.split("-")[1]) for path in run.glob("checkpoint-*/checkpoint.json"))
+
+
+def has_steps(run, count):
+    return lambda: (run / "metrics.jsonl").exists() and (run / "metrics.jsonl").read_text().count("\n") >= count
+
+
+@pytest.mark.parametrize(
+    ("launcher", "counts", "command", "layout"),
+    [
+        ("torchrun", [2], "train", SHARDED),
+        ("mpirun", [2], "pretrain", {}),
+        ("pods", [2, 2], "pretrain", SHARDED),
+        ("slurm_tasks", [2], "train", {}),
+    ],
+)
+def test_every_launcher_trains_as_one_process_does(graft, jobs, tmp_path, task, launcher, counts, command, layout):
+    options, alone = task(command)
+    started = getattr(jobs, launcher)(graft.command(command, output=tmp_path / "run", **options | layout), *counts)
+    first, *others = [job.ends() for job in started]
+    assert losses(tmp_path / "run") == pytest.approx(alone, rel=1e-4)
+    assert f"ranks:   {math.prod(counts)}:" in first.stderr
+    assert first.stdout.count("Saved") == 1
+    assert all(job.stdout + job.stderr == "" for job in others)
+
+
+@pytest.mark.parametrize("launcher", ["nproc", "mpirun"])
+def test_bad_input_is_one_message(graft, jobs, tmp_path, task, launcher):
+    options = task("train")[0] | {"output": tmp_path / "run", "data": tmp_path / "missing.jsonl"}
+    command = graft.command("train", **options)
+    job = jobs.start([*command, "--nproc", 3]) if launcher == "nproc" else jobs.mpirun(command, 3)[0]
+    assert job.ends(2).stderr.count("missing.jsonl") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_pitfall_20_a_rank_with_nothing_to_learn_takes_the_same_steps(graft, tmp_path, task):
+    rows = make_rows(3)
+    rows[1]["labels"] = [-100] * len(rows[1]["labels"])
+    options = task("train")[0] | {"data": write_rows(tmp_path / "rows.jsonl", rows), "max_steps": None, "epochs": 3}
+    options |= {"save_every": 1, "keep": 1}
+    for size in (1, 2):  # With one row a step, a rank has none at all.
+        alone, together = tmp_path / f"alone-{size}", tmp_path / f"together-{size}"
+        graft("train", output=alone, **options | {"batch_size": size})
+        graft("train", output=together, nproc=2, **options | {"batch_size": size})
+        assert losses(together) == pytest.approx(losses(alone), rel=1e-4)
+        assert checkpoints(together) == [len(losses(alone))]
+
+
+@pytest.mark.parametrize(("launcher", "lost"), [("nproc", 1), ("by_hand", 0)])
+def test_pitfall_20_a_killed_rank_is_named_and_a_restart_resumes(graft, jobs, tmp_path, task, launcher, lost):
+    run = tmp_path / "run"
+    options = task("train")[0] | {"output": run, "resume": True, "save_every": 3}
+    endless = graft.command("train", **options | SHARDED | {"max_steps": 100_000})
+    if launcher == "nproc":
+        survivor = jobs.start([*endless, "--nproc", 2]).runs_until(has_steps(run, 7))
+        ranks = survivor.ranks()
+    else:
+        started = jobs.by_hand(endless, 2)
+        survivor, ranks = started[1 - lost].runs_until(has_steps(run, 7)), [job.process for job in started]
+    ranks[lost].kill()
+    assert survivor.error(1).startswith(f"error: rank {lost} was ")
+    assert all(map(is_gone, ranks))
+
+    saved = checkpoints(run)[-1]
+    options["max_steps"] = saved + 5
+    assert f"checkpoint-{saved}" in graft("train", nproc=2, **options | SHARDED).stderr
+    graft("train", **options | {"output": tmp_path / "unbroken"})
+    assert losses(run) == pytest.approx(losses(tmp_path / "unbroken"), rel=1e-4)
+
+
+def test_sigterm_to_one_rank_checkpoints_all_at_one_step(graft, jobs, tmp_path, task):
+    run = tmp_path / "run"
+    options = task("train")[0] | {"output": run, "resume": True, "use_distributed_optimizer": True}
+    ranks = jobs.by_hand(graft.command("train", **options | SHARDED | {"max_steps": 100_000}), 4)
+    ranks[3].runs_until(has_steps(run, 2)).process.terminate()
+    assert not any("error" in rank.ends(128 + signal.SIGTERM).stderr for rank in ranks)
+    steps = len(losses(run))
+    assert checkpoints(run) == [steps]
+
+    # Each rank holds a part of the weights and moments, so one that saved another step would show here.
+    options["max_steps"] = steps + 5
+    assert f"checkpoint-{steps}" in graft("train", **options).stderr
+    graft("train", **options | {"output": tmp_path / "unbroken"})
+    assert losses(run) == pytest.approx(losses(tmp_path / "unbroken"), rel=1e-4)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_job_counts_once(graft, jobs, tmp_path, task, stop):
+    run = tmp_path / "run"
+    job = jobs.start(graft.command("train", output=run, nproc=2, **task("train")[0] | {"max_steps": 100_000}))
+    job.runs_until(has_steps(run, 1))
+    assert_only_loopback([job.process, *job.ranks()])
+    os.killpg(job.process.pid, stop)  # As a terminal sends Ctrl-C.
+    assert "error" not in job.ends(128 + stop).stderr
+    assert checkpoints(run) == [len(losses(run))]
