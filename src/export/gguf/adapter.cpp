@@ -31,7 +31,7 @@ void check_tokens(const Source& source) {
 }
 
 void check_parts(const Source& source, const std::string& module, const ModuleTensors& tensors) {
-  if (tensors.magnitude.defined()) refuse("DoRA's magnitudes");
+  if (source.adapter->config.dora) refuse("DoRA's magnitudes");  // Before training they don't exist yet.
   if (tensors.lora_bias.defined()) refuse(fmt::format("the lora_bias of {}", module));
   if (tensors.bias.defined()) refuse(fmt::format("the trained bias of {}", module));
   if (tensors.token_rows.defined()) refuse(fmt::format("the trained token rows of {}", module));
