@@ -50,13 +50,13 @@ constexpr TokenType token_type(uint8_t code) {
 constexpr std::array kTokenTypes = {token_type<uint8_t>(1),      token_type<int8_t>(2),  token_type<int16_t>(3),
                                     token_type<int32_t>(kInt32), token_type<int64_t>(5), token_type<uint16_t>(kUint16)};
 
-const std::string& existing(const std::string& path) {
+std::string existing(const std::string& path) {
   std::error_code failure;
   if (fs::exists(path, failure) || failure) return path;
   throw InputError("{}: no such file; a corpus is the PREFIX.bin and PREFIX.idx that `graft corpus` writes", path);
 }
 
-const std::string& with_folder(const std::string& path) {
+std::string with_folder(const std::string& path) {
   std::error_code reported_on_opening;
   fs::create_directories(fs::path(path).parent_path(), reported_on_opening);
   return path;

@@ -18,6 +18,7 @@ with warnings.catch_warnings(action="ignore"):  # About other GPU libraries.
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
     from megatron.core.datasets.indexed_dataset import DType, IndexedDataset, IndexedDatasetBuilder
     from megatron.core.datasets.utils import get_blend_from_list
+    from megatron.core.optimizer.grad_scaler import DynamicGradScaler
     from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 
 EOD = 2  # The tiny models' eos_token_id.
@@ -122,6 +123,18 @@ def scheduled_rates(**flags):
     return rates
 
 
+def loss_scales(overflows, initial_loss_scale, loss_scale_window, hysteresis=2, min_loss_scale=1):
+    """The scale of each iteration, given which of them overflow."""
+    tensor = torch.tensor
+    with mock.patch("torch.tensor", lambda values, dtype, device: tensor(values, dtype=dtype)):  # It asks for CUDA.
+        scaler = DynamicGradScaler(initial_loss_scale, min_loss_scale, 2.0, 0.5, loss_scale_window, hysteresis)
+    scales = []
+    for overflowed in overflows:
+        scales.append(scaler.scale.item())
+        scaler.update(overflowed)
+    return scales
+
+
 def mean_loss(model, dataset, first, count):
     """Over the tokens that count, whichever micro-batch they would fall in."""
     batch = torch.utils.data.default_collate([dataset[index] for index in range(first, first + count)])
@@ -166,10 +179,9 @@ def pretrain_reference(model, skipped=(), **flags):
             optimizer.zero_grad()
             scheduler.step(batch)
         result.steps.append(line)
-        if held_out and step % args.eval_interval == 0:
+        if held_out and (step % args.eval_interval == 0 or step == args.train_iters):
             validate(step)
     if held_out:
-        validate(args.train_iters)
         with torch.no_grad():
             result.test_loss = loss_of(test, 0, held_out).item()
     return result
