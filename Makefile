@@ -25,7 +25,7 @@ demo: configure
 test: configure core
 	@$(BUILD) graft_demo graft_tests
 	$(BUILD_ENV) ctest --test-dir build --output-on-failure
-	$(TEST_ENV) pytest
+	OMP_WAIT_POLICY=passive $(TEST_ENV) pytest --numprocesses 2 --dist loadfile
 
 # The engine on its own, as a machine with only LibTorch builds it.
 core: configure

@@ -7,8 +7,12 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+import overlap
+import pretraining
 import tokenizing
 from contenders import GRAFT, ROOT, Contender, Result, Workload, graft, output_of, peer, race, seconds_to_first_step
 from workloads import MODEL, Workloads
@@ -59,7 +63,7 @@ def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> N
 def standard(loads: Workloads, rounds: int) -> None:
     others = {"DoRA, int16": graft("--precision", "int16", "--method", "dora")}
     others["QLoRA, int16"] = graft("--precision", "int16", "--method", "qlora")
-    others["LoRA, int16, one thread"] = graft("--precision", "int16", "--threads", 1)
+
     side_by_side(loads.standard(steps=4), rounds, others | {"plain peer": PLAIN_PEER})
 
 
@@ -69,6 +73,25 @@ def rows_512(loads: Workloads, rounds: int) -> None:
 
 def rows_2048(loads: Workloads, rounds: int) -> None:
     side_by_side(loads.dense(2048, steps=2, batch_size=1), rounds, {})
+
+
+def threads(loads: Workloads, rounds: int) -> None:
+    """Two programs side by side share nothing but the machine, so they show what its second core is worth."""
+    one = graft("--precision", "int16", "--threads", 1)
+
+    def two_programs(work: Workload) -> dict[str, Any]:
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(one, [work, work])
+        steps = zip(first["steps"], second["steps"], strict=True)
+        return first | {"steps": [a | {"seconds": 1 / (1 / a["seconds"] + 1 / b["seconds"])} for a, b in steps]}
+
+    contenders = {"one thread": one, "two threads": graft("--precision", "int16", "--threads", 2)}
+    results = race(loads.standard(steps=3), contenders | {"two programs of one thread": two_programs}, rounds)
+    single = results["one thread"].speed
+    table(
+        ["", "tokens/s", "of one thread"],
+        ([n, f"{r.speed:.0f}", f"{r.speed / single:.2f}"] for n, r in results.items()),
+    )
 
 
 def memory(loads: Workloads, rounds: int) -> None:
@@ -113,6 +136,14 @@ def tokenizer(loads: Workloads, rounds: int) -> None:
     table(["", "GSM8K, seconds", "ten times GSM8K"], rows)
 
 
+def pretrain(loads: Workloads, rounds: int) -> None:
+    table(pretraining.HEADER, pretraining.measure(rounds))
+
+
+def domino(loads: Workloads, rounds: int) -> None:
+    overlap.measure(rounds)
+
+
 def convergence(loads: Workloads, batch_size: int) -> None:
     """Validation loss after 200 steps, on the first 100 test rows. Both adapters are evaluated in fp32."""
     held_out = loads.write("held-out", (loads.gsm8k / "test.jsonl").read_text().splitlines()[:100])
@@ -135,7 +166,8 @@ def convergence(loads: Workloads, batch_size: int) -> None:
 
 
 def main() -> None:
-    timed: list[Callable[[Workloads, int], None]] = [standard, rows_512, rows_2048, memory, start, tokenizer]
+    timed: list[Callable[[Workloads, int], None]] = [standard, rows_512, rows_2048, threads, memory, start, tokenizer]
+    timed += [pretrain, domino]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

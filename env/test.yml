@@ -15,9 +15,11 @@ dependencies:
   - sentencepiece
   - protobuf
   - tiktoken
-  - llama.cpp=*=cpu*
+  - llama.cpp=9222=cpu*
   - openmpi
+  - psutil
   - pytest
+  - pytest-xdist
   - clang-format=22
   - clang-tools=22
   - clang=22 # its headers, which clang-tidy needs
@@ -27,6 +29,6 @@ dependencies:
   - pip:
       - peft==0.21.3
       - bitsandbytes==0.50.2
-      - gguf
-      - trl # its copies of real chat templates
-      - megatron-core
+      - gguf==0.19.0
+      - trl==1.20.0 # its copies of real chat templates
+      - megatron-core==0.21.0

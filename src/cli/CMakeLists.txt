@@ -12,12 +12,8 @@ graft_library(graft_cli
   SOURCES compute.cpp eval.cpp export.cpp exporting.cpp fine_tuning.cpp generate.cpp pretrain.cpp pretrain_options.cpp
           pretraining.cpp run.cpp run_options.cpp train.cpp train_options.cpp tuned_model.cpp
   PUBLIC graft_cli_text graft_cpu_ops graft_export)
-target_precompile_headers(graft_cli PRIVATE ../base/settings.h ../ops/tensor.h)
+target_precompile_headers(graft_cli REUSE_FROM graft_core)
 
 add_executable(graft main.cpp)
 target_link_libraries(graft PRIVATE graft_cli)
 target_compile_definitions(graft PRIVATE GRAFT_VERSION="${PROJECT_VERSION}")
-
-# The commands only set work up, and this halves their compile time.
-target_compile_options(graft_cli_text PRIVATE -O1)
-target_compile_options(graft_cli PRIVATE -O1)

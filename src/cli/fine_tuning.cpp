@@ -132,7 +132,7 @@ void FineTuning::add_tokens() {
   if (text_.format) {
     const text::Tokenizer& tokenizer = text_.format->tokenizer;
     tokens.first_new = text_.first_new_token;
-    tokens.vocabulary = std::max<int64_t>(tokens.vocabulary, tokenizer.size());
+
     for (int64_t id = tokens.first_new; id < tokenizer.size(); ++id) tokens.ids.push_back(id);
     for (const std::string& token : options_.text.add_tokens) {
       // A vocabulary may spell it otherwise: " the" is "Ġthe".
@@ -140,6 +140,7 @@ void FineTuning::add_tokens() {
       tokens.ids.push_back(id ? *id : tokenizer.encode(token, text::Tokenizer::Specials::kNone).ids.back());
     }
   }
+  for (const int64_t id : tokens.ids) tokens.vocabulary = std::max(tokens.vocabulary, id + 1);
   tokens.vocabulary = kernels::round_up(tokens.vocabulary, options_.embedding_multiple.value_or(1));
   if (!tokens.ids.empty() || tokens.vocabulary > decoder.config.vocabulary)
     model::add_tokens(decoder, tokens, adapter ? &adapter->config : nullptr);

@@ -36,6 +36,7 @@ Pretraining::Pretraining(PretrainOptions& given, const parallel::Launch& launch,
                    .save_every = options_.save_every.value_or(0)};
   if (options_.compute.precision == "fp16") loop_settings.scaler = options_.scaler;
   if (options_.loss_scale) loop_settings.scaler = {.scale = *options_.loss_scale, .window = 0};
+  trainer_settings.rows_end_in_target = true;
   trainer_settings.counts_zeros = options_.log_num_zeros_in_grad;
 
   const std::string model_fingerprint = load_model();
@@ -44,12 +45,18 @@ Pretraining::Pretraining(PretrainOptions& given, const parallel::Launch& launch,
   open_corpus();
   run_state = describe_run(kCommand, options_.of_run(), {{"model", model_fingerprint}, {"corpus", corpus_.fingerprint}},
                            loop_settings.steps);
-  run_state["first_sample"] = data_fingerprint(examples(corpus_.training, 0, 1));
+
   if (checkpoint) check_same_run(run_state, *checkpoint);
   choose_schedule();
+  note_order();
   // Domino halves the micro-batch.
   const int64_t rows = trainer_settings.overlap.batches ? kernels::ceil_div(micro_batch, 2) : micro_batch;
-  plan_memory({.longest_row = length_, .step_tokens = batch_size_ * length_}, rows * length_);
+  const int64_t held_samples = batch_size_ * std::max<int64_t>(options_.eval_iters, 1);  // As ids and labels.
+  plan_memory({.pretraining = true,
+               .longest_row = length_,
+               .step_tokens = batch_size_ * length_,
+               .process_bytes = held_samples * (length_ + 1) * 8},
+              rows * length_);
 
   companions.text_folder = text_.folder;
   companions.stop_tokens = text_.stops;
@@ -73,7 +80,15 @@ fs::path Pretraining::find_tokenizer() {
     write_file(new_model_.path() / name, read_file(*file));
     *file = fs::absolute(*file);
   }
+  write_json(new_model_.path() / "tokenizer_config.json", {{"tokenizer_class", "GPT2Tokenizer"}});  // Names its EOS.
   return new_model_.path();
+}
+
+std::optional<int64_t> Pretraining::end_of_document() const {
+  if (options_.eod_id || !text_.format) return options_.eod_id;
+  const text::Tokenizer& tokenizer = text_.format->tokenizer;
+  const auto& eos = tokenizer.special_tokens().eos;
+  return eos ? tokenizer.find(*eos) : std::nullopt;
 }
 
 // Megatron's GPT is GPT-2.
@@ -83,7 +98,7 @@ void Pretraining::write_gpt_config() {
   if (!shape.vocabulary && tokens == 0) throw InputError("a new GPT needs --tokenizer, --vocab-file or --vocab-size");
   if (shape.vocabulary.value_or(tokens) < tokens)
     throw InputError("--vocab-size {}: the tokenizer has {} tokens", shape.vocabulary.value_or(0), tokens);
-  const Json end = options_.eod_id ? Json(*options_.eod_id) : text_.stops.empty() ? Json() : Json(text_.stops[0]);
+  const Json end = end_of_document() ? Json(*end_of_document()) : Json();
   write_json(new_model_.path() / "config.json",
              {{"model_type", "gpt2"},
               {"architectures", {"GPT2LMHeadModel"}},
@@ -128,10 +143,7 @@ std::string Pretraining::load_model() {
 
 void Pretraining::find_documents() {
   if (!options_.eod_mask_loss && !options_.reset_position_ids && !options_.reset_attention_mask) return;
-  if (!options_.eod_id && text_.format) {
-    const text::Tokenizer& tokenizer = text_.format->tokenizer;
-    if (const auto& eos = tokenizer.special_tokens().eos) options_.eod_id = tokenizer.find(*eos);
-  }
+  options_.eod_id = end_of_document();
   if (const Json named = read_json(companions.model_folder / "config.json").value("eos_token_id", Json());
       !options_.eod_id && named.is_number_integer())
     options_.eod_id = named;
@@ -171,9 +183,6 @@ void Pretraining::choose_schedule() {
           "--use-checkpoint-opt_param-scheduler",
           checkpoint->folder.string(), fmt::join(changes, "; "));
     }
-    if (earlier.at("first_sample") != run_state["first_sample"])
-      log::warn(
-          "the new --train-iters spans another number of epochs, so as in Megatron the samples are in a new order");
   }
   loop_settings.update = [schedule, adam = options_.adam, batch_size = batch_size_](int64_t, int64_t updates) mutable {
     const auto samples = static_cast<double>(updates * batch_size);
@@ -181,6 +190,21 @@ void Pretraining::choose_schedule() {
     adam.weight_decay = schedule.weight_decay(samples);
     return adam;
   };
+}
+
+// By the first samples: enough of them to reach every corpus of a blend.
+void Pretraining::note_order() {
+  constexpr int64_t kSamples = 1024;
+  const auto order_of = [&](int64_t count) -> Json {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < std::min(count, corpus_.training.size()); ++i)
+      hash = checksum(data_fingerprint(examples(corpus_.training, i, 1)), hash);
+    return {{"samples", count}, {"checksum", fmt::format("{:016x}", hash)}};
+  };
+  run_state["order"] = order_of(std::min(kSamples, loop_settings.steps * batch_size_));
+  if (!checkpoint) return;
+  if (const Json& earlier = checkpoint->state.at("run").at("order"); earlier != order_of(earlier.at("samples")))
+    log::warn("the new --train-iters spans another number of epochs, so as in Megatron the samples are in a new order");
 }
 
 std::span<const data::Example> Pretraining::examples(const data::CorpusSamples& samples, int64_t first, int64_t count) {

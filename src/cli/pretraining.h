@@ -18,11 +18,13 @@ class Pretraining final : public Run {
   void after_steps(const train::Trainer& trainer, const train::LoopHooks& hooks, Outcome& outcome) override;
 
   fs::path find_tokenizer();
+  std::optional<int64_t> end_of_document() const;
   void write_gpt_config();
   std::string load_model();
   void find_documents();
   void open_corpus();
   void choose_schedule();
+  void note_order();
   std::span<const data::Example> examples(const data::CorpusSamples& samples, int64_t first, int64_t count);
 
   PretrainOptions& options_;

@@ -36,7 +36,11 @@ Run::Run(RunOptions& given, const parallel::Launch& launch, parallel::Groups gro
   }
   if (!checkpoint && !load.empty()) {
     checkpoint = train::Checkpoints(load, 1).newest();
-    if (!checkpoint) log::warn("--load {}: has no checkpoint, so the run starts from its beginning", load.string());
+    if (!checkpoint) {
+      throw InputError(
+          "--load {}: has no whole checkpoint-N folder. Name a run; or to start from a model's weights, use --model",
+          load.string());
+    }
   }
   trainer_settings.overlap = common.overlap_kinds();
   trainer_settings.shards_optimizer = common.use_distributed_optimizer;
@@ -62,7 +66,7 @@ void Run::plan_memory(train::Workload workload, std::optional<int64_t> micro_bat
   workload.optimizer_ranks = trainer_settings.shards_optimizer ? groups.data.size() : 1;
   workload.batches_at_once = trainer_settings.overlap.batches ? 2 : 1;
   workload.step_tokens /= groups.data.size() * workload.batches_at_once;
-  workload.process_bytes = largest_of(resident_memory(), groups.all);
+  workload.process_bytes += largest_of(resident_memory(), groups.all);
   budget_bytes_ = -largest_of(budget_bytes_ > 0 ? -budget_bytes_ : -usable_memory() / launch.local_size, groups.all);
 
   // A resumed run keeps its plan, and so its rounding, unless the layout has changed.

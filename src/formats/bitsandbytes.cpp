@@ -16,7 +16,8 @@ Tensor take_bytes(NamedTensors& tensors, const std::string& name, int64_t count,
   if (!entry) throw InputError("{}: tensor {} is missing", place, name);
   Tensor bytes = entry.mapped().flatten().view(at::kByte);
   if (count >= 0 && bytes.numel() != count)
-    throw InputError("{}: tensor {} has {} bytes, but the configuration calls for {}", place, name, bytes.numel(), count);
+    throw InputError("{}: tensor {} has {} bytes, but the configuration calls for {}", place, name, bytes.numel(),
+                     count);
   return bytes;
 }
 
@@ -31,7 +32,8 @@ ops::Weight take_nf4(NamedTensors& tensors, const std::string& module, int64_t o
   const std::string name = module + ".weight";
   const std::string state_place = fmt::format("{}: tensor {}{}", place, name, kState);
   const Tensor text = take_bytes(tensors, name + kState, -1, place);
-  const Settings state(parse_json({static_cast<const char*>(text.data_ptr()), text.nbytes()}, state_place), state_place);
+  const Settings state(parse_json({static_cast<const char*>(text.data_ptr()), text.nbytes()}, state_place),
+                       state_place);
   state.require(state.json().value("shape", Json()) == Json({out, in}), "shape", fmt::format("[{},{}]", out, in));
   const int64_t block = state.size("blocksize");
   if (block % kernels::kNf4Block != 0) state.refuse("blocksize", "multiples of 64 are");

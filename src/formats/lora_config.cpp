@@ -47,7 +47,9 @@ template <class T>
 std::vector<T> read_list(const Settings& settings, const std::string& key) {
   if (!settings.has(key)) return {};
   const Json& list = settings.json()[key];
-  const auto fits = [](const Json& each) { return std::is_integral_v<T> ? each.is_number_unsigned() : each.is_string(); };
+  const auto fits = [](const Json& each) {
+    return std::is_integral_v<T> ? each.is_number_unsigned() : each.is_string();
+  };
   settings.require(list.is_array() && std::ranges::all_of(list, fits), key,
                    std::is_integral_v<T> ? "a list of token ids" : "a list of names");
   return list.get<std::vector<T>>();
@@ -64,7 +66,8 @@ std::map<std::string, std::vector<int64_t>> read_token_ids(const Settings& setti
 }
 
 double value_for(const std::vector<ModuleValue>& entries, const std::string& module, double otherwise) {
-  const auto found = std::ranges::find_if(entries, [&](const ModuleValue& each) { return each.pattern.matches(module); });
+  const auto found =
+      std::ranges::find_if(entries, [&](const ModuleValue& each) { return each.pattern.matches(module); });
   return found == entries.end() ? otherwise : found->value;
 }
 
@@ -155,7 +158,8 @@ Json to_json(const LoraConfig& config) {
   add("lora_bias", config.lora_bias);
   add("target_parameters", config.target_parameters);
   add("modules_to_save", config.modules_to_save);
-  add("trainable_token_indices", config.token_ids.contains("") ? Json(config.token_ids.at("")) : Json(config.token_ids));
+  add("trainable_token_indices",
+      config.token_ids.contains("") ? Json(config.token_ids.at("")) : Json(config.token_ids));
   add("ensure_weight_tying", config.ensure_weight_tying);
   return json;
 }

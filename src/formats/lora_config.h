@@ -50,7 +50,7 @@ struct LoraConfig {
   std::vector<std::string> targets = {"all-linear"};
   std::vector<std::string> target_parameters;  // Mixtral's router and experts.
 
-  std::vector<std::string> modules_to_save;                // Endings of the paths of modules that train whole.
+  std::vector<std::string> modules_to_save;               // Endings of the paths of modules that train whole.
   std::map<std::string, std::vector<int64_t>> token_ids;  // By a path's ending. "" is the input embedding.
   bool ensure_weight_tying = false;
 

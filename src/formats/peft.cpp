@@ -44,7 +44,8 @@ std::map<std::string, ModuleTensors> modules_of(const PeftAdapter& adapter) {
   std::map<std::string, ModuleTensors> modules;
   for (const auto& [name, tensor] : adapter.tensors) {
     const auto* ending = std::ranges::find_if(kEndings, [&](const Ending& each) { return name.ends_with(each.text); });
-    if (ending == std::end(kEndings) || !name.starts_with(kPrefix) || name.size() <= kPrefix.size() + ending->text.size())
+    if (ending == std::end(kEndings) || !name.starts_with(kPrefix) ||
+        name.size() <= kPrefix.size() + ending->text.size())
       throw InputError("{}: tensor {} can't be applied: PEFT's LoRA has no tensor of such a name", adapter.place, name);
     const std::string module = name.substr(kPrefix.size(), name.size() - kPrefix.size() - ending->text.size());
     if (ending->part == nullptr) {
@@ -92,7 +93,11 @@ void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter) {
   NamedTensors new_rows;
   if (adapter.new_input_rows.defined()) new_rows["input_embeddings"] = adapter.new_input_rows;
   if (adapter.new_output_rows.defined()) new_rows["output_embeddings"] = adapter.new_output_rows;
-  if (!new_rows.empty()) write_safetensors(folder / kNewEmbeddingsFile, new_rows);
+  if (new_rows.empty()) {
+    fs::remove(folder / kNewEmbeddingsFile);  // An export in place may have left one, of the adapter before.
+  } else {
+    write_safetensors(folder / kNewEmbeddingsFile, new_rows);
+  }
   write_safetensors(folder / kAdapterWeightsFile, adapter.tensors);
 
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };

@@ -25,10 +25,10 @@ struct ModuleTensors {
   Tensor a;  // [rank, in], where an embedding's `in` is its number of rows.
   Tensor b;  // [out, rank]
   bool is_embedding = false;
-  Tensor lora_bias;   // Added to the output, times the scale.
-  Tensor magnitude;   // DoRA's.
-  Tensor weight;      // Replaces the base's: modules_to_save, or a table that PEFT saved because it was adapted or grew.
-  Tensor bias;        // Replaces the base's.
+  Tensor lora_bias;  // Added to the output, times the scale.
+  Tensor magnitude;  // DoRA's.
+  Tensor weight;     // Replaces the base's: modules_to_save, or a table that PEFT saved because it was adapted or grew.
+  Tensor bias;       // Replaces the base's.
   Tensor token_rows;  // Replace the rows config.token_ids_of(module).
 };
 
@@ -40,7 +40,7 @@ struct PeftNames {
   explicit PeftNames(const std::string& module, bool is_embedding = false);
 
   std::string a, b, lora_bias, magnitude, token_rows;
-  std::string token_table;  // The weight under token_rows.
+  std::string token_table;                   // The weight under token_rows.
   std::string weight, bias;                  // In a module without A and B.
   std::string adapted_weight, adapted_bias;  // In one with them.
 };

@@ -9,8 +9,12 @@ namespace {
 
 using Role = SharedPrefix::Role;
 
+int64_t inputs(const Row& row, const Packing& packing) {
+  return row.example->size() - (packing.ends_in_target ? 1 : 0);
+}
+
 int64_t held_tokens(const Row& row, const Packing& packing) {
-  return packing.whole_rows ? row.example->size() : needed_tokens(*row.example);
+  return packing.whole_rows ? inputs(row, packing) : needed_tokens(*row.example);
 }
 
 // First fit, longest first. The first two groups leave room to hold the prefix.
@@ -67,9 +71,12 @@ Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Pa
       }
       ids.push_back(example.ids[position]);
       positions.push_back(position - origin);
-      row_lengths.push_back(example.size());
+
       if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
     }
+    const auto own = std::span(positions).subspan(row_lengths.size());
+    row_lengths.resize(ids.size(),
+                       packing.documents.reset_positions ? std::ranges::max(own) + 1 : inputs(row, packing));
   }
   batch.ids = at::tensor(ids);
   batch.positions = at::tensor(positions);

@@ -22,7 +22,7 @@ struct SharedPrefix {
 struct Batch {
   Tensor ids;          // int64 [tokens]
   Tensor positions;    // int64 [tokens]
-  Tensor row_lengths;  // int64 [tokens]: the length of each token's row.
+  Tensor row_lengths;  // int64 [tokens]: the positions that each token's row spans.
   Tensor noise;        // int64 [tokens]: each token's dropout key. Undefined turns dropout off.
   std::vector<ops::Segment> segments;
   Tensor outputs;  // int64: the tokens whose prediction is wanted.
@@ -61,6 +61,7 @@ struct Packing {
   bool whole_rows = false;  // Not only their needed_tokens.
   bool in_pairs = false;    // An even number of batches of about one size, which will run two at a time.
   Documents documents;
+  bool ends_in_target = false;  // A row's last token is no input, as in a pretraining sample.
 };
 
 // Into `count` groups of about the same number of tokens.

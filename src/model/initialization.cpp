@@ -13,10 +13,14 @@ Tensor uniform_matrix(int64_t rows, int64_t columns, uint64_t key) {
   return matrix;
 }
 
-// Box and Muller's transform.
+// Box and Muller's transform, a piece at a time, since a table may be a large part of memory.
 Tensor normal_matrix(int64_t rows, int64_t columns, uint64_t key) {
-  const Tensor radii = uniform_matrix(rows, columns, derive(key, "radius")).neg_().log1p_().mul_(-2).sqrt_();
-  return radii.mul_(uniform_matrix(rows, columns, derive(key, "angle")).mul_(2 * std::numbers::pi).cos_());
+  constexpr int64_t kPiece = 1 << 18;
+  Tensor matrix = uniform_matrix(rows, columns, derive(key, "radius")).neg_().log1p_().mul_(-2).sqrt_();
+  uint64_t index = 0;
+  for (const Tensor& piece : matrix.view(-1).split(kPiece))
+    piece.mul_(uniform_matrix(1, piece.numel(), derive(key, index++)).view(-1).mul_(2 * std::numbers::pi).cos_());
+  return matrix;
 }
 
 void initialize(Decoder& decoder, const parallel::Group& group, double deviation, uint64_t seed) {

@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "export/staging.h"
 
 namespace graft::train {
 namespace {
@@ -79,7 +80,8 @@ void Checkpoints::save(int64_t step, const Json& state, const std::function<void
 
 std::optional<Checkpoint> Checkpoints::newest() const {
   for (const int64_t step : steps()) {
-    const fs::path folder = folder_of(step);
+    const fs::path kept = folder_of(step) / exporting::kAsTrainedFolder;  // By an export in place.
+    const fs::path folder = fs::is_directory(kept) ? kept : folder_of(step);
     int version = 0;
     try {
       const Settings manifest = Settings::read(folder / kManifest);

@@ -95,10 +95,13 @@ std::vector<formats::PlannedTensor> FlatParameters::by_name(const Tensor& flat, 
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const model::Parameter& parameter = parameters_[i];
     const auto compute = [this, flat, i, &parameter] {
-      const Tensor part = at::zeros(parameter.tensor->sizes(), flat.options());
+      const auto shape = parameter.tensor->sizes();
+      if (flat.numel() == weights_.numel())
+        return parameter.split.whole_of(flat.slice(0, offsets_[i], offsets_[i + 1]).view(shape), groups_.tensor);
+      const Tensor part = at::zeros(shape, flat.options());
       const auto [from, to] = common_values(flat, i, part);
       to.copy_(from);
-      if (flat.numel() < weights_.numel()) groups_.data.sum(part);
+      groups_.data.sum(part);
       return parameter.split.whole_of(part, groups_.tensor);
     };
     tensors.push_back({prefix + parameter.name, parameter.split.whole_shape(*parameter.tensor), at::kFloat, compute});

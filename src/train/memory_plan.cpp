@@ -97,6 +97,7 @@ MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
   MemoryPlan plan{.program_bytes = workload.process_bytes + kFirstStepBytes};
   int64_t& trained = plan.trained_parameters;
   int64_t on_other_ranks = 0;
+  int64_t gathered = 0;  // While a checkpoint is written: one tensor, whole and in part.
   for (const model::Parameter& parameter : decoder.base_parameters()) {
     const bool trains = workload.full || decoder.overlaid_and_trained.contains(parameter.name);
     const int64_t values = parameter.tensor->numel();
@@ -105,6 +106,7 @@ MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
     if (trains) {
       trained += values;
       on_other_ranks += values - own;
+      gathered = std::max(gathered, (own < values ? values : 0) + (workload.optimizer_ranks > 1 ? own : 0));
     } else {
       plan.frozen_bytes += own * parameter.tensor->element_size();
     }
@@ -130,7 +132,8 @@ MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
   add_resident(decoder.vocabulary.embedding_rows.values);
   add_resident(decoder.vocabulary.head_rows.values);
   const int64_t buffer = (trained - on_other_ranks) * kFloat;
-  plan.trained_bytes = buffer * (workload.keeps_best ? 3 : 2) + 2 * buffer / workload.optimizer_ranks;
+  plan.trained_bytes =
+      buffer * (workload.keeps_best ? 3 : 2) + 2 * buffer / workload.optimizer_ranks + gathered * kFloat;
   return plan;
 }
 
@@ -153,8 +156,9 @@ MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
   std::vector<std::string> ways = {
       fmt::format("--max-memory {}MiB, if the machine has it", ceil_div(tried.peak_bytes(), kMiB) + 4)};
   if (fits(workload)) {
-    ways.push_back(
-        fmt::format("--micro-batch-tokens {} --recompute-blocks {}", workload.longest_row, decoder.config.blocks));
+    ways.push_back(workload.pretraining ? "a smaller --micro-batch-size"
+                                        : fmt::format("--micro-batch-tokens {} --recompute-blocks {}",
+                                                      workload.longest_row, decoder.config.blocks));
   } else {
     Workload shorter = workload;
     while (shorter.longest_row > kTokenStep && !fits(shorter)) {
@@ -162,12 +166,13 @@ MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
       shorter.shared_prefix = std::min(shorter.shared_prefix, shorter.longest_row);
       shorter.longest_validation_row = std::min(shorter.longest_validation_row, shorter.longest_row);
     }
-    if (fits(shorter)) ways.push_back(fmt::format("--max-length {}", shorter.longest_row));
+    if (fits(shorter))
+      ways.push_back(fmt::format("--{}-length {}", workload.pretraining ? "seq" : "max", shorter.longest_row));
     Workload lighter = workload;
     lighter.full = false;
-    if (workload.full && fits(lighter)) ways.emplace_back("--method lora");
+    if (workload.full && !workload.pretraining && fits(lighter)) ways.emplace_back("--method lora");
     lighter.quantized = true;
-    if (!workload.quantized && fits(lighter)) ways.emplace_back("--method qlora");
+    if (!workload.quantized && !workload.pretraining && fits(lighter)) ways.emplace_back("--method qlora");
   }
   throw InputError("this run needs {} of memory, but the budget is {}. It would fit with {}",
                    format_bytes(tried.peak_bytes()), format_bytes(budget), fmt::join(ways, "; or with "));

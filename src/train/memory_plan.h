@@ -7,8 +7,9 @@ namespace graft::train {
 
 // What is known of a run before its weights are read or sharded. Bytes and tokens are one rank's.
 struct Workload {
-  bool full = false;       // The base weights train.
-  bool quantized = false;  // The blocks' weights will be NF4.
+  bool full = false;         // The base weights train.
+  bool quantized = false;    // The blocks' weights will be NF4.
+  bool pretraining = false;  // Its options have other names.
   bool keeps_best = false;
   bool reference_kernels = false;
   bool half_precision = false;
@@ -20,7 +21,7 @@ struct Workload {
   int64_t longest_validation_row = 0;
   int64_t shared_prefix = 0;
   int64_t step_tokens = 0;    // On average.
-  int64_t process_bytes = 0;  // Resident now: the program, the data and the adapter.
+  int64_t process_bytes = 0;  // The program, the data and the adapter.
 };
 
 struct MemoryPlan {

@@ -51,6 +51,7 @@ model::Packing Trainer::packing(bool training) const {
   model::Packing packing = decoder_.packing(settings_.micro_batch_tokens, training);
   packing.in_pairs = training && schedule_.overlap.batches;
   packing.documents = settings_.documents;
+  packing.ends_in_target = settings_.rows_end_in_target;
   return packing;
 }
 

@@ -30,6 +30,7 @@ struct TrainerSettings {
   bool shards_optimizer = false;
   bool counts_zeros = false;
   model::Documents documents;
+  bool rows_end_in_target = false;
 };
 
 // Takes optimiser steps. A step sums the loss over its micro-batches and ranks and divides once, by all its trained

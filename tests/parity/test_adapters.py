@@ -20,7 +20,11 @@ FEATURES = {
         {"rank_pattern": {r"1\.self_attn\.[qk]_proj": 2, "q_proj": 7}, "alpha_pattern": {"mlp.up_proj": 3.5}},
         {"rank_pattern": [r"1\.self_attn\.[qk]_proj=2", "q_proj=7"], "alpha_pattern": "mlp.up_proj=3.5"},
     ),
-    "regex": ("llama", {"target_modules": r".*0\.\w{3,9}\.(v|up)_proj"}, {"lora_targets": r".*0\.\w{3,9}\.(v|up)_proj"}),
+    "regex": (
+        "llama",
+        {"target_modules": r".*0\.\w{3,9}\.(v|up)_proj"},
+        {"lora_targets": r".*0\.\w{3,9}\.(v|up)_proj"},
+    ),
     "layers": (
         "gpt2",
         {"layers_to_transform": [1], "target_modules": ["mlp.c_proj", "c_fc"]},
@@ -118,7 +122,9 @@ def test_we_load_an_adapter_for_each_expert(graft, tmp_path, tiny):
             tensors[path + ".lora_A.weight"] = torch.randn(5, size) * 0.1
             tensors[path + ".lora_B.weight"] = torch.randn(out, 5) * 0.1
     save_file(tensors, adapter / "adapter_model.safetensors")
-    edit_config(adapter, lambda config: config["target_modules"].extend(["w1", "w2", "w3", "gate"]), "adapter_config.json")
+    edit_config(
+        adapter, lambda config: config["target_modules"].extend(["w1", "w2", "w3", "gate"]), "adapter_config.json"
+    )
     expected = peft.PeftModel.from_pretrained(load_model(tiny("mixtral")), adapter)
     assert logit_error(graft, expected, adapter=adapter) < 1e-4
 

@@ -1,7 +1,5 @@
 """Logits, NF4 weights, adapters and generated text, against transformers, bitsandbytes and PEFT."""
 
-
-
 import bitsandbytes
 import peft
 import pytest

@@ -45,7 +45,9 @@ def tables(model):
 def test_a_token_is_added_taught_and_emitted(graft, tmp_path, family, options):
     model, run = model_with_text(tmp_path / "model", family), tmp_path / "run"
     options |= {"add_tokens": ["<done>", "[A,B]"], "pad_token": "[PAD]", "embedding_multiple": 8}
-    graft("train", model=model, data=write_rows(tmp_path / "a.jsonl", ROWS), output=run, max_steps=60, lr=0.01, **options)
+    graft(
+        "train", model=model, data=write_rows(tmp_path / "a.jsonl", ROWS), output=run, max_steps=60, lr=0.01, **options
+    )
 
     info = json.loads((run / "added_tokens_info.json").read_text())
     assert info == {"num_new_tokens": 264 - SIZE, "new_embedding_size": 264}
@@ -55,17 +57,22 @@ def test_a_token_is_added_taught_and_emitted(graft, tmp_path, family, options):
         reply = graft.json("generate", model=run, prompt=row["prompt"])
         assert (reply["text"], reply["tokens"][-1]) == (row["completion"], SIZE)
     ids = tokenizer.encode("bye [A,B] see you<done>")
-    assert logit_error(graft, reloaded(model, run), ids, model=run, quantization=None if "full" in str(options) else "none") < 1e-4
+    assert (
+        logit_error(
+            graft, reloaded(model, run), ids, model=run, quantization=None if "full" in str(options) else "none"
+        )
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize("rows", [SIZE, 300], ids=["grows", "has-room"])
 @pytest.mark.parametrize("family", ["llama", "qwen3"], ids=["untied", "tied"])
 def test_new_rows_start_at_the_mean_and_only_they_train(graft, tmp_path, family, rows):
     model = model_with_text(tmp_path / "model", family, rows)
-    options = {"model": model, "data": write_rows(tmp_path / "a.jsonl", ROWS), "add_tokens": ["<done>", "y"]}
+    options = {"model": model, "data": write_rows(tmp_path / "a.jsonl", ROWS), "add_tokens": ["<done>", " "]}
     graft("train", output=tmp_path / "start", lr=0, **options)
     graft("train", output=tmp_path / "run", lr=0.01, max_steps=3, weight_decay=0.1, **options)
-    known = transformers.AutoTokenizer.from_pretrained(model).convert_tokens_to_ids("y")
+    (known,) = transformers.AutoTokenizer.from_pretrained(model).encode(" ")
     models = (load_model(model), reloaded(model, tmp_path / "start"), reloaded(model, tmp_path / "run"))
     for base, start, end in zip(*map(tables, models), strict=True):
         assert len(end) == max(rows, SIZE + 1)
@@ -95,7 +102,9 @@ def test_an_untrained_frozen_token_is_named(graft, tmp_path, row):
 
 
 def test_ordinary_text_on_a_real_model_draws_no_warning(graft, smollm, shared_data):
-    assert "untrained" not in graft("train", model=smollm, data=shared_data / "gsm8k" / "test.jsonl", dry_run=True).stderr
+    assert (
+        "untrained" not in graft("train", model=smollm, data=shared_data / "gsm8k" / "test.jsonl", dry_run=True).stderr
+    )
 
 
 def test_a_template_is_set_for_data_training_and_the_result(graft, tmp_path):

@@ -55,7 +55,9 @@ def test_each_expert_is_quantised_but_not_the_router(graft, tiny):
     expected = load_model(tiny("mixtral"))
     for name, parameter in expected.named_parameters():
         if "proj" in name:
-            for matrix in parameter.data.view(-1, 104 if "gate_up" in name else parameter.shape[-2], parameter.shape[-1]):
+            for matrix in parameter.data.view(
+                -1, 104 if "gate_up" in name else parameter.shape[-2], parameter.shape[-1]
+            ):
                 codes, state = bitsandbytes.functional.quantize_4bit(matrix, quant_type="nf4", compress_statistics=True)
                 matrix.copy_(bitsandbytes.functional.dequantize_4bit(codes, state))
     assert logit_error(graft, expected, model=tiny("mixtral"), quantization="nf4") < 1e-4

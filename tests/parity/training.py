@@ -42,7 +42,9 @@ def compare_training(graft, folder, model, method, rows, steps=20, settings=SETT
     assert saved.keys() == {name for name in after if not name.endswith("base_layer.weight")}
     for name, tensor in saved.items():
         error, change = tensor - after[name], after[name] - before[name]
-        if name.endswith(("c_attn.bias", "c_attn.base_layer.bias", "c_attn.lora_B.bias")):  # The keys' bias has no gradient, so AdamW magnifies rounding there.
+        if name.endswith(
+            ("c_attn.bias", "c_attn.base_layer.bias", "c_attn.lora_B.bias")
+        ):  # The keys' bias has no gradient, so AdamW magnifies rounding there.
             kept = torch.ones_like(change, dtype=torch.bool)
             kept[reference.config.n_embd : (len(kept) + reference.config.n_embd) // 2] = False
             error, change = error[kept], change[kept]

@@ -1,0 +1,149 @@
+"""Every layout of ranks takes the steps that one process takes; other files tie one process to PyTorch."""
+
+import functools
+import random
+import shutil
+
+import pytest
+from harness import VOCABULARY, Graft, make_model, make_rows, read_metrics, write_rows
+from safetensors.torch import load_file
+
+TP = {"nproc": 2, "tensor_parallel_size": 2}
+LAYOUTS = {
+    "dp2": {"nproc": 2},
+    "tp2": TP,
+    "tp2-batch": TP | {"overlap": "batch"},
+    "tp2-weight": TP | {"overlap": "weight"},
+    "tp2-hybrid": TP | {"overlap": "hybrid"},
+    "dp2-tp2": TP | {"nproc": 4, "overlap": "hybrid", "use_distributed_optimizer": True, "recompute_blocks": 1},
+}
+DROPOUT = {"hidden_dropout": 0.1, "attention_dropout": 0.1}
+STEPS = {"batch_size": 5, "max_steps": 20, "lr": 3e-3, "weight_decay": 0.1, "precision": "fp32", "eval_split": 0.2}
+
+
+def weights(run):
+    return load_file(next(run.glob("*model.safetensors")))
+
+
+def assert_same_run(run, alone, first=0):
+    for key in ("loss", "eval_loss"):
+        for ours, expected in zip(read_metrics(run, key), read_metrics(alone, key)[first:], strict=True):
+            assert ours[key] == pytest.approx(expected[key], rel=1e-4), ours
+            assert ours.get("grad_norm") == pytest.approx(expected.get("grad_norm"), rel=1e-3), ours
+    ours, expected = weights(run), weights(alone)
+    assert ours.keys() == expected.keys()
+    for name, tensor in expected.items():
+        if not name.endswith("bias"):  # The keys' bias has no gradient, so AdamW magnifies rounding there.
+            assert (ours[name] - tensor).norm() <= 1e-3 * tensor.norm(), name
+
+
+@pytest.fixture(scope="module")
+def job(build, tmp_path_factory):
+    """job(kind) gives a command, its options, and the folder of its run in one process."""
+    folder = tmp_path_factory.mktemp("layouts")
+    graft = Graft(build, folder)
+    # Wide enough for whole NF4 blocks in each half, and for the weight split's four pieces.
+    shape = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 16, "attention_bias": True, "mlp_bias": True}
+    model = make_model(folder / "model", "llama", **shape)
+
+    def pretraining():
+        from megatron_harness import write_corpus
+
+        rng = random.Random(0)
+        documents = [[rng.randrange(3, 40) for _ in range(rng.randrange(5, 50))] + [2] for _ in range(200)]
+        options = {"num_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "vocab_size": VOCABULARY, "eod_id": 2}
+        options |= {"data_path": write_corpus(folder / "corpus", documents), "split": "8,1,1", "seq_length": 32}
+        options |= {"micro_batch_size": 2, "global_batch_size": 8, "train_iters": 20, "lr": 3e-3, "eval_iters": 1}
+        return options | {"init_method_std": 0.15, "eod_mask_loss": True, "reset_attention_mask": True}
+
+    @functools.cache
+    def run(kind):
+        if kind == "pretrain":
+            command, options = "pretrain", pretraining() | DROPOUT
+        else:
+            command, options = "train", {"model": model, "data": write_rows(folder / "rows.jsonl", make_rows(20))}
+            options |= STEPS | DROPOUT | {"method": kind} | ({} if kind == "full" else {"lora_dropout": 0.1})
+            options |= {"lora_bias": True, "train_bias": "all"} if kind.endswith("lora") else {}
+        options |= {"save_every": 10}
+        graft(command, output=folder / kind, **options)
+        return command, options, folder / kind
+
+    return run
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kind", ["pretrain", "lora", "qlora", "dora", "qdora", "full"])
+def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
+    command, options, alone = job(kind)
+    result = graft(command, output=tmp_path / "run", **options, **LAYOUTS[layout])
+    assert "warning" not in result.stderr
+    assert_same_run(tmp_path / "run", alone)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "options"),
+    [
+        ("llama", {}, {"method": "qdora", "micro_batch_tokens": 1}),
+        ("llama", {"pad_token_id": 150}, {"method": "full", "kernels": "reference", "hidden_dropout": 0.1}),
+        ("llama", {}, {"lora_targets": "q_proj,down_proj,embed_tokens,lm_head", "method": "dora"}),
+        ("qwen3", {}, {"modules_to_save": "norm,up_proj,embed_tokens", "ensure_weight_tying": True}),
+        ("qwen3", {}, {"embedding_multiple": 8}),
+        ("gemma2", {}, {"method": "full"}),
+        ("phi3", {}, {"lora_bias": True}),
+        ("gpt2", {}, {"method": "dora", "train_bias": "all"}),
+        ("gpt_bigcode", {"multi_query": False}, {"method": "full"}),
+        ("mixtral", {}, {"method": "full"}),
+        ("mixtral", {}, {}),
+    ],
+)
+def test_families_and_adapter_features_with_a_shared_prefix(graft, tmp_path, family, settings, options):
+    model = make_model(tmp_path / "model", family, **settings)
+    options |= STEPS | {"model": model, "data": write_rows(tmp_path / "rows.jsonl", make_rows(20)), "max_steps": 6}
+    graft("train", output=tmp_path / "alone", **options)
+    layout = LAYOUTS["dp2-tp2" if family == "mixtral" else "tp2-weight" if family == "llama" else "tp2-hybrid"]
+    graft("train", output=tmp_path / "run", **options, **layout)
+    assert_same_run(tmp_path / "run", tmp_path / "alone")
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"), [("pretrain", "dp2-tp2", None), ("qdora", None, "dp2-tp2"), ("full", "tp2", "dp2")]
+)
+def test_saved_under_one_layout_and_resumed_under_another(graft, tmp_path, job, kind, first, second):
+    command, options, alone = job(kind)
+    graft(command, output=tmp_path / "first", **options, **LAYOUTS.get(first, {}))
+    shutil.copytree(tmp_path / "first" / "checkpoint-10", tmp_path / "run" / "checkpoint-10")
+    shutil.copy(tmp_path / "first" / "metrics.jsonl", tmp_path / "run")
+    assert (
+        "resuming" in graft(command, output=tmp_path / "run", resume=True, **options, **LAYOUTS.get(second, {})).stderr
+    )
+    assert_same_run(tmp_path / "run", alone)
+
+
+def test_each_rank_keeps_only_its_shard(graft, tmp_path, job):
+    """GPT-2's width, so that the weights outweigh the program."""
+    command, options, _ = job("pretrain")
+    options = options | {"hidden_size": 768, "num_layers": 4, "train_iters": 1, "eval_iters": 0}
+    layouts = {"alone": {}, "tensor": TP, "optimizer": {"nproc": 2, "use_distributed_optimizer": True}}
+    alone, tensor, optimizer = (
+        graft.json(command, output=tmp_path / name, **options, **layouts[name]) for name in layouts
+    )
+    total = alone["trained_parameters"]
+    assert alone["parameters_on_ranks"] == [total]
+    assert tensor["parameters_on_ranks"] == pytest.approx([total / 2] * 2, rel=0.01)
+    # Of 16 bytes a parameter, half of all goes with the first, and half of the two moments with the second.
+    for result, saved in ((tensor, 8), (optimizer, 4)):
+        assert alone["planned_memory_bytes"] - result["planned_memory_bytes"] > 0.8 * saved * total
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"nproc": 4, "tensor_parallel_size": 4}, "The sizes that do: 1, 2"),
+        ({"nproc": 3, "tensor_parallel_size": 2}, "--tensor-parallel-size"),
+        ({"tensor_parallel_size": 2}, "--tensor-parallel-size"),
+    ],
+)
+def test_a_layout_that_does_not_divide_is_refused(graft, tmp_path, tiny, rows_file, options, named):
+    message = graft("train", 2, model=tiny("llama"), data=rows_file, output=tmp_path / "run", **options).stderr
+    assert named in message and message.count("error:") == 1
+    assert not (tmp_path / "run").exists()
