@@ -31,7 +31,7 @@ struct Table {
 
   Tensor new_rows(int64_t vocabulary) const {
     const int64_t first = base.size(0);
-    const Tensor stored = values.slice(0, first);
+    Tensor stored = values.slice(0, first);
     if (!rows.defined()) return stored;
     const Tensor is_new = rows.ids.ge(first);
     return at::constant_pad_nd(stored.to(at::kFloat), {0, 0, 0, vocabulary - values.size(0)})

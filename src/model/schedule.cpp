@@ -158,8 +158,8 @@ Tensor Schedule::train(std::span<const Batch> batches, double loss_scale, const 
   for (size_t i = 0; i < stages.size(); ++i) {
     for (Lane& lane : lanes) lane.forward(i);
   }
-  std::vector<Tensor> losses;
-  for (Lane& lane : lanes) losses.push_back(lane.turn_around().view(1));
+  std::vector<Tensor> losses(lanes.size());
+  std::ranges::transform(lanes, losses.begin(), [](Lane& lane) { return lane.turn_around().view(1); });
   for (size_t i = stages.size(); i-- > 0;) {
     for (Lane& lane : lanes) lane.recompute(i);
     for (Lane& lane : lanes) lane.backward(i);

@@ -91,8 +91,8 @@ TEST_P(Twins, LinearWithFrozenWeightsAndAdapters) {
 
 TEST_P(Twins, LinearWithTrainedWeights) {
   for (const int64_t tokens : {1, 37, 700}) {
-    const int64_t in = random_size(1, 150);
-    compare({random({tokens, in}), random({random_size(1, 150), in}), random({in, random_size(1, 150)})},
+    const int64_t in = tokens == 37 ? random_size(1, 48) : random_size(97, 250);  // Both ways of reading xᵀ.
+    compare({random({tokens, in}), random({random_size(49, 150), in}), random({in, random_size(1, 150)})},
             [](const Backend& backend, const Inputs& x) {
               return backend.linear(x[0], {{Weight::of(x[1])}, {Weight::of(x[2], true)}});
             });

@@ -59,10 +59,43 @@ class QuantizedRows {
   Arena::Buffer<float> scales_;
 };
 
+// A transposed A, tile by tile: [row / kTileRows][depth][kTileRows]. As it is stored, a tile has a cache line for each
+// depth, all in a few cache sets, and every block of columns would gather them again. This is a weight's gradient.
+class PackedRows {
+ public:
+  static bool repays(const Term& term, const Matrix& c) {
+    constexpr int64_t kMostValues = 1 << 22;
+    return term.transpose_a && term.a.stride > kNarrow && c.columns > kBlockColumns &&
+           term.a.rows * term.a.columns <= kMostValues;
+  }
+
+  PackedRows(const Context& context, ConstMatrix a)
+      : depth_(a.rows), values_(context.arena->make<float>(round_up(a.columns, kTileRows) * a.rows)) {
+    constexpr int64_t kDepths = 8;  // As many lines as one set of L1 holds.
+    context.for_ranges(ceil_div(depth_, kDepths), kDepths * a.columns, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t first = begin * kDepths; first < end * kDepths; first += kDepths) {
+        for (int64_t row = 0; row < a.columns; row += kTileRows) {
+          with_rows(a.columns - row, [&](auto rows) HWY_ATTR {
+            for (int64_t k = first; k < std::min(first + kDepths, depth_); ++k)
+              hwy::CopyBytes<rows * sizeof(float)>(a.row(k) + row, at(row, k));
+          });
+        }
+      }
+    });
+  }
+
+  float* at(int64_t row, int64_t k) const { return &values_[row * depth_ + k * kTileRows]; }
+
+ private:
+  int64_t depth_;
+  Arena::Buffer<float> values_;
+};
+
 // A stretch of one term's depth.
 struct Piece {
   const Term* term;
   const QuantizedRows* quantized;  // Null unless the term is in integers.
+  const PackedRows* packed;        // May be null.
   int64_t begin;
   int64_t depth;
 
@@ -145,9 +178,11 @@ void multiply_rows(const Task& task, const Piece& piece, const float* panels, in
   Strided a{gathered, 1, Rows};
   if (!term.transpose_a) {
     a = {term.a.row(row) + piece.begin, term.a.stride, 1};
+  } else if (piece.packed != nullptr) {
+    a = {piece.packed->at(row, piece.begin), 1, kTileRows};
   } else if (term.a.stride <= kNarrow) {
     a = {term.a.row(piece.begin) + row, 1, term.a.stride};
-  } else {  // A cache line for each depth, all in a few cache sets: gather them once for all the panels.
+  } else {  // Once for all the panels.
     const float* from = term.a.row(piece.begin) + row;
     for (int64_t k = 0; k < piece.depth; ++k, from += term.a.stride)
       hwy::CopyBytes<Rows * sizeof(float)>(from, gathered + k * Rows);
@@ -198,14 +233,17 @@ void multiply_all(const Context& context, std::span<const Product> products) {
     const auto found = std::ranges::find_if(quantized, [&](const QuantizedRows& rows) { return rows.holds(a); });
     return found != quantized.end() ? &*found : &quantized.emplace_back(context, a);
   };
+  std::deque<PackedRows> packed;
   std::vector<std::vector<Piece>> pieces(products.size());
   std::vector<Task> tasks;
   for (size_t i = 0; i < products.size(); ++i) {
     for (const Term& term : products[i].terms) {
       const QuantizedRows* rows = term.int16 ? quantize(term.a) : nullptr;
+      const PackedRows* tiles =
+          PackedRows::repays(term, products[i].c) ? &packed.emplace_back(context, term.a) : nullptr;
       const int64_t step = piece_depth(term.depth());
       for (int64_t k = 0; k < term.depth(); k += step)
-        pieces[i].push_back({&term, rows, k, std::min(step, term.depth() - k)});
+        pieces[i].push_back({&term, rows, tiles, k, std::min(step, term.depth() - k)});
     }
     add_tasks(products[i], pieces[i], context.threads, tasks);
   }
