@@ -30,7 +30,7 @@ test: configure core
 # The engine on its own, as a machine with only LibTorch builds it.
 core: configure
 	@$(BUILD_ENV) cmake --preset core --log-level=ERROR
-	@$(BUILD_ENV) cmake --build build/core --parallel $(JOBS) --target core_test
+	@$(BUILD_ENV) cmake --build build/core --parallel $(JOBS) --target graft_tests
 	$(BUILD_ENV) ctest --test-dir build/core --output-on-failure
 
 lint: configure

@@ -77,4 +77,12 @@ void run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace graft
 
-int main(int argc, char** argv) { graft::run({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+  try {
+    graft::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
