@@ -68,16 +68,23 @@ ModelText load_model_text(const fs::path& base, const fs::path& adapter, const T
   }
   auto tokenizer = text::Tokenizer::load(text.folder);
   text.first_new_token = tokenizer.size();
+  text::TemplateFiles borrowed;  // Where the templates are in the other folder than the tokenizer.
   if (edits.chat_template) {
     [[maybe_unused]] const text::ChatTemplate checked(*edits.chat_template, options.chat_template, tokenizer);
   } else if (const fs::path& owner = has_template(adapter) ? adapter : base; owner != text.folder) {
-    if (const auto source = text::read_template_files(owner).standard) edits.chat_template = source->text;
+    borrowed = text::read_template_files(owner);
+    if (borrowed.standard) edits.chat_template = borrowed.standard->text;
   }
   if (!edits.empty()) {
     text.edited = std::make_shared<const TemporaryFolder>();
     text::copy_text_files(text.folder, text.edited->path(), edits);
     text.folder = text.edited->path();
     tokenizer = text::Tokenizer::load(text.folder);
+    if (borrowed.tool_use) {
+      const fs::path more = text.folder / "additional_chat_templates";
+      fs::create_directory(more);
+      write_file(more / "tool_use.jinja", borrowed.tool_use->text);
+    }
   }
   text.format = {tokenizer, text::ChatTemplate::load(text.folder, tokenizer)};
   text.stops = stop_tokens(*text.format, base, adapter);
