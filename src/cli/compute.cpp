@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include "base/system.h"
+#include "cli/threads_option.h"
 #include "kernels/cpu/simd.h"
 #include "ops/cpu/backend.h"
 #include "ops/half_precision.h"
@@ -15,13 +16,7 @@ void Compute::declare(Options& options) {
                                   .help = "Where to compute",
                                   .choices = {"auto", "cpu", "cuda"},
                                   .affects_result = false},
-                                 {.name = "threads",
-                                  .target = &threads,
-                                  .help = "Default: the cores that affinity and the cgroup allow",
-                                  .placeholder = "N",
-                                  .least = 1,
-                                  .below = 4096,
-                                  .affects_result = false},
+                                 threads_option(threads),
                                  {.name = "kernels",
                                   .target = &kernels,
                                   .help = "reference is plain ATen: slow, and a second opinion",

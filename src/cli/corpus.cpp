@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
+#include "cli/threads_option.h"
 #include "data/corpus_encoding.h"
 #include "hub/hub.h"
 
@@ -36,12 +37,7 @@ struct CorpusOptions {
              .required = true},
             {.name = "append-eod", .target = &append_eod, .help = "End each document with the tokenizer's end token"},
             {.name = "json-keys", .target = &column, .help = "The column that holds the text", .placeholder = "KEY"},
-            {.name = "threads",
-             .target = &threads,
-             .help = "Default: the cores that affinity and the cgroup allow",
-             .placeholder = "N",
-             .least = 1,
-             .below = 4096},
+            threads_option(threads),
             {.name = "json", .target = &json, .help = "Print the files' names and counts as JSON"}};
   }
 };

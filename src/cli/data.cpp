@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/data_options.h"
 #include "cli/model_text.h"
+#include "cli/threads_option.h"
 #include "hub/hub.h"
 
 namespace graft::cli {
@@ -57,12 +58,7 @@ int data_command(Arguments arguments) {
                    .target = &limit,
                    .help = "Show only the first rows; all are still checked",
                    .placeholder = "N"},
-                  {.name = "threads",
-                   .target = &threads,
-                   .help = "Default: the cores that affinity and the cgroup allow",
-                   .placeholder = "N",
-                   .least = 1,
-                   .below = 4096},
+                  threads_option(threads),
                   {.name = "json", .target = &json, .help = "One line of input_ids and labels for each row"}});
   const Usage usage{"data", "Shows each row as it would be trained, with the trained tokens in «».",
                     "graft data --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --limit 3"};

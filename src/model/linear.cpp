@@ -62,7 +62,7 @@ Tensor Projection::total_bias() const {
 
 // |W + s B A|² = |W|² + Σ_r s B * (2 W Aᵀ + s B A Aᵀ), which never forms B A.
 void Projection::refresh(const ops::Backend& backend, const parallel::Group& group) {
-  if (!adapter || !adapter->dora) return;
+  if (!has_dora()) return;
   const at::NoGradGuard no_grad;
   LowRank& dora = *adapter;
   if (!dora.base_squares.defined()) dora.base_squares = backend.row_squares(weight);
