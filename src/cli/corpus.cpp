@@ -16,6 +16,7 @@ struct CorpusOptions {
   std::vector<std::string> data;
   std::string output;
   std::string column = "text";
+  std::string encoding;
   bool append_eod = false;
   std::optional<int64_t> threads;
   bool json = false;
@@ -39,6 +40,10 @@ struct CorpusOptions {
          .required = true},
         {.name = "append-eod", .target = &append_eod, .help = "End each document with the tokenizer's end token"},
         {.name = "json-keys", .target = &column, .help = "The column that holds the text", .placeholder = "KEY"},
+        {.name = "encoding",
+         .target = &encoding,
+         .help = "The encoding of text files that are neither UTF-8 nor marked by a BOM, such as windows-1252",
+         .placeholder = "NAME"},
         threads_option(threads),
         {.name = "json", .target = &json, .help = "Print the files' names and counts as JSON"}};
   }
@@ -83,7 +88,7 @@ int corpus_command(Arguments arguments) {
                      (fs::path(options.output) / "corpus").string());
   }
   const data::CorpusEncoding encoding = choose_encoding(options);
-  data::TextReader reader(data::find_files(options.data, data::Split::kTrain), options.column);
+  data::TextReader reader(data::find_files(options.data, data::Split::kTrain), options.column, options.encoding);
 
   const InterruptGuard interrupt;
   data::CorpusWriter writer(options.output, encoding.tokenizer.size());

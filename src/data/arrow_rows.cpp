@@ -5,6 +5,8 @@
 #include <arrow/ipc/reader.h>
 #include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
+#include <arrow/scalar.h>
+#include <arrow/util/float16.h>
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
@@ -16,6 +18,7 @@
 
 #include "base/error.h"
 #include "data/formats.h"
+#include "data/unusable.h"
 
 namespace graft::data {
 namespace {
@@ -26,8 +29,6 @@ constexpr int64_t kBatchRows = 1024;
 constexpr size_t kQuicklyReleased = 256 << 20;
 
 Json convert(const arrow::Array& array, int64_t index);
-
-Json unusable() { return Json::binary({}); }
 
 template <class Array>
 const Array& as(const arrow::Array& array) {
@@ -45,6 +46,24 @@ Json convert_real(Real value) {
   double result = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), result);
   return result;
+}
+
+// Arrow's own spelling: "2024-03-01", "12:30:00.250" or "1.50".
+Json spelled_by_arrow(const arrow::Array& array, int64_t index) {
+  const auto scalar = array.GetScalar(index);
+  return scalar.ok() ? Json((*scalar)->ToString()) : unusable();
+}
+
+// Without a fraction of a second that is all zeros, which tells only of the column's unit. One with a time zone is
+// given in UTC, with a Z.
+Json convert_time(const arrow::Array& array, int64_t index) {
+  Json value = spelled_by_arrow(array, index);
+  if (!value.is_string()) return value;
+  auto& text = value.get_ref<std::string&>();
+  const size_t point = std::min(text.find('.'), text.size());
+  const size_t end = std::min(text.find_first_not_of(".0", point), text.size());
+  if (end == text.size() || text[end] == 'Z') text.erase(point, end - point);
+  return value;
 }
 
 template <class Lists>
@@ -90,8 +109,19 @@ Json convert(const arrow::Array& array, int64_t index) {
     case Type::UINT16: return as<arrow::UInt16Array>(array).Value(index);
     case Type::UINT32: return as<arrow::UInt32Array>(array).Value(index);
     case Type::UINT64: return as<arrow::UInt64Array>(array).Value(index);
+    case Type::HALF_FLOAT:
+      return convert_real(arrow::util::Float16::FromBits(as<arrow::HalfFloatArray>(array).Value(index)).ToFloat());
     case Type::FLOAT:  return convert_real(as<arrow::FloatArray>(array).Value(index));
     case Type::DOUBLE: return convert_real(as<arrow::DoubleArray>(array).Value(index));
+    case Type::DECIMAL32:
+    case Type::DECIMAL64:
+    case Type::DECIMAL128:
+    case Type::DECIMAL256:
+    case Type::DATE32:
+    case Type::DATE64:          return spelled_by_arrow(array, index);
+    case Type::TIME32:
+    case Type::TIME64:
+    case Type::TIMESTAMP:       return convert_time(array, index);
     case Type::STRING:
     case Type::BINARY:          return text_or_unusable(as<arrow::BinaryArray>(array).GetView(index));
     case Type::LARGE_STRING:
@@ -109,7 +139,8 @@ Json convert(const arrow::Array& array, int64_t index) {
       const int64_t code = coded.GetValueIndex(index);  // Straight from the file, which may be damaged.
       return code >= 0 && code < coded.dictionary()->length() ? convert(*coded.dictionary(), code) : unusable();
     }
-    default: return unusable();
+    case Type::FIXED_SIZE_BINARY: return text_or_unusable(as<arrow::FixedSizeBinaryArray>(array).GetView(index));
+    default: return unusable(fmt::format("is of the type {}, which has no text; store it as text", array.type()->name()));
   }
   // clang-format on
 }
@@ -150,8 +181,8 @@ class BatchRows : public RowReader {
   virtual std::shared_ptr<arrow::RecordBatch> read_batch() = 0;
 
   // Gives whether it is wanted.
-  bool add_column(const std::string& name, const WantsColumn& wants) {
-    return columns_.emplace_back(name, wants(name)).second;
+  bool add_column(const std::string& name, const ReadOptions& reading) {
+    return columns_.emplace_back(name, !reading.ignores(name)).second;
   }
 
   std::shared_ptr<arrow::io::BufferReader> input() const {
@@ -181,12 +212,12 @@ class BatchRows : public RowReader {
 
 class ParquetRows : public BatchRows {
  public:
-  ParquetRows(FileBytes file, const WantsColumn& wants) : BatchRows(std::move(file), "Parquet") {
-    guarded([&] { open(wants); });
+  ParquetRows(FileBytes file, const ReadOptions& reading) : BatchRows(std::move(file), "Parquet") {
+    guarded([&] { open(reading); });
   }
 
  private:
-  void open(const WantsColumn& wants) {
+  void open(const ReadOptions& reading) {
     // The system's allocator, as Arrow's own would keep its pages for the whole run.
     parquet::ReaderProperties file_properties(arrow::system_memory_pool());
     file_properties.set_page_checksum_verification(true);
@@ -200,7 +231,7 @@ class ParquetRows : public BatchRows {
 
     std::vector<int> leaves;
     for (const parquet::arrow::SchemaField& field : reader_->manifest().schema_fields) {
-      if (add_column(field.field->name(), wants)) add_leaves(field, leaves);
+      if (add_column(field.field->name(), reading)) add_leaves(field, leaves);
     }
     std::vector<int> row_groups(reader_->num_row_groups());
     std::iota(row_groups.begin(), row_groups.end(), 0);
@@ -220,12 +251,12 @@ class ParquetRows : public BatchRows {
 // The file form (Feather), or the stream form, which `datasets` saves.
 class ArrowRows : public BatchRows {
  public:
-  ArrowRows(FileBytes file, bool is_stream, const WantsColumn& wants) : BatchRows(std::move(file), "Arrow") {
-    guarded([&] { open(is_stream, wants); });
+  ArrowRows(FileBytes file, bool is_stream, const ReadOptions& reading) : BatchRows(std::move(file), "Arrow") {
+    guarded([&] { open(is_stream, reading); });
   }
 
  private:
-  void open(bool is_stream, const WantsColumn& wants) {
+  void open(bool is_stream, const ReadOptions& reading) {
     const arrow::ipc::IpcReadOptions options{.memory_pool = arrow::system_memory_pool(), .use_threads = false};
     if (is_stream) {
       PARQUET_ASSIGN_OR_THROW(stream_, arrow::ipc::RecordBatchStreamReader::Open(input(), options));
@@ -234,7 +265,7 @@ class ArrowRows : public BatchRows {
     }
     const auto schema = is_stream ? stream_->schema() : indexed_->schema();
     for (int field = 0; field < schema->num_fields(); ++field) {
-      if (add_column(schema->field(field)->name(), wants)) wanted_.push_back(field);
+      if (add_column(schema->field(field)->name(), reading)) wanted_.push_back(field);
     }
   }
 
@@ -260,13 +291,13 @@ class ArrowRows : public BatchRows {
 
 }  // namespace
 
-std::unique_ptr<RowReader> open_parquet_rows(FileBytes file, const WantsColumn& wants) {
-  return std::make_unique<ParquetRows>(std::move(file), wants);
+std::unique_ptr<RowReader> open_parquet_rows(FileBytes file, const ReadOptions& reading) {
+  return std::make_unique<ParquetRows>(std::move(file), reading);
 }
 
-std::unique_ptr<RowReader> open_arrow_rows(FileBytes file, const WantsColumn& wants) {
+std::unique_ptr<RowReader> open_arrow_rows(FileBytes file, const ReadOptions& reading) {
   const bool is_stream = !file.bytes().starts_with("ARROW1");
-  return std::make_unique<ArrowRows>(std::move(file), is_stream, wants);
+  return std::make_unique<ArrowRows>(std::move(file), is_stream, reading);
 }
 
 }  // namespace graft::data

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "data/charsets.h"
 #include "data/columns.h"
+#include "data/text_file.h"
 #include "hub/data_files.h"
-#include "text/tokenizer/unicode.h"
 
 namespace graft::data {
 namespace {
@@ -26,8 +25,10 @@ size_t character_start(std::string_view text, size_t at) {
 
 }  // namespace
 
-TextReader::TextReader(std::vector<fs::path> files, std::string column)
+TextReader::TextReader(std::vector<fs::path> files, std::string column, const std::string& encoding)
     : files_(std::move(files)), column_(std::move(column)) {
+  const auto is_text = [column = column_](std::string_view name) { return same_name(trimmed(name), column); };
+  reading_ = {.is_known = is_text, .is_ignored = std::not_fn(is_text), .encoding = encoding, .has_skip_flag = false};
   for (const fs::path& file : files_) {
     starts_.push_back(starts_.back() + (fs::is_regular_file(file) ? static_cast<int64_t>(fs::file_size(file)) : 0));
   }
@@ -63,7 +64,7 @@ bool TextReader::next_document() {
       take_file(file);
       return true;
     }
-    rows_ = open_rows(file, [this](std::string_view name) { return same_name(trimmed(name), column_); });
+    rows_ = open_rows(file, reading_);
   }
 }
 
@@ -84,14 +85,11 @@ void TextReader::take_row(const Row& row) {
 void TextReader::take_file(const fs::path& path) {
   place_ = path.string();
   file_.emplace(path);
-  convert_utf16(*file_);
-  document_ = without_bom(file_->bytes());
+  convert_to_utf8(*file_, reading_);
+  require_utf8(*file_, reading_);
+  document_ = running_text(*file_);
   if (document_.starts_with("version https://git-lfs")) {
     throw InputError("{}: is a Git LFS pointer, not the text; run `git lfs pull`", place_);
-  }
-  if (const size_t valid = text::valid_utf8_size(document_); valid < document_.size()) {
-    throw InputError("{}:{}: the text is not UTF-8; save the file as UTF-8", place_,
-                     std::ranges::count(document_.substr(0, valid), '\n') + 1);
   }
 }
 

@@ -22,13 +22,13 @@ struct TextPiece {
   bool is_last() const { return end == text.size(); }
 };
 
-// A row's `column` is a document, and so is a whole .txt file.
+// A row's `column` is a document, and so is a whole .txt file, with LF for its line ends.
 class TextReader {
  public:
   static constexpr size_t kPieceBytes = 1 << 18;
   static constexpr size_t kContextBytes = 1 << 12;
 
-  TextReader(std::vector<fs::path> files, std::string column);
+  TextReader(std::vector<fs::path> files, std::string column, const std::string& encoding = {});
 
   std::optional<TextPiece> next();
   // For a progress bar. Within a file of rows, bytes_read() counts only their text.
@@ -42,6 +42,7 @@ class TextReader {
 
   std::vector<fs::path> files_;
   std::string column_;
+  ReadOptions reading_;
   std::vector<int64_t> starts_ = {0};  // Of each file, and the end, as if they were joined.
   size_t opened_ = 0;
   int64_t read_in_file_ = 0;

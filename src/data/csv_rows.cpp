@@ -15,7 +15,7 @@ struct CsvSample {
   int64_t last_unpadded = 0;  // The number of the last line that lacks padding.
   Header header;
 
-  CsvSample(std::string_view text, char separator, bool has_hint, const WantsColumn& wants) : separator(separator) {
+  CsvSample(std::string_view text, char separator, bool has_hint, const WantsColumn& is_known) : separator(separator) {
     CsvScanner scanner(text, {.separator = separator, .padded = true});
     if (has_hint) scanner.next();
     for (size_t read = 0; read < Header::kSearchedLines;) {
@@ -28,26 +28,26 @@ struct CsvSample {
       if (line->lacks_padding) last_unpadded = line->number;
       lines.push_back(std::move(*line));
     }
-    header = find_header(lines, wants);
+    header = find_header(lines, is_known);
   }
 
   const TableLine& header_line() const { return lines[header.index]; }
 };
 
 // The separator is the one that makes the best header, unless Excel's `sep=;` line names it.
-CsvSample sample_csv(std::string_view text, const WantsColumn& wants) {
+CsvSample sample_csv(std::string_view text, const WantsColumn& is_known) {
   std::string_view rest = without_bom(text);
   std::string_view hint = take_line(rest);
   if (hint.starts_with('"') && hint.ends_with('"')) hint = hint.substr(1, hint.size() - 2);
-  if (hint.size() == 5 && same_name(hint.substr(0, 4), "sep=")) return {text, hint[4], /*has_hint=*/true, wants};
+  if (hint.size() == 5 && same_name(hint.substr(0, 4), "sep=")) return {text, hint[4], /*has_hint=*/true, is_known};
 
   const auto merit = [](const CsvSample& sample) {
     const Header& header = sample.header;
-    return std::tuple(header.wanted, header.filled > 1, -static_cast<int64_t>(header.index), header.filled);
+    return std::tuple(header.known, header.filled > 1, -static_cast<int64_t>(header.index), header.filled);
   };
-  CsvSample best(text, '\n', /*has_hint=*/false, wants);
+  CsvSample best(text, '\n', /*has_hint=*/false, is_known);
   for (const char separator : {',', '\t', ';', '|'}) {
-    CsvSample sample(text, separator, /*has_hint=*/false, wants);
+    CsvSample sample(text, separator, /*has_hint=*/false, is_known);
     if (sample.lines.empty() || sample.header_line().cells.size() < 2) continue;
     if (best.lines.empty() || merit(sample) > merit(best)) best = std::move(sample);
   }
@@ -56,14 +56,13 @@ CsvSample sample_csv(std::string_view text, const WantsColumn& wants) {
 
 class CsvRows : public RowReader {
  public:
-  CsvRows(FileBytes file, const WantsColumn& wants) : file_(std::move(file)), scanner_(file_.bytes(), {}) {
-    const CsvSample sample = sample_csv(file_.bytes(), wants);
+  CsvRows(FileBytes file, const ReadOptions& options) : file_(std::move(file)), scanner_(file_.bytes(), {}) {
+    const CsvSample sample = sample_csv(file_.bytes(), options.is_known);
     if (sample.lines.empty()) {
       throw InputError("{}: has no header; its first line must name the columns", file_.name());
     }
     const TableLine& header = sample.header_line();
-    columns_.emplace(sample.lines, sample.header, wants, file_, place_of(header));
-    is_header_known_ = sample.header.wanted > 0;
+    columns_.emplace(sample.lines, sample.header, options, file_, place_of(header));
     scanner_.dialect = {.separator = sample.separator, .padded = true};
     std::optional<CsvLine> line = scanner_.next();
     while (line->number < header.number) line = scanner_.next();
@@ -83,9 +82,10 @@ class CsvRows : public RowReader {
   std::optional<Row> next() override {
     while (std::optional<CsvLine> line = scan(scanner_)) {
       if (line->fault == CsvLine::Fault::kNone && columns_->is_filler(*line)) continue;
-      if (is_header_known_) check(*line);  // Otherwise that is the error to report.
+      check(*line);
       std::string place = place_of(*line);
-      return Row{columns_->object_of(std::move(*line)), std::move(place)};
+      const bool is_last = scanner_.rest().find_first_not_of(",;|\" \t\r\n") == std::string_view::npos;
+      return columns_->row_of(std::move(*line), std::move(place), is_last);
     }
     return std::nullopt;
   }
@@ -108,8 +108,8 @@ class CsvRows : public RowReader {
     while (const std::optional<CsvLine> line = scan(literal)) {
       if (line->filled() > 0 && line->cells.size() != most_cells_) return;
     }
-    file_.warn("{}: a quote here doesn't enclose its cell, so all quotes in this file are read as text",
-               place_of(*stray));
+    file_.inform("{}: a quote here doesn't enclose its cell, so all quotes in this file are read as text",
+                 place_of(*stray));
     scanner_.dialect.quotes = false;
   }
 
@@ -135,22 +135,21 @@ class CsvRows : public RowReader {
   FileBytes file_;
   CsvScanner scanner_;
   std::optional<TableColumns> columns_;
-  bool is_header_known_ = false;
   size_t fewest_cells_ = 0;
   size_t most_cells_ = 0;
 };
 
 }  // namespace
 
-bool has_csv_header(std::string_view text, const WantsColumn& wants, bool may_be_prose) {
-  const CsvSample sample = sample_csv(text.substr(0, 1 << 20), wants);
+bool has_csv_header(std::string_view text, const WantsColumn& is_known, bool may_be_prose) {
+  const CsvSample sample = sample_csv(text.substr(0, 1 << 20), is_known);
   const Header& header = sample.header;
-  if (sample.separator == '\t') return header.wanted > 0 && header.filled > 1;
-  return may_be_prose ? header.wanted > 1 && header.index == 0 : header.wanted > (header.index == 0 ? 0 : 1);
+  if (sample.separator == '\t') return header.known > 0 && header.filled > 1;
+  return may_be_prose ? header.known > 1 && header.index == 0 : header.known > (header.index == 0 ? 0 : 1);
 }
 
-std::unique_ptr<RowReader> open_csv_rows(FileBytes file, const WantsColumn& wants) {
-  return std::make_unique<CsvRows>(std::move(file), wants);
+std::unique_ptr<RowReader> open_csv_rows(FileBytes file, const ReadOptions& options) {
+  return std::make_unique<CsvRows>(std::move(file), options);
 }
 
 }  // namespace graft::data

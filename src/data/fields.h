@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "data/names.h"
+#include "data/unusable.h"
 
 namespace graft::data {
 
@@ -54,6 +55,7 @@ inline std::string text_of(const Field& field) {
   const auto& [name, value] = field;
   if (value.is_string()) return value.get<std::string>();
   if (value.is_number() || value.is_boolean()) return value.dump();
+  if (const std::string cause = unusable_cause(value); !cause.empty()) throw InputError("{:?} {}", name, cause);
   throw InputError("{:?} is {}, but must be text; correct or remove the row", name, describe(value));
 }
 

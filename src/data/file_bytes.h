@@ -31,10 +31,6 @@ class FileBytes {
   void inform(fmt::format_string<Args...> format, Args&&... args) const {
     notify_({false, fmt::format(format, std::forward<Args>(args)...)});
   }
-  template <class... Args>
-  void warn(fmt::format_string<Args...> format, Args&&... args) const {
-    notify_({true, fmt::format(format, std::forward<Args>(args)...)});
-  }
 
  private:
   static constexpr size_t kReleasedAtOnce = 2 << 20;  // A huge page: the most that one fault maps.

@@ -1,4 +1,4 @@
-// The reader of each format, for open_rows to choose from. Text is UTF-8 by now.
+// The reader of each format, for open_rows to choose from. Text has been converted to UTF-8 by now.
 #pragma once
 
 #include "data/file_bytes.h"
@@ -6,13 +6,13 @@
 
 namespace graft::data {
 
-std::unique_ptr<RowReader> open_json_rows(FileBytes file, const WantsColumn& wants);
-std::unique_ptr<RowReader> open_parquet_rows(FileBytes file, const WantsColumn& wants);
-std::unique_ptr<RowReader> open_arrow_rows(FileBytes file, const WantsColumn& wants);
-std::unique_ptr<RowReader> open_csv_rows(FileBytes file, const WantsColumn& wants);
-std::unique_ptr<RowReader> open_xlsx_rows(FileBytes file, const WantsColumn& wants);
+std::unique_ptr<RowReader> open_json_rows(FileBytes file, const ReadOptions& options);
+std::unique_ptr<RowReader> open_parquet_rows(FileBytes file, const ReadOptions& options);
+std::unique_ptr<RowReader> open_arrow_rows(FileBytes file, const ReadOptions& options);
+std::unique_ptr<RowReader> open_csv_rows(FileBytes file, const ReadOptions& options);
+std::unique_ptr<RowReader> open_xlsx_rows(FileBytes file, const ReadOptions& options);
 
-// Whether text opens with a header of wanted columns. With `may_be_prose`, one word on a line is not enough.
-bool has_csv_header(std::string_view text, const WantsColumn& wants, bool may_be_prose);
+// Whether text opens with a header of known columns. With `may_be_prose`, one word on a line is not enough.
+bool has_csv_header(std::string_view text, const WantsColumn& is_known, bool may_be_prose);
 
 }  // namespace graft::data

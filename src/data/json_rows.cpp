@@ -6,6 +6,7 @@
 #include "data/formats.h"
 #include "data/json_text.h"
 #include "data/names.h"
+#include "data/text_file.h"
 
 namespace graft::data {
 namespace {
@@ -55,7 +56,6 @@ Json parse_carefully(std::string_view text, std::string_view place, int64_t firs
     std::string_view cause = error.what();  // "[...] parse error at line 1, column 2: ... - CAUSE; last read: ..."
     cause = cause.substr(0, cause.find("; last read"));
     if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
-    if (cause.find("UTF-8") != std::string_view::npos) cause = "the text is not UTF-8; save the file as UTF-8";
     const std::string_view before = std::string_view(json).substr(0, error.byte - 1);
     const int64_t lines = std::ranges::count(trimmed(before), '\n');
     const std::string_view last = trimmed(before.substr(before.size() - std::min<size_t>(before.size(), 30)));
@@ -68,8 +68,8 @@ Json parse_carefully(std::string_view text, std::string_view place, int64_t firs
 
 class JsonRows : public RowReader {
  public:
-  JsonRows(FileBytes file, WantsColumn wants)
-      : file_(std::move(file)), wants_(std::move(wants)), splitter_(file_.bytes(), file_.name()) {}
+  JsonRows(FileBytes file, ReadOptions options)
+      : file_(std::move(file)), options_(std::move(options)), splitter_(file_.bytes(), file_.name()) {}
 
   std::optional<Row> next() override {
     std::optional<JsonSplitter::Piece> piece = splitter_.next();
@@ -87,27 +87,32 @@ class JsonRows : public RowReader {
   Json parse(const JsonSplitter::Piece& piece) {
     dom::object members;
     if (parser_.parse(piece.text.data(), piece.text.size()).get(members) != simdjson::SUCCESS) {
+      if (!simdjson::validate_utf8(piece.text)) {
+        throw InputError("{}: the text is not UTF-8; {}", piece.place, encoding_advice(options_));
+      }
       Json columns = parse_carefully(piece.text, piece.place, piece.line);
       for (auto& [name, value] : columns.get_ref<Json::object_t&>()) {
-        if (!wants_(name)) value = nullptr;
+        if (options_.ignores(name)) value = nullptr;
       }
       return columns;
     }
     Json columns = object_for(members.size());
-    for (const auto [name, value] : members) append_member(columns, name, wants_(name) ? convert(value) : Json());
+    for (const auto [name, value] : members) {
+      append_member(columns, name, options_.ignores(name) ? Json() : convert(value));
+    }
     return columns;
   }
 
   FileBytes file_;
-  WantsColumn wants_;
+  ReadOptions options_;
   JsonSplitter splitter_;
   dom::parser parser_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowReader> open_json_rows(FileBytes file, const WantsColumn& wants) {
-  return std::make_unique<JsonRows>(std::move(file), wants);
+std::unique_ptr<RowReader> open_json_rows(FileBytes file, const ReadOptions& options) {
+  return std::make_unique<JsonRows>(std::move(file), options);
 }
 
 Json parse_embedded_json(std::string_view text, std::string_view field) {

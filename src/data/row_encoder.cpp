@@ -106,9 +106,8 @@ class RowEncoder {
 
   void fill(Chunk& chunk) {
     if (reader_ == nullptr) {
-      reader_ = open_rows(
-          files_[file_], [this](std::string_view name) { return columns_.wants(name); },
-          [this](Notice notice) { chunks_.back().notices.push_back(std::move(notice)); });
+      reader_ = open_rows(files_[file_], {.is_known = [this](std::string_view name) { return columns_.wants(name); }},
+                          [this](Notice notice) { chunks_.back().notices.push_back(std::move(notice)); });
     }
     while (read_row(chunk)) {
       if (chunk.rows.size() == kChunkRows) return;

@@ -14,13 +14,25 @@
 namespace graft::data {
 
 struct Row {
-  // An object with every column of the row. One that wasn't wanted is null, and a value that JSON can't hold (an
-  // image, a timestamp) is binary, so it is an error only where it is used.
+  // An object with every column of the row. An ignored one is null. A value that JSON can't hold (an image) or that
+  // can't be made out (a spreadsheet's #REF!) is binary, so it is an error only where it is used; see data/unusable.h.
   Json columns;
-  std::string place;  // "train.jsonl:41", "train.json:203 (row 41)", "train.parquet (row 41)"
+  std::string place;          // "train.jsonl:41", "train.json:203 (row 41)", "train.parquet (row 41)"
+  bool is_continued = false;  // The row is a part of a very long running text, which goes on in the next row.
 };
 
 using WantsColumn = std::function<bool(std::string_view name)>;
+
+struct ReadOptions {
+  WantsColumn is_known;    // The names that identify a table's header.
+  WantsColumn is_ignored;  // Columns that needn't be decoded. It may be empty.
+  std::string encoding;    // iconv's name for that of text which is neither UTF-8 nor marked by a BOM. It may be empty.
+  // An error suggests --encoding or --skip-bad-rows only if the command has that flag.
+  bool has_encoding_flag = true;
+  bool has_skip_flag = true;
+
+  bool ignores(std::string_view column) const { return is_ignored && is_ignored(column); }
+};
 
 // A fault in one row, after which the reader can go on.
 class BadRow : public InputError {
@@ -35,8 +47,9 @@ class RowReader {
   virtual std::optional<Row> next() = 0;
 };
 
-// The content decides the format where it can, since files are often misnamed. `wants` also finds a table's header.
-std::unique_ptr<RowReader> open_rows(const fs::path& path, const WantsColumn& wants, const Notify& notify = log_notice);
+// The content decides the format where it can, since files are often misnamed.
+std::unique_ptr<RowReader> open_rows(const fs::path& path, const ReadOptions& options,
+                                     const Notify& notify = log_notice);
 
 // JSON that a row holds as a string. `field` opens the error message.
 Json parse_embedded_json(std::string_view text, std::string_view field);

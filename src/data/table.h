@@ -7,6 +7,7 @@
 
 #include "data/file_bytes.h"
 #include "data/rows.h"
+#include "data/totals.h"
 
 namespace graft::data {
 
@@ -22,29 +23,35 @@ struct Header {
   static constexpr size_t kSearchedLines = 50;  // Empty ones aside.
 
   size_t index = 0;
-  int64_t wanted = 0;
+  int64_t known = 0;  // Cells that name a known column.
   int64_t filled = 0;
 };
 
-// `lines` are the first that aren't empty. If none names a wanted column, gives a guess, for an error to list.
-Header find_header(std::span<const TableLine> lines, const WantsColumn& wants);
+// `lines` are the first that aren't empty. If none names a known column, it is the first with several cells.
+Header find_header(std::span<const TableLine> lines, const WantsColumn& is_known);
 
 class TableColumns {
  public:
   // `place` is the header's.
-  TableColumns(std::span<const TableLine> lines, const Header& header, const WantsColumn& wants, const FileBytes& file,
-               std::string_view place);
+  TableColumns(std::span<const TableLine> lines, const Header& header, const ReadOptions& options,
+               const FileBytes& file, std::string_view place);
 
   const std::vector<std::string>& names() const { return names_; }
-  bool is_wanted(size_t column) const { return column < wanted_.size() && wanted_[column]; }
+  // Whether the column has a name and isn't ignored.
+  bool is_read(size_t column) const { return column < is_read_.size() && is_read_[column]; }
   // An empty line, or the header again, as in joined files.
   bool is_filler(const TableLine& line) const;
-  // Cells are text, and an empty one is null. Columns without a name are left out.
-  Json object_of(TableLine line) const;
+  // Takes the lines in order. Cells are text, and an empty one is null. Text under a column that has no name, or a row
+  // of totals, is a BadRow.
+  Row row_of(TableLine line, std::string place, bool is_last);
 
  private:
+  void check_unnamed_cells(const TableLine& line, std::string_view place) const;
+
   std::vector<std::string> names_;
-  std::vector<bool> wanted_;
+  std::vector<bool> is_read_;
+  std::string_view skipping_advice_;
+  TotalsFinder totals_;
 };
 
 }  // namespace graft::data

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "data/cell_text.h"
 #include "data/names.h"
 
 namespace graft::data {
@@ -79,7 +80,7 @@ class Workbook::SheetParser {
       if (column_ < 0 || column_ >= kSheetColumns) book_.archive_.refuse("a cell lies outside its sheet");
       type_ = tag["t"];
       const auto style = parse_or<size_t>(tag["s"], 0);
-      style_ = style < book_.styles_.size() ? book_.styles_[style] : NumberStyle::kPlain;
+      format_ = style < book_.styles_.size() ? book_.styles_[style] : &book_.general_;
       value_.clear();
       has_formula_ = false;
     } else if (tag.name == "f") {
@@ -109,18 +110,20 @@ class Workbook::SheetParser {
     if (type_ == "s") {
       const auto index = parse_or<size_t>(value_, SIZE_MAX);
       if (index >= book_.shared_strings_.size()) book_.archive_.refuse("a cell's text is missing");
-      return {book_.shared_strings_[index], column_};
+      return {book_.shared_strings_[index], column_, Kind::kText, format_};
     }
     if (type_ == "b") return {is_one_of(value_, {"1", "true"}) ? "TRUE" : "FALSE", column_};
     if (type_ == "e") return kept(value_, Kind::kError);
-    const double number = parse_or<double>(value_, NAN);
-    if (std::isnan(number)) return kept(value_);  // Such as a date in ISO form.
-    return kept(style_ == NumberStyle::kDate ? date_text(number, book_.from_1904_) : number_text(number),
-                style_ == NumberStyle::kPlain ? Kind::kText : Kind::kStyledNumber);
+    const double number =
+        type_ == "d" ? days_of_iso_date(value_, book_.from_1904_).value_or(NAN) : parse_or<double>(value_, NAN);
+    if (std::isnan(number) || (type_ == "d" && format_->code() == "General")) return kept(value_);
+    SheetCell cell = kept(value_, Kind::kNumber);
+    cell.number = number;
+    return cell;
   }
 
   SheetCell kept(std::string text, Kind kind = Kind::kText) {
-    return {book_.other_strings_.emplace_back(std::move(text)), column_, kind};
+    return {book_.other_strings_.emplace_back(std::move(text)), column_, kind, format_};
   }
 
   // One system prompt merged across many rows is stored in the first alone.
@@ -142,7 +145,7 @@ class Workbook::SheetParser {
   int64_t row_ = 0;
   int32_t column_ = -1;
   std::string type_;
-  NumberStyle style_ = NumberStyle::kPlain;
+  const CellFormat* format_ = nullptr;
   std::string value_;
   bool has_formula_ = false;
   RichText inline_text_;
@@ -192,16 +195,15 @@ void Workbook::read_shared_strings(const std::string& part) {
 }
 
 void Workbook::read_styles(const std::string& part) {
-  std::map<int64_t, NumberStyle> custom;
   bool in_cell_styles = false;
   archive_.parse(
       part,
       [&](const XmlTag& tag) {
         const auto id = parse_or<int64_t>(tag["numFmtId"], 0);
         in_cell_styles |= tag.name == "cellXfs";
-        if (tag.name == "numFmt") custom[id] = number_style_of(tag["formatCode"]);
+        if (tag.name == "numFmt") formats_.try_emplace(id, tag["formatCode"], from_1904_);
         if (tag.name != "xf" || !in_cell_styles) return;
-        styles_.push_back(custom.contains(id) ? custom[id] : builtin_number_style(id));
+        styles_.push_back(&formats_.try_emplace(id, builtin_format_code(id), from_1904_).first->second);
       },
       [&](std::string_view name, const std::string& /*text*/) { in_cell_styles &= name != "cellXfs"; });
 }

@@ -1,4 +1,4 @@
-// The cells of an xlsx workbook (ECMA-376), as text.
+// The cells of an xlsx workbook (ECMA-376), with their formats.
 #pragma once
 
 #include <deque>
@@ -6,17 +6,19 @@
 #include <string>
 #include <vector>
 
-#include "data/cell_text.h"
+#include "data/cell_format.h"
 #include "data/zipped_xml.h"
 
 namespace graft::data {
 
 struct SheetCell {
-  enum class Kind { kText, kStyledNumber, kError, kUncalculated };
+  enum class Kind { kText, kNumber, kError, kUncalculated };
 
-  std::string_view text;  // In the workbook.
+  std::string_view text;  // As it is stored, in the workbook.
   int32_t column = 0;     // From 0.
   Kind kind = Kind::kText;
+  const CellFormat* format = nullptr;  // In the workbook. Null if the text is shown as it is.
+  double number = 0;
 };
 
 // By row number, from 1. Only cells that hold something are there, and a merged cell is in each of its rows.
@@ -43,7 +45,9 @@ class Workbook {
   ZippedXml archive_;
   std::vector<Sheet> sheets_;
   bool from_1904_ = false;
-  std::vector<NumberStyle> styles_;
+  const CellFormat general_{"General", /*from_1904=*/false};
+  std::map<int64_t, CellFormat> formats_;  // By id.
+  std::vector<const CellFormat*> styles_;
   std::deque<std::string> shared_strings_;
   std::deque<std::string> other_strings_;
 };

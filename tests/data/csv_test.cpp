@@ -65,7 +65,7 @@ struct RandomCsv {
 // Goes on after bad rows, which it counts.
 std::vector<Json> read_letter_columns(const fs::path& path, const std::string& text, size_t& bad) {
   std::ofstream(path) << text;
-  const auto reader = open_rows(path, [](std::string_view name) { return name >= "a" && name <= "d"; });
+  const auto reader = open_rows(path, {.is_known = [](std::string_view name) { return name >= "a" && name <= "d"; }});
   std::vector<Json> rows;
   while (bad <= text.size()) {
     try {
@@ -120,7 +120,6 @@ TEST_F(Csv, CellsStayText) {
 TEST_F(Csv, HowItWasSavedChangesNothing) {
   for (const char* text : {
            " Prompt ;COMPLETION \r\nQ, é;A\r\n",
-           "prompt;completion\nQ, \xE9;A\n",
            "sep=:\nprompt:completion\nQ, é:A\n",
            "prompt, completion\n\"Q, é\", \"A\"\n",
            "id, note, prompt, completion\n1,,\"Q, é\", A\n",
@@ -166,19 +165,6 @@ TEST_F(Csv, AnAmbiguousRowIsLocatedWithItsCause) {
   EXPECT_THAT(refusal(good + "Q,,"), refused_with("d.csv:4: \"completion\" is null or empty"));
   EXPECT_THAT(refusal("text,Text ,text\na,a,b"), refused_with("has both"));
   EXPECT_THAT(refusal("q;a\nx;y\ntext;z\n1;2;3"), refused_with("no known shape in a row with \"q\", \"a\""));
-}
-
-TEST_F(Csv, OnlyWesternTextIsTakenForWindows1252) {
-  const fs::path path = folder.path() / "d.csv";
-  const std::string log = log_of([&] {
-    EXPECT_EQ(read_rows(path, "a,b\n\x84gro\xDF\x93 \xE4,\x80 \xE7\xE3o")[0],
-              (Json{{"a", "„groß“ ä"}, {"b", "€ ção"}}));
-  });
-  EXPECT_THAT(log, HasSubstr("d.csv:2: is not UTF-8, so it is read as Windows-1252"));
-  for (const char* cells : {"\xCF\xF0\xE8\xE2\xE5\xF2", "é \xE9 \xE9 \xE9", "\x93\x8C\x8B\x9E", "\x81"}) {
-    EXPECT_THAT(refusal(std::string("text\n") + cells), refused_with("d.csv:2: the text is not UTF-8")) << cells;
-  }
-  EXPECT_THAT(refusal(std::string("t\0e\0x\0t\0", 8)), refused_with("UTF-16 without a byte-order mark"));
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ inline std::vector<std::string> listed(const Stored<std::string>& texts) {
 inline std::vector<Json> read_rows(const fs::path& path, const std::string& text) {
   std::ofstream(path) << text;  // write_file would wait for the disk, hundreds of times.
   std::vector<Json> rows;
-  const auto reader = open_rows(path, [](std::string_view) { return true; });
+  const auto reader = open_rows(path, {.is_known = [](std::string_view) { return true; }});
   while (auto row = reader->next()) rows.push_back(std::move(row->columns));
   return rows;
 }

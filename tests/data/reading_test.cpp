@@ -126,11 +126,10 @@ TEST_F(Reading, OtherFormatsAreRefusedByName) {
   EXPECT_THAT([&] { load_sources({"gs://bucket/key"}); }, refused_with("gs:// addresses are not supported"));
 }
 
-TEST_F(Reading, PlainTextHasARowALine) {
-  const Dataset dataset = load("\xEF\xBB\xBF[Scene] one\r\n \r\n text, \"two\"\rthree", "d.txt");
-  EXPECT_THAT(shown(dataset), ElementsAre("<s>«[Scene] one</s>»", "<s>« text, \"two\"</s>»", "<s>«three</s>»"));
-  EXPECT_THAT(listed(dataset.places()).back(), ::testing::EndsWith("d.txt:4"));
-  EXPECT_THAT(shown(load("Text\nInput, output", "d.txt")), ElementsAre("<s>«Text</s>»", "<s>«Input, output</s>»"));
+TEST_F(Reading, PlainTextIsOneRowWithPlainLineEnds) {
+  EXPECT_THAT(shown(load("\xEF\xBB\xBF[Scene] one\r\n \r\n\xEF\xBB\xBF text, \"two\"\rthree", "d.txt")),
+              ElementsAre("<s>«[Scene] one\n \n text, \"two\"\nthree</s>»"));
+  EXPECT_THAT(shown(load("Text\nInput, output", "d.txt")), ElementsAre("<s>«Text\nInput, output</s>»"));
 }
 
 TEST_F(Reading, MisnamedFilesAreReadByTheirContent) {

@@ -11,7 +11,7 @@ std::string as_utf16(std::u16string_view text) {
 
 void read_every_row(const fs::path& file, size_t bytes) {
   const auto wants = [](std::string_view name) { return name == "q" || name == "a" || name == "text"; };
-  const std::unique_ptr<data::RowReader> reader = data::open_rows(file, wants);
+  const std::unique_ptr<data::RowReader> reader = data::open_rows(file, {.is_known = wants});
   for (size_t rows = 0;; ++rows) {
     require(rows <= bytes, "the reader comes to an end");
     try {

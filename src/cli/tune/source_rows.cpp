@@ -130,10 +130,10 @@ Paths files_of(const DataSource& source, const std::string& split) {
   return of_split(source, split, files, snapshot);
 }
 
-int64_t count_rows(const Paths& files, const data::WantsColumn& wants) {
+int64_t count_rows(const Paths& files, const data::ReadOptions& reading) {
   int64_t count = 0;
   for (const fs::path& file : files) {
-    for (const auto reader = data::open_rows(file, wants, [](const data::Notice&) {}); reader->next();) ++count;
+    for (const auto reader = data::open_rows(file, reading, [](const data::Notice&) {}); reader->next();) ++count;
   }
   return count;
 }
@@ -141,15 +141,17 @@ int64_t count_rows(const Paths& files, const data::WantsColumn& wants) {
 }  // namespace
 
 void read_rows(const DataSource& source, const data::WantsColumn& wants, const std::function<void(data::Row)>& take) {
+  const data::ReadOptions reading{
+      .is_known = wants, .is_ignored = std::not_fn(wants), .has_encoding_flag = false, .has_skip_flag = false};
   bool has_rows = false;
   for (const Slice& slice : read_slices(source)) {
     const Paths files = files_of(source, slice.split);
-    const int64_t count = slice.needs_count() ? count_rows(files, wants) : INT64_MAX;
+    const int64_t count = slice.needs_count() ? count_rows(files, reading) : INT64_MAX;
     const int64_t begin = slice.row_of(slice.from.value_or(0), count);
     const int64_t end = slice.to ? slice.row_of(*slice.to, count) : count;
     int64_t index = 0;
     for (size_t file = 0; file < files.size() && index < end; ++file) {
-      const auto reader = data::open_rows(files[file], wants);
+      const auto reader = data::open_rows(files[file], reading);
       for (; index < end; ++index) {
         std::optional<data::Row> row = reader->next();
         if (!row) break;
