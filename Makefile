@@ -68,7 +68,7 @@ bench: configure
 
 # Each of FUZZ for SECONDS, under libFuzzer: see docs/limits.md.
 .PHONY: fuzz
-fuzz: FUZZ ?= corpus csv jinja overrides requests safetensors tokenizer
+fuzz: FUZZ ?= corpus csv jinja overrides pickle requests safetensors tokenizer
 fuzz: SECONDS ?= 600
 fuzz: configure
 	@JOBS=$(JOBS) scripts/fuzz.sh $(SECONDS) $(FUZZ)

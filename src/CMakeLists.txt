@@ -28,7 +28,8 @@ add_subdirectory(parallel)
 graft_library(graft_core
   SOURCES ops/autograd.cpp ops/backend.cpp ops/serving.cpp ops/weight.cpp
           formats/bitsandbytes.cpp formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
-          formats/safetensors.cpp
+          formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
+          formats/weights_file.cpp formats/zip_directory.cpp
   SOURCES model/adapter.cpp model/adapter_loading.cpp model/config.cpp model/initialization.cpp model/loading.cpp
           model/merging.cpp model/new_tokens.cpp model/placing.cpp model/sharding.cpp model/sites.cpp model/split.cpp
   SOURCES model/batch.cpp model/decoder.cpp model/experts.cpp model/linear.cpp model/mixed_schedule.cpp

@@ -22,7 +22,7 @@ function(graft_test name)
 endfunction()
 
 graft_test(core_test SOURCES base/arena_test.cpp formats/path_pattern_test.cpp formats/safetensors_test.cpp
-                             infer/scheduler_test.cpp train/training_test.cpp
+                             formats/weights_file_test.cpp infer/scheduler_test.cpp train/training_test.cpp
            LIBRARIES graft_core)
 
 add_subdirectory(cuda)

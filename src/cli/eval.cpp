@@ -8,6 +8,7 @@
 #include "data/names.h"
 #include "data/report.h"
 #include "infer/generator.h"
+#include "model/loading.h"
 #include "train/trainer.h"
 
 namespace graft::cli {
@@ -96,7 +97,8 @@ int eval_command(Arguments arguments) {
     throw InputError("--generate needs answers to compare with; leave out --train-on all");
 
   const auto backend = compute.start(Work::kFrozenWeights);
-  const TunedModel tuned(model, *backend);
+  TunedModel tuned(model, *backend);
+  model::read_into_memory(tuned.decoder);
   if (generate) tuned.text();
   const data::Dataset dataset =
       input.load(input.data, data::Split::kValidation, tuned.decoder.config, tuned.format, compute.thread_count());

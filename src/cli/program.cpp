@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/bus_error.h"
 #include "cli/commands.h"
 
 namespace graft::cli {
@@ -21,6 +22,7 @@ int fail(int status, const char* message) {
 
 int run_program(int (*dispatch)(Arguments), int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is then a write error, with a message, like a full disk.
+  stop_cleanly_on_truncated_files();
   try {
     const int status = dispatch(std::vector<std::string>(argv + 1, argv + argc));
     return std::fflush(stdout) == 0 ? status : fail(1, "standard output can't be written");

@@ -201,6 +201,7 @@ Outcome Run::train() {
   std::vector<model::Parameter> parameters = adapter ? model::adapter_parameters(decoder) : decoder.base_parameters();
   for (model::Parameter& parameter : parameters) parameter.decays |= common.decays_all;
   train::Trainer trainer(decoder, std::move(parameters), *backend, groups, trainer_settings);
+  model::read_into_memory(decoder);
   if (!checkpoint) before_steps();
   malloc_trim(0);  // The parameters have moved to the optimiser's buffer.
   const Tensor counts = at::zeros({groups.tensor.size()}, at::kLong);

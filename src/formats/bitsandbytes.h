@@ -1,4 +1,4 @@
-// Weights that bitsandbytes has quantised, as transformers saves them.
+// Weights that bitsandbytes has quantised to NF4 or FP4, as transformers saves them.
 #pragma once
 
 #include "formats/safetensors.h"
@@ -7,11 +7,11 @@
 namespace graft::formats {
 
 // Some modules of a quantised model stay as they were, so ask for each.
-bool is_nf4(const NamedTensors& tensors, const std::string& module);
+bool is_4bit(const NamedTensors& tensors, const std::string& module);
 
 // Removes the module's codes, scales and their description from `tensors`. The codes stay a view of the file.
 // Throws an InputError that opens with `place` if they don't make a matrix [out, in].
-ops::Weight take_nf4(NamedTensors& tensors, const std::string& module, int64_t out, int64_t in,
-                     const std::string& place);
+ops::Weight take_4bit(NamedTensors& tensors, const std::string& module, int64_t out, int64_t in,
+                      const std::string& place);
 
 }  // namespace graft::formats

@@ -1,5 +1,6 @@
 #include "formats/lora_config.h"
 
+#include <charconv>
 #include <cmath>
 
 namespace graft::formats {
@@ -12,12 +13,42 @@ constexpr std::string_view kUnderstood[] = {
     "use_dora", "lora_bias", "bias", "modules_to_save", "trainable_token_indices", "ensure_weight_tying",
     "init_lora_weights", "base_model_name_or_path", "revision", "fan_in_fan_out", "inference_mode", "auto_mapping",
     "peft_version", "megatron_core", "qalora_group_size", "eva_config", "runtime_config", "target_modules",
-    "target_parameters", "exclude_modules", "layers_to_transform", "layers_pattern"};
+    "target_parameters", "exclude_modules", "layers_to_transform", "layers_pattern",
+    // PEFT uses these only when init_lora_weights names their method. They stay behind after a conversion to plain LoRA.
+    "corda_config", "lora_ga_config", "loftq_config"};
+
+// The other settings that kKnownPeft has. Each changes what the adapter computes.
+constexpr std::string_view kUnsupported[] = {
+    "alora_invocation_tokens", "arrow_config", "kasa_config", "layer_replication", "megatron_config",
+    "monteclora_config", "use_bdlora", "use_qalora", "velora_config"};
 // clang-format on
+
+constexpr std::pair kKnownPeft = {0, 21};
 
 bool is_off(const Json& value) { return value.is_null() || value == false || (value.is_structured() && value.empty()); }
 
-// PEFT keeps gaining variants, so a setting that is on and isn't known here is taken to change the result.
+bool is_from_newer_peft(const Settings& settings) {
+  const auto text = settings.get<std::string>("peft_version", "");
+  const char* const end = text.data() + text.size();
+  std::pair version = {0, 0};
+  const char* dot = std::from_chars(text.data(), end, version.first).ptr;
+  if (dot != end) std::from_chars(dot + 1, end, version.second);
+  return version > kKnownPeft;
+}
+
+// PEFT ignores a key that it doesn't know, so one that another tool added had no effect on the training. But PEFT keeps
+// gaining variants, so in a newer PEFT's file such a key may be one, unless it bears the name of the tool that added
+// it.
+void check_other_key(const Settings& settings, const std::string& key) {
+  if (std::ranges::find(kUnsupported, key) != std::end(kUnsupported)) settings.refuse(key);
+  if (is_from_newer_peft(settings) && !key.starts_with("unsloth_")) {
+    settings.refuse(key,
+                    fmt::format("it is unknown to PEFT {}.{}, and a newer one wrote this file. Remove the key if it "
+                                "doesn't change what the adapter computes",
+                                kKnownPeft.first, kKnownPeft.second));
+  }
+}
+
 void refuse_unsupported(const Settings& settings) {
   if (settings.get<std::string>("peft_type") != "LORA") settings.refuse("peft_type", "only LORA is");
   if (settings.get<std::string>("task_type", "CAUSAL_LM") != "CAUSAL_LM") settings.refuse("task_type");
@@ -26,7 +57,7 @@ void refuse_unsupported(const Settings& settings) {
     settings.refuse("init_lora_weights", "it alters the base weights, so convert the adapter to plain LoRA with PEFT");
   }
   for (const auto& [key, value] : settings.json().items()) {
-    if (!is_off(value) && std::ranges::find(kUnderstood, key) == std::end(kUnderstood)) settings.refuse(key);
+    if (!is_off(value) && std::ranges::find(kUnderstood, key) == std::end(kUnderstood)) check_other_key(settings, key);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "formats/peft.h"
 
+#include "formats/model_weights.h"
+
 namespace graft::formats {
 namespace {
 
@@ -31,7 +33,7 @@ constexpr Ending kEndings[] = {{".lora_A.weight", &ModuleTensors::a},
                                {".bias", &ModuleTensors::bias}};
 
 void read_new_rows(const fs::path& path, PeftAdapter& adapter) {
-  for (const auto& [name, rows] : read_safetensors(path)) {
+  for (const auto& [name, rows] : copy_weights(path)) {
     if ((name != "input_embeddings" && name != "output_embeddings") || rows.dim() != 2)
       throw InputError("{}: tensor {} isn't a matrix named input_embeddings or output_embeddings", path.string(), name);
     (name == "input_embeddings" ? adapter.new_input_rows : adapter.new_output_rows) = rows;
@@ -83,8 +85,8 @@ PeftAdapter read_peft_adapter(const fs::path& folder) {
                       .base_model = settings.get<std::string>("base_model_name_or_path", ""),
                       .base_revision = settings.get<std::string>("revision", ""),
                       .base_is_transposed = settings.get("fan_in_fan_out", false),
-                      .tensors = read_safetensors(folder / kAdapterWeightsFile),
-                      .place = (folder / kAdapterWeightsFile).string()};
+                      .tensors = copy_weights(find_adapter_weights(folder)),
+                      .place = find_adapter_weights(folder).string()};
   if (fs::exists(folder / kNewEmbeddingsFile)) read_new_rows(folder / kNewEmbeddingsFile, adapter);
   return adapter;
 }

@@ -5,8 +5,6 @@
 #include <fmt/ranges.h>
 
 #include <bit>
-#include <cstring>
-#include <set>
 
 #include "base/json.h"
 
@@ -23,14 +21,6 @@ constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
     {"F32", at::kFloat}, {"BF16", at::kBFloat16}, {"F16", at::kHalf}, {"F64", at::kDouble}, {"I64", at::kLong},
     {"I32", at::kInt},   {"I16", at::kShort},     {"I8", at::kChar},  {"U8", at::kByte},    {"BOOL", at::kBool}};
 
-// What a mapped tensor's storage owns.
-struct MappedBytes {
-  std::shared_ptr<const MappedFile> file;
-  std::string_view bytes;
-
-  static void destroy(void* self) { delete static_cast<MappedBytes*>(self); }
-};
-
 template <class List>
 List whole_numbers(const Json& list, const std::string& place) {
   if (!std::ranges::all_of(list, &Json::is_number_integer))
@@ -38,9 +28,9 @@ List whole_numbers(const Json& list, const std::string& place) {
   return list.get<List>();
 }
 
-// `unclaimed` counts down the bytes of `data` that no tensor has yet.
-Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_view data, uint64_t& unclaimed,
-                     const Json& entry, const std::string& place) {
+// The tensors' bytes begin at `data_start`. `unclaimed` counts down those that no tensor has yet.
+Tensor mapped_tensor(const WeightsFile& file, uint64_t data_start, uint64_t& unclaimed, const Json& entry,
+                     const std::string& place) {
   const auto type_name = entry.at("dtype").get<std::string>();
   const auto* type = std::ranges::find(kTypes, type_name, [](const auto& pair) { return pair.first; });
   if (type == std::end(kTypes)) throw InputError("{} has the type {}, which isn't supported", place, type_name);
@@ -54,50 +44,36 @@ Tensor mapped_tensor(const std::shared_ptr<const MappedFile>& file, std::string_
       throw InputError("{} has an impossible shape", place);
   }
   if (begin > end || end - begin != size) throw InputError("{} has a shape that disagrees with its size", place);
-  if (end > data.size()) {
+  if (const uint64_t data_size = file.size() - data_start; end > data_size) {
     throw InputError("{} ends {} bytes past the end of the file: it is truncated; download or copy it again", place,
-                     end - data.size());
+                     end - data_size);
   }
   // Or a small file could stand for any amount of memory.
   if (size > unclaimed) throw InputError("{} shares its bytes with other tensors; the file is damaged", place);
   unclaimed -= size;
   if (size == 0) return at::empty({0}, type->second);
-  const std::string_view bytes = data.substr(begin, size);
-  if (std::bit_cast<uintptr_t>(bytes.data()) % element_size != 0) {
-    Tensor aligned = at::empty(shape, type->second);
-    std::memcpy(aligned.data_ptr(), bytes.data(), size);
-    file->release(bytes);
-    return aligned;
-  }
-  return at::for_blob(const_cast<char*>(bytes.data()), shape)
-      .context(new MappedBytes{file, bytes}, MappedBytes::destroy)
-      .options(type->second)
-      .make_tensor();
+  return file.tensor(data_start + begin, shape, type->second);
 }
 
 }  // namespace
 
 NamedTensors read_safetensors(const fs::path& path) {
-  const auto file = std::make_shared<const MappedFile>(path);
-  const std::string_view bytes = file->bytes();
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw InputError("{}: is a Git LFS pointer, not the weights; run `git lfs pull`", path.string());
-  }
+  const auto file = std::make_shared<const WeightsFile>(path);
   uint64_t header_size = 0;
-  if (bytes.size() >= 8) std::memcpy(&header_size, bytes.data(), 8);
-  if (bytes.size() < 8 || header_size > std::min<uint64_t>(bytes.size() - 8, kMostHeaderBytes)) {
+  if (file->size() >= 8) file->read_into(&header_size, 0, 8);
+  if (file->size() < 8 || header_size > std::min(file->size() - 8, kMostHeaderBytes)) {
     throw InputError("{}: is truncated or not a safetensors file; download or copy it again", path.string());
   }
-  const Json header = parse_json(bytes.substr(8, header_size), path.string());
+  const Json header = parse_json(file->read(8, header_size), path.string());
   if (!header.is_object()) throw InputError("{}: its header is not a JSON object", path.string());
-  const std::string_view data = bytes.substr(8 + header_size);
-  uint64_t unclaimed = data.size();
+  const uint64_t data_start = 8 + header_size;
+  uint64_t unclaimed = file->size() - data_start;
   NamedTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
     const std::string place = fmt::format("{}: tensor {}", path.string(), name);
     try {
-      tensors[name] = mapped_tensor(file, data, unclaimed, entry, place);
+      tensors[name] = mapped_tensor(*file, data_start, unclaimed, entry, place);
     } catch (const Json::exception&) {
       throw InputError("{} lacks a valid dtype, shape or data_offsets", place);
     }
@@ -167,39 +143,6 @@ void write_model_weights(const fs::path& folder, const std::vector<PlannedTensor
   write_json(folder / kIndexFile, {{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}});
 }
 
-void release_pages(const Tensor& tensor) {
-  if (const auto* mapped = tensor.storage().data_ptr().cast_context<MappedBytes>(MappedBytes::destroy)) {
-    mapped->file->release(mapped->bytes);
-  }
-}
-
-NamedTensors read_model_weights(const fs::path& folder) {
-  if (fs::exists(folder / kModelFile)) return read_safetensors(folder / kModelFile);
-  const fs::path index_path = folder / kIndexFile;
-  if (!fs::exists(index_path)) {
-    throw InputError(
-        "{}: has neither model.safetensors nor model.safetensors.index.json; weights in other formats must be "
-        "converted to safetensors first",
-        folder.string());
-  }
-  const Json index = read_json(index_path);
-  if (!index.contains("weight_map")) throw InputError("{}: has no weight_map", index_path.string());
-  std::set<fs::path> shards;
-  for (const Json& shard : index["weight_map"]) {
-    if (!shard.is_string() || fs::path(shard.get<std::string>()).has_parent_path()) {
-      throw InputError("{}: {} is not the name of a file beside it", index_path.string(), shard.dump());
-    }
-    shards.insert(folder / shard.get<std::string>());
-  }
-  NamedTensors tensors;
-  for (const fs::path& shard : shards) {
-    NamedTensors part = read_safetensors(shard);
-    tensors.merge(part);
-    if (!part.empty()) throw InputError("{}: tensor {} is in another shard too", shard.string(), part.begin()->first);
-  }
-  return tensors;
-}
-
 Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayRef shape, const std::string& place) {
   auto entry = tensors.extract(name);
   if (!entry) throw InputError("{}: tensor {} is missing", place, name);
@@ -212,7 +155,10 @@ Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayR
     throw InputError("{}: tensor {} holds {}, not floating-point numbers", place, name,
                      c10::toString(tensor.scalar_type()));
   }
-  return tensor.scalar_type() == at::kDouble ? tensor.to(at::kFloat) : tensor;
+  if (tensor.scalar_type() != at::kDouble) return tensor;
+  Tensor narrowed = tensor.to(at::kFloat);
+  release_pages(tensor);
+  return narrowed;
 }
 
 }  // namespace graft::formats

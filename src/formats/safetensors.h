@@ -1,17 +1,10 @@
 #pragma once
 
-#include <map>
-#include <memory>
-#include <string>
-
-#include "base/files.h"
-#include "ops/tensor.h"
+#include "formats/weights_file.h"
 
 namespace graft::formats {
 
-using NamedTensors = std::map<std::string, Tensor>;
-
-// The tensors are read-only views of the mapped file: they cost no memory until they are read, and no second copy.
+// The tensors are read-only views of the file: see weights_file.h.
 // Throws an InputError if the file is damaged or cut short.
 NamedTensors read_safetensors(const fs::path& path);
 void write_safetensors(const fs::path& path, const NamedTensors& tensors);
@@ -28,11 +21,7 @@ struct PlannedTensor {
 
 void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors);
 
-// Gives back the resident pages of a tensor from read_safetensors, which stays readable. Others are left alone.
-void release_pages(const Tensor& tensor);
-
-// `model.safetensors`, or the shards that `model.safetensors.index.json` names.
-NamedTensors read_model_weights(const fs::path& folder);
+// Writes `model.safetensors`, or shards and their index; model_weights.h reads them.
 // Shards are cut at `shard_bytes`; a tensor that is larger has one of its own.
 void write_model_weights(const fs::path& folder, const std::vector<PlannedTensor>& tensors, int64_t shard_bytes);
 

@@ -22,9 +22,8 @@ AdapterFiles read_adapter_files(const fs::path& folder, const AdapterLimits& lim
   AdapterFiles files{formats::read_peft_adapter(folder)};
   check_limits(files.adapter, limits);
   uint64_t hash = checksum(read_file(folder / "adapter_config.json"));
-  const auto take = [&](const std::string& name, Tensor& tensor) {
+  const auto take = [&](const std::string& name, const Tensor& tensor) {
     if (!tensor.defined()) return;
-    tensor = tensor.clone();
     hash = checksum(fmt::format("{} {} {}", name, tensor.sizes().vec(), c10::toString(tensor.scalar_type())), hash);
     hash = checksum({static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}, hash);
   };

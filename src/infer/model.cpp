@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "model/adapter_loading.h"
+#include "model/loading.h"
 #include "model/placing.h"
 #include "model/sharding.h"
 
@@ -41,7 +42,8 @@ void store_by_output(model::Decoder& decoder) {
 // A step with few rows goes as fast as the weights stream, and a mapped file's small pages slow that down.
 void copy_to_huge_pages(model::Decoder& decoder) {
   std::vector<model::Projection*> streamed = decoder.projections();
-  streamed.push_back(decoder.config.tied_head ? &decoder.vocabulary.embedding : &decoder.vocabulary.head);
+  if (decoder.vocabulary.is_sharded())  // A whole table is in huge pages already.
+    streamed.push_back(decoder.config.tied_head ? &decoder.vocabulary.embedding : &decoder.vocabulary.head);
   const auto arena = std::make_shared<Arena>();
   for (model::Projection* projection : streamed) {
     const Tensor old = projection->weight.values;
@@ -83,6 +85,9 @@ Model::Model(model::Decoder whole, const ops::Backend& backend, const parallel::
   store_by_output(base_);
   model::place(base_, backend);
   if (settings.copies_weights && backend.device().is_cpu()) copy_to_huge_pages(base_);
+  model::read_into_memory(base_);
+  // An adapter that is loaded later is compared with the whole tables, and may need them beside the shards.
+  for (const model::Projection* table : whole_.tables()) formats::read_into_memory({table->weight.values});
   base_.refresh(backend, group);
   overlays_.emplace(0, model::take_overlay(base_));
 }

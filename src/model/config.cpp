@@ -283,12 +283,12 @@ Config gpt_bigcode(const Settings& settings) {
 }
 
 void check_quantization(const Settings& settings) {
-  const char* advice = "only bitsandbytes NF4 is. Take the unquantised model, with --method qlora";
+  const char* advice = "only bitsandbytes' NF4 and FP4 are. Take the unquantised model, with --method qlora";
   if (settings.get<std::string>("quant_method", "bitsandbytes") != "bitsandbytes")
     settings.refuse("quant_method", advice);
   if (settings.get("load_in_8bit", false)) settings.refuse("load_in_8bit", advice);
-  const Settings typed = with_defaults(settings, {{"bnb_4bit_quant_type", "fp4"}});
-  if (typed.get<std::string>("bnb_4bit_quant_type") != "nf4") typed.refuse("bnb_4bit_quant_type", advice);
+  const auto type = settings.get<std::string>("bnb_4bit_quant_type", "fp4");
+  if (type != "nf4" && type != "fp4") settings.refuse("bnb_4bit_quant_type", advice);
 }
 
 }  // namespace

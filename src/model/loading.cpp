@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "formats/bitsandbytes.h"
+#include "formats/model_weights.h"
 
 namespace graft::model {
 namespace {
@@ -22,7 +23,7 @@ class Loader {
   bool has(const std::string& module) const { return tensors_.contains(module + ".weight"); }
 
   ops::Weight weight(const std::string& module, int64_t out, int64_t in, bool transposed) {
-    if (formats::is_nf4(tensors_, module)) return formats::take_nf4(tensors_, module, out, in, place_);
+    if (formats::is_4bit(tensors_, module)) return formats::take_4bit(tensors_, module, out, in, place_);
     const std::array shape = {transposed ? in : out, transposed ? out : in};
     return ops::Weight::of(blank_ ? at::zeros({}, at::kFloat).expand(shape)
                                   : formats::take_tensor(tensors_, module + ".weight", shape, place_),
@@ -31,7 +32,10 @@ class Loader {
 
   Tensor table(const std::string& module, int64_t rows) {
     const ops::Weight stored = weight(module, rows, config_.hidden, false);
-    return stored.is_nf4() ? stored.expanded() : stored.values;
+    if (!stored.is_nf4()) return stored.values;
+    Tensor expanded = stored.expanded();
+    formats::release_pages(stored.values);
+    return expanded;
   }
 
   NormLayer norm(const std::string& module, int64_t size) {
@@ -74,7 +78,9 @@ class Loader {
   Tensor vector(const std::string& name, int64_t size) {
     if (blank_)
       return at::zeros({size}, at::kFloat) + (name.ends_with(".weight") && !config_.gains_count_from_one ? 1 : 0);
-    return formats::take_tensor(tensors_, name, {size}, place_).to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+    const Tensor stored = formats::take_tensor(tensors_, name, {size}, place_);
+    formats::read_into_memory({stored});
+    return stored.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
   }
 
   const Config& config_;
@@ -162,6 +168,12 @@ Decoder blank_decoder(const fs::path& folder) {
   Config config = read_config(folder);
   config.prequantized = false;
   return assemble(config, Loader(config));
+}
+
+void read_into_memory(Decoder& decoder) {
+  std::vector<Tensor> weights;
+  for (const Parameter& parameter : decoder.base_parameters()) weights.push_back(*parameter.tensor);
+  formats::read_into_memory(weights);
 }
 
 std::vector<Projection*> quantizable(Decoder& decoder) {

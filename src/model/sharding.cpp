@@ -70,7 +70,7 @@ ops::Weight shard_weight(const Projection& projection, const parallel::Group& gr
     return (split.axis == 0 ? split : Split{1, {rows.size(1)}}).part_of(rows, group);
   };
   const Tensor codes = part(weight.values);
-  return {codes.flatten(), part(weight.scales).flatten(), codes.size(0), 2 * codes.size(1)};
+  return {codes.flatten(), part(weight.scales).flatten(), codes.size(0), 2 * codes.size(1), false, weight.code_values};
 }
 
 void cut_stages(Decoder& decoder, const parallel::Group& group) {

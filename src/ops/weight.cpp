@@ -30,7 +30,7 @@ Tensor scale_codes() {
 Tensor Weight::expanded() const {
   if (!is_nf4()) return (transposed ? values.t() : values).to(at::kFloat);
   const Tensor codes = at::stack({values.bitwise_right_shift(4), values.bitwise_and(15)}, 1).flatten().to(at::kLong);
-  const Tensor table = upload(at::tensor(at::ArrayRef<float>(kernels::kNf4Codes)), values.device());
+  const Tensor table = upload(at::tensor(at::ArrayRef<float>(*code_values)), values.device());
   const Tensor spread = scales.repeat_interleave(kernels::kNf4Block);
   return (table.index_select(0, codes.slice(0, 0, out * in)) * spread.slice(0, 0, out * in)).view({out, in});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/types.h"
 #include "ops/tensor.h"
 
 namespace graft::ops {
@@ -11,6 +12,9 @@ struct Weight {
   int64_t out = 0;
   int64_t in = 0;
   bool transposed = false;  // `values` is [in, out], as GPT-2 has it.
+  // The value of each code, as a constant that outlives the weight. bitsandbytes' FP4 is NF4 with another table, so
+  // what is said of NF4 weights holds for FP4 ones too.
+  const std::array<float, 16>* code_values = &kernels::kNf4Codes;
 
   static Weight of(const Tensor& values, bool transposed = false) {
     return {values, {}, values.size(transposed ? 1 : 0), values.size(transposed ? 0 : 1), transposed};

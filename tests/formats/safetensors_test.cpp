@@ -1,6 +1,7 @@
 #include "formats/safetensors.h"
 
 #include "base/random.h"
+#include "formats/model_weights.h"
 #include "support/files.h"
 #include "support/tensors.h"
 

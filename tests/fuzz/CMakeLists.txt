@@ -19,13 +19,16 @@ if(GRAFT_FUZZ)
   graft_fuzzer(overrides FILES cli/suggestion.cpp cli/tune/built_in.cpp cli/tune/config.cpp cli/tune/recipe.cpp
                                cli/tune/yaml.cpp
                LIBRARIES graft_tokenizer yaml-cpp::yaml-cpp)
+  set(weights_readers formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
+                      formats/weights_file.cpp formats/zip_directory.cpp)
+  graft_fuzzer(pickle FILES ${weights_readers} LIBRARIES torch)
   graft_fuzzer(requests FILES server/body.cpp server/query.cpp server/reply_format.cpp LIBRARIES graft_data)
   graft_fuzzer(safetensors FILES formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
-                                 formats/safetensors.cpp model/config.cpp model/rope.cpp LIBRARIES torch)
+                                 ${weights_readers} model/config.cpp model/rope.cpp LIBRARIES torch)
   graft_fuzzer(tokenizer LIBRARIES graft_tokenizer)
 else()
-  graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp jinja.cpp overrides.cpp requests.cpp
-                                 safetensors.cpp tokenizer.cpp
+  graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp jinja.cpp overrides.cpp pickle.cpp
+                                 requests.cpp safetensors.cpp tokenizer.cpp
              LIBRARIES graft_server graft_tune_text)
   set_target_properties(replay_test PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Nothing builds it here. It lists the entry points for clang-tidy.

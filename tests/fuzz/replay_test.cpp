@@ -46,6 +46,7 @@ TEST(Replay, Corpus) { replay(corpus, 1000); }
 TEST(Replay, Csv) { replay(csv, 2000); }
 TEST(Replay, Jinja) { replay(jinja, 4000); }
 TEST(Replay, Overrides) { replay(overrides, 1000); }
+TEST(Replay, Pickle) { replay(pickle, 2000); }
 TEST(Replay, Requests) { replay(requests, 4000); }
 TEST(Replay, Safetensors) { replay(safetensors, 2000); }
 TEST(Replay, Tokenizer) { replay(tokenizer, 1000); }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/checksum.h"
+#include "formats/model_weights.h"
 #include "formats/peft.h"
 #include "fuzz/target.h"
 #include "model/config.h"

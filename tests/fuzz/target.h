@@ -22,6 +22,7 @@ Target corpus(const fs::path& scratch);
 Target csv(const fs::path& scratch);
 Target jinja(const fs::path& scratch);
 Target overrides(const fs::path& scratch);
+Target pickle(const fs::path& scratch);
 Target requests(const fs::path& scratch);
 Target safetensors(const fs::path& scratch);
 Target tokenizer(const fs::path& scratch);

@@ -53,10 +53,13 @@ def dequantize_matrices_as_one_row():
     codes unless each row is whole blocks, and the tiny models' rows are not."""
     from bitsandbytes.cextension import lib
 
-    kernel = lib.cdequantize_blockwise_cpu_nf4_fp32
-    lib.cdequantize_blockwise_cpu_nf4_fp32 = lambda codes, scales, out, block, rows, columns: kernel(
-        codes, scales, out, block, ctypes.c_longlong(1), ctypes.c_longlong(rows.value * columns.value)
-    )
+    def as_one_row(kernel):
+        return lambda codes, scales, out, block, rows, columns: kernel(
+            codes, scales, out, block, ctypes.c_longlong(1), ctypes.c_longlong(rows.value * columns.value)
+        )
+
+    for name in ["cdequantize_blockwise_cpu_nf4_fp32", "cdequantize_blockwise_cpu_fp4_fp32"]:
+        setattr(lib, name, as_one_row(getattr(lib, name)))
 
 
 if importlib.util.find_spec("bitsandbytes"):  # A machine for `make gpu-check` may lack it.

@@ -208,7 +208,7 @@ def test_real_models_are_as_close_to_exact_as_transformers(graft, download, name
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"hidden_act": "relu"}, "hidden_act"),
         ("llama", {"quantization_config": {"quant_method": "gptq"}}, "gptq"),
-        ("llama", {"quantization_config": {"load_in_4bit": True}}, "fp4"),
+        ("llama", {"quantization_config": {"load_in_8bit": True}}, "load_in_8bit"),
         ("mixtral", {"router_jitter_noise": 0.1}, "router_jitter_noise"),
         ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}, "layer_types"),
         ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),

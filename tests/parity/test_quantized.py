@@ -4,15 +4,14 @@ import bitsandbytes
 import pytest
 import torch
 import transformers
-from harness import load_model, logit_error, make_rows
+from harness import load_model, logit_error, make_model, make_rows, mean_loss
 from safetensors.torch import load_file, save_file
 from training import compare_training
 
 
 def quantized(model, folder, **settings):
-    config = transformers.BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float32, **settings
-    )
+    usual = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": torch.float32}
+    config = transformers.BitsAndBytesConfig(**usual | settings)
     transformers.AutoModelForCausalLM.from_pretrained(
         model, quantization_config=config, device_map="cpu"
     ).save_pretrained(folder)
@@ -26,8 +25,10 @@ def quantized(model, folder, **settings):
         ("llama", {"bnb_4bit_use_double_quant": True, "llm_int8_skip_modules": ["down_proj"]}),
         ("phi3", {"bnb_4bit_use_double_quant": True, "bnb_4bit_quant_storage": torch.float32}),
         ("gpt2", {"bnb_4bit_use_double_quant": True}),
+        ("llama", {"bnb_4bit_quant_type": "fp4"}),
+        ("gpt2", {"bnb_4bit_quant_type": "fp4", "bnb_4bit_use_double_quant": True}),
     ],
-    ids=["exact-scales", "head-but-not-down", "stored-as-floats", "transposed"],
+    ids=["exact-scales", "head-but-not-down", "stored-as-floats", "transposed", "fp4", "fp4-double"],
 )
 def test_logits(graft, tmp_path, tiny, family, settings):
     model = quantized(tiny(family), tmp_path / "model", **settings)
@@ -35,11 +36,22 @@ def test_logits(graft, tmp_path, tiny, family, settings):
     assert logit_error(graft, load_model(tiny(family)), model=model) > 1e-2
 
 
-def test_training(graft, tmp_path, tiny, rows_file):
-    model = quantized(tiny("llama"), tmp_path / "model", bnb_4bit_use_double_quant=True)
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+def test_training(graft, tmp_path, tiny, rows_file, kind):
+    model = quantized(tiny("llama"), tmp_path / "model", bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=True)
     assert "stored in NF4" in graft("train", 2, model=model, data=rows_file, method="full", dry_run=True).stderr
     run, _ = compare_training(graft, tmp_path, model, "dora", make_rows(8), steps=6)
     assert 'method: "qdora"' in (run / "run.yaml").read_text()
+
+
+def test_fp4_stays_fp4_in_shards_and_in_every_backend(graft, tmp_path, rows_file):
+    original = make_model(tmp_path / "original", "llama", intermediate_size=128)
+    model = quantized(original, tmp_path / "model", bnb_4bit_quant_type="fp4")
+    expected = mean_loss(load_model(model), make_rows(7)).item()
+    for number, options in enumerate([{"kernels": "reference"}, {"nproc": 2, "tensor_parallel_size": 2}]):
+        options |= {"max_steps": 1, "batch_size": 7, "precision": "fp32", "threads": 1}
+        run = graft.json("train", model=model, data=rows_file, output=tmp_path / str(number), **options)
+        assert run["loss"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("part", ["", ".absmax", ".nested_absmax", ".quant_map", ".quant_state.bitsandbytes__nf4"])

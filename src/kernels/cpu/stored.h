@@ -17,15 +17,16 @@ struct Stored {
   int64_t stride = 0;
   int64_t offset = 0;
   const float* scales = nullptr;
+  const float* code_values = kNf4Codes.data();  // Sixteen. FP4 differs from NF4 only in these.
 
   static Stored of(ConstMatrix matrix) {
     return {matrix.data, Format::kF32, matrix.rows, matrix.columns, matrix.stride};
   }
   Stored slice_rows(int64_t begin, int64_t count) const {
-    return {data, format, count, columns, stride, offset + begin * stride, scales};
+    return {data, format, count, columns, stride, offset + begin * stride, scales, code_values};
   }
   Stored slice_columns(int64_t begin, int64_t count) const {
-    return {data, format, rows, count, stride, offset + begin, scales};
+    return {data, format, rows, count, stride, offset + begin, scales, code_values};
   }
 };
 

@@ -14,10 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-// The NF4 values of the low four bits of each lane.
+// Looks up the low four bits of each lane in a table of sixteen values.
 template <class Indices>
-HWY_INLINE V nf4_values(Indices codes) {
-  const float* table = kNf4Codes.data();
+HWY_INLINE V nf4_values(const float* table, Indices codes) {
 #if HWY_TARGET == HWY_AVX2
   // vpermps reads three bits of an index, and vblendvps the sign.
   const hn::Indices256<float> low_bits{codes.raw};
@@ -51,12 +50,11 @@ struct DenseReader {
 struct Nf4Reader {
   const uint8_t* codes;
   const float* scales;
+  const float* table;
 
   static bool is_aligned(int64_t at) { return at % kLanes == 0; }
   const void* address(int64_t at) const { return codes + (at >> 1); }
-  float one(int64_t at) const {
-    return kNf4Codes[(codes[at / 2] >> (at % 2 == 0 ? 4 : 0)) & 15] * scales[at / kNf4Block];
-  }
+  float one(int64_t at) const { return table[(codes[at / 2] >> (at % 2 == 0 ? 4 : 0)) & 15] * scales[at / kNf4Block]; }
   HWY_INLINE V vector(int64_t at) const {
     // Every lane takes the 32-bit word that holds its code, and shifts the code down.
     const uint8_t* bytes = codes + (at >> 1);
@@ -66,7 +64,7 @@ struct Nf4Reader {
     auto word = hn::Set(kU32, words[0]);
     if constexpr (kLanes > 8) word = hn::IfThenElse(hn::FirstN(kU32, 8), word, hn::Set(kU32, words[1]));
     const auto shifts = hn::ShiftLeft<2>(hn::Xor(hn::And(lane, hn::Set(kU32, 7)), hn::Set(kU32, 1)));
-    return hn::Mul(nf4_values(hn::Shr(word, shifts)), splat(scales[static_cast<uint64_t>(at) / kNf4Block]));
+    return hn::Mul(nf4_values(table, hn::Shr(word, shifts)), splat(scales[static_cast<uint64_t>(at) / kNf4Block]));
   }
 };
 
@@ -80,7 +78,7 @@ HWY_INLINE void with_reader(const Stored& matrix, const Body& body) {
     case Format::kF16:
       return body(DenseReader<hwy::float16_t>{static_cast<const hwy::float16_t*>(matrix.data)});
     case Format::kNF4:
-      return body(Nf4Reader{static_cast<const uint8_t*>(matrix.data), matrix.scales});
+      return body(Nf4Reader{static_cast<const uint8_t*>(matrix.data), matrix.scales, matrix.code_values});
   }
 }
 

@@ -124,6 +124,7 @@ struct Nf4 {
   void* values = nullptr;
   uint8_t* codes = nullptr;
   float* scales = nullptr;
+  std::array<float, 16> code_values = kNf4Codes;  // Dequantising also takes FP4's.
 };
 
 // Over the flat buffers that hold every trained tensor. It also zeroes the gradients.

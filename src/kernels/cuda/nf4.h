@@ -85,7 +85,7 @@ inline void quantize(Stream stream, const Nf4& work) {
 inline void dequantize(Stream stream, const Nf4& work) {
   const int pack = pack_size(work);
   const Grid grid{ceil_div(work.count / pack, Kernel::kThreads * DequantizeKernel<float, 1>::kPacks)};
-  launch_as<DequantizeKernel>(work.type, pack, stream, grid, work, kNf4Codes);
+  launch_as<DequantizeKernel>(work.type, pack, stream, grid, work, work.code_values);
 }
 
 }  // namespace graft::kernels::cuda::GRAFT_GRID

@@ -25,7 +25,8 @@ inline cpu::Stored stored(const Weight& weight) {
   const Tensor& values = weight.values;
   TORCH_INTERNAL_ASSERT(values.is_contiguous());
   if (weight.is_nf4())
-    return {values.data_ptr(), cpu::Format::kNF4, weight.out, weight.in, weight.in, 0, floats(weight.scales)};
+    return {values.data_ptr(),     cpu::Format::kNF4,         weight.out, weight.in, weight.in, 0,
+            floats(weight.scales), weight.code_values->data()};
   const auto type = values.scalar_type();
   TORCH_INTERNAL_ASSERT(type == at::kFloat || type == at::kBFloat16 || type == at::kHalf);
   const auto format = type == at::kFloat  ? cpu::Format::kF32

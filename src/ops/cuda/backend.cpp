@@ -31,8 +31,9 @@ Tensor CudaBackend::matrix_of(const Weight& weight, at::ScalarType type) const {
   }
   if (!has(Operation::kDequantize)) return weight.expanded().to(type);
   Tensor matrix = at::empty({weight.out, weight.in}, activations().dtype(type));
-  launch(&gpu::Kernels::dequantize, gpu::Nf4{type_of(matrix), matrix.numel(), address(matrix),
-                                             address_as<uint8_t>(weight.values), floats(weight.scales)});
+  launch(&gpu::Kernels::dequantize,
+         gpu::Nf4{type_of(matrix), matrix.numel(), address(matrix), address_as<uint8_t>(weight.values),
+                  floats(weight.scales), *weight.code_values});
   return matrix;
 }
 
