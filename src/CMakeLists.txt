@@ -32,6 +32,7 @@ graft_library(graft_core
           formats/weights_file.cpp formats/zip_directory.cpp
   SOURCES model/adapter.cpp model/adapter_loading.cpp model/config.cpp model/initialization.cpp model/loading.cpp
           model/merging.cpp model/new_tokens.cpp model/placing.cpp model/sharding.cpp model/sites.cpp model/split.cpp
+          model/identity.cpp model/rounding.cpp
   SOURCES model/batch.cpp model/decoder.cpp model/experts.cpp model/linear.cpp model/mixed_schedule.cpp
           model/overlay.cpp model/rope.cpp model/rope_turns.cpp model/schedule.cpp model/stage.cpp model/vocabulary.cpp
   SOURCES train/checkpoints.cpp train/flat_parameters.cpp train/loop.cpp train/megatron_schedule.cpp

@@ -52,6 +52,10 @@ int export_command(Arguments arguments) {
        .placeholder = "SIZE"},
       {.name = "json", .target = &json, .help = "Print the result as JSON"}};
   chosen.model.declare(options);
+  chosen.input.declare(options);
+  Option& data = *std::ranges::find(options, "data", &Option::name);
+  data.required = false;
+  data.help = "Rows to measure the export's loss on (default: the run's own, if they can still be read)";
   chosen.compute.declare(options);
   const Usage usage{"export", "Converts RUN, which is short for --adapter RUN, for transformers, vLLM or llama.cpp.",
                     "graft export runs/first --to merged --output models/first"};

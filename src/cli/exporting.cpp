@@ -7,15 +7,18 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/export_check.h"
 #include "cli/interrupt.h"
 #include "cli/run_folder.h"
+#include "cli/run_settings.h"
 #include "export/adapter_folders.h"
-#include "export/drift.h"
 #include "export/gguf.h"
 #include "export/merged.h"
+#include "export/published_files.h"
 #include "export/staging.h"
 #include "export/vllm.h"
 #include "hub/hub.h"
+#include "model/loading.h"
 #include "text/text_files.h"
 
 namespace graft::cli {
@@ -43,14 +46,28 @@ const Dtype& dtype_of(const std::string& name, at::ScalarType otherwise) {
 }
 
 Source source_of(const TunedModel& tuned) {
-  return {tuned.decoder, tuned.adapter ? &*tuned.adapter : nullptr, tuned.base_folder, tuned.text_folder, tuned.stops,
-          tuned.nf4};
+  // A model that wasn't tuned here has no small update to keep, and rounding to nearest errs the least.
+  const bool is_tuned = tuned.adapter || holds_run_settings(tuned.base_folder);
+  return {.decoder = tuned.decoder,
+          .adapter = tuned.adapter ? &*tuned.adapter : nullptr,
+          .base_folder = tuned.base_folder,
+          .text_folder = tuned.text_folder,
+          .stops = tuned.stops,
+          .trained_on_nf4 = tuned.nf4,
+          .rounding = is_tuned ? model::Rounding::kStochastic : model::Rounding::kNearest};
 }
 
 void write_text_files(const TunedModel& tuned, const fs::path& folder) {
   text::copy_text_files(tuned.text_folder, folder);
   const bool has_own = tuned.adapter && fs::exists(tuned.adapter_folder / "generation_config.json");
   write_generation_config(has_own ? tuned.adapter_folder : tuned.base_folder, tuned.stops, folder);
+}
+
+// --model may have said where the base is now.
+formats::PeftAdapter naming_base(formats::PeftAdapter adapter, const hub::ModelFolder& base) {
+  adapter.base_model = base.name;
+  adapter.base_revision = base.revision;
+  return adapter;
 }
 
 std::string shell_word(const std::string& word) {
@@ -77,7 +94,7 @@ class Exporter {
   }
 
   ExportReport replacing_output(const char* marker) {
-    const StagedFolder staged(options_.output, StagedFolder::IfOccupied::kReplace);
+    const StagedFolder staged(options_.output, StagedFolder::IfOccupied::kOverwrite);
     write(staged.path(), /*with_checkpoints=*/false);
     write_file(staged.path() / marker, "");
     staged.commit();
@@ -104,9 +121,9 @@ class Exporter {
     staged.commit();
     report_.json["rewritten"] = rewritten;
     report_.text.insert(0, rewritten == 0
-                               ? fmt::format("{} needs no change.\n", run_name())
+                               ? fmt::format("{} needs no change.", run_name())
                                : fmt::format("Rewrote {} in {}. Each folder's former files are in its {}/; resume "
-                                             "another trainer, or merge, from there.\n",
+                                             "another trainer, or merge, from there.",
                                              adapters(rewritten), run_name(), exporting::kAsTrainedFolder));
     return report_;
   }
@@ -117,9 +134,7 @@ class Exporter {
 
   static std::string adapters(size_t count) { return fmt::format("{} adapter{}", count, count == 1 ? "" : "s"); }
 
-  const std::string& run_name() const {
-    return options_.model.adapter.empty() ? options_.model.model : options_.model.adapter;
-  }
+  const std::string& run_name() const { return options_.run_name(); }
 
   void stop_if_interrupted() const {
     if (interrupt_.signal() != 0) throw Interrupted(interrupt_.signal());
@@ -130,9 +145,23 @@ class Exporter {
       write_vllm(folder, with_checkpoints);
     } else {
       const TunedModel tuned(options_.model, *backend_);
-      options_.to == "merged" ? write_merged(tuned, folder) : write_gguf(tuned, folder);
+      if (options_.to == "merged") {
+        write_merged(tuned, folder);
+      } else if (options_.merge || !tuned.adapter) {
+        write_gguf_model(tuned, folder);
+      } else {
+        write_gguf_adapter(tuned, folder);
+      }
     }
     stop_if_interrupted();
+  }
+
+  // Adds to the report how much of the run the export keeps, or refuses the export.
+  void check(const TunedModel& tuned, const std::vector<data::Example>& rows, exporting::Replica exported) {
+    const exporting::Comparison comparison(source_of(tuned), std::move(exported), [this] { stop_if_interrupted(); });
+    const ExportReport measured = check_export(options_, tuned, rows, comparison);
+    report_.json.update(measured.json);
+    report_.text += measured.text;
   }
 
   // As a user would name it.
@@ -158,6 +187,7 @@ class Exporter {
   void write_merged(const TunedModel& tuned, const fs::path& folder) {
     const std::string& shard_size = options_.max_shard_size;
     const int64_t shard_bytes = parse_size(shard_size.empty() ? "5GB" : shard_size, "--max-shard-size");
+    const std::vector<data::Example> rows = rows_to_check(options_, tuned);
     model::MergedModel merged = model::merge(tuned.decoder, tuned.base_folder);
     for (model::MergedTensor& tensor : merged.tensors) {
       tensor.compute = [this, compute = std::move(tensor.compute)] {
@@ -166,34 +196,42 @@ class Exporter {
       };
     }
     const Dtype& dtype = dtype_of(options_.dtype, merged.base_type);
-    exporting::write_merged(merged, dtype.type, shard_bytes, folder);
+    exporting::write_merged(merged, dtype.type, source_of(tuned).rounding, shard_bytes, folder);
     write_text_files(tuned, folder);
-
-    const exporting::Drift drift = exporting::measure_drift(source_of(tuned), folder);
+    exporting::hide_home_folders(folder);
     report_model(tuned, options_.output, dtype);
-    report_.json["logit_drift"] = {{"max", drift.largest},
-                                   {"mean", drift.mean},
-                                   {"tokens", drift.tokens},
-                                   {"changed_tokens", drift.changed_tokens}};
-    report_.text += fmt::format(
-        "\nLogit drift: at most {:.2g} and on average {:.2g}; the likeliest token changed at {} of {} positions.{}",
-        drift.largest, drift.mean, drift.changed_tokens, drift.tokens,
-        dtype.type == at::kFloat ? "" : " --dtype fp32 rounds nothing away.");
+    check(tuned, rows, {model::load_decoder(folder)});
   }
 
-  void write_gguf(const TunedModel& tuned, const fs::path& folder) {
-    if (options_.merge || !tuned.adapter) {
-      const Dtype& dtype = dtype_of(options_.dtype, tuned.decoder.stored_type);
-      exporting::write_gguf_model(source_of(tuned), dtype.gguf, folder / "model.gguf");
-      return report_model(tuned, fs::path(options_.output) / "model.gguf", dtype);
+  void write_gguf_model(const TunedModel& tuned, const fs::path& folder) {
+    const Source source = source_of(tuned);
+    const Dtype& dtype = dtype_of(options_.dtype, tuned.decoder.stored_type);
+    const bool changes_weights = tuned.adapter || tuned.nf4 || dtype.type != tuned.decoder.stored_type;
+    const bool is_checked = changes_weights || !options_.input.data.empty();
+    const auto rows = is_checked ? rows_to_check(options_, tuned) : std::vector<data::Example>();
+    exporting::write_gguf_model(source, dtype.gguf, folder / "model.gguf");
+    report_model(tuned, fs::path(options_.output) / "model.gguf", dtype);
+    if (is_checked) check(tuned, rows, exporting::merged_replica(exporting::gguf_model_as_stored(source, dtype.gguf)));
+  }
+
+  void write_gguf_adapter(const TunedModel& tuned, const fs::path& folder) {
+    const Source source = source_of(tuned);
+    const std::string base = base_of(tuned).name;
+    exporting::check_gguf_adapter(source);
+    if (tuned.nf4 && options_.model.quantization.empty()) {
+      throw InputError(
+          "{}: is for NF4 weights, which a usual GGUF of its base doesn't have. Add --merge; or --quantization nf4, to "
+          "use it on a base that is exported with that flag too; or --quantization none to accept the difference",
+          run_name());
     }
     const Dtype& dtype = dtype_of(options_.dtype, at::kFloat);
-    exporting::write_gguf_adapter(source_of(tuned), dtype.gguf, folder / "adapter.gguf");
+    exporting::write_gguf_adapter(source, dtype.gguf, folder / "adapter.gguf");
     const std::string file = (fs::path(options_.output) / "adapter.gguf").string();
-    const std::string base = base_of(tuned).name;
     report_.json = {{"target", options_.to}, {"output", file}, {"dtype", dtype.name}, {"base", base}};
-    report_.text =
-        fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}.", file, dtype.name, base);
+    report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}{}.", file, dtype.name,
+                               base, tuned.nf4 ? " that is exported with --quantization nf4" : "");
+    if (dtype.type != at::kFloat || !options_.input.data.empty())
+      check(tuned, rows_to_check(options_, tuned), {exporting::gguf_adapter_as_stored(source, dtype.gguf)});
   }
 
   void write_vllm(const fs::path& folder, bool with_checkpoints) {
@@ -201,16 +239,16 @@ class Exporter {
                      [&](const TunedModel& tuned, const fs::path& relative, const exporting::VllmAdapter& converted) {
                        fs::path into = folder / relative;
                        fs::create_directories(into);
-                       exporting::copy_other_files(tuned.adapter_folder, into);
+                       exporting::copy_documents(tuned.adapter_folder, into);
                        write_text_files(tuned, into);
-                       formats::write_peft_adapter(into, converted.adapter);
+                       formats::write_peft_adapter(into, naming_base(converted.adapter, base_of(tuned)));
+                       exporting::hide_home_folders(into);
                        return into;
                      });
-    report_.text.insert(0,
-                        fmt::format("Saved {} in {}.\n", adapters(report_.json["adapters"].size()), options_.output));
+    report_.text.insert(0, fmt::format("Saved {} in {}.", adapters(report_.json["adapters"].size()), options_.output));
   }
 
-  // The checkpoints, and last the result, which is the one that the report says how to serve.
+  // The checkpoints, and last the result, which is the one that is measured and that the report says how to serve.
   void for_each_adapter(bool with_checkpoints, const AdapterWriter& write) {
     const fs::path run = hub::resolve_model(run_name()).path;
     std::vector<fs::path> relatives;
@@ -236,8 +274,10 @@ class Exporter {
       const fs::path written = write(tuned, relative, converted);
       const fs::path served = relative.empty() ? fs::path(options_.output) : options_.output / relative;
       report_.json["adapters"].push_back(served.string());
-      if (relative == relatives.back())
-        report_serving(tuned, converted.adapter, served, exporting::has_own_text(written, tuned.base_folder));
+      if (relative != relatives.back()) continue;
+      if (converted.differs || !options_.input.data.empty())
+        check(tuned, rows_to_check(options_, tuned), exporting::adapted_replica(source_of(tuned), converted.adapter));
+      report_serving(tuned, converted.adapter, served, exporting::has_own_text(written, tuned.base_folder));
     }
   }
 
@@ -253,8 +293,8 @@ class Exporter {
     if (has_own_text) words.insert(words.end(), {"--tokenizer", folder, "--generation-config", folder});
     report_.json["serve"] = words;
     std::ranges::transform(words, words.begin(), shell_word);
-    report_.text =
-        fmt::format("Serve it with vLLM {}:\n  {}",
+    report_.text +=
+        fmt::format("\nServe it with vLLM {}:\n  {}",
                     release_of(options_.to) == VllmRelease::k011 ? "0.11.0" : "0.12 or later", fmt::join(words, " "));
   }
 

@@ -1,6 +1,7 @@
 // What `graft export` and `graft train --export` share.
 #pragma once
 
+#include "cli/data_options.h"
 #include "cli/tuned_model.h"
 #include "export/vllm.h"
 
@@ -8,6 +9,7 @@ namespace graft::cli {
 
 struct ExportOptions {
   ModelOptions model;
+  DataOptions input;  // The rows that the export is checked on. Those that are unset are the run's.
   Compute compute;
   std::string to;
   std::string output;
@@ -15,6 +17,8 @@ struct ExportOptions {
   bool merge = false;
   std::string dtype;
   std::string max_shard_size;
+
+  const std::string& run_name() const { return model.adapter.empty() ? model.model : model.adapter; }
 };
 
 struct ExportReport {
@@ -26,7 +30,7 @@ exporting::VllmRelease release_of(const std::string& target);
 
 ExportReport export_run(ExportOptions options);
 
-// Without the checkpoints, and in place of whatever is at the output. That gains an empty file named `marker`.
+// Without the checkpoints, and over any files of the same names at the output. That gains an empty file named `marker`.
 ExportReport export_result(ExportOptions options, const char* marker);
 
 }  // namespace graft::cli

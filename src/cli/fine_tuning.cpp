@@ -4,9 +4,11 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "cli/adapter_base.h"
 #include "cli/train_export.h"
 #include "data/report.h"
 #include "model/adapter.h"
+#include "model/identity.h"
 #include "model/loading.h"
 #include "model/new_tokens.h"
 #include "train/sampler.h"
@@ -89,15 +91,20 @@ fs::path FineTuning::put_on_adapter() {
   }
   std::string& method = options_.method;
   if (method.empty())
-    method = std::string(start && was_trained_on_nf4(folder.path) ? "q" : "") +
+    method = std::string(start && trained_on_nf4(folder.path).value_or(false) ? "q" : "") +
              (start && start->config.dora ? "dora" : "lora");
   if (decoder.config.prequantized && !options_.quantized()) method = "q" + method;
 
   quantized = options_.quantized();
+  // The method either was chosen or follows the adapter, so only the weights can be refused.
+  const BaseInUse in_use{base_.name, model::identify(decoder), quantized, true, options_.allow_different_base};
+  if (const auto difference = start ? check_adapter_base(folder.path, in_use) : std::nullopt)
+    log::warn("--init-adapter: {}", *difference);
   formats::LoraConfig lora = given.resolve(method.ends_with("dora"), start ? &start->config : nullptr);
   lora = start ? model::continue_adapter(decoder, *start, lora.dropout)
                : model::start_adapter(decoder, lora, derive(options_.seed, "adapter"), given.blocks());
   adapter = {lora, base_.name, base_.revision, decoder.config.transposed_weights, {}, "the adapter"};
+  adapter->base_record = formats::BaseRecord{in_use.weights, quantized};
   for (const model::Projection* each : decoder.projections()) {
     if (options_.quantized() && decoder.overlaid.contains(each->name + ".weight"))
       throw InputError("modules_to_save names {}, which --method {} keeps in NF4", each->name, method);

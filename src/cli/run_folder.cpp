@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <yaml-cpp/yaml.h>
 
 #include <charconv>
 #include <csignal>
@@ -36,17 +35,6 @@ bool is_abandoned(const fs::path& name) {
 }
 
 }  // namespace
-
-bool was_trained_on_nf4(const fs::path& folder) {
-  const fs::path path = folder / "run.yaml";
-  if (!fs::exists(path)) return false;
-  try {
-    const auto method = YAML::Load(read_file(path))["method"].as<std::string>("");
-    return method == "qlora" || method == "qdora";
-  } catch (const YAML::Exception& error) {
-    throw InputError("{}:{}: not valid YAML: {}", path.string(), error.mark.line + 1, error.msg);
-  }
-}
 
 void check_output(const fs::path& folder, bool resume, bool has_checkpoints, bool continues_one) {
   if (fs::exists(folder) && !fs::is_directory(folder))

@@ -8,9 +8,6 @@
 
 namespace graft::cli {
 
-// Whether the run that wrote this adapter or checkpoint quantised its base. False for other tools' adapters.
-bool was_trained_on_nf4(const fs::path& folder);
-
 // Throws an InputError if a run here would overwrite something. Touches nothing.
 void check_output(const fs::path& folder, bool resume, bool has_checkpoints, bool continues_one);
 

@@ -3,13 +3,14 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/system.h"
+#include "cli/adapter_base.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/positional.h"
-#include "cli/run_folder.h"
 #include "cli/serve_options.h"
 #include "cli/tuned_model.h"
 #include "infer/model.h"
+#include "model/identity.h"
 #include "model/loading.h"
 #include "model/sharding.h"
 #include "ops/cuda/device.h"
@@ -27,6 +28,7 @@ constexpr std::chrono::milliseconds kBetweenLooks{50};
 struct Base {
   ModelFolders folders;
   bool nf4 = false;
+  formats::WeightsIdentity weights;
 };
 
 // A GPU keeps a quarter of what is free for adapters and activations.
@@ -70,9 +72,9 @@ server::Settings server_settings(const ServeOptions& options, const Base& base) 
     ModelText text = load_model_text(base.folders.base_folder, adapter, options.text);
     return server::Text{std::move(text.format), std::move(text.stops)};
   };
-  settings.warning_about = [&](const fs::path& adapter) -> std::optional<std::string> {
-    if (base.nf4 || !was_trained_on_nf4(adapter)) return std::nullopt;
-    return "it was trained on NF4 weights, and now runs on the unquantised ones; --quantization nf4 would match";
+  settings.warning_about = [&](const fs::path& adapter) {
+    return check_adapter_base(adapter, {base.folders.base_folder.string(), base.weights, base.nf4,
+                                        !options.quantization.empty(), options.allow_different_base});
   };
   return settings;
 }
@@ -109,6 +111,7 @@ void serve(ServeOptions& options, Compute& compute, const parallel::Launch& laun
   model::Decoder whole = model::load_decoder(base.folders.base_folder);
   model::check_layout(whole.config, group.size(), group.size());
   base.nf4 = base.folders.is_nf4(whole.config, options.quantization);
+  base.weights = model::identify(whole);
   infer::Model model(std::move(whole), *backend, group,
                      {.nf4 = base.nf4,
                       .fully_sharded = options.fully_sharded_loras,

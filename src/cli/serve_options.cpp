@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "base/settings.h"
+#include "cli/adapter_base.h"
 #include "hub/hub.h"
 
 namespace graft::cli {
@@ -36,6 +37,7 @@ void ServeOptions::declare(Options& options) {
                      .target = &quantization,
                      .help = "Of the base (default: none, or as MODEL was trained if it is a run)",
                      .choices = {"none", "nf4"}});
+  options.push_back(allow_different_base_option(allow_different_base));
   text.declare_template(options);
   add("served-model-name", &served_model_names, "What requests call MODEL (default: MODEL)", "NAME");
   add("host", &host, "The address to listen on", "HOST");

@@ -9,6 +9,7 @@ namespace graft::cli {
 struct ServeOptions {
   std::string model;
   std::string quantization;
+  bool allow_different_base = false;
   TextOptions text;
   std::vector<std::string> served_model_names, api_keys, lora_modules;
   std::string host = "127.0.0.1";

@@ -11,7 +11,7 @@
 namespace graft::cli {
 namespace {
 
-// In a folder that `train --export` made, and may therefore replace.
+// In a folder that `train --export` made, and may therefore write to again.
 constexpr const char* kMadeByTraining = ".exported-by-train";
 
 void require_room(const fs::path& folder) {
@@ -21,7 +21,11 @@ void require_room(const fs::path& folder) {
 
 void check_target(const std::string& target, const exporting::Source& source) {
   if (target.starts_with("vllm")) return exporting::check_for_vllm(source, release_of(target));
-  if (target == "gguf" && source.adapter != nullptr) return exporting::check_gguf_adapter(source);
+  if (target == "gguf" && source.adapter != nullptr) {
+    exporting::check_gguf_adapter(source);
+    if (!source.trained_on_nf4) return;
+    throw InputError("llama.cpp would put the adapter on other weights than its NF4 ones; use --export gguf-merged");
+  }
   if (target.starts_with("gguf")) return exporting::check_gguf_model(source);
   model::merge(source.decoder, source.base_folder);
 }

@@ -1,5 +1,6 @@
 #include "cli/train_options.h"
 
+#include "cli/adapter_base.h"
 #include "cli/train_export.h"
 #include "train/learning_rate.h"
 
@@ -20,6 +21,7 @@ Options TrainOptions::of_run() {
        .help = "The q methods keep the blocks' weights in NF4 (default: lora, or --init-adapter's)",
        .choices = {"lora", "qlora", "dora", "qdora", "full"}}});
   adapter.declare(options);
+  options.push_back(allow_different_base_option(allow_different_base));
   options.insert(options.end(), {
       {.name = "batch-size", .target = &batch_size, .help = "Rows in one optimiser step", .placeholder = "N", .least = 1},
       {.name = "epochs", .target = &epochs, .help = "Passes over the data", .placeholder = "N", .least = 1,

@@ -16,6 +16,7 @@ struct TrainOptions : RunOptions {
   TextOptions text;
   std::optional<int64_t> embedding_multiple;
   AdapterOptions adapter;
+  bool allow_different_base = false;
 
   int64_t batch_size = 8;
   int64_t epochs = 1;

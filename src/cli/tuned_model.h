@@ -12,12 +12,13 @@ struct ModelOptions {
   std::string model;
   std::string adapter;
   std::string quantization;
+  bool allow_different_base = false;
   TextOptions text;
 
   void declare(Options& options);
 };
 
-// A run remembers its base and whether that was quantised; the options, where given, overrule it.
+// An adapter names its base and records whether that was quantised. The options, where given, overrule both.
 struct ModelFolders {
   ModelFolders(const std::string& model, const std::string& named_adapter);
 

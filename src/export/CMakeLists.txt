@@ -1,6 +1,6 @@
 add_subdirectory(gguf)
 
 graft_library(graft_export
-  SOURCES adapter_folders.cpp drift.cpp merged.cpp staging.cpp token_changes.cpp vllm.cpp
+  SOURCES fidelity.cpp merged.cpp published_files.cpp replica.cpp staging.cpp token_changes.cpp vllm.cpp
   PUBLIC graft_core graft_gguf
-  PRIVATE graft_tokenizer)
+  PRIVATE graft_cpu_ops graft_tokenizer)

@@ -3,6 +3,7 @@
 
 #include "export/source.h"
 #include "formats/gguf.h"
+#include "model/merging.h"
 
 namespace graft::exporting {
 
@@ -12,8 +13,12 @@ using formats::GgufType;
 void check_gguf_adapter(const Source& source);
 // A chat template that isn't the base's goes beside `file`.
 void write_gguf_adapter(const Source& source, GgufType type, const fs::path& file);
+// The source's decoder, with its low-rank factors rounded as that file has them.
+model::Decoder gguf_adapter_as_stored(const Source& source, GgufType type);
 
 void check_gguf_model(const Source& source);
 void write_gguf_model(const Source& source, GgufType type, const fs::path& file);
+// The merged model with the values that the file gives it, under the checkpoint's names and in its layout.
+model::MergedModel gguf_model_as_stored(const Source& source, GgufType type);
 
 }  // namespace graft::exporting

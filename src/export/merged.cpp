@@ -11,17 +11,19 @@ Json config_for(Json config, at::ScalarType type) {
   for (const char* key : {"dtype", "torch_dtype"})
     config[key] = type == at::kFloat ? "float32" : type == at::kHalf ? "float16" : "bfloat16";
   config.erase("auto_map");  // It names Python files that stay with the base; transformers has every family built in.
+  config.erase("_name_or_path");  // It names the base, often by a path on the machine that saved it.
   return config;
 }
 
-void write_merged(const model::MergedModel& merged, at::ScalarType type, int64_t shard_bytes, const fs::path& folder) {
+void write_merged(const model::MergedModel& merged, at::ScalarType type, model::Rounding rounding, int64_t shard_bytes,
+                  const fs::path& folder) {
   Progress progress("merge", std::ssize(merged.tensors));
   int64_t done = 0;
   std::vector<formats::PlannedTensor> planned;
   planned.reserve(merged.tensors.size());
   for (const model::MergedTensor& tensor : merged.tensors) {
     planned.push_back({tensor.name, tensor.shape, type, [&] {
-                         Tensor values = narrowed(tensor.compute(), type, tensor.name);
+                         Tensor values = narrowed(tensor.compute(), type, tensor.name, rounding);
                          progress.update(++done);
                          return values;
                        }});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/merging.h"
+#include "model/rounding.h"
 
 namespace graft::exporting {
 
@@ -9,6 +10,7 @@ namespace graft::exporting {
 Json config_for(Json config, at::ScalarType type);
 
 // Writes config.json and the weights, one tensor at a time.
-void write_merged(const model::MergedModel& merged, at::ScalarType type, int64_t shard_bytes, const fs::path& folder);
+void write_merged(const model::MergedModel& merged, at::ScalarType type, model::Rounding rounding, int64_t shard_bytes,
+                  const fs::path& folder);
 
 }  // namespace graft::exporting

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "ops/tensor.h"
+#include "model/rounding.h"
 
 namespace graft::exporting {
 
 // The tensor in another floating-point type. Throws an InputError if a value is not finite there.
-inline Tensor narrowed(const Tensor& tensor, at::ScalarType type, const std::string& name) {
-  Tensor result = tensor.to(type);
+// The default rounding is the one for weights that hold a trained update.
+inline Tensor narrowed(const Tensor& tensor, at::ScalarType type, const std::string& name,
+                       model::Rounding rounding = model::Rounding::kStochastic) {
+  Tensor result = model::rounded(tensor, type, rounding, name);
   const auto [least, most] = result.aminmax();
   if (std::isfinite(least.item<double>()) && std::isfinite(most.item<double>())) return result;
   const auto largest = tensor.abs().max().item<double>();

@@ -2,6 +2,7 @@
 
 #include "formats/peft.h"
 #include "model/decoder.h"
+#include "model/rounding.h"
 
 namespace graft::exporting {
 
@@ -14,6 +15,7 @@ struct Source {
   fs::path text_folder;  // Of the tokenizer and the template that were trained with. It may have neither.
   std::vector<int32_t> stops;
   bool trained_on_nf4 = false;
+  model::Rounding rounding = model::Rounding::kStochastic;  // Of a whole model's weights.
 };
 
 }  // namespace graft::exporting

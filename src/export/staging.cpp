@@ -41,7 +41,13 @@ void move_files(const fs::path& from, const fs::path& to) {
   for (const auto& entry : fs::directory_iterator(from)) names.push_back(entry.path().filename());
   std::ranges::partition(names,
                          [](const fs::path& name) { return name != "config.json" && name != "adapter_config.json"; });
-  for (const fs::path& name : names) rename_durably(from / name, to / name);
+  for (const fs::path& name : names) {
+    if (fs::is_directory(from / name) && fs::is_directory(to / name)) {
+      move_files(from / name, to / name);
+    } else {
+      rename_durably(from / name, to / name);
+    }
+  }
 }
 
 // Hard links take no space, but not every file system has them.
@@ -78,7 +84,14 @@ StagedFolder::StagedFolder(const fs::path& destination, IfOccupied if_occupied)
 void StagedFolder::commit() const {
   if (if_occupied_ == IfOccupied::kReplace && !is_vacant(destination_))
     rename_durably(destination_, temporary_.path() / "old");
-  require_vacant(destination_);
+  if (if_occupied_ == IfOccupied::kOverwrite) {
+    // After a crash from here on, a mix of old and new files must not load.
+    for (const char* name : {"config.json", "adapter_config.json"}) {
+      if (fs::exists(path() / name)) fs::remove(destination_ / name);
+    }
+  } else {
+    require_vacant(destination_);
+  }
   if (fs::exists(destination_)) return move_files(path(), destination_);
   fs::create_directories(destination_.parent_path());
   rename_durably(path(), destination_);

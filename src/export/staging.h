@@ -16,7 +16,11 @@ bool is_vacant(const fs::path& path);
 // Becomes `destination` on commit().
 class StagedFolder {
  public:
-  enum class IfOccupied { kRefuse, kReplace };
+  enum class IfOccupied {
+    kRefuse,
+    kReplace,    // Whatever was there is deleted.
+    kOverwrite,  // Files of the same names are replaced, and all others stay.
+  };
 
   explicit StagedFolder(const fs::path& destination, IfOccupied if_occupied = IfOccupied::kRefuse);
 

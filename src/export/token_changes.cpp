@@ -62,7 +62,7 @@ TokenChanges token_changes(const Source& source, const model::Decoder& base, Tra
                     base.vocabulary.embedding.weight.values};
   const Table output{vocabulary.head_in_use(config).weight.values, vocabulary.head_rows_in_use(config),
                      base.vocabulary.head_in_use(base.config).weight.values};
-  TokenChanges changes;
+  TokenChanges changes{.replaces_table = overlaid};
   if (trains) insert_all(at::arange(base.config.vocabulary), changes.older_ids);
   for (const Table& table : {input, output}) {
     const model::TokenRows& rows = table.rows;

@@ -8,6 +8,7 @@ namespace graft::exporting {
 struct TokenChanges {
   Tensor new_input_rows, new_output_rows;  // Those past the base's last. Undefined if there are none.
   std::set<int64_t> older_ids;             // Of the base's own rows that are replaced, in either table.
+  bool replaces_table = false;             // Whether the adapter holds a whole table, not only some rows.
 };
 
 enum class Training { kDone, kAhead };  // If ahead, every row that will train counts as replaced.

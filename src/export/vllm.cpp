@@ -5,6 +5,7 @@
 #include "export/narrowing.h"
 #include "export/token_changes.h"
 #include "model/loading.h"
+#include "model/merging.h"
 #include "model/sites.h"
 
 namespace graft::exporting {
@@ -60,10 +61,11 @@ class Converter {
     formats::PeftAdapter& to = result_.adapter;
     to = {.base_model = from.base_model,
           .base_revision = from.base_revision,
-          .base_is_transposed = from.base_is_transposed};
+          .base_is_transposed = from.base_is_transposed,
+          .base_record = from.base_record};
     if (from.config.dora) refuse("DoRA");
     for (const auto& [module, tensors] : modules_) check_module(module, tensors);
-    take_tokens(token_changes(source_, base_, training), training);
+    take_tokens(token_changes(source_, base_, training));
     std::erase_if(modules_, [&](const auto& entry) {
       const auto& [module, tensors] = entry;
       return !tensors.a.defined() && !tensors.bias.defined() && !(is_table(module) && to.new_input_rows.defined());
@@ -80,6 +82,7 @@ class Converter {
  private:
   std::string_view name() const { return release_ == VllmRelease::k011 ? "vLLM 0.11.0" : "vLLM 0.12.0"; }
   bool is_table(const std::string& module) const { return sites_.contains(module) && sites_.at(module).block < 0; }
+  bool adapts_tables() const { return std::ranges::count(kAdaptsTables, base_.config.family) > 0; }
 
   [[noreturn]] void refuse(std::string_view what, std::string_view other_way = {}) const {
     throw InputError("{}: {} can't apply {}; export to merged{}", source_.adapter->place, name(), what, other_way);
@@ -98,26 +101,35 @@ class Converter {
     if (release_ != VllmRelease::k011) refuse(fmt::format("biases, such as that of {}", module), ", or to vllm-0.11");
   }
 
-  void take_tokens(const TokenChanges& changes, Training training) {
+  void take_tokens(const TokenChanges& changes) {
     const int64_t count = changes.new_input_rows.defined() ? changes.new_input_rows.size(0) : 0;
     const size_t older = changes.older_ids.size();
     if (count > 0 && release_ != VllmRelease::k011) refuse("new tokens", ", or to vllm-0.11");
     if (count > kMostNewTokens) refuse(fmt::format("{} new tokens, only {}", count, kMostNewTokens));
+    if (older > 0 && count == 0 && !changes.replaces_table && adapts_tables()) return take_rows_as_low_rank();
     if (const auto token = added_token_among(source_, changes.older_ids))
       refuse(fmt::format("the new token '{}', whose row lies inside the base's table", *token));
-    if (older > 0 && (count == 0 || training == Training::kAhead))
-      refuse(fmt::format("training on {} of the base's own rows of the embedding or the head", older));
-    if (older > 0) {
-      result_.warnings.push_back(
-          fmt::format("{} older rows of the embedding or the head were trained, and that is lost: {} takes only the "
-                      "new tokens' rows",
-                      older, name()));
-    }
+    if (older > 0) refuse(fmt::format("training on {} of the base's own rows of the embedding or the head", older));
     if (count == 0) return;
     result_.adapter.new_input_rows = changes.new_input_rows;
     result_.adapter.new_output_rows = changes.new_output_rows;
     // vLLM gives the new rows only to a table that has a LoRA, if only one of zeros.
     for (const std::string& table : {base_.config.names.tokens, base_.config.names.head}) modules_.try_emplace(table);
+  }
+
+  // vLLM has no trained rows, but a LoRA on a table can change as many rows as its rank, exactly.
+  void take_rows_as_low_rank() {
+    const auto take = [&](const model::Projection& table, const model::TokenRows& rows) {
+      if (!rows.defined()) return;
+      ModuleTensors& tensors = modules_[table.name];
+      if (tensors.a.defined()) refuse(fmt::format("both a LoRA on {} and trained rows of it", table.name));
+      const model::LowRank update = model::rows_as_low_rank(table, rows);
+      tensors.a = update.a;
+      tensors.b = update.b / source_.adapter->config.scale_of(table.name);
+    };
+    const model::Decoder& tuned = source_.decoder;
+    take(base_.vocabulary.embedding, tuned.vocabulary.embedding_rows);
+    take(base_.vocabulary.head_in_use(base_.config), tuned.vocabulary.head_rows_in_use(tuned.config));
   }
 
   // vLLM has one rank and one scale for all modules, and adds a bias unscaled. PEFT agrees with that at a scale of 1.
@@ -156,13 +168,14 @@ class Converter {
 
   void check_family() {
     const std::string& family = base_.config.family;
-    const bool adapts_tables = std::ranges::any_of(modules_, [&](const auto& entry) { return is_table(entry.first); });
-    if (family == "gpt2") {
-      result_.warnings.push_back(fmt::format("{} takes no adapters on gpt2 models", name()));
-    } else if (adapts_tables && std::ranges::find(kAdaptsTables, family) == std::end(kAdaptsTables)) {
-      result_.warnings.push_back(
-          fmt::format("{} takes no adapters that change the embedding or the head of {} models", name(), family));
-    }
+    const bool has_tables = std::ranges::any_of(modules_, [&](const auto& entry) { return is_table(entry.first); });
+    if (family != "gpt2" && (!has_tables || adapts_tables())) return;
+    const std::string what = family == "gpt2"
+                                 ? "adapters on gpt2 models"
+                                 : fmt::format("adapters that change the embedding or the head of {} models", family);
+    if (release_ == VllmRelease::k011) refuse(what);
+    // This target also stands for later releases, which adapt more families.
+    result_.warnings.push_back(fmt::format("{} takes no {}", name(), what));
   }
 
   const Source& source_;
@@ -187,9 +200,9 @@ VllmAdapter convert_for_vllm(const Source& source, VllmRelease release, std::opt
   VllmAdapter result = convert(source, release, Training::kDone);
   if (!type) return result;
   formats::PeftAdapter& adapter = result.adapter;
-  for (auto& [name, tensor] : adapter.tensors) tensor = narrowed(tensor, *type, name);
+  for (auto& [name, tensor] : adapter.tensors) tensor = narrowed(tensor, *type, name, model::Rounding::kNearest);
   for (Tensor* rows : {&adapter.new_input_rows, &adapter.new_output_rows}) {
-    if (rows->defined()) *rows = narrowed(*rows, *type, "of the new tokens' rows");
+    if (rows->defined()) *rows = narrowed(*rows, *type, "of the new tokens' rows", model::Rounding::kNearest);
   }
   result.differs = !same_adapter(*source.adapter, adapter);
   return result;

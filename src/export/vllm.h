@@ -14,7 +14,7 @@ enum class VllmRelease {
 struct VllmAdapter {
   formats::PeftAdapter adapter;
   bool differs = false;               // From the source.
-  std::vector<std::string> warnings;  // Of training that is lost, and of what the release lacks for this family.
+  std::vector<std::string> warnings;  // Of what vLLM 0.12.0 lacks for this family, and a later release may have.
 };
 
 // Throws an InputError if the adapter can't be expressed. Without a `type`, no value is rounded.

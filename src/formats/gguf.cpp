@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "kernels/types.h"
-#include "ops/tensor.h"
 
 namespace graft::formats {
 namespace {
@@ -132,13 +131,24 @@ Tensor encode(const Tensor& values, GgufType type) {
   return bytes;
 }
 
+GgufType fitting_type(GgufType type, int64_t row_length) {
+  return type == GgufType::kQ8 && row_length % Q8Block::kValues != 0 ? GgufType::kF16 : type;
+}
+
 }  // namespace
+
+Tensor gguf_round_trip(const Tensor& values, GgufType type) {
+  type = fitting_type(type, values.size(-1));
+  Tensor encoded = encode(values.to(at::kFloat).contiguous(), type);
+  if (type != GgufType::kQ8) return encoded;
+  constexpr int64_t kScaleBytes = sizeof(c10::Half);
+  const Tensor scales = encoded.slice(1, 0, kScaleBytes).contiguous().view(at::kHalf).to(at::kFloat);
+  return encoded.slice(1, kScaleBytes).view(at::kChar).to(at::kFloat).mul_(scales).view(values.sizes());
+}
 
 GgufWriter::GgufWriter(const fs::path& path, const GgufMetadata& metadata, std::vector<GgufTensor> tensors)
     : file_(path), tensors_(std::move(tensors)) {
-  for (GgufTensor& tensor : tensors_) {
-    if (tensor.type == GgufType::kQ8 && tensor.shape.back() % Q8Block::kValues != 0) tensor.type = GgufType::kF16;
-  }
+  for (GgufTensor& tensor : tensors_) tensor.type = fitting_type(tensor.type, tensor.shape.back());
   file_.write(header_of(metadata, tensors_));
 }
 

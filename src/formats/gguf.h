@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "ops/tensor.h"
 
 namespace graft::formats {
 
@@ -24,6 +25,9 @@ struct GgufTensor {
   std::vector<int64_t> shape;  // Row-major.
   GgufType type;               // Q8_0 gives way to f16 where a row is not a whole number of its blocks.
 };
+
+// The values that llama.cpp reads back from a tensor that was written in this type, in some floating-point type.
+Tensor gguf_round_trip(const Tensor& values, GgufType type);
 
 // Streams the tensors, so that only one need be in memory. The file appears on commit().
 class GgufWriter {

@@ -6,6 +6,7 @@ namespace graft::formats {
 namespace {
 
 constexpr const char* kConfigFile = "adapter_config.json";
+constexpr const char* kBaseRecordKey = "graft_base";
 constexpr std::string_view kPrefix = "base_model.model.";
 
 struct Ending {
@@ -38,6 +39,15 @@ void read_new_rows(const fs::path& path, PeftAdapter& adapter) {
       throw InputError("{}: tensor {} isn't a matrix named input_embeddings or output_embeddings", path.string(), name);
     (name == "input_embeddings" ? adapter.new_input_rows : adapter.new_output_rows) = rows;
   }
+}
+
+Metadata metadata_of(const std::optional<BaseRecord>& record) {
+  if (!record) return {};
+  const Json json = {{"projections", record->weights.projections},
+                     {"others", record->weights.others},
+                     {"prequantized", record->weights.prequantized},
+                     {"nf4", record->nf4}};
+  return {{kBaseRecordKey, json.dump()}};
 }
 
 }  // namespace
@@ -79,6 +89,18 @@ PeftNames::PeftNames(const std::string& module, bool is_embedding) {
 
 bool holds_adapter(const fs::path& folder) { return fs::exists(folder / kConfigFile); }
 
+std::optional<BaseRecord> read_base_record(const fs::path& folder) {
+  const fs::path path = folder / kAdapterWeightsFile;
+  const Metadata metadata = fs::exists(path) ? read_safetensors_metadata(path) : Metadata();
+  if (!metadata.contains(kBaseRecordKey)) return std::nullopt;
+  const std::string place = fmt::format("{}: {}", path.string(), kBaseRecordKey);
+  const Settings record(parse_json(metadata.at(kBaseRecordKey), place), place);
+  return BaseRecord{.weights = {.projections = record.get<std::string>("projections"),
+                                .others = record.get<std::string>("others"),
+                                .prequantized = record.get<bool>("prequantized")},
+                    .nf4 = record.get<bool>("nf4")};
+}
+
 PeftAdapter read_peft_adapter(const fs::path& folder) {
   const Settings settings = Settings::read(folder / kConfigFile);
   PeftAdapter adapter{.config = read_lora_config(settings),
@@ -88,6 +110,7 @@ PeftAdapter read_peft_adapter(const fs::path& folder) {
                       .tensors = copy_weights(find_adapter_weights(folder)),
                       .place = find_adapter_weights(folder).string()};
   if (fs::exists(folder / kNewEmbeddingsFile)) read_new_rows(folder / kNewEmbeddingsFile, adapter);
+  adapter.base_record = read_base_record(folder);
   return adapter;
 }
 
@@ -100,7 +123,7 @@ void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter) {
   } else {
     write_safetensors(folder / kNewEmbeddingsFile, new_rows);
   }
-  write_safetensors(folder / kAdapterWeightsFile, adapter.tensors);
+  write_safetensors(folder / kAdapterWeightsFile, adapter.tensors, metadata_of(adapter.base_record));
 
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   Json config = to_json(adapter.config);

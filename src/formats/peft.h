@@ -9,6 +9,25 @@ namespace graft::formats {
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 inline constexpr const char* kNewEmbeddingsFile = "new_embeddings.safetensors";
 
+// Hashes that tell one model's weights from another's: see model/identity.h.
+struct WeightsIdentity {
+  std::string projections;  // Of the matrices in the blocks.
+  std::string others;       // Of the tables, norms and biases, which quantisation leaves as they are.
+  bool prequantized = false;
+
+  // A checkpoint that is stored in 4 bits matches its original by the tensors that the two have in common.
+  bool matches(const WeightsIdentity& other) const {
+    return others == other.others && (prequantized != other.prequantized || projections == other.projections);
+  }
+};
+
+// What an adapter was trained against. It is kept in the metadata of kAdapterWeightsFile, which goes wherever the
+// weights go and which PEFT and vLLM pass over. PEFT would warn of an unknown key in adapter_config.json.
+struct BaseRecord {
+  WeightsIdentity weights;
+  bool nf4 = false;
+};
+
 struct PeftAdapter {
   LoraConfig config;
   std::string base_model;     // May be empty.
@@ -18,6 +37,7 @@ struct PeftAdapter {
   std::string place;  // For messages.
   // vLLM 0.11's kNewEmbeddingsFile: [new tokens, hidden], the rows that follow the base's. Either may be undefined.
   Tensor new_input_rows, new_output_rows;
+  std::optional<BaseRecord> base_record;  // Empty for the adapters of other tools, and of release 0.1.
 };
 
 // What an adapter holds for one module, in the file's types. Any of them may be undefined.
@@ -46,6 +66,7 @@ struct PeftNames {
 };
 
 bool holds_adapter(const fs::path& folder);
+std::optional<BaseRecord> read_base_record(const fs::path& folder);
 // Refuses, by name, every setting that would change the result and isn't implemented.
 PeftAdapter read_peft_adapter(const fs::path& folder);
 // Also writes kNewEmbeddingsFile, if there are such rows.

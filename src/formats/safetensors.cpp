@@ -55,18 +55,32 @@ Tensor mapped_tensor(const WeightsFile& file, uint64_t data_start, uint64_t& unc
   return file.tensor(data_start + begin, shape, type->second);
 }
 
+// Returns the header, and the offset of the data that follows it.
+std::pair<Json, uint64_t> read_safetensors_header(const WeightsFile& file) {
+  uint64_t header_size = 0;
+  if (file.size() >= 8) file.read_into(&header_size, 0, 8);
+  if (file.size() < 8 || header_size > std::min(file.size() - 8, kMostHeaderBytes)) {
+    throw InputError("{}: is truncated or not a safetensors file; download or copy it again", file.name());
+  }
+  Json header = parse_json(file.read(8, header_size), file.name());
+  if (!header.is_object()) throw InputError("{}: its header is not a JSON object", file.name());
+  return {std::move(header), 8 + header_size};
+}
+
 }  // namespace
+
+Metadata read_safetensors_metadata(const fs::path& path) {
+  const Json entries = read_safetensors_header(WeightsFile(path)).first.value("__metadata__", Json::object());
+  Metadata metadata;
+  for (const auto& [key, value] : entries.items()) {
+    if (value.is_string()) metadata[key] = value.get<std::string>();
+  }
+  return metadata;
+}
 
 NamedTensors read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const WeightsFile>(path);
-  uint64_t header_size = 0;
-  if (file->size() >= 8) file->read_into(&header_size, 0, 8);
-  if (file->size() < 8 || header_size > std::min(file->size() - 8, kMostHeaderBytes)) {
-    throw InputError("{}: is truncated or not a safetensors file; download or copy it again", path.string());
-  }
-  const Json header = parse_json(file->read(8, header_size), path.string());
-  if (!header.is_object()) throw InputError("{}: its header is not a JSON object", path.string());
-  const uint64_t data_start = 8 + header_size;
+  const auto [header, data_start] = read_safetensors_header(*file);
   uint64_t unclaimed = file->size() - data_start;
   NamedTensors tensors;
   for (const auto& [name, entry] : header.items()) {
@@ -85,10 +99,11 @@ int64_t PlannedTensor::bytes() const {
   return c10::multiply_integers(shape) * static_cast<int64_t>(at::elementSize(type));
 }
 
-void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors) {
+void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors, const Metadata& metadata) {
   // The widest types go first, which keeps every tensor aligned.
   std::ranges::stable_sort(tensors, std::greater(), [](const auto& each) { return at::elementSize(each.type); });
   Json header = {{"__metadata__", {{"format", "pt"}}}};
+  for (const auto& [key, value] : metadata) header["__metadata__"][key] = value;
   int64_t offset = 0;
   for (const PlannedTensor& planned : tensors) {
     const auto* type = std::ranges::find(kTypes, planned.type, [](const auto& pair) { return pair.second; });
@@ -112,11 +127,11 @@ void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors
   file.commit();
 }
 
-void write_safetensors(const fs::path& path, const NamedTensors& tensors) {
+void write_safetensors(const fs::path& path, const NamedTensors& tensors, const Metadata& metadata) {
   std::vector<PlannedTensor> planned;
   for (const auto& [name, tensor] : tensors)
     planned.push_back({name, tensor.sizes().vec(), tensor.scalar_type(), [&tensor] { return tensor; }});
-  stream_safetensors(path, std::move(planned));
+  stream_safetensors(path, std::move(planned), metadata);
 }
 
 void write_model_weights(const fs::path& folder, const std::vector<PlannedTensor>& tensors, int64_t shard_bytes) {

@@ -4,10 +4,13 @@
 
 namespace graft::formats {
 
+using Metadata = std::map<std::string, std::string>;  // A header's __metadata__.
+
 // The tensors are read-only views of the file: see weights_file.h.
 // Throws an InputError if the file is damaged or cut short.
 NamedTensors read_safetensors(const fs::path& path);
-void write_safetensors(const fs::path& path, const NamedTensors& tensors);
+Metadata read_safetensors_metadata(const fs::path& path);
+void write_safetensors(const fs::path& path, const NamedTensors& tensors, const Metadata& metadata = {});
 
 // A tensor that is computed only when it is written, so that a file can be larger than memory.
 struct PlannedTensor {
@@ -19,7 +22,7 @@ struct PlannedTensor {
   int64_t bytes() const;
 };
 
-void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors);
+void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors, const Metadata& metadata = {});
 
 // Writes `model.safetensors`, or shards and their index; model_weights.h reads them.
 // Shards are cut at `shard_bytes`; a tensor that is larger has one of its own.

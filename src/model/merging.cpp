@@ -121,4 +121,13 @@ MergedModel merge(const Decoder& decoder, const fs::path& base_folder) {
   return model;
 }
 
+LowRank rows_as_low_rank(const Projection& table, const TokenRows& rows) {
+  const Tensor& values = table.weight.values;  // [tokens, hidden]
+  const Tensor change = data_of(rows.values) - values.index_select(0, rows.ids).to(at::kFloat);
+  const Tensor one_hot = at::arange(values.size(0)).eq(rows.ids.unsqueeze(1)).to(at::kFloat);  // [rank, tokens]
+  // An embedding maps tokens to hidden values, and a head maps hidden values to tokens.
+  if (table.weight.transposed) return {.a = one_hot, .b = change.t().contiguous()};
+  return {.a = change, .b = one_hot.t().contiguous()};
+}
+
 }  // namespace graft::model

@@ -26,4 +26,8 @@ struct MergedModel {
 // lora_bias. It reads no weights itself, so it also serves as a check before training.
 MergedModel merge(const Decoder& decoder, const fs::path& base_folder);
 
+// The update that turns a table's own rows into `rows`, for tools that take a LoRA on a table but no trained rows. Its
+// rank is the number of rows and its scale is 1. All of the rows must lie inside the table.
+LowRank rows_as_low_rank(const Projection& table, const TokenRows& rows);
+
 }  // namespace graft::model

@@ -26,6 +26,7 @@ struct Settings {
 
   // For an adapter's folder, or for the base if that is empty. Any thread may call these.
   std::function<Text(const fs::path& adapter)> load_text;
+  // Throws an InputError for an adapter that is not for this base.
   std::function<std::optional<std::string>(const fs::path& adapter)> warning_about;
 };
 

@@ -71,7 +71,7 @@ def test_a_bias_with_nowhere_to_go_is_refused(graft, tmp_path, tiny):
     assert "q_proj has no bias" in refusal(graft, adapter, "merged")
 
 
-def test_weights_are_rounded_once_to_the_bases_type_or_the_chosen_one(graft, tmp_path):
+def test_weights_are_rounded_to_the_bases_type_or_the_chosen_one(graft, tmp_path):
     model = make_model(tmp_path / "model", "llama", torch.bfloat16)
     adapter = make_adapter(tmp_path / "adapter", model)
     exact, _ = export(graft, adapter, "merged", "exact", dtype="fp32")
@@ -79,8 +79,7 @@ def test_weights_are_rounded_once_to_the_bases_type_or_the_chosen_one(graft, tmp
     for flag, dtype in [(None, torch.bfloat16), ("fp16", torch.float16)]:
         folder, report = export(graft, adapter, "merged", str(flag), dtype=flag)
         assert f"torch.{json.loads((folder / 'config.json').read_text())['dtype']}" == str(dtype)
-        expected = {name: tensor.to(dtype) for name, tensor in load_file(exact / "model.safetensors").items()}
-        torch.testing.assert_close(load_file(folder / "model.safetensors"), expected, rtol=0, atol=0)
+        assert {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} == {dtype}
         assert 1 / 3 < report["logit_drift"]["max"] / error_between(load_model(folder), load_model(exact)) < 3
         drifts.append(report["logit_drift"]["max"])
     assert drifts[0] > 3 * drifts[1] > 1e-4
@@ -121,7 +120,10 @@ def test_the_model_never_becomes_resident(graft, tmp_path, tiny):
 def test_a_fully_tuned_model_changes_its_type(graft, tmp_path, tiny, rows_file):
     graft("train", model=tiny("gpt2"), data=rows_file, output=tmp_path / "run", method="full")
     folder, _ = export(graft, tmp_path / "run", "merged", dtype="bf16")
-    assert error_between(load_model(folder), load_model(tmp_path / "run").bfloat16().float()) == 0
+    exact, rounded = load_model(tmp_path / "run").state_dict(), load_model(folder).state_dict()
+    torch.testing.assert_close(rounded, exact, rtol=torch.finfo(torch.bfloat16).eps, atol=0)
+    plain, _ = export(graft, tiny("gpt2"), "merged", "plain", dtype="bf16")  # It has no update, so nearest is best.
+    assert error_between(load_model(plain), load_model(tiny("gpt2")).bfloat16().float()) == 0
     assert "whole model" in refusal(graft, tmp_path / "run", "vllm")
 
 

@@ -23,6 +23,8 @@ ANY_RELEASE = {
     "rslora": ("llama", SHAPE, {"use_rslora": True}),
     "patterns": ("qwen3", SHAPE, PATTERNS),
     "tables": ("llama", SHAPE, {"target_modules": ["q_proj", "embed_tokens", "lm_head"]}),
+    "token-rows": ("llama", SHAPE, {"trainable_token_indices": {"embed_tokens": [5, IDS[0]], "lm_head": [9]}}),
+    "tied-token-rows": ("llama", SHAPE | {"tie_word_embeddings": True}, {"trainable_token_indices": [5, IDS[0]]}),
     "fused": (
         "phi3",
         SHAPE | {"sliding_window": None, "partial_rotary_factor": 1.0},

@@ -18,7 +18,7 @@ from export_harness import (
     served,
     teach,
 )
-from harness import VOCABULARY, grown, load_model, logit_error, make_adapter, make_model
+from harness import IDS, VOCABULARY, grown, load_model, logit_error, make_adapter, make_model
 from safetensors.torch import load_file, save_file
 
 PATTERNS = {"rank_pattern": {"q_proj": 9, "up_proj": 2}, "alpha_pattern": {r"1\.mlp\.up_proj": 3.5}}
@@ -31,6 +31,7 @@ ADAPTERS = {
     "rslora": ("vllm-0.12", {"use_rslora": True}),
     "patterns": ("vllm-0.12", PATTERNS | {"use_rslora": True}),
     "tables": ("vllm-0.12", {"target_modules": TABLES}),
+    "token-rows": ("vllm-0.12", {"trainable_token_indices": {"embed_tokens": IDS[:7], "lm_head": [4]}}),
     "lora-bias": ("vllm-0.11", PATTERNS | {"lora_bias": True}),
     "all-biases": ("vllm-0.11", {"bias": "all", "target_modules": ["q_proj", "lm_head"]}),
     "both-biases": ("vllm-0.11", {"bias": "lora_only", "lora_bias": True, "target_modules": ["v_proj", "down_proj"]}),
@@ -78,7 +79,8 @@ def test_the_command_to_serve_with_has_room_for_the_rank(graft, tmp_path, tiny, 
         ("llama", "vllm-0.12", {"use_dora": True}, "DoRA"),
         ("llama", "vllm-0.11", {"modules_to_save": ["lm_head"]}, f"{VOCABULARY} of the base's own rows"),
         ("llama", "vllm-0.12", {"modules_to_save": ["lm_head"]}, f"{VOCABULARY} of the base's own rows"),
-        ("llama", "vllm-0.12", {"trainable_token_indices": [5, 9]}, "2 of the base's own rows"),
+        ("qwen3", "vllm-0.12", {"trainable_token_indices": [5, 9]}, "2 of the base's own rows"),
+        ("gemma2", "vllm-0.11", {"target_modules": TABLES}, "head of gemma2 models"),
         ("llama", "vllm-0.11", {"modules_to_save": ["norm"]}, "whole weight of model.layers.0.input_layernorm"),
         ("llama", "vllm-0.12", {"vocabulary": GROWN}, "new tokens"),
         ("llama", "vllm-0.11", {"vocabulary": VOCABULARY + 513}, "513 new tokens"),
@@ -136,22 +138,23 @@ def make_fms_run(folder, model, dtype=torch.float32, **settings):
 
 
 @pytest.mark.parametrize(
-    ("family", "settings"),
-    [("llama", {}), ("qwen3", {}), ("llama", {"target_modules": TABLES})],
+    ("tied", "settings"),
+    [(False, {}), (True, {}), (False, {"target_modules": TABLES})],
     ids=["untied", "tied", "adapted"],
 )
-def test_fms_hf_tunings_whole_tables_leave_every_folder(graft, tmp_path, tiny, family, settings):
-    run = make_fms_run(tmp_path / "run", tiny(family), **settings)
+def test_fms_hf_tunings_whole_tables_leave_every_folder(graft, tmp_path, tied, settings):
+    model = make_model(tmp_path / "model", "llama", tie_word_embeddings=tied)
+    run = make_fms_run(tmp_path / "run", model, **settings)
     original = shutil.copytree(run, tmp_path / "original")
     output = tmp_path / "export"
-    assert "older rows" not in graft("export", adapter=run, to="vllm-0.11", output=output).stderr
+    graft("export", adapter=run, to="vllm-0.11", output=output)
     assert contents(run) == contents(original)
     assert (output / "checkpoint-5" / "trainer_state.json").exists() and not list(output.rglob("optimizer.pt"))
 
     assert "as-trained" in graft("export", adapter=run, to="vllm-0.11", in_place=True).stdout
     for name in (".", "checkpoint-5", "checkpoint-10"):
-        expected = peft.PeftModel.from_pretrained(grown(load_model(tiny(family)), GROWN), original / name)
-        assert error_between(served(tiny(family), output / name), expected, WITH_NEW_TOKENS) < 1e-4
+        expected = peft.PeftModel.from_pretrained(grown(load_model(model), GROWN), original / name)
+        assert error_between(served(model, output / name), expected, WITH_NEW_TOKENS) < 1e-4
         for file in ("adapter_config.json", "adapter_model.safetensors", "new_embeddings.safetensors"):
             assert (run / name / file).read_bytes() == (output / name / file).read_bytes()
     assert contents(run / "checkpoint-5" / "as-trained") == contents(original / "checkpoint-5")
@@ -162,7 +165,7 @@ def test_rounded_tables_keep_their_type_and_do_not_count_as_trained(graft, tmp_p
     run = make_fms_run(tmp_path / "run", tiny("llama"), torch.bfloat16)
     for name in ("adapter_config.json", "adapter_model.safetensors"):  # It may keep only checkpoints.
         (run / name).unlink()
-    assert "older rows" not in graft("export", adapter=run, to="vllm-0.11", output=tmp_path / "export").stderr
+    graft("export", adapter=run, to="vllm-0.11", output=tmp_path / "export")
     tables = load_file(run / "checkpoint-10" / "adapter_model.safetensors")
     expected = {
         "input_embeddings": tables["base_model.model.model.embed_tokens.weight"][-3:],
@@ -170,14 +173,3 @@ def test_rounded_tables_keep_their_type_and_do_not_count_as_trained(graft, tmp_p
     }
     rows = load_file(tmp_path / "export" / "checkpoint-10" / "new_embeddings.safetensors")
     torch.testing.assert_close(rows, expected, rtol=0, atol=0)
-
-
-def test_trained_older_rows_are_lost_with_a_warning(graft, tmp_path, tiny):
-    model = tiny("llama")
-    adapter = make_adapter(tmp_path / "adapter", model, vocabulary=GROWN, modules_to_save=["embed_tokens", "lm_head"])
-    result = graft("export", adapter=adapter, to="vllm-0.11", output=tmp_path / "export")
-    assert f"{VOCABULARY} older rows" in result.stderr
-    expected = peft.PeftModel.from_pretrained(grown(load_model(model), GROWN), adapter)
-    for table in (expected.get_input_embeddings(), expected.get_output_embeddings()):
-        table.modules_to_save["default"].weight.data[:VOCABULARY] = table.original_module.weight[:VOCABULARY]
-    assert error_between(served(model, tmp_path / "export"), expected, WITH_NEW_TOKENS) < 1e-4

@@ -142,13 +142,13 @@ def test_spare_rows_and_kinds_of_token(graft, tmp_path):
     folder = finish(tmp_path / "model", tokenizer, added=added)
     eos, done, turn, third, fourth = map(tokenizer.token_to_id, ["</s>", "<done>", "<turn>", "<third>", "<fourth>"])
     edit_config(folder, lambda config: config.update(eos_token_id=eos))
-    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [turn, third, fourth]}))
-    file, said = to_gguf(graft, folder, "out", merge=True)
-    assert "may not stop at '<fourth>'" in said
-    with Model(file) as model:
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [turn, third, fourth, 40, 41]}))
+    with Model(to_gguf(graft, folder, "out", merge=True)[0]) as model:
         assert model.size == ROWS
-        assert model.stops() == {eos, turn, third}
+        assert model.stops() == {eos, turn, third, fourth, 40, 41}
         assert [model.piece(token, special=False) for token in (done, turn, ROWS - 1)] == [b"<done>", b"", b""]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [turn, third, fourth, 40, 41, 42]}))
+    assert "wouldn't stop at '<fourth>'" in refusal(graft, folder, merge=True)
 
 
 REFUSED = {

@@ -161,7 +161,7 @@ def test_a_run_is_served_on_the_base_that_it_was_trained_on(build, graft, tmp_pa
     with serve(build, run, served_model_name="tuned") as server:
         family.check(server, [("tuned", [4, 5, 6])])
         assert "NF4" not in server.log
-    with serve(build, tiny("llama"), {"tuned": run}) as server:
+    with serve(build, tiny("llama"), {"tuned": run}, quantization="none") as server:
         assert "trained on NF4" in server.log
 
 

@@ -1,8 +1,10 @@
 // A LoRA adapter for llama.cpp: an A and a B for each weight, and nothing else.
 #include "base/log.h"
+#include "export/adapter_folders.h"
 #include "export/gguf.h"
 #include "export/gguf/prompts.h"
 #include "export/gguf/slots.h"
+#include "model/sites.h"
 #include "text/tokenizer/load.h"
 
 namespace graft::exporting {
@@ -17,6 +19,7 @@ constexpr const char* kTemplateFile = "chat_template.jinja";
 struct Factors {
   std::string name;
   Tensor a, b;
+  bool exact = false;  // Written in f32, whatever type was asked for.
 };
 
 [[noreturn]] void refuse(std::string_view what) {
@@ -34,9 +37,11 @@ void check_parts(const Source& source, const std::string& module, const ModuleTe
   if (source.adapter->config.dora) refuse("DoRA's magnitudes");  // Before training they don't exist yet.
   if (tensors.lora_bias.defined()) refuse(fmt::format("the lora_bias of {}", module));
   if (tensors.bias.defined()) refuse(fmt::format("the trained bias of {}", module));
-  if (tensors.token_rows.defined()) refuse(fmt::format("the trained token rows of {}", module));
-  // Beside a LoRA on a table PEFT saves the table itself. It never trains, and is left out if it is the base's.
-  if (tensors.weight.defined() && (!tensors.a.defined() || source.decoder.overlaid.contains(module + ".weight")))
+  if (tensors.token_rows.defined() && tensors.a.defined())
+    refuse(fmt::format("both a LoRA on {} and trained token rows of it", module));
+  // Beside a LoRA or token rows PEFT saves the table itself. It never trains, and is left out if it is the base's.
+  const bool is_adapted = tensors.a.defined() || tensors.token_rows.defined();
+  if (tensors.weight.defined() && (!is_adapted || source.decoder.overlaid.contains(module + ".weight")))
     refuse(fmt::format("the whole weight of {}", module));
 }
 
@@ -55,6 +60,7 @@ class Converter {
         architecture_(gguf::describe(config_, source.base_folder)),
         slots_(gguf::slots_of(config_, architecture_)) {
     check_tokens(source);
+    if (source.decoder.config.vocabulary > config_.vocabulary) refuse("new tokens");
     for (const auto& [module, tensors] : formats::modules_of(*source.adapter)) add(module, tensors);
   }
 
@@ -64,6 +70,7 @@ class Converter {
  private:
   void add(const std::string& module, const ModuleTensors& tensors) {
     check_parts(source_, module, tensors);
+    if (tensors.token_rows.defined()) return add_token_rows(module);
     if (const size_t mlp = module.find(".mlp."); config_.mixture.experts > 0 && mlp != std::string::npos)
       return add_mixture(module.substr(0, mlp), module, tensors);
     const auto found = slots_.find(module);
@@ -72,6 +79,17 @@ class Converter {
     check_slot(slot, module, config_.tied_head);
     const Tensor a = data_of(tensors.a);
     factors_.push_back({slot.name, slot.kind == Kind::kTokens ? a.t() : a, slot.arrange(scaled_b(tensors, module))});
+  }
+
+  // A LoRA on a table can change as many rows as its rank, exactly.
+  void add_token_rows(const std::string& module) {
+    if (config_.tied_head)
+      refuse(fmt::format("the trained token rows of {} while the head is tied to the embedding", module));
+    const model::Vocabulary& vocabulary = source_.decoder.vocabulary;
+    const bool is_input = module == config_.names.tokens;
+    const model::LowRank update = is_input ? model::rows_as_low_rank(vocabulary.embedding, vocabulary.embedding_rows)
+                                           : model::rows_as_low_rank(vocabulary.head, vocabulary.head_rows);
+    factors_.push_back({slots_.at(module).name, is_input ? update.a.t() : update.a, update.b, /*exact=*/true});
   }
 
   // PEFT adapts transformers' stacked experts: A is [experts × rank, in], B is [out, rank × experts], and gate and up
@@ -104,14 +122,15 @@ class Converter {
   std::vector<Factors> factors_;
 };
 
-gguf::Prompts prompts_of(const fs::path& folder) {
-  return text::has_tokenizer(folder) ? gguf::read_prompts(folder, text::Tokenizer::load(folder)) : gguf::Prompts();
+gguf::Prompts prompts_of(const fs::path& folder, std::span<const int32_t> stops) {
+  if (!text::has_tokenizer(folder)) return {};
+  return gguf::read_prompts(folder, text::Tokenizer::load(folder), stops);
 }
 
 // llama.cpp takes the template and the special tokens from the base, unless flags say otherwise.
 void pass_prompts(const Source& source, const fs::path& folder) {
-  const gguf::Prompts base = prompts_of(source.base_folder);
-  const gguf::Prompts tuned = prompts_of(source.text_folder);
+  const gguf::Prompts base = prompts_of(source.base_folder, stop_tokens(source.base_folder));
+  const gguf::Prompts tuned = prompts_of(source.text_folder, source.stops);
   std::string flags;
   if (tuned.chat_template && tuned.chat_template != base.chat_template) {
     write_file(folder / kTemplateFile, *tuned.chat_template);
@@ -139,17 +158,29 @@ void write_gguf_adapter(const Source& source, GgufType type, const fs::path& fil
                                           {"adapter.type", "lora"},
                                           {"adapter.lora.alpha", 0.0F}};
   std::vector<formats::GgufTensor> tensors;
-  for (const auto& [name, a, b] : converter.factors()) {
-    tensors.push_back({name + ".weight.lora_a", a.sizes().vec(), type});
-    tensors.push_back({name + ".weight.lora_b", b.sizes().vec(), type});
+  for (const auto& [name, a, b, exact] : converter.factors()) {
+    tensors.push_back({name + ".weight.lora_a", a.sizes().vec(), exact ? GgufType::kF32 : type});
+    tensors.push_back({name + ".weight.lora_b", b.sizes().vec(), exact ? GgufType::kF32 : type});
   }
   formats::GgufWriter writer(file, metadata, std::move(tensors));
-  for (const auto& [name, a, b] : converter.factors()) {
-    gguf::append(writer, a);
-    gguf::append(writer, b);
+  for (const Factors& factors : converter.factors()) {
+    gguf::append(writer, factors.a);
+    gguf::append(writer, factors.b);
   }
   writer.commit();
   pass_prompts(source, file.parent_path());
+}
+
+model::Decoder gguf_adapter_as_stored(const Source& source, GgufType type) {
+  const auto stored = [type](const Tensor& factor) { return formats::gguf_round_trip(factor, type).to(at::kFloat); };
+  model::Decoder decoder = source.decoder;
+  for (const model::Site& site : model::sites_of(decoder)) {
+    if (!*site.adapter) continue;
+    model::LowRank& adapter = **site.adapter;
+    adapter.a = site.kind == model::Site::Kind::kEmbedding ? stored(adapter.a.t()).t().contiguous() : stored(adapter.a);
+    adapter.b = stored(adapter.b * std::exchange(adapter.scale, 1));
+  }
+  return decoder;
 }
 
 }  // namespace graft::exporting

@@ -4,7 +4,7 @@
 #include "export/gguf.h"
 #include "export/gguf/slots.h"
 #include "export/gguf/vocabulary.h"
-#include "model/merging.h"
+#include "export/narrowing.h"
 #include "model/rope_turns.h"
 
 namespace graft::exporting {
@@ -23,16 +23,40 @@ GgufType type_of(const gguf::Slot& slot, const std::vector<int64_t>& shape, Gguf
   return exact ? GgufType::kF32 : wanted;
 }
 
+const gguf::Slot& slot_of(const model::MergedTensor& tensor, const std::map<std::string, gguf::Slot>& slots) {
+  return slots.at(tensor.name.substr(0, tensor.name.rfind('.')));
+}
+
+bool is_transposed(const model::MergedModel& merged, const gguf::Slot& slot) {
+  return merged.config.transposed_weights && slot.kind == Kind::kProjection;
+}
+
+// The merged model, with each tensor that is to be stored in 16 bits already rounded, so that the writer's own rounding
+// to nearest changes nothing. Q8_0 needs no such care: the base doesn't lie on its grid, so its errors don't lean back
+// towards the base.
+model::MergedModel merge_and_round(const Source& source, GgufType type) {
+  model::MergedModel merged = model::merge(source.decoder, source.base_folder);
+  if (source.rounding == model::Rounding::kNearest || (type != GgufType::kBF16 && type != GgufType::kF16))
+    return merged;
+  const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config, source.base_folder));
+  for (model::MergedTensor& tensor : merged.tensors) {
+    if (type_of(slot_of(tensor, slots), tensor.shape, type) != type) continue;
+    tensor.compute = [type, name = tensor.name, compute = std::move(tensor.compute)] {
+      return narrowed(compute(), type == GgufType::kF16 ? at::kHalf : at::kBFloat16, name).to(at::kFloat);
+    };
+  }
+  return merged;
+}
+
 std::vector<Output> weights_of(const model::MergedModel& merged, const gguf::Architecture& architecture,
                                GgufType type) {
   const auto slots = gguf::slots_of(merged.config, architecture);
   std::vector<Output> outputs;
   std::map<std::string, size_t> places;
   for (const model::MergedTensor& tensor : merged.tensors) {
-    const size_t dot = tensor.name.rfind('.');
-    const gguf::Slot& slot = slots.at(tensor.name.substr(0, dot));
-    const bool transposed = merged.config.transposed_weights && slot.kind == Kind::kProjection;
-    const std::string name = slot.name + tensor.name.substr(dot);
+    const gguf::Slot& slot = slot_of(tensor, slots);
+    const bool transposed = is_transposed(merged, slot);
+    const std::string name = slot.name + tensor.name.substr(tensor.name.rfind('.'));
     const auto [place, is_new] = places.emplace(name, outputs.size());
     if (is_new) {
       Output& output = outputs.emplace_back(Output{{name, tensor.shape, type_of(slot, tensor.shape, type)}});
@@ -72,7 +96,7 @@ void check_gguf_model(const Source& source) {
 
 void write_gguf_model(const Source& source, GgufType type, const fs::path& file) {
   const at::NoGradGuard no_gradients;
-  const model::MergedModel merged = model::merge(source.decoder, source.base_folder);
+  const model::MergedModel merged = merge_and_round(source, type);
   const gguf::Architecture architecture = gguf::describe(merged.config, source.base_folder);
   gguf::Vocabulary vocabulary = gguf::read_vocabulary(source.text_folder, merged.config.vocabulary, source.stops);
   for (const std::string& warning : architecture.warnings) log::warn("{}", warning);
@@ -96,6 +120,20 @@ void write_gguf_model(const Source& source, GgufType type, const fs::path& file)
     progress.update(++done);
   }
   writer.commit();
+}
+
+model::MergedModel gguf_model_as_stored(const Source& source, GgufType type) {
+  model::MergedModel merged = merge_and_round(source, type);
+  const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config, source.base_folder));
+  for (model::MergedTensor& tensor : merged.tensors) {
+    const gguf::Slot& slot = slot_of(tensor, slots);
+    tensor.compute = [stored = type_of(slot, tensor.shape, type), transposed = is_transposed(merged, slot),
+                      compute = std::move(tensor.compute)] {
+      if (!transposed) return formats::gguf_round_trip(compute(), stored);
+      return formats::gguf_round_trip(compute().t(), stored).t().contiguous();
+    };
+  }
+  return merged;
 }
 
 }  // namespace graft::exporting

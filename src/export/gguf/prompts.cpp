@@ -46,18 +46,20 @@ std::string render_sample(const text::ChatTemplate& chat_template) {
   }
 }
 
-// A file has room for three. The first is also the template's eos_token.
+// llama.cpp stops at the tokens in these roles. The first is also the template's eos_token. The last three are meant
+// for fill-in-the-middle, but they end a reply just as well.
 void set_stops(Prompts& prompts, const Tokenizer& tokenizer, const std::vector<std::optional<int32_t>>& stops) {
-  constexpr std::array kRoles{"eos", "eot", "eom"};
+  constexpr std::array kRoles{"eos", "eot", "eom", "fim_pad", "fim_sep", "fim_rep"};
   std::vector<int32_t> seen;
   for (const std::optional<int32_t>& id : stops) {
     if (!id || *id < 0 || *id >= tokenizer.size() || std::ranges::count(seen, *id) > 0) continue;
-    if (seen.size() < kRoles.size()) {
-      set_id(prompts, kRoles[seen.size()], *id);
-    } else {
-      prompts.warnings.push_back(
-          fmt::format("a GGUF holds three stop tokens, so llama.cpp may not stop at '{}'", tokenizer.decode({*id})));
+    if (seen.size() == kRoles.size()) {
+      throw InputError(
+          "a GGUF holds {} stop tokens, so llama.cpp wouldn't stop at '{}'; shorten eos_token_id in "
+          "generation_config.json, or export --to merged",
+          kRoles.size(), tokenizer.decode({*id}));
     }
+    set_id(prompts, kRoles[seen.size()], *id);
     seen.push_back(*id);
   }
   // Without a BOS, llama.cpp would take some ordinary token for it.

@@ -140,7 +140,8 @@ def test_adapters_change_only_when_that_is_turned_on(small, start, files):
         error_of(server.load("model", files.model), 403)
 
 
-def test_an_adapter_trained_on_nf4_says_so(server, files, graft, rows_file):
+def test_an_adapter_trained_on_nf4_says_so(start, files, graft, rows_file):
     graft("train", model=files.model, data=rows_file, output=files.inside / "nf4", method="qlora", max_steps=1)
-    success, warning = server.load("nf4", "nf4").text.split("\nWarning: ")
-    assert success.startswith("Success") and "nf4" in warning.lower() and warning in server.log
+    with start(adapter_dir=files.inside, quantization="none") as server:
+        success, warning = server.load("nf4", "nf4").text.split("\nWarning: ")
+        assert success.startswith("Success") and "nf4" in warning.lower() and warning in server.log

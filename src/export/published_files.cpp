@@ -1,0 +1,91 @@
+#include "export/published_files.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "text/own_files.h"
+
+namespace graft::exporting {
+namespace {
+
+// clang-format off
+constexpr const char* kDocuments[] = {
+    "README.md", "LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE", "NOTICE.md", "NOTICE.txt", "USE_POLICY.md",
+    "run.yaml", "added_tokens_info.json", "metrics.jsonl", "trainer_state.json"};
+// clang-format on
+
+bool is_name_letter(unsigned char letter) {
+  return std::isalnum(letter) != 0 || letter == '.' || letter == '_' || letter == '-' || letter == '@' ||
+         letter >= 0x80;
+}
+
+// The length of the home folder that `text` starts with, or 0. That is this user's, or anyone's in the usual places,
+// since a run may have been handed over.
+size_t home_length(std::string_view text) {
+  const auto name_end = [&](size_t from) {
+    return static_cast<size_t>(std::find_if_not(text.begin() + from, text.end(), is_name_letter) - text.begin());
+  };
+  const char* variable = std::getenv("HOME");
+  std::string_view own = variable != nullptr ? variable : "";
+  while (own.ends_with('/')) own.remove_suffix(1);
+  if (own.starts_with('/') && text.starts_with(own) && name_end(own.size()) == own.size()) return own.size();
+  for (const std::string_view homes : {"/home/", "/Users/"}) {
+    if (text.starts_with(homes) && name_end(homes.size()) > homes.size()) return name_end(homes.size());
+  }
+  return 0;
+}
+
+// Replaces each home folder that comes right after one of the characters `after`.
+std::string with_tildes(std::string_view text, std::string_view after) {
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    const bool starts_path = text[at] == '/' && at > 0 && after.find(text[at - 1]) != std::string_view::npos;
+    const size_t length = starts_path ? home_length(text.substr(at)) : 0;
+    result += length > 0 ? '~' : text[at];
+    at += std::max<size_t>(length, 1);
+  }
+  return result;
+}
+
+void hide_in_file(const fs::path& file, std::string_view after) {
+  if (!fs::exists(file)) return;
+  const std::string text = read_file(file);
+  if (const std::string hidden = with_tildes(text, after); hidden != text) write_file(file, hidden);
+}
+
+// Older releases of transformers saved where the tokenizer's files were. Its tokens and template must stay as they are.
+void drop_tokenizer_paths(const fs::path& file) {
+  if (!fs::exists(file)) return;
+  const Json config = read_json(file);
+  Json kept = config;
+  for (const auto& [key, value] : config.items()) {
+    const bool names_path = key.ends_with("_file") || key.ends_with("name_or_path") || key == "cache_dir";
+    if (names_path && value.is_string() && home_length(value.get_ref<const std::string&>()) > 0) kept.erase(key);
+  }
+  if (kept.size() < config.size()) write_json(file, kept);
+}
+
+}  // namespace
+
+void copy_documents(const fs::path& from, const fs::path& to) {
+  for (const char* name : kDocuments) {
+    if (std::error_code broken; !fs::is_regular_file(from / name, broken)) continue;
+    if (text::is_own_file(from, from / name)) {
+      write_file(to / name, read_file(from / name));
+    } else {
+      log::warn("{}: is a link out of its folder, so it is not copied", (from / name).string());
+    }
+  }
+}
+
+void hide_home_folders(const fs::path& folder) {
+  hide_in_file(folder / "README.md", " \t\n\"'`([<=:");
+  // In settings, only a value that starts with a path is one. A path inside a prompt is the user's text.
+  for (const char* name : {"adapter_config.json", "run.yaml", "trainer_state.json"}) hide_in_file(folder / name, "\"");
+  drop_tokenizer_paths(folder / "tokenizer_config.json");
+}
+
+}  // namespace graft::exporting

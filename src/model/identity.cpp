@@ -1,0 +1,43 @@
+#include "model/identity.h"
+
+#include "base/checksum.h"
+
+namespace graft::model {
+namespace {
+
+constexpr int64_t kSampledStretches = 16;  // Spread evenly over a tensor. A small tensor is covered whole.
+constexpr int64_t kStretchValues = 2048;
+
+uint64_t sample_checksum(const Tensor& tensor) {
+  const Tensor values = data_of(tensor).flatten();
+  const int64_t stride = std::max(kStretchValues, values.numel() / kSampledStretches);
+  uint64_t hash = 0;
+  for (int64_t first = 0; first < values.numel(); first += stride) {
+    Tensor stretch = values.slice(0, first, first + kStretchValues);
+    // Only the bits that both 16-bit types keep, because a bf16 model is often saved again in fp16 or fp32.
+    if (stretch.is_floating_point()) stretch = stretch.to(at::kBFloat16).to(at::kHalf);
+    stretch = stretch.contiguous();
+    hash = checksum({static_cast<const char*>(stretch.const_data_ptr()), stretch.nbytes()}, hash);
+  }
+  formats::release_pages(tensor);
+  return hash;
+}
+
+}  // namespace
+
+formats::WeightsIdentity identify(Decoder& base) {
+  std::set<const Tensor*> projection_weights;
+  for (const Projection* projection : base.projections()) projection_weights.insert(&projection->weight.values);
+  // The hashes are added up, so the order of the parameters doesn't matter.
+  uint64_t of_projections = 0;
+  uint64_t of_others = 0;
+  for (const Parameter& parameter : base.base_parameters()) {
+    const uint64_t hash = checksum(parameter.name, sample_checksum(*parameter.tensor));
+    (projection_weights.contains(parameter.tensor) ? of_projections : of_others) += hash;
+  }
+  return {.projections = fmt::format("{:016x}", of_projections),
+          .others = fmt::format("{:016x}", of_others),
+          .prequantized = base.config.prequantized};
+}
+
+}  // namespace graft::model
