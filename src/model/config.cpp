@@ -282,6 +282,16 @@ Config gpt_bigcode(const Settings& settings) {
   return config;
 }
 
+// Linear and YaRN scaling lengthen the context by their factor, and config.json usually keeps the original length in
+// max_position_embeddings. The other kinds state their full length there, and give 0 here. vLLM reads them so too.
+int64_t stretched_positions(const Rope& rope) {
+  double factor = 0;
+  if (const auto* linear = std::get_if<Rope::Linear>(&rope.scaling)) factor = linear->factor;
+  if (const auto* yarn = std::get_if<Rope::Yarn>(&rope.scaling)) factor = yarn->factor;
+  constexpr double kLargestSize = (1 << 30) - 1;  // As for any size in config.json.
+  return static_cast<int64_t>(std::min(kLargestSize, factor * static_cast<double>(rope.original_positions)));
+}
+
 void check_quantization(const Settings& settings) {
   const char* advice = "only bitsandbytes' NF4 and FP4 are. Take the unquantised model, with --method qlora";
   if (settings.get<std::string>("quant_method", "bitsandbytes") != "bitsandbytes")
@@ -310,6 +320,9 @@ Config read_config(const fs::path& folder) {
     settings.refuse("per_layer_config");
   Config config = family->second(settings);
   config.family = family->first;
+  // Gemma 3's max_position_embeddings already has its RoPE's factor in it.
+  if (config.rope && config.family != "gemma3_text")
+    config.max_positions = std::max(config.max_positions, stretched_positions(*config.rope));
   config.vocabulary = settings.size("vocab_size");
   config.prequantized = settings.has("quantization_config");
   if (config.prequantized) check_quantization(settings.nested("quantization_config"));

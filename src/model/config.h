@@ -50,7 +50,7 @@ struct Config {
   int64_t hidden = 0;
   int64_t intermediate = 0;
   int64_t blocks = 0;
-  int64_t max_positions = 0;
+  int64_t max_positions = 0;   // The context length, with the factor of a linear or YaRN RoPE applied.
   int64_t padding_token = -1;  // Its embedding takes no gradient from the input, as in transformers.
   kernels::Heads heads;        // In a shard, its own.
 
