@@ -6,6 +6,8 @@
 #include <new>
 #include <utility>
 
+#include "base/system.h"
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #endif
@@ -26,6 +28,7 @@ void mark_usable(std::byte*, size_t, size_t) {}
 #endif
 
 constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kRegionBytes = size_t{8} << 30;  // Address space only: a page is resident once it is touched.
 
 size_t rounded(size_t bytes) { return (std::max<size_t>(bytes + kGap, 1) + kCacheLine - 1) / kCacheLine * kCacheLine; }
@@ -46,7 +49,9 @@ void* Arena::allocate(size_t bytes) {
   const std::lock_guard lock(mutex_);
   auto block = std::ranges::find_if(free_, [&](const auto& entry) { return entry.second >= bytes; });
   if (block == free_.end()) {
-    size_t size = std::max(bytes, kRegionBytes);
+    // Under a limit on address space, a region leaves most of it to the rest of the program.
+    const size_t share = address_space_left().value_or(INT64_MAX) / 16 / kHugePage * kHugePage;
+    size_t size = std::max(bytes, std::min(kRegionBytes, share));
     std::byte* begin = reserve(size);
     while (begin == nullptr && size / 2 >= bytes) begin = reserve(size /= 2);  // Address space may be limited.
     if (begin == nullptr) throw std::bad_alloc();

@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstring>
@@ -89,5 +90,11 @@ int64_t usable_memory() {
 int64_t resident_memory() { return proc_bytes("/proc/self/status", "VmRSS:"); }
 
 int64_t peak_memory() { return proc_bytes("/proc/self/status", "VmHWM:"); }
+
+std::optional<int64_t> address_space_left() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur > INT64_MAX) return std::nullopt;
+  return std::max<int64_t>(0, static_cast<int64_t>(limit.rlim_cur) - proc_bytes("/proc/self/status", "VmSize:"));
+}
 
 }  // namespace graft

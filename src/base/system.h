@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace graft {
 
@@ -10,5 +11,7 @@ int unbound_cores();      // The same without this process's affinity, which a l
 int64_t usable_memory();  // The most that this process could hold: the cgroup's limit, or its own plus what is free.
 int64_t resident_memory();
 int64_t peak_memory();
+// What `ulimit -v` still allows, if it sets a limit. Memory that is reserved counts against it, touched or not.
+std::optional<int64_t> address_space_left();
 
 }  // namespace graft

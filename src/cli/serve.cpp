@@ -1,4 +1,4 @@
-#include <thread>
+#include <malloc.h>
 
 #include "base/log.h"
 #include "base/progress.h"
@@ -8,6 +8,7 @@
 #include "cli/interrupt.h"
 #include "cli/positional.h"
 #include "cli/serve_options.h"
+#include "cli/serve_shutdown.h"
 #include "cli/tuned_model.h"
 #include "infer/model.h"
 #include "model/identity.h"
@@ -22,7 +23,6 @@ namespace {
 using kernels::kPageTokens;
 
 constexpr int64_t kUsualCacheBytes = int64_t{4} << 30;  // On a CPU, which has the memory to share with other programs.
-constexpr std::chrono::milliseconds kBetweenLooks{50};
 
 // What the ranks have in common.
 struct Base {
@@ -34,7 +34,8 @@ struct Base {
 // A GPU keeps a quarter of what is free for adapters and activations.
 int64_t usual_cache_bytes(at::Device device, const parallel::Launch& launch) {
   if (device.is_cuda()) return ops::cuda::memory_of(device).free / 4 * 3;
-  return std::min(kUsualCacheBytes, usable_memory() / 4 / launch.local_size);
+  return std::min(
+      {kUsualCacheBytes, usable_memory() / 4 / launch.local_size, address_space_left().value_or(INT64_MAX) / 4});
 }
 
 // Sizes the cache, and returns the context that it allows.
@@ -60,17 +61,40 @@ int64_t make_cache(infer::Model& model, const ServeOptions& options, int64_t usu
               pages * kPageTokens, wanted);
   }
   // Room for a full batch, and as much again for prefixes.
-  model.make_cache(std::min(pages, 2 * row_pages * options.limits.running));
+  const int64_t used_pages = std::min(pages, 2 * row_pages * options.limits.running);
+  try {
+    model.make_cache(used_pages);
+  } catch (const c10::Error&) {
+    throw InputError("there isn't the memory for a cache of {}; lower --kv-cache-memory-bytes",
+                     format_bytes(used_pages * model.page_bytes()));
+  }
   return std::min(wanted, pages * kPageTokens);
+}
+
+// The last part of MODEL: "first" for runs/first/, and for "." inside that folder.
+std::string folder_name(const std::string& model) {
+  fs::path path = (fs::is_directory(model) ? fs::absolute(model) : fs::path(model)).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
 server::Settings server_settings(const ServeOptions& options, const Base& base) {
   server::Settings settings = options.server_settings();
-  if (base.folders.adapter) settings.model_names = {"base"};
+  settings.drain = drain_time(std::chrono::seconds(options.shutdown_timeout));
+  if (options.served_model_names.empty()) settings.default_alias = folder_name(options.model);
+  if (base.folders.adapter) {  // The run takes MODEL's names, so its base needs another.
+    const bool run_is_named_base =
+        settings.default_alias == "base" || std::ranges::count(settings.model_names, "base") > 0;
+    settings.default_adapter = settings.model_names[0];
+    settings.model_names = {run_is_named_base ? "untuned" : "base"};
+  }
   settings.model_root = base.folders.adapter ? base.folders.base_folder.string() : options.model;
   settings.load_text = [&](const fs::path& adapter) {
     ModelText text = load_model_text(base.folders.base_folder, adapter, options.text);
-    return server::Text{std::move(text.format), std::move(text.stops)};
+    server::Text served{std::move(text.format), std::move(text.stops)};
+    if (options.generation_config == "auto") {
+      for (const fs::path& folder : {base.folders.base_folder, adapter}) served.defaults.update_from(folder);
+    }
+    return served;
   };
   settings.warning_about = [&](const fs::path& adapter) {
     return check_adapter_base(adapter, {base.folders.base_folder.string(), base.weights, base.nf4,
@@ -80,13 +104,7 @@ server::Settings server_settings(const ServeOptions& options, const Base& base) 
 }
 
 void answer_until_stopped(server::Server& server, infer::Engine& engine, const ServeOptions& options) {
-  const InterruptGuard interrupt;
-  const std::jthread stopper([&](const std::stop_token& engine_ended) {
-    while (interrupt.signal() == 0 && !engine_ended.stop_requested()) std::this_thread::sleep_for(kBetweenLooks);
-    if (interrupt.signal() != 0) log::info("stopping, once the open requests are answered");
-    server.stop();
-    engine.stop();
-  });
+  const ShutdownOnSignal shutdown(server, engine, std::chrono::seconds(options.shutdown_timeout));
   const std::string host = options.host.find(':') == std::string::npos ? options.host : "[" + options.host + "]";
   log::info("Serving {} at http://{}:{}", options.server_settings().model_names[0], host, server.port());
   engine.run();
@@ -144,6 +162,8 @@ int serve_command(Arguments arguments) {
                     "graft serve HuggingFaceTB/SmolLM2-135M-Instruct --lora-modules first=runs/first"};
   if (!parse_options(usage, options, with_positional_as("model", arguments, options))) return 0;
   chosen.check();
+  // glibc reserves 64 MiB of address space for each of up to eight heaps a core, one for each thread that allocates.
+  if (address_space_left()) mallopt(M_ARENA_MAX, 2);
 
   std::vector<std::string> command = {usage.command};
   command.insert(command.end(), arguments.begin(), arguments.end());

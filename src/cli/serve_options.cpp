@@ -40,6 +40,10 @@ void ServeOptions::declare(Options& options) {
   options.push_back(allow_different_base_option(allow_different_base));
   text.declare_template(options);
   add("served-model-name", &served_model_names, "What requests call MODEL (default: MODEL)", "NAME");
+  options.push_back({.name = "generation-config",
+                     .target = &generation_config,
+                     .help = "Sampling defaults: auto takes generation_config.json's, and vllm takes OpenAI's",
+                     .choices = {"auto", "vllm"}});
   add("host", &host, "The address to listen on", "HOST");
   options.push_back(
       {.name = "port", .target = &port, .help = "0 takes any that is free", .placeholder = "N", .below = 65536});
@@ -61,7 +65,7 @@ void ServeOptions::declare(Options& options) {
   add("kv-cache-memory-bytes", &kv_cache_memory, "For each rank's keys and values (default: by free memory)", "SIZE");
   add("enable-prefix-caching", &enable_prefix_caching, "Accepted: it is the default");
   add("no-enable-prefix-caching", &no_prefix_caching, "Compute every prompt whole");
-  count("shutdown-timeout", &shutdown_timeout, "The seconds that open requests get after SIGTERM", 0);
+  count("shutdown-timeout", &shutdown_timeout, "The seconds from SIGTERM to the server's end", 0);
   count("tensor-parallel-size", &tensor_parallel_size, "Processes that each hold a shard of the model");
   add("fully-sharded-loras", &fully_sharded_loras, "Shard both of an adapter's factors between them, as S-LoRA does");
 }
@@ -99,8 +103,7 @@ server::Settings ServeOptions::server_settings() const {
                             .model_names = served_model_names.empty() ? std::vector{model} : served_model_names,
                             .model_root = model,
                             .adapter_dir = adapter_dir,
-                            .max_body_bytes = parse_size(max_body_size, "--max-body-size"),
-                            .drain = std::chrono::seconds(shutdown_timeout)};
+                            .max_body_bytes = parse_size(max_body_size, "--max-body-size")};
   if (const std::string key = environment()["VLLM_API_KEY"]; api_keys.empty() && !key.empty())
     settings.api_keys = {key};
   const std::string updating = environment()["VLLM_ALLOW_RUNTIME_LORA_UPDATING"];

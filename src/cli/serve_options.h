@@ -14,6 +14,7 @@ struct ServeOptions {
   std::vector<std::string> served_model_names, api_keys, lora_modules;
   std::string host = "127.0.0.1";
   int64_t port = 8000;
+  std::string generation_config = "auto";
   std::string adapter_dir;
   std::string max_body_size = "4MiB";
   int64_t shutdown_timeout = 30;

@@ -187,9 +187,13 @@ Example encode_record(Record record, const TextFormat* format, const DatasetOpti
   return example;
 }
 
-std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat) {
-  if (!format.chat_template) return encode_raw(format.tokenizer, joined_contents(chat.messages)).ids;
-  return format.tokenizer.encode(format.chat_template->render(chat, true), Specials::kNone).ids;
+std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat,
+                                   const std::function<void(std::string_view)>& check_text) {
+  const std::string text =
+      format.chat_template ? format.chat_template->render(chat, true) : joined_contents(chat.messages);
+  if (check_text) check_text(text);
+  return (format.chat_template ? format.tokenizer.encode(text, Specials::kNone) : encode_raw(format.tokenizer, text))
+      .ids;
 }
 
 }  // namespace graft::data

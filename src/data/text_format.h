@@ -1,6 +1,7 @@
 // How a model reads text.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,7 +25,9 @@ struct TextFormat {
 };
 
 // The ids that ask for the next assistant turn, in the form that training uses: the template with its generation
-// prompt or, with no template, the turns' contents concatenated.
-std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat);
+// prompt or, with no template, the turns' contents concatenated. `check_text` sees that text before it is tokenised,
+// and may throw.
+std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat,
+                                   const std::function<void(std::string_view)>& check_text = {});
 
 }  // namespace graft::data

@@ -1,5 +1,7 @@
 #include "infer/adapter_pool.h"
 
+#include <malloc.h>
+
 namespace graft::infer {
 
 void AdapterPool::require(const std::shared_ptr<const AdapterVersion>& adapter, const std::set<uint64_t>& in_use) {
@@ -26,11 +28,12 @@ void AdapterPool::touch(const std::set<uint64_t>& used) {
 }
 
 void AdapterPool::drop_orphans(const std::set<uint64_t>& in_use) {
-  loaded_.remove_if([&](const Loaded& each) {
+  const size_t dropped = loaded_.remove_if([&](const Loaded& each) {
     const bool orphan = each.version.expired() && !in_use.contains(each.fingerprint);
     if (orphan) model_.unload(each.fingerprint);
     return orphan;
   });
+  if (dropped > 0) malloc_trim(0);  // The allocator would keep the pages of the adapter's many small tensors.
 }
 
 void AdapterPool::report(Statistics& statistics) const {

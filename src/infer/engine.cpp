@@ -11,6 +11,8 @@ namespace graft::infer {
 namespace {
 
 constexpr std::chrono::seconds kLongestIdle{30};
+// An idle engine still takes an empty step this often, to free an unloaded adapter that a last request was holding.
+constexpr std::chrono::milliseconds kIdleStepInterval{250};
 
 std::optional<int64_t> long_row_above(const model::Config& config) {
   if (!config.rope || !config.rope->depends_on_length()) return std::nullopt;
@@ -75,12 +77,14 @@ struct Engine::State {
     const std::lock_guard lock(mutex);
     for (Sequence& sequence : std::exchange(inbox, {})) scheduler.add(std::move(sequence));
     scheduler.report(statistics);
+    releases_begun = releases_asked;
   }
 
   void publish(int64_t models = 0, int64_t tokens = 0) {
     const std::lock_guard lock(mutex);
     scheduler.report(statistics);
     adapters.report(statistics);
+    if (std::exchange(releases_done, releases_begun) != releases_begun) released.notify_all();
     statistics.generated_tokens += tokens;
     if (models == 0) return;
     ++statistics.steps;
@@ -138,7 +142,9 @@ struct Engine::State {
   Scheduler scheduler;
 
   mutable std::mutex mutex;  // For the rest.
-  std::condition_variable woken;
+  std::condition_variable woken, released;
+  // Calls to release_unused_adapters: all so far, those before this step began, and those that a step has served.
+  int64_t releases_asked = 0, releases_begun = 0, releases_done = 0;
   std::vector<Sequence> inbox;
   Statistics statistics;  // Without the inbox.
   bool stopping = false;
@@ -161,6 +167,13 @@ std::shared_ptr<const AdapterVersion> Engine::check_adapter(const std::string& n
 void Engine::preload(const std::shared_ptr<const AdapterVersion>& adapter) {
   if (!state_->adapters.is_full()) state_->adapters.require(adapter, {});
   state_->publish();
+}
+
+void Engine::release_unused_adapters() {
+  std::unique_lock lock(state_->mutex);
+  const int64_t asked = ++state_->releases_asked;
+  state_->woken.notify_one();
+  state_->released.wait_for(lock, kIdleStepInterval, [&] { return state_->releases_done >= asked; });
 }
 
 Replies Engine::submit(std::vector<Request> requests) {
@@ -196,13 +209,20 @@ bool Engine::step() { return state_->step(); }
 void Engine::run() {
   State& state = *state_;
   try {
+    const auto called = [&] {
+      return state.stopping || !state.inbox.empty() || state.statistics.waiting > 0 ||
+             state.releases_done < state.releases_asked;
+    };
+    auto last_broadcast = Replies::Clock::now();
     for (bool busy = true;; busy = state.step()) {
       std::unique_lock lock(state.mutex);
-      const auto called = [&] { return state.stopping || !state.inbox.empty() || state.statistics.waiting > 0; };
-      const bool idle = !busy && !state.woken.wait_for(lock, kLongestIdle, called);
+      if (!busy) state.woken.wait_for(lock, kIdleStepInterval, called);
       if (state.stopping) break;
       lock.unlock();
-      if (idle) state.model.keep_followers();
+      const auto now = Replies::Clock::now();
+      if (!busy && now - last_broadcast < kLongestIdle) continue;
+      if (!busy) state.model.keep_followers();
+      last_broadcast = now;
     }
   } catch (...) {
     state.close(std::make_exception_ptr(Error("the model failed, and the server is stopping; see its log")));

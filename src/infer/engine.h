@@ -78,6 +78,9 @@ class Engine {
   std::shared_ptr<const AdapterVersion> check_adapter(const std::string& name, const fs::path& folder) const;
   // Before `run`: loads it now, if there is room.
   void preload(const std::shared_ptr<const AdapterVersion>& adapter);
+  // The engine frees an adapter's weights soon after its last AdapterVersion has gone. This has it look now, and waits
+  // for that, but not for a long step.
+  void release_unused_adapters();
 
   // All or none. Throws Busy, or an InputError for an empty or too long prompt or a token that the model lacks.
   Replies submit(std::vector<Request> requests);

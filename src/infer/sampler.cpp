@@ -94,6 +94,7 @@ Token sample(const Tensor& logits, const Request& request, std::span<const int32
   if (!request.logprobs) return token;
   token.chosen.logprob = values_of(logprobs)[token.chosen.id];
   const auto [values, ids] = logprobs.topk(std::min(*request.logprobs, logprobs.numel()));
+  token.likeliest.reserve(ids.numel());
   for (int64_t i = 0; i < ids.numel(); ++i)
     token.likeliest.push_back({static_cast<int32_t>(ids.data_ptr<int64_t>()[i]), values_of(values)[i]});
   return token;

@@ -8,9 +8,9 @@ file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@PAGE@)page\"\n" @ONLY)
 
 # It needs no LibTorch, and leaves the engine's symbols to the program that links it.
 graft_library(graft_server
-  SOURCES access.cpp adapter_paths.cpp api_error.cpp body.cpp generation.cpp metrics.cpp models.cpp query.cpp
-          reply_format.cpp server.cpp
-  SOURCES http.cpp
+  SOURCES access.cpp adapter_paths.cpp api_error.cpp body.cpp generation.cpp metrics.cpp models.cpp prompt_length.cpp
+          query.cpp reply_format.cpp sampling_defaults.cpp server.cpp stop_strings.cpp
+  SOURCES connection.cpp dispatcher.cpp http.cpp
   PUBLIC graft_data
   PRIVATE Threads::Threads)
 target_include_directories(graft_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})

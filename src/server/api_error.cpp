@@ -10,6 +10,7 @@ namespace {
 Fault fault_of(const std::exception& error) {
   if (const auto* refusal = dynamic_cast<const ApiError*>(&error)) return refusal->fault();
   if (dynamic_cast<const infer::Busy*>(&error) != nullptr) return {.status = 429, .code = "queue_full"};
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return {.status = 503, .code = "out_of_memory"};
   return {.status = dynamic_cast<const InputError*>(&error) != nullptr ? 400 : 500};
 }
 
@@ -28,7 +29,7 @@ HttpResponse error_response(const std::exception& error) {
   const Fault fault = fault_of(error);
   if (fault.status == 500) log::warn("a request failed: {}", error.what());
   Json details;
-  details["message"] = error.what();
+  details["message"] = fault.code == "out_of_memory" ? "the server is out of memory; try again" : error.what();
   details["type"] = type_of(fault.status);
   details["param"] = or_null(fault.param);
   details["code"] = or_null(fault.code);

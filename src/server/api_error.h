@@ -26,7 +26,8 @@ class ApiError : public Error {
   std::shared_ptr<const Fault> fault_;  // Copying an exception must not throw.
 };
 
-// In OpenAI's shape. An InputError is a 400, a full queue a 429, and anything unexpected a 500, which is logged.
+// In OpenAI's shape. An InputError is a 400, a full queue a 429, a lack of memory a 503, and anything unexpected a 500,
+// which is logged.
 HttpResponse error_response(const std::exception& error);
 
 }  // namespace graft::server

@@ -40,19 +40,27 @@ Usage Generation::usage() const {
 }
 
 void Generation::advance(std::chrono::milliseconds patience) {
-  for (infer::Replies::Piece& piece : replies_.take(patience)) {
-    if (choices_[piece.index].is_open) add(std::move(piece));
+  constexpr int kMostTokens = 256;
+  if (backlog_.empty()) std::ranges::move(replies_.take(patience), std::back_inserter(backlog_));
+  for (int taken = 0; taken < kMostTokens && !backlog_.empty(); ++taken, backlog_.pop_front()) {
+    if (choices_[backlog_.front().index].is_open) add(std::move(backlog_.front()));
   }
 }
 
-std::string Generation::spell(Choice& choice, const infer::Token& token) const {
-  if (!choice.detokenizer) return {};
+void Generation::add_text(Choice& choice, const infer::Token& token, bool may_stop) const {
+  if (!choice.detokenizer) return;
+  const auto show = [&](const std::string& text) {
+    choice.characters += count_characters(text);
+    if (!choice.stops.found()) choice.gain.text += may_stop ? choice.stops.add(text) : text;
+  };
   const int32_t id = token.chosen.id;
   const bool is_hidden = (token.finish == Finish::kStop && !query_.keeps_stop) ||
                          (query_.skips_special_tokens && query_.model.text->format->tokenizer.is_special(id));
-  std::string text = is_hidden ? "" : choice.detokenizer->add(id);
-  if (token.finish != Finish::kNotYet) text += choice.detokenizer->finish();
-  return text;
+  if (!is_hidden) show(choice.detokenizer->add(id));
+  if (token.finish != Finish::kNotYet) show(choice.detokenizer->finish());
+  if (!is_hidden || !may_stop || choice.stops.found()) return;
+  choice.gain.text += choice.stops.add_hidden(choice.detokenizer->bytes_of(id));
+  if (choice.stops.found()) choice.gain.text += choice.detokenizer->finish();
 }
 
 void Generation::add(infer::Replies::Piece piece) {
@@ -62,10 +70,9 @@ void Generation::add(infer::Replies::Piece piece) {
   if (choice.course.tokens == 0) choice.cached_tokens = token.cached_tokens;
   metrics_.count_token(choice.course, piece.began, piece.made);
 
-  const std::string text = spell(choice, token);
-  gain.offsets.push_back(choice.characters);
-  choice.characters += count_characters(text);
-  gain.text += choice.course.tokens > query_.requests[piece.index].min_tokens ? choice.stops.add(text) : text;
+  choice.has_gain = true;
+  if (query_.reports_tokens()) gain.offsets.push_back(choice.characters);
+  add_text(choice, token, /*may_stop=*/choice.course.tokens > query_.requests[piece.index].min_tokens);
   gain.finish = token.finish;
   if (const auto& stop = choice.stops.found()) {
     gain.finish = Finish::kStop;
@@ -74,7 +81,7 @@ void Generation::add(infer::Replies::Piece piece) {
   } else if (token.finish == Finish::kStop && std::ranges::count(query_.stop_token_ids, token.chosen.id) > 0) {
     gain.stop_reason = token.chosen.id;
   }
-  gain.tokens.push_back(std::move(piece.token));
+  if (query_.reports_tokens()) gain.tokens.push_back(std::move(piece.token));
   if (gain.finish == Finish::kNotYet) return;
 
   gain.text += choice.stops.flush();
@@ -86,7 +93,7 @@ void Generation::add(infer::Replies::Piece piece) {
 std::vector<Gain> Generation::take_gains() {
   std::vector<Gain> gains;
   for (Choice& choice : choices_) {
-    if (choice.gain.tokens.empty()) continue;
+    if (!std::exchange(choice.has_gain, false)) continue;
     gains.push_back(std::exchange(choice.gain, {.index = choice.gain.index, .is_first = false}));
   }
   return gains;

@@ -1,6 +1,8 @@
 // A query under way: the engine's tokens become each choice's text.
 #pragma once
 
+#include <deque>
+
 #include "server/metrics.h"
 #include "server/query.h"
 #include "server/stop_strings.h"
@@ -13,8 +15,9 @@ struct Gain {
   size_t index = 0;
   bool is_first = true;
   std::string text;
-  std::vector<infer::Token> tokens;  // With a stop token, and those that spell a stop string.
-  std::vector<int64_t> offsets;      // For each token, the characters of the reply before it.
+  // Only if the query reports tokens. They include a stop token, and those that spell a stop string.
+  std::vector<infer::Token> tokens;
+  std::vector<int64_t> offsets;  // For each token, the characters of the reply before it.
   infer::Finish finish = infer::Finish::kNotYet;
   Json stop_reason;  // The client's stop string or token, if one ended it.
 };
@@ -38,7 +41,8 @@ class Generation {
   bool is_done() const { return open_ == 0; }
   Usage usage() const;
 
-  // Waits for more tokens, but no longer than `patience`.
+  // Waits for more tokens, but no longer than `patience`. It takes a limited number, so that the events of a stream
+  // stay small when the client has fallen behind.
   void advance(std::chrono::milliseconds patience);
   // Of the choices that have any, in order.
   std::vector<Gain> take_gains();
@@ -51,15 +55,17 @@ class Generation {
     Course course;
     int64_t characters = 0;
     int64_t cached_tokens = 0;
+    bool has_gain = false;
     bool is_open = true;
   };
 
   void add(infer::Replies::Piece piece);
-  std::string spell(Choice& choice, const infer::Token& token) const;
+  void add_text(Choice& choice, const infer::Token& token, bool may_stop) const;
 
   const Query query_;
   Metrics& metrics_;
   infer::Replies replies_;
+  std::deque<infer::Replies::Piece> backlog_;  // Taken from `replies_`, and not yet added to their choices.
   std::vector<Choice> choices_;
   size_t open_;
 };

@@ -41,8 +41,12 @@ bool Models::names_base(const std::string& name) const { return std::ranges::cou
 ServedModel Models::find(const std::string& name) const {
   if (names_base(name)) return base_;
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(adapters_, name, &ServedModel::name);
-  if (found == adapters_.end()) refuse_unknown("model", name);
+  auto found = std::ranges::find(adapters_, name, &ServedModel::name);
+  if (found == adapters_.end() && (name.empty() || name == settings_.default_alias)) {
+    if (settings_.default_adapter.empty()) return base_;
+    found = std::ranges::find(adapters_, settings_.default_adapter, &ServedModel::name);
+  }
+  if (found == adapters_.end()) refuse_unknown("model", name.empty() ? settings_.default_adapter : name);
   return *found;
 }
 
@@ -60,15 +64,19 @@ Json Models::list() const {
     entry["max_model_len"] = engine_.limits().context;
     entry["permission"] = Json::array();
   };
-  describe(base_);
   const std::lock_guard lock(mutex_);
-  std::ranges::for_each(adapters_, describe);
+  const auto first = std::ranges::find(adapters_, settings_.default_adapter, &ServedModel::name);
+  if (first != adapters_.end()) describe(*first);
+  describe(base_);
+  for (const ServedModel& adapter : adapters_) {
+    if (adapter.name != settings_.default_adapter) describe(adapter);
+  }
   return result;
 }
 
 std::shared_ptr<const Text> Models::text_of(const fs::path& folder) {
   uint64_t key = text::text_files_checksum(folder);
-  for (const char* name : {"generation_config.json", "config.json"}) {  // They name stop tokens.
+  for (const char* name : {"generation_config.json", "config.json"}) {  // They give stop tokens and sampling defaults.
     if (fs::exists(folder / name)) key = checksum(name + file_checksum(folder / name), key);
   }
   if (key == 0) return base_.text;

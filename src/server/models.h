@@ -23,8 +23,9 @@ class Models {
   Models(const Settings& settings, const infer::Engine& engine);
 
   const ServedModel& base() const { return base_; }
+  // The empty name is the default model's.
   ServedModel find(const std::string& name) const;
-  // As /v1/models gives it.
+  // As /v1/models gives it. The default model comes first, since many clients take the first.
   Json list() const;
 
   // Returns a warning, if there is one. If it throws, the adapter that had the name stays.

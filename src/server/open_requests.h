@@ -34,13 +34,12 @@ class OpenRequests {
     if (overdue_) refuse();
   }
 
-  void drain(std::chrono::seconds patience) {
-    constexpr std::chrono::seconds kTimeToSaySo{1};
+  // Admits no more requests, and waits for the open ones. Those that outlast `patience` fail at their next check.
+  void drain(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
     draining_ = true;
     none_open_.wait_for(lock, patience, [&] { return open_ == 0; });
     overdue_ = true;
-    none_open_.wait_for(lock, kTimeToSaySo, [&] { return open_ == 0; });
   }
 
  private:

@@ -9,6 +9,7 @@
 #include "data/dialects.h"
 #include "server/api_error.h"
 #include "server/body.h"
+#include "server/prompt_length.h"
 
 namespace graft::server {
 namespace {
@@ -21,6 +22,7 @@ constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = 256;
 constexpr size_t kMaxStopTokens = 1024;
 constexpr int64_t kDefaultCompletionTokens = 16;
+constexpr int64_t kMaxLogprobBytes = 256 << 20;  // Held for one request, until its reply is sent.
 
 // Parameters that we lack, with the value at which each asks for nothing.
 constexpr std::string_view kNeutralValues = R"({
@@ -62,6 +64,14 @@ void check_choices(size_t choices, const infer::Limits& limits) {
                  choices, limits.running + limits.waiting);
 }
 
+void check_before_tokenising(std::string_view text, const data::TextFormat& format, const char* param,
+                             int64_t context) {
+  if (!is_far_too_long(text, format.tokenizer, context)) return;
+  throw ApiError({400, param, "context_length_exceeded"},
+                 "this model's maximum context length is {} tokens, but the prompt of {} bytes has more; shorten it",
+                 context, text.size());
+}
+
 std::vector<Tokens> read_prompts(Body& body, const Query& query, const infer::Limits& limits) {
   using Specials = text::Tokenizer::Specials;
   const Json* prompt = body.find("prompt");
@@ -70,7 +80,9 @@ std::vector<Tokens> read_prompts(Body& body, const Query& query, const infer::Li
   const Specials specials = body.flag("add_special_tokens", true) ? Specials::kAutomatic : Specials::kNone;
   const auto read = [&](const Json& one) {
     if (!one.is_string()) return read_tokens(one, body, "prompt", query.model);
-    return format_for(query.model, "prompt").tokenizer.encode(one.get_ref<const std::string&>(), specials).ids;
+    const data::TextFormat& format = format_for(query.model, "prompt");
+    check_before_tokenising(one.get_ref<const std::string&>(), format, "prompt", limits.context);
+    return format.tokenizer.encode(one.get_ref<const std::string&>(), specials).ids;
   };
   const bool is_one = prompt->is_string() || prompt->front().is_number();
   check_choices(query.n * (is_one ? 1 : prompt->size()), limits);
@@ -81,7 +93,7 @@ std::vector<Tokens> read_prompts(Body& body, const Query& query, const infer::Li
 }
 
 // By the reader of training data, so that an adapter is asked exactly as it was taught.
-Tokens read_chat(Body& body, const ServedModel& model) {
+Tokens read_chat(Body& body, const ServedModel& model, int64_t context) {
   const Json* messages = body.find("messages");
   body.require(messages != nullptr && messages->is_array() && !messages->empty(), "messages", "a list of messages");
   const Json* tools = body.find("tools");
@@ -94,7 +106,9 @@ Tokens read_chat(Body& body, const ServedModel& model) {
     data::Conversation conversation;
     conversation.add_turns({"messages", *messages});
     if (has_tools) conversation.set_tools({"tools", *tools});
-    return data::encode_prompt(format, conversation.chat);
+    return data::encode_prompt(format, conversation.chat, [&](std::string_view rendered) {
+      check_before_tokenising(rendered, format, "messages", context);
+    });
   } catch (const InputError& error) {
     throw ApiError({.param = "messages"}, "{}", error.what());
   }
@@ -124,16 +138,18 @@ uint64_t read_seed(Body& body) {
   return uint64_t{device()} << 32 | device();
 }
 
-infer::Sampling read_sampling(Body& body, int64_t vocabulary) {
-  infer::Sampling sampling{.temperature = body.number("temperature", 0, 100).value_or(1),
-                           .top_k = std::max<int64_t>(0, body.integer("top_k", -1, INT32_MAX).value_or(0)),
-                           .top_p = body.number("top_p", 0, 1).value_or(1),
-                           .min_p = body.number("min_p", 0, 1).value_or(0),
-                           .repetition_penalty = body.number("repetition_penalty", 0.01, 100).value_or(1),
-                           .presence_penalty = body.number("presence_penalty", -2, 2).value_or(0),
-                           .frequency_penalty = body.number("frequency_penalty", -2, 2).value_or(0),
-                           .logit_bias = read_logit_bias(body, vocabulary),
-                           .seed = read_seed(body)};
+infer::Sampling read_sampling(Body& body, const ServedModel& model) {
+  const infer::Sampling& usual = model.text->defaults.sampling;
+  infer::Sampling sampling{
+      .temperature = body.number("temperature", 0, 100).value_or(usual.temperature),
+      .top_k = std::max<int64_t>(0, body.integer("top_k", -1, INT32_MAX).value_or(usual.top_k)),
+      .top_p = body.number("top_p", 0, 1).value_or(usual.top_p),
+      .min_p = body.number("min_p", 0, 1).value_or(usual.min_p),
+      .repetition_penalty = body.number("repetition_penalty", 0.01, 100).value_or(usual.repetition_penalty),
+      .presence_penalty = body.number("presence_penalty", -2, 2).value_or(0),
+      .frequency_penalty = body.number("frequency_penalty", -2, 2).value_or(0),
+      .logit_bias = read_logit_bias(body, model.vocabulary),
+      .seed = read_seed(body)};
   // Both mean the likeliest token, and dividing by so small a temperature could overflow.
   if (sampling.temperature < 1e-5 || sampling.top_p == 0) {
     sampling.temperature = 0;
@@ -184,8 +200,9 @@ void read_reply_form(Body& body, Query& query) {
 }
 
 // How long the reply to a prompt may be.
-int64_t reply_length(const Tokens& prompt, Route route, std::optional<int64_t> wanted, int64_t least, int64_t context) {
-  const std::string param = route == Route::kChat ? "messages" : "prompt";
+int64_t reply_length(const Tokens& prompt, const Query& query, std::optional<int64_t> wanted, int64_t least,
+                     int64_t context) {
+  const std::string param = query.route == Route::kChat ? "messages" : "prompt";
   if (prompt.empty()) throw ApiError({.param = param}, "the prompt has no tokens");
   const int64_t room = context - std::ssize(prompt);
   if (const int64_t needed = wanted.value_or(std::max<int64_t>(least, 1)); needed > room) {
@@ -194,7 +211,24 @@ int64_t reply_length(const Tokens& prompt, Route route, std::optional<int64_t> w
                    "shorten the prompt or lower max_tokens",
                    context, prompt.size(), needed);
   }
-  return wanted.value_or(route == Route::kChat ? room : std::min(room, std::max(least, kDefaultCompletionTokens)));
+  const int64_t usual = std::min(query.route == Route::kChat ? room : kDefaultCompletionTokens,
+                                 query.model.text->defaults.max_tokens.value_or(room));
+  return wanted.value_or(std::clamp(usual, least, room));
+}
+
+// Choices that have ended are held until the last one does, so the cache of keys and values doesn't bound this.
+void check_logprob_memory(const Query& query) {
+  const std::optional<int64_t> likeliest = query.requests.at(0).logprobs;
+  if (!likeliest) return;
+  constexpr int64_t kBookkeepingBytes = 24;  // A token's offset in the text, and the allocator's header.
+  const int64_t token_bytes = sizeof(infer::Token) + *likeliest * sizeof(infer::Scored) + kBookkeepingBytes;
+  int64_t tokens = 0;
+  for (const infer::Request& request : query.requests) tokens += request.max_tokens;
+  if (tokens <= kMaxLogprobBytes / token_bytes) return;
+  throw ApiError({.param = "max_tokens"},
+                 "the choices may have {} tokens in all, but the server holds these logprobs for at most {}; lower "
+                 "max_tokens or n",
+                 tokens, kMaxLogprobBytes / token_bytes);
 }
 
 }  // namespace
@@ -211,7 +245,7 @@ Query read_query(Route route, std::string_view text, const FindModel& find_model
   if (const auto newer = body.integer("max_completion_tokens", 1, INT32_MAX)) max_tokens = newer;
   infer::Request request{.min_tokens = body.integer("min_tokens", 0, max_tokens.value_or(INT32_MAX)).value_or(0),
                          .stop_tokens = query.stop_token_ids,
-                         .sampling = read_sampling(body, query.model.vocabulary),
+                         .sampling = read_sampling(body, query.model),
                          .logprobs = read_logprobs(body, route),
                          .adapter = query.model.adapter};
   if (!body.flag("ignore_eos", false)) {
@@ -219,20 +253,22 @@ Query read_query(Route route, std::string_view text, const FindModel& find_model
     std::ranges::copy_if(query.model.text->stops, std::back_inserter(request.stop_tokens),
                          [&](int32_t id) { return id >= 0 && id < query.model.vocabulary; });
   }
-  std::vector<Tokens> prompts =
-      route == Route::kChat ? std::vector<Tokens>{read_chat(body, query.model)} : read_prompts(body, query, limits);
+  std::vector<Tokens> prompts = route == Route::kChat
+                                    ? std::vector<Tokens>{read_chat(body, query.model, limits.context)}
+                                    : read_prompts(body, query, limits);
   pass_over_harmless(body);
   body.refuse_the_rest();
 
   const uint64_t seed = request.sampling.seed;
   for (Tokens& prompt : prompts) {
-    request.max_tokens = reply_length(prompt, route, max_tokens, request.min_tokens, limits.context);
+    request.max_tokens = reply_length(prompt, query, max_tokens, request.min_tokens, limits.context);
     request.prompt = std::move(prompt);
     for (size_t choice = 0; choice < query.n; ++choice) {
       request.sampling.seed = derive(seed, choice);
       query.requests.push_back(request);
     }
   }
+  check_logprob_memory(query);
   return query;
 }
 

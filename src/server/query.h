@@ -22,9 +22,12 @@ struct Query {
   bool streams_usage = false;
   bool returns_token_ids = false;
   bool names_tokens_by_id = false;
+
+  // Whether the reply lists its tokens, beside its text.
+  bool reports_tokens() const { return returns_token_ids || requests.at(0).logprobs.has_value(); }
 };
 
-using FindModel = std::function<ServedModel(const std::string& name)>;  // The empty name is the base's.
+using FindModel = std::function<ServedModel(const std::string& name)>;  // The empty name is the default model's.
 
 // Throws an ApiError or an InputError.
 Query read_query(Route route, std::string_view text, const FindModel& find_model, const infer::Limits& limits);

@@ -1,5 +1,7 @@
 #include "server/reply_format.h"
 
+#include <fmt/ranges.h>
+
 #include <ctime>
 #include <random>
 
@@ -22,6 +24,41 @@ Json usage_json(const Usage& usage) {
 
 }  // namespace
 
+// Collects JSON text, and sends it on whenever a list's items have filled its buffer.
+class ReplyFormat::Writer {
+ public:
+  explicit Writer(Send send) : send_(std::move(send)) {}
+
+  void text(std::string_view json) { buffer_ += json; }
+  void value(const Json& json) { text(to_text(json)); }
+  // Writes an object that isn't empty, without its closing brace, so that more members can follow.
+  void open(const Json& object) {
+    value(object);
+    buffer_.pop_back();
+  }
+  // Writes a member of an object, as a list with what `write_item` writes for each of `items`.
+  template <class Items, class WriteItem>
+  void list(std::string_view name, const Items& items, const WriteItem& write_item, bool is_first_member = false) {
+    constexpr size_t kBufferBytes = 64 << 10;
+    text(fmt::format(R"({}"{}":[)", is_first_member ? "" : ",", name));
+    for (size_t at = 0; at < items.size() && is_wanted_; ++at) {
+      if (at > 0) text(",");
+      write_item(items[at]);
+      if (buffer_.size() >= kBufferBytes) flush();
+    }
+    text("]");
+  }
+  void flush() {
+    is_wanted_ = is_wanted_ && send_(buffer_);
+    buffer_.clear();
+  }
+
+ private:
+  Send send_;
+  std::string buffer_;
+  bool is_wanted_ = true;
+};
+
 std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
 
 ReplyFormat::ReplyFormat(const Query& query) : query_(query) {
@@ -32,7 +69,6 @@ ReplyFormat::ReplyFormat(const Query& query) : query_(query) {
   head_["object"] = !is_chat ? "text_completion" : query.stream ? "chat.completion.chunk" : "chat.completion";
   head_["created"] = std::time(nullptr);
   head_["model"] = query.model.name;
-  head_["choices"] = Json::array();
 }
 
 std::string ReplyFormat::name_of(int32_t token) const {
@@ -40,38 +76,42 @@ std::string ReplyFormat::name_of(int32_t token) const {
   return text::with_valid_utf8(detokenizer_->bytes_of(token));
 }
 
-Json ReplyFormat::chat_logprobs(const Gain& gain) const {
-  const auto describe = [&](const infer::Scored& scored) {
+void ReplyFormat::write_chat_logprobs(Writer& out, const Gain& gain) const {
+  const auto open_entry = [&](const infer::Scored& scored) {
     const std::string bytes = detokenizer_->bytes_of(scored.id);
-    Json entry;
-    entry["token"] = name_of(scored.id);
-    entry["logprob"] = finite(scored.logprob);
-    entry["bytes"] = std::vector<uint8_t>(bytes.begin(), bytes.end());
-    return entry;
+    out.text(fmt::format(R"({{"token":{},"logprob":{},"bytes":[{}])", to_text(name_of(scored.id)),
+                         to_text(finite(scored.logprob)),
+                         fmt::join(std::vector<unsigned char>(bytes.begin(), bytes.end()), ",")));
   };
-  Json logprobs;
-  for (const infer::Token& token : gain.tokens) {
-    Json& likeliest = logprobs["content"].emplace_back(describe(token.chosen))["top_logprobs"] = Json::array();
-    for (const infer::Scored& scored : token.likeliest) likeliest.push_back(describe(scored));
-  }
-  return logprobs;
+  const auto write_token = [&](const infer::Token& token) {
+    open_entry(token.chosen);
+    out.list("top_logprobs", token.likeliest, [&](const infer::Scored& scored) {
+      open_entry(scored);
+      out.text("}");
+    });
+    out.text("}");
+  };
+  out.text("{");
+  out.list("content", gain.tokens, write_token, /*is_first_member=*/true);
+  out.text("}");
 }
 
-Json ReplyFormat::completion_logprobs(const Gain& gain) const {
-  Json logprobs;
-  logprobs["text_offset"] = gain.offsets;
-  for (const infer::Token& token : gain.tokens) {
-    logprobs["tokens"].push_back(name_of(token.chosen.id));
-    logprobs["token_logprobs"].push_back(finite(token.chosen.logprob));
-    Json& likeliest = logprobs["top_logprobs"].emplace_back(Json::object());
+void ReplyFormat::write_completion_logprobs(Writer& out, const Gain& gain) const {
+  out.text("{");
+  out.list("text_offset", gain.offsets, [&](int64_t offset) { out.value(offset); }, /*is_first_member=*/true);
+  out.list("tokens", gain.tokens, [&](const infer::Token& token) { out.value(name_of(token.chosen.id)); });
+  out.list("token_logprobs", gain.tokens, [&](const infer::Token& token) { out.value(finite(token.chosen.logprob)); });
+  out.list("top_logprobs", gain.tokens, [&](const infer::Token& token) {
+    Json likeliest = Json::object();
     // Parts of characters share a name, which the likeliest of them keeps.
     for (const infer::Scored& scored : token.likeliest) likeliest.emplace(name_of(scored.id), finite(scored.logprob));
     likeliest.emplace(name_of(token.chosen.id), finite(token.chosen.logprob));
-  }
-  return logprobs;
+    out.value(likeliest);
+  });
+  out.text("}");
 }
 
-Json ReplyFormat::choice(const Gain& gain) const {
+void ReplyFormat::write_choice(Writer& out, const Gain& gain) const {
   const bool is_chat = query_.route == Route::kChat;
   const infer::Request& request = query_.requests[gain.index];
   Json json;
@@ -83,52 +123,68 @@ Json ReplyFormat::choice(const Gain& gain) const {
   } else {
     json["text"] = gain.text;
   }
-  json["logprobs"] = !request.logprobs ? Json() : is_chat ? chat_logprobs(gain) : completion_logprobs(gain);
   json["finish_reason"] = nullptr;
   if (gain.finish != infer::Finish::kNotYet) {
     json["finish_reason"] = gain.finish == infer::Finish::kStop ? "stop" : "length";
     json["stop_reason"] = gain.stop_reason;
   }
-  if (query_.returns_token_ids) {
-    if (gain.is_first && !is_chat) json["prompt_token_ids"] = request.prompt;
-    for (const infer::Token& token : gain.tokens) json["token_ids"].push_back(token.chosen.id);
+  if (query_.returns_token_ids && gain.is_first && !is_chat) json["prompt_token_ids"] = request.prompt;
+  out.open(json);
+  if (query_.returns_token_ids && !gain.tokens.empty())
+    out.list("token_ids", gain.tokens, [&](const infer::Token& token) { out.value(token.chosen.id); });
+  out.text(R"(,"logprobs":)");
+  if (!request.logprobs || gain.tokens.empty()) {
+    out.value(nullptr);
+  } else if (is_chat) {
+    write_chat_logprobs(out, gain);
+  } else {
+    write_completion_logprobs(out, gain);
   }
-  return json;
+  out.text("}");
 }
 
-Json ReplyFormat::envelope(std::span<const Gain> gains) const {
+void ReplyFormat::write_reply(Writer& out, std::span<const Gain> gains, const std::optional<Json>& usage) const {
   Json json = head_;
-  for (const Gain& gain : gains) json["choices"].push_back(choice(gain));
   if (query_.returns_token_ids && query_.route == Route::kChat && !gains.empty() && gains[0].is_first) {
     json["prompt_token_ids"] = query_.requests[0].prompt;
   }
-  return json;
+  if (usage) json["usage"] = *usage;
+  out.open(json);
+  out.list("choices", gains, [&](const Gain& gain) { write_choice(out, gain); });
+  out.text("}");
+  out.flush();
 }
 
-std::string ReplyFormat::whole(const std::vector<Gain>& choices, const Usage& usage) const {
-  Json json = envelope(choices);
-  json["usage"] = usage_json(usage);
-  return to_text(json);
+void ReplyFormat::write_whole(std::span<const Gain> choices, const Usage& usage, const Send& send) const {
+  Writer out(send);
+  write_reply(out, choices, std::make_optional<Json>(usage_json(usage)));
+}
+
+std::string ReplyFormat::event_of(std::span<const Gain> gains, const std::optional<Json>& usage) const {
+  std::string data;
+  Writer out([&](std::string_view bytes) {
+    data += bytes;
+    return true;
+  });
+  write_reply(out, gains, usage);
+  return event(data);
 }
 
 std::string ReplyFormat::events(std::vector<Gain> gains) const {
-  const bool tells_tokens = query_.returns_token_ids || query_.requests[0].logprobs;
+  std::optional<Json> usage;
+  if (query_.streams_usage) usage.emplace();  // It is null in every event but the last.
   std::string text;
-  const auto add = [&](const Gain& gain) {
-    Json json = envelope({&gain, 1});
-    if (query_.streams_usage) json["usage"] = nullptr;
-    text += event(to_text(json));
-  };
+  const auto add = [&](const Gain& gain) { text += event_of({&gain, 1}, usage); };
   for (Gain& gain : gains) {
     // The role has an event of its own: the official client counts the log-probabilities of a first event twice.
     if (query_.route == Route::kChat && std::exchange(gain.is_first, false)) add({.index = gain.index});
-    if (!gain.text.empty() || gain.finish != infer::Finish::kNotYet || tells_tokens) add(gain);
+    if (!gain.text.empty() || gain.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(gain);
   }
   return text;
 }
 
 std::string ReplyFormat::last_events(const Usage& usage) const {
-  return (query_.streams_usage ? event(whole({}, usage)) : "") + event("[DONE]");
+  return (query_.streams_usage ? event_of({}, std::make_optional<Json>(usage_json(usage))) : "") + event("[DONE]");
 }
 
 }  // namespace graft::server

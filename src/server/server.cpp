@@ -6,6 +6,7 @@
 #include "server/body.h"
 #include "server/open_requests.h"
 #include "server/reply_format.h"
+#include "server/workers.h"
 
 namespace graft::server {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 using Clock = Generation::Clock;
 
 constexpr std::chrono::milliseconds kLookUpEvery{50};  // To see if the client has left, or the server is stopping.
+constexpr size_t kLargeBodyBytes = 64 << 10;
 
 constexpr std::string_view kPage =
 #include "page.inc"
@@ -39,7 +41,7 @@ Settings checked(Settings settings) {
 struct Server::State {
   struct Endpoint {
     std::string method;
-    std::function<HttpResponse(const HttpRequest&)> answer;
+    std::function<HttpResponse(HttpRequest&)> answer;
     bool is_public = false;
   };
 
@@ -53,12 +55,14 @@ struct Server::State {
         {"/health", {"GET", [this](Request) { return health(); }, true}},
         {"/metrics", {"GET", [this](Request) { return report_metrics(); }}},
         {"/v1/models", {"GET", [this](Request) { return HttpResponse{.body = to_text(models->list())}; }}},
-        {"/v1/completions", {"POST", [this](Request request) { return complete(Route::kCompletions, request); }}},
-        {"/v1/chat/completions", {"POST", [this](Request request) { return complete(Route::kChat, request); }}},
-        {"/v1/load_lora_adapter", {"POST", [this](Request request) { return load_adapter(request); }}},
-        {"/v1/unload_lora_adapter", {"POST", [this](Request request) { return unload_adapter(request); }}}};
+        {"/v1/completions", {"POST", [this](HttpRequest& request) { return complete(Route::kCompletions, request); }}},
+        {"/v1/chat/completions", {"POST", [this](HttpRequest& request) { return complete(Route::kChat, request); }}},
+        {"/v1/load_lora_adapter",
+         {"POST", [this](Request request) { return loader.run([&] { return load_adapter(request); }); }}},
+        {"/v1/unload_lora_adapter",
+         {"POST", [this](Request request) { return loader.run([&] { return unload_adapter(request); }); }}}};
     HttpHandlers handlers{.on_headers = [this](Request request) { return on_headers(request); },
-                          .on_body = [this](Request request) { return answer(request); },
+                          .on_body = [this](HttpRequest& request) { return answer(request); },
                           .on_unreadable = [this](int status) { return on_unreadable(status); }};
     for (const auto& [path, endpoint] : endpoints) {
       if (endpoint.method == "POST") handlers.post_paths.push_back(path);
@@ -72,7 +76,7 @@ struct Server::State {
     return response;
   }
 
-  std::optional<HttpResponse> on_headers(const HttpRequest& request) try {
+  std::optional<HttpResponse> on_headers(HttpRequest request) try {
     const auto found = endpoints.find(request.path);
     if (found == endpoints.end() || !found->second.is_public) check_access(request, settings.api_keys, settings.host);
     if (found == endpoints.end()) throw ApiError({.status = 404}, "there is no route {:?}", request.path);
@@ -87,19 +91,29 @@ struct Server::State {
     return refusal(error);
   }
 
-  HttpResponse answer(const HttpRequest& request) try {
+  HttpResponse answer(HttpRequest& request) try {
     return endpoints.at(request.path).answer(request);
   } catch (const std::exception& error) {
     return refusal(error);
   }
 
-  HttpResponse on_unreadable(int status) {
+  HttpResponse on_unreadable(int status) try {
+    open.check_admitting();
+    if (status == 408) {
+      return refusal(ApiError({.status = status, .code = "request_timeout"}, "the body came too slowly; try again"));
+    }
+    if (status == 429) {
+      return refusal(ApiError({.status = status, .code = "queue_full"},
+                              "the server is reading too many large requests; try again"));
+    }
     if (status == 413) {
       return refusal(ApiError({.status = status, .code = "request_too_large"},
                               "the body is larger than the server's --max-body-size, {} bytes",
                               settings.max_body_bytes));
     }
     return refusal(ApiError({.status = status}, "the request can't be read; send HTTP/1.1 with uncompressed JSON"));
+  } catch (const ApiError& error) {
+    return refusal(error);
   }
 
   static HttpResponse page() {
@@ -118,12 +132,16 @@ struct Server::State {
             .body = metrics.report(models->base().name, engine->statistics(), engine->limits())};
   }
 
-  HttpResponse complete(Route route, const HttpRequest& request) {
+  HttpResponse complete(Route route, HttpRequest& request) {
     const auto arrived = Clock::now();
     const OpenRequests::Ticket ticket = open.admit();
-    const auto find_model = [&](const std::string& name) { return name.empty() ? models->base() : models->find(name); };
-    const auto generation = std::make_shared<Generation>(read_query(route, request.body, find_model, engine->limits()),
-                                                         *engine, metrics, arrived);
+    const auto find_model = [&](const std::string& name) { return models->find(name); };
+    const auto generation = (request.body->size() > kLargeBodyBytes ? large_readers : readers).run([&] {
+      open.check_in_time();
+      return std::make_shared<Generation>(read_query(route, *request.body, find_model, engine->limits()), *engine,
+                                          metrics, arrived);
+    });
+    request.body.reset();
     if (generation->query().stream) {
       return {.type = "text/event-stream",
               .stream = [this, ticket, generation, client_left = request.client_left](
@@ -133,7 +151,21 @@ struct Server::State {
     if (!follow(*generation, request.client_left, [] { return true; })) {
       return error_response(ApiError({.status = 499}, "the client closed its side of the connection"));
     }
-    return {.body = ReplyFormat(generation->query()).whole(generation->take_gains(), generation->usage())};
+    return whole_reply(generation, ticket);
+  }
+
+  // The reply is written twice, first only to count its bytes. That takes far less time than generating it did, and
+  // needs neither the whole text in memory nor chunks, which HTTP/1.0 lacks.
+  static HttpResponse whole_reply(const std::shared_ptr<Generation>& generation, const OpenRequests::Ticket& ticket) {
+    const auto write = [ticket, generation, format = ReplyFormat(generation->query()),
+                        choices = std::make_shared<const std::vector<Gain>>(generation->take_gains())](
+                           const HttpResponse::Send& send) { format.write_whole(*choices, generation->usage(), send); };
+    size_t size = 0;
+    write([&](std::string_view bytes) {
+      size += bytes.size();
+      return true;
+    });
+    return {.stream = write, .stream_size = size};
   }
 
   // Calls `on_progress` until the generation is done. False if that says so, or the client leaves.
@@ -170,13 +202,14 @@ struct Server::State {
   HttpResponse load_adapter(const HttpRequest& request) {
     check_may_change_adapters();
     const OpenRequests::Ticket ticket = open.admit();
-    Body body(request.body);
+    Body body(*request.body);
     const std::string name = body.text("lora_name");
     const std::string path = body.text("lora_path");
     const bool in_place = body.flag("load_inplace", false);
     body.refuse_the_rest();
     const fs::path folder = confined_folder(settings.adapter_dir, path);
     const auto warning = models->add(name, folder, in_place);
+    if (in_place) engine->release_unused_adapters();
     log::info("Loaded adapter {} from {}", name, folder.string());
     return plain_text(
         fmt::format("Success: LoRA adapter '{}' added successfully.{}", name, warning ? "\nWarning: " + *warning : ""));
@@ -184,8 +217,9 @@ struct Server::State {
 
   HttpResponse unload_adapter(const HttpRequest& request) {
     check_may_change_adapters();
-    const std::string name = Body(request.body).text("lora_name");
+    const std::string name = Body(*request.body).text("lora_name");
     models->remove(name);
+    engine->release_unused_adapters();
     log::info("Unloaded adapter {}", name);
     return plain_text(fmt::format("Success: LoRA adapter '{}' removed successfully.", name));
   }
@@ -196,6 +230,8 @@ struct Server::State {
   Metrics metrics;
   OpenRequests open;
   std::map<std::string, Endpoint> endpoints;
+  // Large requests and adapters each have threads of their own, so that an ordinary request never waits for one.
+  Workers readers{2}, large_readers{2}, loader{1};
   HttpServer http;  // Last, since its threads use the rest.
 };
 

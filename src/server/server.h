@@ -5,6 +5,7 @@
 
 #include "data/text_format.h"
 #include "infer/engine.h"
+#include "server/sampling_defaults.h"
 
 namespace graft::server {
 
@@ -12,6 +13,7 @@ namespace graft::server {
 struct Text {
   std::optional<data::TextFormat> format;  // Empty without a tokenizer: prompts must then be token ids.
   std::vector<int32_t> stops;
+  SamplingDefaults defaults;
 };
 
 struct Settings {
@@ -20,9 +22,11 @@ struct Settings {
   std::vector<std::string> api_keys;     // With none, anyone may ask.
   std::vector<std::string> model_names;  // The base answers to each, and is listed as the first.
   std::string model_root;
-  fs::path adapter_dir;  // Adapters inside it may be loaded at run time. Empty turns that off.
+  std::string default_adapter;  // Answers requests that name no model. If it is empty, the base does.
+  std::string default_alias;    // One more name for whichever of the two that is, unless another model has it.
+  fs::path adapter_dir;         // Adapters inside it may be loaded at run time. Empty turns that off.
   int64_t max_body_bytes = int64_t{4} << 20;
-  std::chrono::seconds drain{30};  // How long `stop` lets open requests go on.
+  std::chrono::milliseconds drain{};  // How long `stop` lets open requests go on.
 
   // For an adapter's folder, or for the base if that is empty. Any thread may call these.
   std::function<Text(const fs::path& adapter)> load_text;
@@ -40,7 +44,7 @@ class Server {
   // `engine` must outlive the server's threads. `adapters` are names and folders; a bad one is an InputError.
   // Then answers requests on threads of its own.
   void start(infer::Engine& engine, const std::vector<std::pair<std::string, fs::path>>& adapters);
-  // Refuses new requests, waits for the open ones, and ends those threads.
+  // Refuses new requests, waits for the open ones for at most `drain`, and ends those threads.
   void stop();
 
  private:

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
+#include <vector>
 
 namespace graft::server {
 
@@ -14,36 +13,26 @@ class StopStrings {
   // None of `stops` is empty, and they outlive this.
   StopStrings(std::span<const std::string> stops, bool keeps_stop) : stops_(stops), keeps_stop_(keeps_stop) {}
 
-  // The text that is now certain. Once a stop is found, there is no more.
-  std::string add(std::string_view text) {
-    held_ += text;
-    size_t end = std::string::npos;  // The first to end wins, so the cut into tokens doesn't matter.
-    for (const std::string& stop : stops_) {
-      const size_t at = held_.find(stop);
-      if (at == std::string::npos || at + stop.size() > end) continue;
-      if (at + stop.size() < end || stop.size() > found_->size()) found_ = stop;
-      end = at + stop.size();
-    }
-    if (found_) return flush().substr(0, keeps_stop_ ? end : end - found_->size());
+  // Each returns the text that is now certain. Once a stop is found, there is no more.
+  std::string add(std::string_view text);
+  // For a token that the reply doesn't show, such as <|im_end|>. Only a stop string that has the whole token sees it.
+  std::string add_hidden(std::string_view token);
 
-    size_t certain = 0;
-    while (certain < held_.size() && !begins_stop(std::string_view(held_).substr(certain))) ++certain;
-    std::string result = held_.substr(0, certain);
-    held_.erase(0, certain);
-    return result;
-  }
-
-  std::string flush() { return std::exchange(held_, {}); }
+  std::string flush() { return release(held_.size()); }
   const std::optional<std::string>& found() const { return found_; }
 
  private:
-  bool begins_stop(std::string_view text) const {
-    return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.starts_with(text); });
-  }
+  enum class Byte : char { kShown, kFirstHidden, kLaterHidden };
+
+  std::string search();
+  std::string release(size_t size);
+  bool splits_hidden_token(size_t at) const { return at < kinds_.size() && kinds_[at] == Byte::kLaterHidden; }
+  bool may_begin_stop(size_t at) const;
 
   std::span<const std::string> stops_;
   bool keeps_stop_;
   std::string held_;
+  std::vector<Byte> kinds_;  // For each byte of `held_`.
   std::optional<std::string> found_;
 };
 

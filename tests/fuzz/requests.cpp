@@ -29,7 +29,9 @@ void write_reply(const server::Query& query) {
   }
   server::StopStrings stops(query.stop_strings, query.keeps_stop);
   for (const char* piece : {"a", "bé", "\n", "ab"}) gain.text += stops.found() ? "" : stops.add(piece);
-  require(Json::accept(format.whole({gain}, {})), "a reply is JSON");
+  std::string reply;
+  format.write_whole({&gain, 1}, {}, [&](std::string_view bytes) { return !reply.append(bytes).empty(); });
+  require(Json::accept(reply), "a reply is JSON");
   format.events({gain});
   format.last_events({});
 }

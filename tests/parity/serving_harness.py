@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import subprocess
 import tempfile
 import time
@@ -96,12 +97,22 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(build, model, adapters=None, env=None, cwd=None, **options):
-    """`adapters` maps names to folders, and `options` are flags. The port is any that is free."""
+def serve(build, model, adapters=None, env=None, cwd=None, limits=None, **options):
+    """`adapters` maps names to folders, and `limits` resources to their limits. `options` are flags."""
+
+    def set_limits():
+        for kind, limit in limits.items():
+            resource.setrlimit(kind, (limit, limit))
+
     modules = [f"{name}={folder}" for name, folder in (adapters or {}).items()] or None
     command = [build / "bin" / "graft", "serve", model, *flags({"port": 0, "lora_modules": modules} | options)]
     with tempfile.NamedTemporaryFile() as log:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": log,
+            "stderr": log,
+            "preexec_fn": set_limits if limits else None,
+        }
         with subprocess.Popen(command, env=os.environ | (env or {}), cwd=cwd, **streams) as process:
             try:
                 server = Server(process, Path(log.name), options.get("api_key"))

@@ -1,0 +1,52 @@
+#include "cli/serve_shutdown.h"
+
+#include <unistd.h>
+
+#include <future>
+
+#include "base/log.h"
+
+namespace graft::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenLooksForSignal{50};
+constexpr std::chrono::milliseconds kTimeToExit{750};
+
+// A handler is needed, and not the default action, which a container's first process doesn't have.
+void exit_on_next_signal() {
+  for (const int number : {SIGTERM, SIGINT}) std::signal(number, [](int received) { _exit(128 + received); });
+}
+
+}  // namespace
+
+std::chrono::milliseconds drain_time(std::chrono::seconds timeout) {
+  constexpr std::chrono::years kLongest{1};  // So that no deadline overflows.
+  return std::max<std::chrono::milliseconds>(std::min<std::chrono::seconds>(timeout, kLongest) - kTimeToExit, {});
+}
+
+ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine, std::chrono::seconds timeout)
+    : watcher_([this, &server, &engine, timeout](const std::stop_token& engine_ended) {
+        using Clock = std::chrono::steady_clock;
+        while (interrupt_.signal() == 0 && !engine_ended.stop_requested())
+          std::this_thread::sleep_for(kBetweenLooksForSignal);
+        if (interrupt_.signal() == 0) return server.stop();  // The engine failed, and so have its requests.
+
+        // The signal may have come a whole look ago, and the deadline is noticed up to a look late.
+        const auto deadline = Clock::now() + drain_time(timeout) + kTimeToExit - 3 * kBetweenLooksForSignal;
+        exit_on_next_signal();
+        log::info("stopping, once the open requests are answered; a second signal stops at once");
+        const std::future<void> stopped = std::async(std::launch::async, [&] {
+          server.stop();
+          engine.stop();
+        });
+        while (!engine_ended.stop_requested() ||
+               stopped.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+          if (Clock::now() >= deadline) {  // A server writes no files, so nothing is lost.
+            log::info("stopping in the middle of a step or a request, since --shutdown-timeout has passed");
+            _exit(0);
+          }
+          std::this_thread::sleep_for(kBetweenLooksForSignal / 5);
+        }
+      }) {}
+
+}  // namespace graft::cli
