@@ -58,18 +58,14 @@ void bind_request(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("name", &Request::name)
       .def_rw("trainer", &Request::trainer)
-      .def("set_variables",
-           [](Request& self, const Pairs& env, const Pairs& secrets) {
-             self.config.env = env;
-             self.config.secrets = secrets;
-           })
+      .def("set_variables", [](Request& self, const Pairs& env) { self.config.env = env; })
       .def("set_packages",
            [](Request& self, const Words& packages, const Words& index_urls, bool quiet, bool install_as_user) {
              self.config.packages = packages;
              self.config.pip = {index_urls, quiet, install_as_user};
            })
-      .def("set_initializer",
-           [](Request& self, Name kind, Name uri, const Pairs& env) { self.initializers[kind] = {{env}, uri}; })
+      .def("set_initializer", [](Request& self, Name kind, Name uri, const Pairs& env,
+                                 const Pairs& settings) { self.initializers[kind] = {uri, env, settings}; })
       .def("set_patch", [](Request& self, Name json) { self.patch = parse_json(json, "options"); });
 }
 

@@ -7,23 +7,36 @@ items:
     kind: ClusterTrainingRuntime
     metadata:
       name: torchtune-llama3.2-1b
-      labels: &labels {trainer.kubeflow.org/framework: torchtune}
+      # Kubeflow's Helm chart deletes runtimes that it has labelled as its own, once they are turned off in it.
+      labels: &labels {trainer.kubeflow.org/framework: torchtune, trainer.kubeflow.org/managed-by: graft}
     spec:
       mlPolicy: &policy {numNodes: 1, torch: {}}
       template:
         spec:
-          volumeClaimPolicies: &volume
+          # Full tuning holds the model (2 bytes a parameter), two checkpoints while one replaces the other (12 each),
+          # and each epoch's result (up to 4). Each size has room for four epochs.
+          volumeClaimPolicies:
             - templates:
                 - metadata: {name: initializer}
-                  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 20Gi}}}
+                  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 60Gi}}}
+          failurePolicy: &restarts
+            # A failed pod fails its Job, and JobSet then starts all pods anew, which resume from the last checkpoint. It
+            # first waits for the old ones to end, since they may be saving one.
+            maxRestarts: 6
+            restartStrategy: BlockingRecreate
+            rules: [{name: BadInput, action: FailJobSet, onJobFailureReasons: [PodFailurePolicy]}]
           replicatedJobs:
             - &dataset
               name: dataset-initializer
               template:
                 metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: dataset-initializer}}
                 spec:
+                  backoffLimit: 0
+                  # Status 2 is bad input, which a restart would not mend. The failed pod stays, and so does its log.
+                  podFailurePolicy: &bad-input {rules: [{action: FailJob, onExitCodes: {operator: In, values: [2]}}]}
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: &owner {fsGroup: 1000}
                       containers:
                         - name: dataset-initializer
@@ -35,8 +48,11 @@ items:
               template:
                 metadata: &model-step {labels: {trainer.kubeflow.org/trainjob-ancestor-step: model-initializer}}
                 spec:
+                  backoffLimit: 0
+                  podFailurePolicy: *bad-input
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: *owner
                       containers:
                         - name: model-initializer
@@ -51,8 +67,11 @@ items:
               template:
                 metadata: &trainer-step {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}}
                 spec:
+                  backoffLimit: 0
+                  podFailurePolicy: *bad-input
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: *owner
                       containers:
                         - name: node
@@ -62,7 +81,11 @@ items:
                                     dataset.data_dir=/workspace/dataset/data, output_dir=/workspace/output,
                                     tokenizer.path=/workspace/model/original/tokenizer.model,
                                     checkpointer.checkpoint_dir=/workspace/model]
-                          volumeMounts: *mounts
+                          volumeMounts: &node-mounts
+                            - {name: initializer, mountPath: /workspace}
+                            - {name: shm, mountPath: /dev/shm}
+                      # NCCL's ranks share memory here, and a container's own /dev/shm has only 64 MiB.
+                      volumes: &shm [{name: shm, emptyDir: {medium: Memory}}]
 
   - apiVersion: trainer.kubeflow.org/v1alpha1
     kind: ClusterTrainingRuntime
@@ -71,15 +94,22 @@ items:
       mlPolicy: *policy
       template:
         spec:
-          volumeClaimPolicies: *volume
+          volumeClaimPolicies:
+            - templates:
+                - metadata: {name: initializer}
+                  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 140Gi}}}
+          failurePolicy: *restarts
           replicatedJobs:
             - *dataset
             - name: model-initializer
               template:
                 metadata: *model-step
                 spec:
+                  backoffLimit: 0
+                  podFailurePolicy: *bad-input
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: *owner
                       containers:
                         - name: model-initializer
@@ -92,8 +122,11 @@ items:
               template:
                 metadata: *trainer-step
                 spec:
+                  backoffLimit: 0
+                  podFailurePolicy: *bad-input
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: *owner
                       containers:
                         - name: node
@@ -103,7 +136,8 @@ items:
                                     dataset.data_dir=/workspace/dataset/data, output_dir=/workspace/output,
                                     tokenizer.path=/workspace/model/original/tokenizer.model,
                                     checkpointer.checkpoint_dir=/workspace/model]
-                          volumeMounts: *mounts
+                          volumeMounts: *node-mounts
+                      volumes: *shm
 
   - apiVersion: trainer.kubeflow.org/v1alpha1
     kind: ClusterTrainingRuntime
@@ -112,15 +146,22 @@ items:
       mlPolicy: *policy
       template:
         spec:
-          volumeClaimPolicies: *volume
+          volumeClaimPolicies:
+            - templates:
+                - metadata: {name: initializer}
+                  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 70Gi}}}
+          failurePolicy: *restarts
           replicatedJobs:
             - *dataset
             - name: model-initializer
               template:
                 metadata: *model-step
                 spec:
+                  backoffLimit: 0
+                  podFailurePolicy: *bad-input
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: *owner
                       containers:
                         - name: model-initializer
@@ -133,8 +174,11 @@ items:
               template:
                 metadata: *trainer-step
                 spec:
+                  backoffLimit: 0
+                  podFailurePolicy: *bad-input
                   template:
                     spec:
+                      restartPolicy: Never
                       securityContext: *owner
                       containers:
                         - name: node
@@ -145,4 +189,5 @@ items:
                                     tokenizer.path=/workspace/model/vocab.json,
                                     tokenizer.merges_file=/workspace/model/merges.txt,
                                     checkpointer.checkpoint_dir=/workspace/model]
-                          volumeMounts: *mounts
+                          volumeMounts: *node-mounts
+                      volumes: *shm

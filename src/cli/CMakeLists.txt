@@ -11,7 +11,7 @@ graft_library(graft_cli_text
 # The part that includes LibTorch.
 graft_library(graft_cli
   SOURCES compute.cpp course.cpp fine_tuning.cpp pretrain.cpp pretrain_options.cpp pretraining.cpp run.cpp
-          run_options.cpp train.cpp train_options.cpp
+          run_options.cpp train.cpp train_options.cpp unused_gpu.cpp
   SOURCES doctor.cpp eval.cpp export.cpp exporting.cpp generate.cpp serve.cpp serve_options.cpp train_export.cpp
           adapter_base.cpp export_check.cpp serve_shutdown.cpp tuned_model.cpp
   PUBLIC graft_cli_text graft_cpu_ops graft_export

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "cli/threads_option.h"
+#include "cli/unused_gpu.h"
 #include "kernels/cpu/simd.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/device.h"
@@ -68,6 +69,7 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
   if (device == "cuda" || (may_use_gpu() && has_gpu())) return start_gpu(*this);
   if (device == "auto" && !ops::cuda::gpus().empty())
     log::warn("running on the CPU: {}", has_gpu() ? "--precision int16 is not for a GPU" : why_no_gpu());
+  if (may_use_gpu()) check_for_unused_gpu("--device cpu");
   const bool fused = kernels == "fused";
   if (precision == "auto")
     precision = fused && work == Work::kFrozenWeights && kernels::cpu::int16_is_faster() ? "int16" : "fp32";

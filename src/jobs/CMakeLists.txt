@@ -13,8 +13,8 @@ endforeach()
 file(CONFIGURE OUTPUT runtimes.inc CONTENT "R\"yaml(@RUNTIMES@)yaml\"\n" @ONLY)
 
 graft_library(graft_jobs
-  SOURCES client.cpp command.cpp document.cpp programs.cpp resources.cpp runtime.cpp submission.cpp torchtune.cpp
-          validation.cpp
+  SOURCES client.cpp command.cpp credentials.cpp document.cpp programs.cpp resources.cpp runtime.cpp submission.cpp
+          torchtune.cpp validation.cpp
           kubernetes/api.cpp kubernetes/backend.cpp kubernetes/config.cpp kubernetes/exchange.cpp kubernetes/login.cpp
           local/backend.cpp local/pods.cpp local/runtimes.cpp local/supervisor.cpp
   PUBLIC graft_base

@@ -66,6 +66,8 @@ class Backend {
   // These throw a NameError for an unknown job.
   virtual Job job(const std::string& name) = 0;
   virtual void remove(const std::string& name) = 0;
+  // The results that would go with the job, in words that say where they are. Empty if there are none.
+  virtual std::string results_at_stake(const std::string& name) = 0;
 
   virtual std::unique_ptr<Log> log(const Job& job, const Step& step, bool follow) = 0;
   virtual std::vector<Event> events(const Job& job) = 0;

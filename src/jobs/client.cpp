@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/log.h"
 #include "jobs/kubernetes/backend.h"
 #include "jobs/validation.h"
 
@@ -110,6 +111,13 @@ Submission Client::check(const Request& request, const Runtime& runtime) const {
   Submission submission = make_submission(request, runtime);
   validate(submission);
   backend_->check(submission);
+  if (runtime.framework() == "torchtune" &&
+      label_of(runtime.manifest, "trainer.kubeflow.org/managed-by") == "runtimes-installer") {
+    log::warn(
+        "the runtime {} was last applied by Kubeflow's Helm chart, so it runs torchtune and not Graft; install "
+        "Graft's in this namespace to hide it",
+        runtime.name());
+  }
   return submission;
 }
 
@@ -175,8 +183,14 @@ Job Client::wait(const std::string& name, const Waiting& waiting) const {
   }
 }
 
-void Client::remove(const std::string& name) const {
+void Client::remove(const std::string& name, bool force) const {
   check_job_name(name);
+  if (const std::string results = force ? "" : backend_->results_at_stake(name); !results.empty()) {
+    throw InputError(
+        "deleting the job {} would delete {}. Copy what you want to keep, and then delete it with --force (in Python, "
+        "force=True)",
+        name, results);
+  }
   backend_->remove(name);
 }
 

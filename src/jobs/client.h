@@ -49,7 +49,8 @@ class Client {
   std::unique_ptr<Log> log(const std::string& name, const std::string& step, bool follow) const;
   std::vector<Event> events(const std::string& name) const;
   Job wait(const std::string& name, const Waiting& waiting) const;  // Fails if the job ends in another status.
-  void remove(const std::string& name) const;
+  // Without `force`, a job that may hold the only copy of a result is left as it is, and that is an InputError.
+  void remove(const std::string& name, bool force) const;
 
  private:
   std::unique_ptr<Backend> backend_;

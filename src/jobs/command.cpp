@@ -87,6 +87,22 @@ Words trainer_command(const Trainer& trainer, const RuntimeConfig& config, const
   return joined(joined(mpirun, trainer.framework_args), worker);
 }
 
+fs::path output_folder(const Words& command) {
+  fs::path folder;
+  if (command.empty() || !among(command[0], {"graft", "tune"})) return folder;
+  for (size_t at = 1; at < command.size(); ++at) {
+    const std::string& word = command[at];
+    if (word.starts_with("--output=") || word.starts_with("output_dir=")) folder = word.substr(word.find('=') + 1);
+    if (command[at - 1] == "--output") folder = word;
+  }
+  return folder;
+}
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_normal().lexically_relative(folder);
+  return path.is_absolute() && !relative.empty() && *relative.begin() != "..";
+}
+
 std::string escaped_for_kubernetes(std::string_view text) {
   std::string escaped;
   for (; !text.empty(); text.remove_prefix(1)) {

@@ -12,6 +12,11 @@ constexpr std::string_view kHostfile = "/etc/mpi/hostfile";
 Words trainer_command(const Trainer& trainer, const RuntimeConfig& config, const Runtime& runtime,
                       const Words& variables);
 
+// What a command of `graft` or `tune` names as its output. Empty if it names none.
+fs::path output_folder(const Words& command);
+// By their names alone. False for a relative path.
+bool is_inside(const fs::path& path, const fs::path& folder);
+
 // In a container's command, arguments and variables, Kubernetes reads $(NAME) as a variable's value and $$ as $.
 std::string escaped_for_kubernetes(std::string_view text);
 std::string expanded_as_kubernetes(std::string_view text, const Pairs& variables);

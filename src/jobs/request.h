@@ -21,25 +21,23 @@ struct Trainer {
   std::string image;
 };
 
-// Variables. Those of `env` whose names or values look like credentials are treated as `secrets`.
-struct Environment {
-  Pairs env;
-  Pairs secrets;
-};
-
 struct PipConfig {
   Words index_urls;  // The first is the main one. With none, pip's own settings apply.
   bool quiet = true;
   bool install_as_user = false;
 };
 
-struct RuntimeConfig : Environment {
+// The values of `env`, here and in an Initializer, go in the job's Secret: a name doesn't tell which are credentials.
+struct RuntimeConfig {
+  Pairs env;
   Words packages;
   PipConfig pip;
 };
 
-struct Initializer : Environment {
+struct Initializer {
   std::string storage_uri;  // Empty for the runtime's own.
+  Pairs env;
+  Pairs settings;  // Variables that are known to be no credentials, such as IGNORE_PATTERNS. The TrainJob holds them.
 };
 
 struct Request {

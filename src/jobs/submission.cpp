@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "jobs/command.h"
+#include "jobs/credentials.h"
 #include "jobs/resources.h"
 
 namespace graft::jobs {
@@ -21,61 +22,81 @@ std::string random_word(std::string_view letters, size_t size) {
 
 constexpr std::string_view kHexDigits = "0123456789abcdef";
 
-// "https://user:password@host/simple", and not "hf://owner/name@revision".
-bool has_url_credentials(std::string_view text) {
-  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://", at + 1)) {
-    const size_t next = text.find_first_of("@/ ", at + 3);
-    const bool is_ssh_user = text.substr(0, at).ends_with("ssh");
-    if (next != std::string::npos && text[next] == '@' && !is_ssh_user) return true;
-  }
-  return false;
+// An entry of a container's `env`. The value goes to the submission's Secret, under the key "OWNER.NAME".
+Json secret_variable(const std::string& name, const std::string& value, const std::string& owner,
+                     Submission& submission) {
+  const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.' || c == '-'; };
+  if (name.empty() || !std::ranges::all_of(name, is_allowed))
+    throw InputError("{:?} can't be a variable's name; use letters, digits and _", name.substr(0, name.find('=')));
+  const std::string key = fmt::format("{}.{}", owner, name);
+  submission.secrets[key] = value;
+  Json variable;
+  variable["name"] = name;
+  variable["valueFrom"]["secretKeyRef"]["name"] = submission.secret_name;
+  variable["valueFrom"]["secretKeyRef"]["key"] = key;
+  return variable;
 }
 
-bool looks_secret(const std::string& name, const std::string& value) {
-  std::string words = "_";
-  for (const unsigned char letter : name) words += static_cast<char>(std::toupper(letter));
-  for (const char* ending : {"_TOKEN", "_KEY", "_KEY_ID", "_SECRET", "PASSWORD", "_CREDENTIALS"}) {
-    if (words.ends_with(ending)) return true;
+Json initializer_section(const Initializer& initializer, const std::string& kind, Submission& submission) {
+  if (has_url_credentials(initializer.storage_uri)) {
+    throw InputError(
+        "the {}'s address has a password or a signature, which would be stored in the job; use a token or keys", kind);
   }
-  return has_url_credentials(value);
-}
-
-// A container's `env`. Secret values go to the submission, under "OWNER.NAME".
-Json variable_list(const Environment& environment, const std::string& owner, Submission& submission) {
-  Pairs all = environment.secrets;
-  all.insert(environment.env.begin(), environment.env.end());
-  Json list;
-  for (const auto& [name, value] : all) {
-    const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.' || c == '-'; };
-    if (name.empty() || !std::ranges::all_of(name, is_allowed))
-      throw InputError("{:?} can't be a variable's name; use letters, digits and _", name.substr(0, name.find('=')));
-    Json variable;
-    variable["name"] = name;
-    if (environment.secrets.contains(name) || looks_secret(name, value)) {
-      const std::string key = fmt::format("{}.{}", owner, name);
-      submission.secrets[key] = value;
-      variable["valueFrom"]["secretKeyRef"]["name"] = submission.secret_name;
-      variable["valueFrom"]["secretKeyRef"]["key"] = key;
+  Json section = Json::object();
+  if (!initializer.storage_uri.empty()) section["storageUri"] = escaped_for_kubernetes(initializer.storage_uri);
+  Pairs secrets = initializer.env;
+  for (const auto& [name, value] : initializer.settings) {
+    if (has_url_credentials(value)) {
+      secrets[name] = value;
     } else {
-      variable["value"] = escaped_for_kubernetes(value);
+      section["env"].push_back(Json{{"name", name}, {"value", escaped_for_kubernetes(value)}});
     }
-    list.push_back(variable);
   }
-  return list;
+  for (const auto& [name, value] : secrets) section["env"].push_back(secret_variable(name, value, kind, submission));
+  return section;
 }
 
 // pip's settings are variables, so that an index with a password is a secret like any other.
-Environment trainer_environment(const RuntimeConfig& config) {
-  Environment environment{config.env, config.secrets};
+Pairs trainer_environment(const RuntimeConfig& config) {
+  Pairs environment = config.env;
   if (config.packages.empty()) return environment;
-  if (std::ranges::any_of(config.packages, has_url_credentials))
-    throw InputError("packages: an address has a password, which would be stored in the job; give it as an index's");
   const Words& urls = config.pip.index_urls;
-  if (!urls.empty()) environment.env["PIP_INDEX_URL"] = urls[0];
+  if (!urls.empty()) environment["PIP_INDEX_URL"] = urls[0];
   if (urls.size() > 1)
-    environment.env["PIP_EXTRA_INDEX_URL"] = fmt::to_string(fmt::join(urls.begin() + 1, urls.end(), " "));
-  if (config.pip.install_as_user) environment.env["PIP_USER"] = "1";
+    environment["PIP_EXTRA_INDEX_URL"] = fmt::to_string(fmt::join(urls.begin() + 1, urls.end(), " "));
+  if (config.pip.install_as_user) environment["PIP_USER"] = "1";
   return environment;
+}
+
+// Moves each credential in the trainer's command to the Secret, and leaves $(NAME) in its place. The kubelet fills that
+// in from the container's variables, so the program gets the same words.
+void move_credentials_to_secret(Json& trainer, Submission& submission) {
+  const Pairs known = submission.secrets;
+  Json variables = Json::array();
+  std::string previous;
+  for (const char* field : {"command", "args"}) {
+    if (!at(trainer, field).is_array()) continue;
+    for (Json& item : trainer[field]) {
+      const std::string stored = item.is_string() ? item.get<std::string>() : "";
+      const std::string word = expanded_as_kubernetes(stored, {});
+      const size_t start = credential_start(word, std::exchange(previous, word), known);
+      // A word of TrainerCommand or TrainerArgs may refer to a variable itself, which wouldn't work from a Secret.
+      if (start == std::string::npos || escaped_for_kubernetes(word) != stored) continue;
+      const std::string name = fmt::format("GRAFT_ARGUMENT_{}", variables.size());
+      variables.push_back(secret_variable(name, word.substr(start), "trainer", submission));
+      item = fmt::format("{}$({})", word.substr(0, start), name);
+    }
+  }
+  for (const Json& variable : variables) trainer["env"].push_back(variable);
+}
+
+// A cluster restarts failed pods with the same command, and a run in the job's own volume can only be this job's.
+Words with_resume(Words command) {
+  const bool trains = command.size() > 1 && command[0] == "graft" && among(command[1], {"train", "pretrain"});
+  const auto is_resume = [](const std::string& word) { return word == "--resume" || word.starts_with("--resume="); };
+  if (trains && is_inside(output_folder(command), "/workspace") && std::ranges::none_of(command, is_resume))
+    command.emplace_back("--resume");
+  return command;
 }
 
 // `tune run` with only overrides. The controller adds the recipe, if those two words are the whole command.
@@ -89,11 +110,14 @@ bool lacks_recipe(const Words& command) {
 
 Json trainer_section(const Request& request, Submission& submission) {
   const Trainer& trainer = request.trainer;
-  const Json variables = variable_list(trainer_environment(request.config), "trainer", submission);
+  Json variables;
   Words names;
-  for (const Json& variable : variables) names.push_back(text_at(variable, "name"));
+  for (const auto& [name, value] : trainer_environment(request.config)) {
+    variables.push_back(secret_variable(name, value, "trainer", submission));
+    names.push_back(name);
+  }
 
-  Words command = trainer_command(trainer, request.config, submission.runtime, names);
+  Words command = with_resume(trainer_command(trainer, request.config, submission.runtime, names));
   for (std::string& word : command) word = escaped_for_kubernetes(word);
   Json section;
   if (!trainer.image.empty()) section["image"] = trainer.image;
@@ -142,19 +166,14 @@ Submission make_submission(const Request& request, const Runtime& runtime) {
   job["spec"]["runtimeRef"]["name"] = runtime.name();
   job["spec"]["runtimeRef"]["kind"] = runtime.kind();
 
-  for (const auto& [kind, initializer] : request.initializers) {
-    if (has_url_credentials(initializer.storage_uri))
-      throw InputError("the {}'s address has a password, which would be stored in the job; use a token or keys", kind);
-    Json section = Json::object();
-    if (!initializer.storage_uri.empty()) section["storageUri"] = escaped_for_kubernetes(initializer.storage_uri);
-    if (Json variables = variable_list(initializer, kind, submission); !variables.empty()) section["env"] = variables;
-    job["spec"]["initializer"][kind] = section;
-  }
+  for (const auto& [kind, initializer] : request.initializers)
+    job["spec"]["initializer"][kind] = initializer_section(initializer, kind, submission);
   if (Json section = trainer_section(request, submission); !section.is_null()) job["spec"]["trainer"] = section;
   // The controller would start a process for each CPU, each with a copy of the model. One of Graft's uses them all.
   if (runtime.framework() == "graft" && !request.trainer.num_proc_per_node && submission.torch_processes() > 1)
     job["spec"]["trainer"]["numProcPerNode"] = 1;
   if (!request.patch.is_null()) job.update(request.patch, /*merge_objects=*/true);
+  if (submission.trainer().is_object()) move_credentials_to_secret(job["spec"]["trainer"], submission);
   return submission;
 }
 

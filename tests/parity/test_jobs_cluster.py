@@ -123,7 +123,7 @@ def test_with_only_the_import_changed_the_jobs_are_the_same_but_for_their_secret
 
     def plain(job):
         spec = copy.deepcopy(job["spec"])
-        for part in spec.get("initializer", {}).values():
+        for part in [spec["trainer"], *spec.get("initializer", {}).values()]:
             for variable in part.get("env", []):
                 if reference := variable.pop("valueFrom", {}).get("secretKeyRef"):
                     secret = secrets[reference["name"]]
@@ -147,7 +147,7 @@ def test_each_trainer_finds_its_runtime_and_passes_validation(space):
     expected = {f"{name}-distributed" for name in ("torch", "mpi", "jax", "xgboost", "graft")}
     assert {job.runtime.name for job in space.client.list_jobs()} == expected
     assert TOKEN not in json.dumps(space.jobs())
-    assert sorted(len(secret["data"]) for secret in space.secrets()) == [2, 3, 3, 3, 3]
+    assert sorted(len(secret["data"]) for secret in space.secrets()) == [2, 4, 4, 4, 4]
 
 
 def test_a_dry_run_prints_what_would_be_stored_and_creates_nothing(space):
@@ -158,7 +158,8 @@ def test_a_dry_run_prints_what_would_be_stored_and_creates_nothing(space):
     assert not space.jobs() and not space.secrets()
     assert run(*submit, *command) == "first\n"
     stored = space.jobs()["first"]["spec"]["trainer"]
-    assert stored["env"].pop()["valueFrom"] and printed["spec"]["trainer"]["env"].pop()["valueFrom"]
+    for variable in stored["env"] + printed["spec"]["trainer"]["env"]:
+        assert variable["valueFrom"]["secretKeyRef"].pop("name").startswith("first-")  # Its end is random.
     assert stored == printed["spec"]["trainer"]
     assert "already exists" in run(*submit, *command, status=2)
     assert "metadata.labels" in run(*submit, "--name", "second", "--labels", "a=b c", *command, status=2)

@@ -38,7 +38,7 @@ def client(folder):
     client = t.TrainerClient()
     yield client
     for job in client.list_jobs():
-        client.delete_job(job.name)
+        client.delete_job(job.name, force=True)
 
 
 def finish(client, name, status="Complete"):
@@ -106,6 +106,8 @@ def test_the_qlora_example_trains_with_only_its_import_changed(client, folder, e
     check_tuned(Path(job.workspace) / "output", model, ROWS // 32, **QLORA)
     assert {seen.headers.get("Authorization") for seen in hub.seen} == {None, f"Bearer {TOKEN}"}
     assert not any(TOKEN.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    with pytest.raises(ValueError, match="force=True"):
+        client.delete_job(name)
 
 
 def test_the_runtimes_train_with_their_own_commands(client, example_model, tmp_path):
@@ -399,7 +401,7 @@ REFUSED = {
     "don't fit jax_worker": shell(words=None, func=workers.jax_worker),
     "can't be written as a literal": shell(words=None, func=workers.jax_worker, func_args={"rows": Path()}),
     "is not a package": shell() | {"runtime_config": t.RuntimeConfig(["--index-url=a"])},
-    "has a password": shell() | {"runtime_config": t.RuntimeConfig(["a @ https://me:word@host.invalid/a.whl"])},
+    "has a password": tune() | {"initializer": t.Initializer(model=t.S3ModelInitializer("s3://me:word@a/b"))},
     "can't be a job's name": shell() | {"options": [options.Name("1.a")]},
     "must be 1 shorter": tune() | {"options": [options.Name("a" * 34)]},
     "has no model-initializer": shell() | {"initializer": t.Initializer(model=t.S3ModelInitializer("s3://a/b"))},

@@ -121,7 +121,7 @@ class TrainerClient:
             self.wait_for_job_status(name)
             print("\n".join(self.get_job_logs(name)))
         finally:
-            self.delete_job(name)
+            self.delete_job(name, force=True)
 
     def train(
         self,
@@ -176,6 +176,9 @@ class TrainerClient:
         statuses = [status] if isinstance(status, str) else sorted(status)
         return read_job(json.loads(self._client.wait(name, statuses, timeout, polling_interval, on_poll, time.sleep)))
 
-    def delete_job(self, name: str) -> None:
-        """Ends its processes, and deletes it with its logs and its /workspace."""
-        self._client.remove(name)
+    def delete_job(self, name: str, force: bool = False) -> None:
+        """Ends its processes, and deletes it with its logs and its /workspace.
+
+        Without `force`, it raises ValueError and changes nothing if /workspace holds the job's result or checkpoints.
+        """
+        self._client.remove(name, force)

@@ -24,6 +24,10 @@ class BaseInitializer:
             if value is not None
         }
 
+    def _credential_names(self) -> list[str]:
+        """The variables that go in the job's Secret: those of the fields that are kept out of `repr`."""
+        return [each.name.upper() for each in fields(self) if not each.repr]
+
     def _require_scheme(self, scheme: str) -> None:
         if not self.storage_uri.startswith(scheme):
             raise ValueError(f"{type(self).__name__}: storage_uri must start with {scheme}")

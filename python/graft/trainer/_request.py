@@ -85,7 +85,7 @@ def _configure(request: _jobs.Request, trainer: AnyTrainer | None, config: Runti
         packages = trainer.packages_to_install if packages is None else packages
         pip = pip or PipConfig(trainer.pip_index_urls)
     pip = pip or PipConfig()
-    request.set_variables(_pairs(env), _pairs(config.secrets))
+    request.set_variables(_pairs(env) | _pairs(config.secrets))
     urls = _words(pip.index_urls, "index_urls")
     request.set_packages(_words(packages, "packages"), urls, pip.quiet, pip.install_as_user)
 
@@ -99,7 +99,9 @@ def make_request(
     _configure(request, trainer, config)
     for kind, source in vars(initializer or Initializer()).items():
         if source is not None:
-            request.set_initializer(kind, source.storage_uri, source._variables())
+            settings = source._variables()
+            credentials = {name: settings.pop(name) for name in source._credential_names() if name in settings}
+            request.set_initializer(kind, source.storage_uri, credentials, settings)
 
     patch: dict[str, Any] = {}
     for option in options:

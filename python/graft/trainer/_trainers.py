@@ -25,10 +25,11 @@ class RuntimeConfig:
     """What surrounds the training: it wins over a trainer's own packages and variables."""
 
     packages: list[str] | None = None
-    env: dict[str, str] | None = None
+    env: dict[str, str] | None = field(default=None, repr=False)
+    """Variables. Their values go in the job's Secret."""
     pip_config: PipConfig | None = None
     secrets: dict[str, str] | None = field(default=None, repr=False)
-    """Variables that go in a Secret. So do those of `env` that look like credentials."""
+    """More variables, which win over those of `env`."""
 
 
 @dataclass(kw_only=True)

@@ -107,7 +107,10 @@ int delete_job(Arguments arguments) {
   JobOptions options;
   const Usage usage{"job delete", "Stops the job NAME, and deletes it with its logs and its /workspace.",
                     "graft job delete first"};
-  if (options.parse(usage, {}, arguments, true)) options.client().remove(options.name);
+  bool force = false;
+  const Options own = {
+      {.name = "force", .target = &force, .help = "Even if /workspace holds its result or checkpoints"}};
+  if (options.parse(usage, own, arguments, true)) options.client().remove(options.name, force);
   return 0;
 }
 

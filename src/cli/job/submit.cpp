@@ -50,8 +50,8 @@ struct SubmitOptions {
         {"no-launcher", &trainer.starts_workers, "Put no torchrun or mpirun before the command"},
         {"dataset-uri", &addresses["dataset"], "Fetched to /workspace/dataset first", "URI"},
         {"model-uri", &addresses["model"], "Fetched to /workspace/model first", "URI"},
-        {"env", &variables, "Variables for every step", "NAME=VALUE"},
-        {"secret", &secrets, "Variables of yours for every step, passed in a Secret", "NAME"},
+        {"env", &variables, "Variables for every step; the values go in the job's Secret", "NAME=VALUE"},
+        {"secret", &secrets, "The same for variables of yours, by name alone", "NAME"},
         {"packages", &request.config.packages, "For pip to install first", "PACKAGE"},
         {"pip-index-urls", &request.config.pip.index_urls, "The main index, then others", "URL"},
         {"labels", &labels, "For the TrainJob, such as a queue's", "NAME=VALUE"},
@@ -69,17 +69,16 @@ struct SubmitOptions {
       framework = command[0] == "graft" ? "graft" : command[0] == "tune" ? "torchtune" : "";
     if (!framework.empty()) trainer.frameworks = {framework};
     request.config.env = as_pairs(variables, "--env");
-    request.config.secrets = own_variables(secrets);
+    for (const auto& [name, value] : own_variables(secrets)) request.config.env[name] = value;
     for (const auto& [name, value] : as_pairs(labels, "--labels")) request.patch["metadata"]["labels"][name] = value;
     if (deadline) request.patch["spec"]["activeDeadlineSeconds"] = *deadline;
   }
 
   void describe_initializers(const jobs::Runtime& chosen) {
-    const jobs::Environment& shared = request.config;
+    const jobs::Pairs& shared = request.config.env;
     for (const auto& [kind, address] : addresses) {
       const bool has_own = !jobs::named(jobs::at(chosen.initializer_container(kind), "env"), "STORAGE_URI").is_null();
-      if (!address.empty() || (has_own && !(shared.env.empty() && shared.secrets.empty())))
-        request.initializers[kind] = {shared, address};
+      if (!address.empty() || (has_own && !shared.empty())) request.initializers[kind] = {address, shared};
     }
   }
 };
@@ -90,8 +89,9 @@ int submit_job(Arguments arguments) {
   const auto dashes = std::ranges::find(arguments, "--");
   JobOptions options;
   SubmitOptions chosen;
-  const Usage usage{"job submit", "Starts the command after -- as a job, and prints the job's name.",
-                    "graft job submit --num-nodes 2 -- graft train --model M --data D --output /workspace/output"};
+  const Usage usage{
+      "job submit", "Starts the command after -- as a job, and prints the job's name.",
+      "graft job submit --num-nodes 2 -- graft train --model M --data D --output /workspace/output --resume"};
   if (!options.parse(usage, chosen.table(), {arguments.begin(), dashes}, false)) return 0;
   chosen.describe_trainer({dashes == arguments.end() ? dashes : dashes + 1, arguments.end()});
 

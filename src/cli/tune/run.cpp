@@ -6,6 +6,7 @@
 #include "cli/tune/invocation.h"
 #include "cli/tune/metric_log.h"
 #include "cli/tune/samples.h"
+#include "cli/unused_gpu.h"
 #include "train/learning_rate.h"
 
 namespace graft::cli::tune {
@@ -100,6 +101,7 @@ TrainOptions train_options(const Recipe& recipe, const Course& course, int64_t d
   options.keep = 1;
 
   const bool on_gpu = recipe.wants_gpu && Compute::has_gpu();
+  if (recipe.wants_gpu && !on_gpu) check_for_unused_gpu("device=cpu");
   if (recipe.wants_gpu && !on_gpu)
     log::warn("device is cuda, but there is no GPU to use (`graft doctor` says why); training on the CPU");
   options.compute.device = on_gpu ? "cuda" : "cpu";

@@ -1,8 +1,12 @@
 #include "jobs/kubernetes/backend.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <set>
 
 #include "base/log.h"
+#include "jobs/command.h"
 #include "jobs/kubernetes/api.h"
 #include "jobs/validation.h"
 
@@ -56,6 +60,28 @@ Job job_from(const Json& object, const std::optional<Runtime>& runtime, const Js
     if (type == "Failed") job.message = text_at(condition, "message");
   }
   return job;
+}
+
+// The claims that JobSet made for the job and deletes with it, and that its trainer may have written its result to.
+Words claims_with_results(const Json& object, const Runtime& runtime) {
+  const Json& container = runtime.trainer_container();
+  Words command;
+  for (const char* field : {"command", "args"}) {
+    const Json& trainer = at(object, "spec/trainer");
+    std::ranges::move(words_at(trainer.contains(field) ? trainer : container, field), std::back_inserter(command));
+  }
+  const fs::path output = output_folder(command);
+  Words claims;
+  for (const Json& policy : at(runtime.manifest, "spec/template/spec/volumeClaimPolicies")) {
+    if (text_at(policy, "retentionPolicy/whenDeleted") == "Retain") continue;  // JobSet's default is Delete.
+    for (const Json& claim : at(policy, "templates")) {
+      const std::string name = text_at(claim, "metadata/name");
+      const Json& mount = named(at(container, "volumeMounts"), name);
+      if (mount.is_null() || (output.is_absolute() && !is_inside(output, text_at(mount, "mountPath")))) continue;
+      claims.push_back(fmt::format("{}-{}", name, text_at(object, "metadata/name")));
+    }
+  }
+  return claims;
 }
 
 Json secret_of(const Submission& submission) {
@@ -137,10 +163,23 @@ class KubernetesBackend final : public Backend {
 
   Job job(const std::string& name) override {
     const Json object = call_on_job("GET", name);
-    return job_from(object, runtime_of(object), api_.list(core_path("pods"), fmt::format("{}={}", kJobLabel, name)));
+    return job_from(object, runtime_of(object), pods_of(name));
   }
 
   void remove(const std::string& name) override { call_on_job("DELETE", name); }
+
+  // The API can't look inside a volume, so any job that has begun to train counts as having written to its own.
+  std::string results_at_stake(const std::string& name) override {
+    const Json object = call_on_job("GET", name);
+    const std::optional<Runtime> runtime = runtime_of(object);
+    const Words claims = runtime ? claims_with_results(object, *runtime) : Words();
+    if (runtime && claims.empty()) return "";
+    const Job found = job_from(object, runtime, pods_of(name));
+    const auto has_trained = [](const Step& step) { return step.name.starts_with(kNode) && step.status != "Pending"; };
+    if (found.status != "Complete" && std::ranges::none_of(found.steps, has_trained)) return "";
+    if (!runtime) return "any volume that its runtime, which can no longer be read, gave it for its result";
+    return fmt::format("its result or checkpoints, in the PersistentVolumeClaim {}", fmt::join(claims, " and "));
+  }
 
   std::unique_ptr<Log> log(const Job& /*job*/, const Step& step, bool follow) override {
     const std::string_view container = step.name.starts_with(kNode) ? kNode : step.name;
@@ -180,6 +219,8 @@ class KubernetesBackend final : public Backend {
   Words runtime_paths() const {
     return {trainer_path("trainingruntimes"), fmt::format("/apis/{}/clustertrainingruntimes", kApiVersion)};
   }
+
+  Json pods_of(const std::string& job) { return api_.list(core_path("pods"), fmt::format("{}={}", kJobLabel, job)); }
 
   std::optional<Runtime> runtime_at(const std::string& path, const std::string& name) try {
     return Runtime{api_.call("GET", fmt::format("{}/{}", path, name))};

@@ -72,6 +72,13 @@ Job read_job(const JobFolder& folder) {
   return job;
 }
 
+// What a run writes from its first step on: settings, metrics and logs, but no weights.
+bool is_run_bookkeeping(const fs::path& file) {
+  const std::string name = file.filename();
+  return name.starts_with('.') || name.starts_with("events.out.tfevents") || file.parent_path().filename() == "logs" ||
+         among(name, {"run.yaml", "metrics.jsonl", "torchtune_config.yaml"});
+}
+
 class FileLog final : public Log {
  public:
   FileLog(JobFolder folder, std::string step, bool follow)
@@ -179,6 +186,21 @@ class LocalBackend final : public Backend {
       throw NameError("there is no job {} on this machine", name);
     if (is_supervised(folder)) stop(folder);
     fs::remove_all(folder.path);
+  }
+
+  // What the initializers fetched can be fetched again. A job that didn't complete may still have checkpoints.
+  std::string results_at_stake(const std::string& name) override {
+    const JobFolder folder = folder_of(name);
+    const fs::path output = folder.workspace() / "output";
+    if (!fs::exists(folder.record()) || !fs::exists(output)) return "";
+    const bool is_complete = text_at(read_record(folder), "status") == "Complete";
+    bool has_result = !fs::is_directory(output);
+    std::error_code changed;  // A running job may rename a folder meanwhile.
+    for (fs::recursive_directory_iterator entry(output, changed), end; !has_result && entry != end;) {
+      has_result = !entry->is_directory(changed) && (is_complete || !is_run_bookkeeping(entry->path()));
+      entry.increment(changed);
+    }
+    return has_result || changed ? fmt::format("what it wrote in {}", output.string()) : "";
   }
 
   std::unique_ptr<Log> log(const Job& job, const Step& step, bool follow) override {

@@ -75,7 +75,7 @@ class PodBuilder {
       const auto secret = submission_.secrets.find(text_at(variable, "valueFrom/secretKeyRef/key"));
       if (variable.contains("valueFrom") && secret == submission_.secrets.end())
         throw InputError("the variable {} is read from a cluster's object, and there is none on this machine", name);
-      set(name, variable.contains("valueFrom") ? secret->second : resolved(text_at(variable, "value")));
+      set(name, variable.contains("valueFrom") ? relocated(secret->second) : resolved(text_at(variable, "value")));
     }
   }
   void set(const std::string& name, const std::string& value) { own_[name] = value; }
@@ -108,9 +108,10 @@ class PodBuilder {
   }
 
  private:
+  std::string resolved(const std::string& text) const { return relocated(expanded_as_kubernetes(text, own_)); }
+
   // A pod's paths, alone or after "key=", lead into the job's folder.
-  std::string resolved(const std::string& text) const {
-    std::string word = expanded_as_kubernetes(text, own_);
+  std::string relocated(std::string word) const {
     if (word == kHostfile) return machine_.folder.hostfile();
     if (named(at(container_, "volumeMounts"), "initializer").is_null()) return word;
     constexpr std::string_view kWorkspace = "/workspace/";
