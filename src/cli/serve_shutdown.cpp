@@ -33,6 +33,8 @@ ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine
 
         // The signal may have come a whole look ago, and the deadline is noticed up to a look late.
         const auto deadline = Clock::now() + drain_time(timeout) + kTimeToExit - 3 * kBetweenLooksForSignal;
+        // `timeout`, and a launcher whose whole group is signalled, deliver one request to stop twice.
+        std::this_thread::sleep_for(kBetweenLooksForSignal);
         exit_on_next_signal();
         log::info("stopping, once the open requests are answered; a second signal stops at once");
         const std::future<void> stopped = std::async(std::launch::async, [&] {
