@@ -236,6 +236,7 @@ Reply Http::get_once(const std::string& url, const Request& request) {
   if (code == CURLE_OK) {
     reply.cause = fmt::format("HTTP {}", reply.status);
     reply.error_code = header(curl, "X-Error-Code");
+    reply.error_message = header(curl, "X-Error-Message");
     reply.retry_after = retry_after(curl);
   } else {
     describe_fault(code, reply);

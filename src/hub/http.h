@@ -28,6 +28,7 @@ struct Reply {
   int status = 0;
   bool from_endpoint = false;  // Rather than from a host that it redirected to.
   std::string error_code;      // The hub's X-Error-Code.
+  std::string error_message;   // Its X-Error-Message, which may quote the token and is never shown.
   std::string next_page;
   std::optional<double> retry_after;
 
@@ -40,6 +41,8 @@ class Http {
 
   // Follows redirects. The token goes with a request only if its scheme, host and port are the endpoint's.
   Reply get(const Request& request);
+  // Later requests go without the token.
+  void forget_token() { settings_.token.clear(); }
   const std::string& endpoint_origin() const { return origin_; }
 
  private:

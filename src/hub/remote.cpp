@@ -16,6 +16,7 @@ namespace {
 
 using Fault = Reply::Fault;
 
+constexpr std::string_view kRenewToken = "set HF_TOKEN to a valid one, or unset it and run `hf auth login`";
 constexpr int kQuestionRetries = 4;
 constexpr int kDownloadRetries = 7;
 constexpr double kFirstPauseSeconds = 0.25;
@@ -29,6 +30,12 @@ bool may_pass(const Reply& reply) {
   if (reply.fault != Fault::kNone) return reply.fault != Fault::kLasting;
   const bool expired_link = reply.status == 403 && !reply.from_endpoint;
   return reply.status == 408 || reply.status == 429 || reply.status >= 500 || expired_link;
+}
+
+// The hub answers 401 for a missing or private repository too, and only its message tells the two apart.
+std::string_view token_fault_of(const Reply& reply) {
+  if (reply.error_message.find("expired") != std::string::npos) return "has expired";
+  return reply.error_message.starts_with("Invalid credentials") ? "is invalid or has expired" : "";
 }
 
 // Sleeps as long as the server asked, or twice as long as last time. False if trying again is no use.
@@ -103,7 +110,7 @@ bool Remote::try_download(const std::string& url, const std::string& path, const
   int retries = 0;
   int64_t furthest = partial.size();
   while (partial.size() < entry.size) {
-    const Reply reply = http_.get({url, settings_.stall_seconds, partial.size(), receive});
+    const Reply reply = get({url, settings_.stall_seconds, partial.size(), receive});
     if (reply.ok() || misfit || reply.status == 416 || partial.size() == entry.size) break;
     if (partial.size() > furthest) retries = 0;  // A long download may be cut any number of times, if it advances.
     furthest = std::max(furthest, partial.size());
@@ -112,14 +119,29 @@ bool Remote::try_download(const std::string& url, const std::string& path, const
   return partial.finish();
 }
 
+// The hub refuses a bad token even for a public repository, which needs none.
+Reply Remote::get(const Request& request) {
+  Reply reply = http_.get(request);
+  if (reply.status != 401 || !reply.from_endpoint || settings_.token.empty() || is_token_refused_) return reply;
+  is_token_refused_ = true;
+  token_fault_ = token_fault_of(reply);
+  http_.forget_token();
+  reply = http_.get(request);
+  if (reply.ok()) {
+    log::warn("{}: your token {}, so this public repository is read without it; {}", address_.uri(),
+              token_fault_.empty() ? "was refused" : token_fault_, kRenewToken);
+  }
+  return reply;
+}
+
 Remote::Document Remote::ask(const std::string& url) {
   const bool brief = has_fallback_ && !has_answered_;
   const double seconds = brief ? std::min(settings_.answer_seconds, kSecondsBeforeFallback) : settings_.answer_seconds;
   for (int retries = 0;; ++retries) {
     std::string text;
-    const Reply reply = http_.get({url, seconds, 0, [&](int64_t /*offset*/, std::string_view bytes) {
-                                     return text.append(bytes).size() <= kLargestDocument;
-                                   }});
+    const Reply reply = get({url, seconds, 0, [&](int64_t /*offset*/, std::string_view bytes) {
+                               return text.append(bytes).size() <= kLargestDocument;
+                             }});
     has_answered_ |= reply.status != 0;
     if (reply.ok()) return {std::move(text), reply.next_page};
     // Where nothing has ever answered, there is most likely no network, and the user should hear so soon.
@@ -142,6 +164,10 @@ void Remote::fail(const Reply& reply) const {
   }
   const bool refused = reply.status == 401 || reply.status == 403 || reply.status == 404;
   if (refused && reply.fault == Fault::kNone && reply.from_endpoint && reply.error_code != "EntryNotFound") {
+    if (!token_fault_.empty()) {
+      throw Denied("{}: {} says that your token {}, and shows no such repository without it; {}", address_.uri(), hub,
+                   token_fault_, kRenewToken);
+    }
     throw NotFound("{}: {} shows no such {} ({}). Check the name{}; if it is private, {}", address_.uri(), hub,
                    address_.kind == RepoKind::kModel ? "model" : "data set", reply.cause,
                    address_.revision == "main" ? "" : " and the revision",
@@ -156,6 +182,9 @@ void Remote::fail(const Reply& reply) const {
 }
 
 void Remote::fail_as_gated() const {
+  if (!token_fault_.empty()) {
+    throw Denied("{}: is gated, and your token {}; {}", address_.uri(), token_fault_, kRenewToken);
+  }
   throw Denied("{}: is gated. Ask for access at {}/{}{}, and {}", address_.uri(), http_.endpoint_origin(),
                address_.kind == RepoKind::kDataset ? "datasets/" : "", address_.name,
                settings_.token.empty() ? "set HF_TOKEN" : "check that your token may read gated repositories");

@@ -36,6 +36,7 @@ class Remote {
     std::string next_page;
   };
 
+  Reply get(const Request& request);
   Document ask(const std::string& url);
   bool try_download(const std::string& url, const std::string& path, const Entry& entry, const fs::path& blob);
   std::string api_url(std::string_view question, const std::string& revision) const;
@@ -48,6 +49,9 @@ class Remote {
   Http http_;
   bool has_fallback_;
   bool has_answered_ = false;
+  // Set once the hub has answered the token with 401. `token_fault_` is empty unless it also blamed the token.
+  bool is_token_refused_ = false;
+  std::string_view token_fault_;
 };
 
 }  // namespace graft::hub

@@ -46,28 +46,30 @@ std::vector<std::string> shards_of(const Address& address, const Contents& conte
   return {names->begin(), names->end()};
 }
 
-std::vector<std::string> weight_files(const Address& address, const Contents& contents) {
-  const std::string index = "model.safetensors.index.json";
-  std::vector<std::string> paths;
-  if (has(contents, "model.safetensors")) {
-    paths = {"model.safetensors"};
-  } else if (has(contents, index)) {
-    paths = shards_of(address, contents, index);
-    paths.push_back(index);
-  }
-  if (has(contents, "adapter_model.safetensors")) paths.emplace_back("adapter_model.safetensors");
-  if (!paths.empty()) return paths;
+// The file `name`, or else its index with the shards that it names. Empty if there is neither.
+std::vector<std::string> whole_or_shards(const Address& address, const Contents& contents, const std::string& name) {
+  const std::string index = name + ".index.json";
+  if (has(contents, name)) return {name};
+  if (!has(contents, index)) return {};
+  std::vector<std::string> paths = shards_of(address, contents, index);
+  paths.push_back(index);
+  return paths;
+}
 
-  if (std::ranges::any_of(contents.paths, [](const std::string& path) {
-        return path.starts_with("pytorch_model") || path == "adapter_model.bin";
-      })) {
-    throw InputError(
-        "{}: has only .bin weights, and Graft reads safetensors. Use a revision that has them (often @refs/pr/N), or "
-        "load it in transformers or PEFT and call save_pretrained",
-        address.uri());
+// A .bin file is fetched only where there are no safetensors in its place.
+std::vector<std::string> weight_files(const Address& address, const Contents& contents) {
+  std::vector<std::string> paths = whole_or_shards(address, contents, "model.safetensors");
+  for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    if (!has(contents, adapter)) continue;
+    paths.emplace_back(adapter);
+    break;
   }
-  throw InputError("{}: has no model.safetensors, {} or adapter_model.safetensors at its top level", address.uri(),
-                   index);
+  if (paths.empty()) paths = whole_or_shards(address, contents, "pytorch_model.bin");
+  if (!paths.empty()) return paths;
+  throw InputError(
+      "{}: has no weights at its top level: model.safetensors, pytorch_model.bin, an index of their shards, "
+      "adapter_model.safetensors or adapter_model.bin",
+      address.uri());
 }
 
 // Without a listing, what is absent may be absent on the hub too. But no whole model lacks these.

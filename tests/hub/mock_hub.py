@@ -98,6 +98,7 @@ class Hub(Server):
         self.files = {}  # commit -> path -> content
         self.faults = []
         self.token = None  # If set, every repository is private.
+        self.bad_tokens = {}  # token -> why it is refused, even for a public repository
         self.elsewhere = None  # Another Hub, for large files and later pages.
 
     def publish(self, name, files, kind="models", branch="main"):
@@ -137,9 +138,13 @@ class HubHandler(Handler):
         kind, owner, name, verb, revision, *path = parts if len(parts) > 3 else [*parts, "revision", "main"]
         name = f"{owner}/{name}"
 
+        if message := hub.bad_tokens.get(self.headers.get("Authorization", "").removeprefix("Bearer ")):
+            return self.answer(401, {"X-Error-Message": message})
         allowed = not hub.token or self.headers["Authorization"] == f"Bearer {hub.token}"
         if (kind, name) not in hub.commits or not allowed:
-            return self.answer(401, {"X-Error-Message": f"Invalid credentials: {self.headers['Authorization']}"})
+            return self.answer(
+                401, {"X-Error-Message": f"Invalid username or password: {self.headers['Authorization']}"}
+            )
         if not (commit := hub.commits[kind, name].get(revision)):
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         if verb == "revision":

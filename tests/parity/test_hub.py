@@ -9,7 +9,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from huggingface_hub import get_cached_repo_tree, hf_hub_download, scan_cache_dir, snapshot_download
+from huggingface_hub import HfApi, get_cached_repo_tree, hf_hub_download, scan_cache_dir, snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import WeakFileLock
 
 sys.path.append(str(Path(__file__).parents[1] / "hub"))
@@ -84,9 +85,21 @@ class TestModels:
         hub.publish("acme/tiny", SMALL | {"original/tokenizer.model": b"ranks"})
         assert user.model(kind="tokenizer") == SMALL
 
-    def test_bin_weights_are_refused_before_any_download(self, user, hub):
-        hub.publish("acme/tiny", SMALL | {"pytorch_model.bin": b"pickle"})
-        assert "only .bin weights" in user.error(BAD_INPUT)
+    @pytest.mark.parametrize(
+        "weights",
+        [
+            {"pytorch_model.bin": b"whole"},
+            {"pytorch_model.bin.index.json": b'{"weight_map": {"a": "part-1.bin"}}', "part-1.bin": b"one"},
+            {"adapter_config.json": b"{}", "adapter_model.bin": b"low rank"},
+        ],
+    )
+    def test_bin_weights_are_fetched_where_there_are_no_safetensors(self, user, hub, weights):
+        hub.publish("acme/tiny", SMALL | weights | {"training_args.bin": b"unread", "optimizer.bin": b"unread"})
+        assert user.model() == SMALL | weights
+
+    def test_other_weights_are_refused_before_any_download(self, user, hub):
+        hub.publish("acme/tiny", SMALL | {"tf_model.h5": b"weights"})
+        assert "has no weights" in user.error(BAD_INPUT)
         assert not hub.downloads()
         assert user.model(kind="tokenizer") == SMALL
 
@@ -287,6 +300,28 @@ class TestNetwork:
         (user.cache.parent / "token").write_text(TOKEN + "\r\n")
         user.error(BAD_INPUT, HF_TOKEN="wins-over-the-file")
         assert user.model() == MODEL
+
+    @pytest.mark.parametrize(
+        "message", ["Invalid credentials in Authorization header", f'User Access Token "{TOKEN}" is expired']
+    )
+    def test_a_bad_token_is_named_and_a_public_model_needs_none(self, user, hub, message):
+        hub.bad_tokens[TOKEN] = message
+        hub.token = "another"
+        error = user.error(BAD_INPUT, HF_TOKEN=TOKEN)
+        assert "expired" in error and "hf auth login" in error and "neither a folder" not in error
+        hub.token = None
+        hub.seen.clear()
+        assert user.model(HF_TOKEN=TOKEN) == MODEL
+        assert user.log.count("expired") == 1
+        assert ["Authorization" in seen.headers for seen in hub.seen] == [True] + [False] * (len(hub.seen) - 1)
+
+    def test_huggingface_hub_also_tells_a_bad_token_by_that_message(self, user, hub):
+        hub.bad_tokens[TOKEN] = "Invalid credentials in Authorization header"
+        api = HfApi(endpoint=hub.url)
+        with pytest.raises(HfHubHTTPError, match="401") as refusal:
+            api.model_info("acme/tiny", token=TOKEN)
+        assert not isinstance(refusal.value, RepositoryNotFoundError)
+        assert api.model_info("acme/tiny", token=False).sha == hub.commit
 
     def test_a_renamed_repository_keeps_the_token(self, user, hub):
         hub.token = TOKEN
