@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "text/tokenizer/added_words.h"
+
 namespace graft::exporting::gguf {
 namespace {
 
@@ -100,7 +102,8 @@ Splitting recognise_sentencepiece(const Node& tokenizer, const std::vector<Node>
   for (const Node& step : steps_of(tokenizer["normalizer"], "normalizers")) {
     if (type_of(step) == "Replace" && matches_space(step) && step["content"].string() == kSpaceMark) {
       marks_spaces = true;
-    } else if (type_of(step) != "Prepend" || step["prepend"].string() != kSpaceMark) {
+    } else if (!text::is_word_prefix_step(step) &&
+               (type_of(step) != "Prepend" || step["prepend"].string() != kSpaceMark)) {
       refuse(step, fmt::format("this {}", type_of(step)));
     }
   }

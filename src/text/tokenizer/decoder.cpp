@@ -84,7 +84,9 @@ std::string Decoder::decode(const std::vector<Token>& tokens) const {
       check_growth(token.text.size(), bytes.size());
     }
     if (!is_first) text += separator_;
-    text += byte_level_ && token.in_vocabulary ? spelled_bytes(bytes).value_or(bytes) : bytes;
+    // A step before ByteLevel respells an added word as bytes, for decoders that can't tell it from other tokens.
+    const bool spells_bytes = byte_level_ && (token.in_vocabulary || bytes != token.text);
+    text += spells_bytes ? spelled_bytes(bytes).value_or(bytes) : bytes;
   }
   for (int count = 0; count < strip_count_ && text.starts_with(stripped_); ++count) text.erase(0, stripped_.size());
   return text;

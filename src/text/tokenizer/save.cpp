@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/tokenizer/added_words.h"
 #include "text/tokenizer/convert.h"
 #include "text/tokenizer/parts.h"
 #include "text/tokenizer/source.h"
@@ -19,7 +20,10 @@ class Additions {
 
   void add_token(const std::string& text) {
     check(text);
-    if (added_.find(text) == nullptr && !is_one_token(text)) add({.content = text});
+    if (added_.find(text) == nullptr && !is_one_token(text)) {
+      add({.content = text});
+      new_words_.push_back(text);
+    }
   }
 
   void add_pad_token(const std::string& text) {
@@ -27,7 +31,25 @@ class Additions {
     const AddedToken* known = added_.find(text);
     AddedToken token = known != nullptr ? *known : AddedToken{.content = text};
     token.special = true;
+    if (known == nullptr) new_pad_token_ = text;
     add(token);
+  }
+
+  // Makes the new tokens decode to the text that they were found in, and gives the members of tokenizer.json (`root`)
+  // that must change for it.
+  std::map<std::string, std::string> keep_text_whole(const Node& root) {
+    std::map<std::string, std::string> members;
+    if (const std::optional<PrefixSteps> steps = prefix_steps_for(root, new_words_)) {
+      members = {{"normalizer", steps->normalizer.dump()}, {"pre_tokenizer", steps->pre_tokenizer.dump()}};
+      if (steps->was_in_pre_tokenizer) {
+        for (const auto& [id, token] : std::map(added_.by_id())) set_normalized(token, false);
+      }
+      for (const std::string& word : new_words_) set_normalized(*added_.find(word), true);
+    }
+    std::vector<std::string> new_tokens = new_words_;
+    if (!new_pad_token_.empty()) new_tokens.push_back(new_pad_token_);
+    if (const std::optional<Json> decoder = decoder_for(root, new_tokens)) members["decoder"] = decoder->dump();
+    return members;
   }
 
   const AddedVocabulary& added() const { return added_; }
@@ -36,6 +58,11 @@ class Additions {
   static void check(std::string_view text) {
     if (text.empty()) throw InputError("a token to add is empty; give its text, such as '<done>'");
     if (valid_utf8_size(text) < text.size()) throw InputError("the token {:?} is not valid UTF-8; convert it", text);
+  }
+
+  void set_normalized(AddedToken token, bool normalized) {
+    token.normalized = normalized;
+    added_.add(std::move(token), vocabulary_);
   }
 
   bool is_one_token(const std::string& text) const {
@@ -62,6 +89,8 @@ class Additions {
   Tokenizer tokenizer_;
   const TokenTable& vocabulary_;
   AddedVocabulary added_;
+  std::vector<std::string> new_words_;
+  std::string new_pad_token_;
 };
 
 Json describe_post_processor(const TokenizerParts& parts) {
@@ -87,13 +116,13 @@ Json describe_post_processor(const TokenizerParts& parts) {
   return {{"type", "TemplateProcessing"}, {"single", single}, {"pair", pair}, {"special_tokens", special_tokens}};
 }
 
-std::string describe_tokenizer(const TokenizerSource& source, const TokenizerParts& parts,
-                               const AddedVocabulary& added) {
+// `members` replace those of the source.
+std::string describe_tokenizer(const TokenizerSource& source, const TokenizerParts& parts, const AddedVocabulary& added,
+                               std::map<std::string, std::string> members) {
   Json tokens = Json::array();
   for (const auto& [id, token] : added.by_id()) tokens.push_back(describe(token));
   // Padding would name the old pad token, and neither it nor truncation was applied in training.
-  std::map<std::string, std::string> members{
-      {"added_tokens", tokens.dump()}, {"padding", "null"}, {"truncation", "null"}};
+  members.insert({{"added_tokens", tokens.dump()}, {"padding", "null"}, {"truncation", "null"}});
   if (source.is_converted || source.config.family == "GPTNeoX")
     members["post_processor"] = describe_post_processor(parts).dump();
   return source.root.dump_with(std::move(members));
@@ -145,7 +174,8 @@ SavedTokenizer save_tokenizer(const fs::path& folder, const std::vector<std::str
   }
   if (!pad_token.empty()) additions.add_pad_token(pad_token);
 
-  SavedTokenizer saved{describe_tokenizer(source, *parts, additions.added()),
+  const std::map<std::string, std::string> members = additions.keep_text_whole(source.root);
+  SavedTokenizer saved{describe_tokenizer(source, *parts, additions.added(), members),
                        describe_config(source.config, additions.added())};
   if (!pad_token.empty()) saved.config["pad_token"] = pad_token;
   return saved;
