@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "data/names.h"
 #include "hub/data_card.h"
 #include "hub/data_files.h"
 #include "hub/hub.h"
@@ -37,26 +36,21 @@ std::string left_out(const std::vector<std::string>& all, const std::vector<std:
 }
 
 std::vector<std::string> chosen_by_name(const fs::path& folder, const std::vector<std::string>& names, Split split) {
-  std::vector<std::string> unreadable;
-  for (const std::string& name : names) {
-    if (is_one_of(fs::path(name).extension().string(), {".xls", ".ods", ".zip", ".bz2", ".xz"}))
-      unreadable.push_back(name);
-  }
   const std::vector<std::string> data = hub::data_among(names);
   if (data.empty()) {
     throw InputError("{}: has no data files ({}). It holds {}", folder.string(), hub::kDataFormats, hub::a_few(names));
   }
-  if (!unreadable.empty()) log::warn("{}: the format of {} is not supported", folder.string(), hub::a_few(unreadable));
+  hub::refuse_unreadable_data(names, split, folder.string());
 
-  std::vector<std::string> of_split = hub::paths_for(split, data);
+  std::vector<std::string> of_split = hub::paths_for(split, data, folder.string());
   if (of_split.empty()) of_split = data;
   if (of_split.size() < data.size()) {
     log::info("{}: files are named by split, so {}", folder.string(), left_out(data, of_split));
   }
   std::vector<std::string> used = hub::in_best_format(of_split);
   if (used.size() < of_split.size()) {
-    log::warn("{}: its formats may hold the same rows, so {}; name the files to read them all", folder.string(),
-              left_out(of_split, used));
+    log::info("{}: some files are named as copies in another format, so {}; name the files to read them all",
+              folder.string(), left_out(of_split, used));
   }
   return used;
 }

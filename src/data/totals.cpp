@@ -71,7 +71,7 @@ std::optional<size_t> TotalsFinder::take(std::span<const std::string> cells, boo
   const auto is_sum = [&](const Amount& amount, const Sum& sum, bool has_text) {
     const double difference = std::abs(amount.value - sum.value) - 1e-12 * std::abs(sum.value);
     if (has_label) return sum.terms > 0 && difference <= (sum.rounding > 0 ? sum.rounding + amount.last_place / 2 : 0);
-    return !has_text && sum.terms >= kFewestTermsWithoutLabel && difference <= 0;
+    return !has_text && sum.terms >= kFewestTermsWithoutLabel && std::abs(amount.value) > sum.largest && difference <= 0;
   };
   for (size_t column = 0; column < cells.size() && (has_label || may_be_unlabelled); ++column) {
     const ColumnSums& sums = columns_[column];
@@ -96,6 +96,7 @@ std::optional<size_t> TotalsFinder::take(std::span<const std::string> cells, boo
       for (Sum* sum : {&sums.whole[mark], &sums.since_subtotal[mark]}) {
         sum->value += amount->value;
         sum->rounding += amount->last_place < 1 ? amount->last_place / 2 : 0;
+        sum->largest = std::max(sum->largest, std::abs(amount->value));
         sum->terms += amount->value != 0 ? 1 : 0;
       }
     }

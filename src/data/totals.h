@@ -13,13 +13,14 @@ class TotalsFinder {
  public:
   // Takes each row in turn. If it is a row of totals, gives a column in which it has the sum of the rows above.
   // A sum alone could be chance, as in ids 1, 2, 3. So the row must also have a word such as "Total", or else be the
-  // last, under a column of three or more numbers and nothing else.
+  // last, under a column of three or more smaller numbers and nothing else.
   std::optional<size_t> take(std::span<const std::string> cells, bool is_last);
 
  private:
   struct Sum {
     double value = 0;
     double rounding = 0;  // The most by which showing the terms rounded can have moved the sum.
+    double largest = 0;   // Of the terms, without their signs.
     int64_t terms = 0;    // Those that aren't zero.
   };
   // Whether the decimal mark is a point or a comma isn't known, so each sum is kept for both.

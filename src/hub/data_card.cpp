@@ -1,12 +1,12 @@
 #include "hub/data_card.h"
 
+#include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/log.h"
 #include "hub/data_files.h"
 
 namespace graft::hub {
@@ -31,8 +31,9 @@ std::vector<YAML::Node> entries_of(const YAML::Node& node) {
 
 std::vector<YAML::Node> card_configs(std::string_view card) {
   card = without_bom(card);
-  if (!card.starts_with("---")) return {};
-  const YAML::Node front = YAML::Load(std::string(card.substr(0, card.find("\n---"))));
+  card = card.substr(0, card.find("\n---"));
+  if (!card.starts_with("---") || card.find("configs") == std::string_view::npos) return {};
+  const YAML::Node front = YAML::Load(std::string(card));
   return front.IsMap() ? entries_of(front["configs"]) : std::vector<YAML::Node>();
 }
 
@@ -46,16 +47,12 @@ YAML::Node default_config(const std::vector<YAML::Node>& configs, std::string_vi
                    kDataCard, a_few(names));
 }
 
-std::vector<std::string> split_patterns(const YAML::Node& config, Split split) {
+std::vector<std::string> split_patterns(const YAML::Node& config, Split split, std::string_view place) {
   const std::vector<YAML::Node> entries = entries_of(config["data_files"]);
   std::vector<std::string> names;
   names.reserve(entries.size());
   for (const YAML::Node& entry : entries) names.push_back(entry.IsMap() ? word_of(entry["split"]) : "train");
-  std::vector<std::string> chosen = paths_for(split, names);
-  // "train" itself is not joined by "train_extra".
-  for (const char* usual : {"train", "validation", "test"}) {
-    if (std::ranges::find(chosen, usual) != chosen.end()) chosen = {usual};
-  }
+  const std::vector<std::string> chosen = splits_for(split, names);
   const fs::path folder = word_of(config["data_dir"], "");
   std::vector<std::string> patterns;
   for (size_t at = 0; at < entries.size(); ++at) {
@@ -64,6 +61,11 @@ std::vector<std::string> split_patterns(const YAML::Node& config, Split split) {
       if (patterns.size() == kMostCardPatterns) throw YAML::Exception(path.Mark(), "it lists too many paths");
       patterns.push_back((folder / word_of(path)).lexically_normal());
     }
+  }
+  if (chosen.size() > 1 && label_of(chosen.front()) != Label::kNone && !patterns.empty()) {
+    throw InputError(
+        "{0}: its {1} lists several splits that could be meant ({2}); name the files of one, as in '{0}/{3}'", place,
+        kDataCard, fmt::join(chosen, ", "), patterns.front());
   }
   return patterns;
 }
@@ -76,7 +78,7 @@ std::vector<std::string> card_files(std::string_view card, const std::vector<std
     const std::vector<YAML::Node> configs = card_configs(card);
     if (configs.empty()) return {};
     const YAML::Node config = default_config(configs, place);
-    const std::vector<std::string> patterns = split_patterns(config, split);
+    const std::vector<std::string> patterns = split_patterns(config, split, place);
     const std::string folder = word_of(config["data_dir"], "");
     const bool by_name = !config["data_files"] && !folder.empty();
     std::vector<std::string> files;
@@ -84,10 +86,10 @@ std::vector<std::string> card_files(std::string_view card, const std::vector<std
       const auto lists = [&](const std::string& pattern) { return path_matches(pattern, path); };
       if (by_name ? lists(folder) : std::ranges::any_of(patterns, lists)) files.push_back(path);
     }
-    return by_name ? paths_for(split, data_among(files)) : data_among(files);
+    return by_name ? paths_for(split, data_among(files), place) : data_among(files);
   } catch (const YAML::Exception& error) {
-    log::warn("{}: the top of {} can't be read ({}), so the files' names decide", place, kDataCard, error.msg);
-    return {};
+    throw InputError("{}: the configs at the top of {} can't be read ({}); correct them, or name the files to read",
+                     place, kDataCard, error.msg);
   }
 }
 

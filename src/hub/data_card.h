@@ -12,7 +12,8 @@ namespace graft::hub {
 inline constexpr const char* kDataCard = "README.md";
 
 // Those of `paths` that the card's default configuration lists for a split. Empty if it lists none. Several
-// configurations and no default is an InputError that opens with `place`.
+// configurations and no default, several splits that could be meant, or configurations that can't be read are an
+// InputError that opens with `place`.
 std::vector<std::string> card_files(std::string_view card, const std::vector<std::string>& paths, Split split,
                                     std::string_view place);
 

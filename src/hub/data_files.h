@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "hub/splits.h"
+
 namespace graft::hub {
 
 inline constexpr std::string_view kDataFormats = "JSON, JSON Lines, Parquet, Arrow, CSV, TSV, xlsx or .txt";
@@ -16,11 +18,16 @@ bool has_data_extension(std::string_view path);
 // Whether a glob matches the path or a folder above it. `**` stands for any number of folders.
 bool path_matches(std::string_view pattern, std::string_view path);
 
-// Without metadata and hidden files. Plain text counts only where there is nothing else.
+// Without metadata and hidden files, and without the notes and lists that lie beside files of rows as plain text.
 std::vector<std::string> data_among(const std::vector<std::string>& paths);
 
-// Data sets often hold the same rows in several formats. Keeps the kind that says most about its values, and no
-// compressed file whose unpacked copy is there too.
+// Data sets often hold the same rows in several formats, under names that differ only in the extension, in a folder
+// named for the format, or in the numbering of shards. Of such copies, keeps the format that says most about its
+// values, and no compressed file whose unpacked copy is there too.
 std::vector<std::string> in_best_format(const std::vector<std::string>& paths);
+
+// A file of the split in a format that can't be read, such as .xls or .zip, would go missing unless it is a copy. That
+// is an InputError that opens with `place`.
+void refuse_unreadable_data(const std::vector<std::string>& paths, Split split, std::string_view place);
 
 }  // namespace graft::hub

@@ -16,7 +16,7 @@ std::vector<std::string> filtered(const std::vector<std::string>& paths, Keep ke
 }
 
 Selection split_files(const Address& address, const std::vector<std::string>& paths, Split split) {
-  auto taken = paths_for(split, paths);
+  auto taken = paths_for(split, paths, address.uri());
   const std::string_view named = address.scheme == kScheme ? address.path : components(address.name).back();
   if (taken.empty() && (split == Split::kValidation || is_held_out(label_of(named)))) taken = paths;
   if (taken.empty()) {
@@ -31,7 +31,11 @@ Selection split_files(const Address& address, const std::vector<std::string>& pa
 }
 
 Selection matched_files(const std::vector<std::string>& paths) {
-  const auto held_out = filtered(paths, [](const std::string& path) { return is_held_out(label_of(path)); });
+  const std::vector<Label> labels = plain_labels(paths);
+  std::vector<std::string> held_out;
+  for (size_t at = 0; at < paths.size(); ++at) {
+    if (is_held_out(labels[at])) held_out.push_back(paths[at]);
+  }
   if (held_out.empty() || held_out.size() == paths.size()) return {paths};
   return {paths, fmt::format("the glob also takes test or validation files: {}", a_few(held_out))};
 }
@@ -54,9 +58,12 @@ Selection select_data_files(const Address& address, const Contents& contents, Sp
     const auto listed = card_files(contents.read(kDataCard), contents.paths, split, address.uri());
     if (!listed.empty()) return {listed, fmt::format("using what its {} lists: {}", kDataCard, a_few(listed))};
   }
-  const auto inside = data_among(
-      filtered(contents.paths, [&](const auto& path) { return wanted.empty() || path.starts_with(wanted + "/"); }));
-  if (!inside.empty()) return split_files(address, inside, split);
+  const auto inside =
+      filtered(contents.paths, [&](const auto& path) { return wanted.empty() || path.starts_with(wanted + "/"); });
+  if (const auto data = data_among(inside); !data.empty()) {
+    refuse_unreadable_data(inside, split, address.uri());
+    return split_files(address, data, split);
+  }
 
   const auto matched =
       data_among(filtered(contents.paths, [&](const auto& path) { return path_matches(wanted, path); }));

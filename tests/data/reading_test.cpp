@@ -167,10 +167,13 @@ TEST_F(Sources, AFolderOfSplitsGivesOneSplitAndSaysSo) {
   EXPECT_EQ(find("test/*.json").size(), 3);
 }
 
-TEST_F(Sources, AFolderGivesOneFormatAndSaysSo) {
-  make({"a.jsonl", "a.jsonl.gz", "b.JSON.zst", "a.csv", "notes.txt"});
-  EXPECT_THAT(log_of([&] { EXPECT_THAT(find(""), ElementsAre("a.jsonl", "b.JSON.zst")); }),
+TEST_F(Sources, AFolderGivesOneOfEachSetOfCopiesAndSaysSo) {
+  make({"a.jsonl", "a.jsonl.gz", "a.xls", "b.JSON.zst", "a.csv", "c.csv", "notes.txt", "story.txt"});
+  EXPECT_THAT(log_of([&] { EXPECT_THAT(find(""), ElementsAre("a.jsonl", "b.JSON.zst", "c.csv", "story.txt")); }),
               HasSubstr("leaving out a.csv, a.jsonl.gz;"));
+  make({"d.xls"});
+  EXPECT_THAT([&] { find(""); }, refused_with("the format of d.xls is not supported"));
+  EXPECT_EQ(find("**/*.csv").size(), 2);
 }
 
 TEST_F(Sources, TheSplitIsChosenBeforeTheFormat) {
@@ -205,7 +208,7 @@ TEST_F(Sources, ADataCardSaysWhichFilesMakeASplit) {
   EXPECT_THAT([&] { find(""); }, refused_with("lists several data sets (other, x) and no default"));
   for (const char* broken : {"{", "{data_files: [{path: a.csv}]}", "words"}) {
     write_card(broken);
-    EXPECT_THAT(log_of([&] { EXPECT_THAT(find(""), ElementsAre("other/train.csv")); }), HasSubstr("names decide"));
+    EXPECT_THAT([&] { find(""); }, refused_with("the configs at the top of README.md can't be read"));
   }
 }
 

@@ -117,10 +117,51 @@ TEST(DataFiles, OneFormatOfASplitIsTaken) {
   EXPECT_THAT(data_files("*.txt", {"a.json", "a.txt"}).paths, ElementsAre("a.txt"));
 }
 
-TEST(DataFiles, ACardWithAVastPathIsPassedOver) {
+TEST(DataFiles, ACardWithAVastPathIsRefused) {
   const std::string card = "---\nconfigs:\n- data_files: [a/r*, " + std::string(5000, 'x') + "]\n---\n";
-  EXPECT_THAT(data_files("", {"README.md", "a/rows.csv", "a/train.csv"}, Split::kTrain, card).paths,
-              ElementsAre("a/train.csv"));
+  const auto choose = [&] { data_files("", {"README.md", "a/rows.csv", "a/train.csv"}, Split::kTrain, card); };
+  EXPECT_THAT(choose, refused_with("too long"));
+}
+
+TEST(DataFiles, OnlyNamesThatPlainlyMarkSplitsOrCopiesLeaveFilesOut) {
+  using Names = std::vector<std::string>;
+  // What is read, and what is left out.
+  const std::vector<std::pair<Names, Names>> folders = {
+      {{"dog-training.csv", "feeding.csv"}, {}},
+      {{"billing.json", "training.json"}, {}},
+      {{"billing.json", "testing.json"}, {}},
+      {{"blood-test.json", "dev-tools.json", "faq.json", "train-tickets.json"}, {}},
+      {{"staff-training/a.json", "staff.json"}, {}},
+      {{"april.xlsx", "june.parquet", "may.csv"}, {}},
+      {{"2023/rows.csv", "2024/rows.json"}, {}},
+      {{"dog-training.csv", "feeding.csv"}, {"test.csv"}},
+      {{"faq_train.csv"}, {"faq_test.csv"}},
+      {{"faq.csv"}, {"faq_val.csv"}},
+      {{"training_data.json"}, {"testing_data.json"}},
+      {{"gsm_train.json"}, {"math_test.json"}},
+      {{"train.json"}, {"all.json", "test_hard.json"}},
+      {{"train/blood-test.json"}, {"test/staff-training.json"}},
+      {{"data/train-00000-of-00001.parquet"}, {"data/train_extra-00000-of-00001.parquet", "train.csv", "images.zip"}},
+      {{"jsonl/rows.jsonl"}, {"csv/rows.csv"}}};
+  for (const auto& [read, left_out] : folders) {
+    Names all = read;
+    all.insert(all.end(), left_out.begin(), left_out.end());
+    EXPECT_EQ(data_files("", all).paths, read);
+  }
+}
+
+TEST(DataFiles, SeveralTrainSplitsAreListedAndNotJoined) {
+  const std::vector<std::string> paths{"README.md", "d/test_a-00000-of-00001.csv", "d/train_a-00000-of-00001.csv",
+                                       "d/train_b-00000-of-00001.csv"};
+  const std::string card =
+      "---\nconfigs:\n- data_files: [{split: train_a, path: d/train_a-*}, {split: train_b, path: d/train_b-*},\n"
+      "               {split: test_a, path: d/test_a-*}]\n---\n";
+  for (const std::string& text : {card, std::string()}) {
+    EXPECT_THAT([&] { data_files("", paths, Split::kTrain, text); },
+                refused_with("(train_a, train_b); name the files of one, as in 'hf://a/b/d/train_a-*'"));
+    EXPECT_THAT(data_files("d/train_a-*", paths, Split::kTrain, text).paths, ElementsAre(paths[2]));
+    EXPECT_THAT(data_files("", paths, Split::kValidation, text).paths, ElementsAre(paths[1]));
+  }
 }
 
 TEST(DataFiles, TheCardDecidesUnlessAPathIsNamed) {

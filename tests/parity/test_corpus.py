@@ -88,8 +88,9 @@ def test_every_format_keeps_its_order(graft, tokenizer, tmp_path):
         (tmp_path / "books" / f"train-{name}.TXT").write_bytes(text.encode(encoding))
     for name in ("test.txt", ".cache/train.txt", "train.md"):
         (tmp_path / "books" / name).write_text("left out")
+    with_lf = [text.replace("\r\n", "\n") for text in plain]
     data = [tmp_path / name for name in ("rows.jsonl", "books", "list.json", "*.parquet")]
-    check_corpus(graft, tokenizer, data, many + plain + TEXTS, json_keys="body", append_eod=True, threads=3)
+    check_corpus(graft, tokenizer, data, many + with_lf + TEXTS, json_keys="body", append_eod=True, threads=3)
 
 
 @pytest.mark.parametrize("kind", ["bytes", "spaces"])
@@ -97,7 +98,19 @@ def test_a_long_text_gives_the_tokens_of_the_whole(graft, tmp_path, kind):
     text = "x" + " ".join(random.Random(0).choices(TEXTS, k=9000))
     assert len(text.encode()) > 2 * 2**18  # Three pieces or more.
     (tmp_path / "long.txt").write_bytes(text.encode())
+    text = (tmp_path / "long.txt").read_text()  # With LF for every line end.
     check_corpus(graft, make_tokenizer(tmp_path / "tokenizer", kind), tmp_path / "long.txt", [text], append_eod=True)
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "gb18030", "utf-16le"])
+def test_another_encoding_must_be_named(graft, tokenizer, tmp_path, encoding):
+    text = "Žluťoučký kůň"
+    files = {"a.txt": text, "b.csv": f"text\r\n{text}\r\n", "c.jsonl": json.dumps({"text": text}, ensure_ascii=False)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        refused = graft("corpus", tokenizer=tokenizer, data=tmp_path / name, output=tmp_path / "no", status=2)
+        assert "--encoding" in refused.stderr
+    check_corpus(graft, tokenizer, [tmp_path / name for name in files], [text] * 3, encoding=encoding, append_eod=True)
 
 
 def test_a_cut_that_would_change_tokens_is_refused(graft, tmp_path):

@@ -166,9 +166,9 @@ def test_plain_text(graft_data, instruct, gpt2, shared_data, tmp_path):
     rows = [{"text": speech} for speech in play.read_text().split("\n\n")[:1000]]
     for model in (instruct, gpt2):
         assert_same(graft_data(model, write_rows(tmp_path / "play.jsonl", rows)), expected_rows(model, rows))
-    lines = [{"text": line} for line in play.read_text().split("\n") if line.strip()]
-    actual = graft_data(gpt2, play, "--limit", "500")
-    assert_same(actual, expected_rows(gpt2, lines[:500]))
+    opening = play.read_text()[:1500]
+    (tmp_path / "opening.txt").write_text(opening, newline="\r\n")
+    assert_same(graft_data(gpt2, tmp_path / "opening.txt"), expected_rows(gpt2, [{"text": opening}]))
 
 
 @pytest.mark.parametrize("train_on", ["answers", "all"])
@@ -221,7 +221,9 @@ def test_other_writers_parquet_is_read_as_pyarrow_reads_it(graft_data, gpt2, sha
         table = pq.read_table(file)
         textual = [field.name for field in table.schema if field.type in (pa.string(), pa.binary())]
         for name in {*textual[:1], table.column_names[-1]}:
-            values = table[name].to_pylist() if not pa.types.is_temporal(table[name].type) else [None]
+            if pa.types.is_temporal(table[name].type) or pa.types.is_decimal(table[name].type):
+                continue  # test_data_files.py has these.
+            values = table[name].to_pylist()
             usable = [isinstance(value, str | bytes | int | float) for value in values]
             if not all(usable):
                 with pytest.raises(Refused, match=rf'\(row {usable.index(False) + 1}\): "{name}" is'):

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import decimal
 import gzip
 import io
 import json
@@ -110,7 +111,7 @@ def written(path, content):
 
 FILES = {
     "excel.csv": csv_bytes("utf-8-sig"),
-    "german.csv": csv_bytes("cp1252", delimiter=";"),
+    "german.csv": csv_bytes(delimiter=";"),
     "quoted.tsv": csv_bytes(delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n"),
     "unicode.txt": csv_bytes("utf-16", delimiter="\t"),
     "table.csv.gz": gzip.compress(csv_bytes()),
@@ -159,8 +160,8 @@ def test_a_file_that_unpacks_without_end_is_refused(data, tmp_path):
     assert "document type declaration" in data.refusal(written(tmp_path / "a.xlsx", book))
 
 
-@pytest.mark.parametrize("epoch", [CALENDAR_WINDOWS_1900, CALENDAR_MAC_1904])
-def test_a_workbooks_values_become_text(data, tmp_path, epoch):
+@pytest.mark.parametrize("dates", [CALENDAR_WINDOWS_1900, CALENDAR_MAC_1904, "iso"])
+def test_a_workbooks_values_become_what_the_sheet_shows(data, tmp_path, dates):
     values = {
         "42": 42,
         "0.3": 0.1 + 0.2,
@@ -168,17 +169,57 @@ def test_a_workbooks_values_become_text(data, tmp_path, epoch):
         "FALSE": False,
         "2024-02-29": datetime.date(2024, 2, 29),
         "1999-12-31 23:59:58": datetime.datetime(1999, 12, 31, 23, 59, 58),
-        "07:05:00": datetime.time(7, 5),
+        "7:05:00": datetime.time(7, 5),
         "plain bold": CellRichText("plain ", TextBlock(InlineFont(b=True), "bold")),
         "a\nb _x000D_ 😀": "a_x000D_\nb _x005F_x000D_ _xD83D__xDE00_",
-        "0.5": 0.5,
+        "36:00:00": datetime.timedelta(hours=36),
     }
+    formatted = {
+        "0.5 days": (0.5, '[Red]0.0 "days"'),
+        "8%": (0.08, "0%"),
+        "00501": (501, "00000"),
+        "$9,876.50": (9876.5, '"$"#,##0.00'),
+        "7 July 2021": (datetime.date(2021, 7, 7), "d mmmm yyyy"),
+    }
+    values |= {shown: value for shown, (value, _) in formatted.items()}
     book = workbook(Rows=[HEADER[1:], *(["Q", value] for value in values.values())])
-    book.epoch = epoch
-    book["Rows"].cell(len(values) + 1, 2).number_format = '[Red]0.0 "days"'
+    book.iso_dates = dates == "iso"
+    book.epoch = CALENDAR_WINDOWS_1900 if book.iso_dates else dates
+    for shown, (_, code) in formatted.items():
+        book["Rows"].cell(list(values).index(shown) + 2, 2).number_format = code
     book["Rows"].merge_cells("A2:A4")
     assert data.pairs(written(tmp_path / "a.xlsx", xlsx_bytes(book))) == [("Q", text) for text in values]
-    assert 'row 6): "completion" is a date or a formatted number, read as "2024-02-29"' in data.log
+
+
+def test_a_cell_that_cannot_be_shown_matters_only_where_it_is_used(data, tmp_path):
+    book = workbook(Rows=[HEADER, [45000, "Q", 45000]])
+    for code, cause in [("mm-dd-yy", "each computer shows in its own way"), ("[DBNum1]0", 'its format "[DBNum1]0"')]:
+        book["Rows"]["A2"].number_format, book["Rows"]["C2"].number_format = code, "0"
+        assert data.pairs(written(tmp_path / "a.xlsx", xlsx_bytes(book))) == [("Q", "45000")]
+        book["Rows"]["C2"].number_format = code
+        assert cause in data.refusal(written(tmp_path / "a.xlsx", xlsx_bytes(book)))
+
+
+def test_a_sheets_totals_and_stray_cells_are_bad_rows(data, tmp_path):
+    rows = [HEADER[1:], ["tea", 3], ["cake", 4], ["Total", 7], ["pie", 5, None, "or 6"]]
+    file = written(tmp_path / "a.xlsx", xlsx_bytes(workbook(Rows=rows)))
+    assert "row 4): is a row of totals" in data.refusal(file)
+    assert data.pairs(file, "--skip-bad-rows") == [("tea", "3"), ("cake", "4")]
+    assert 'row 5): "or 6" is in column 4, which has no name' in data.log
+
+
+def test_arrows_dates_and_decimals_become_text(data, tmp_path):
+    noon = datetime.datetime(2021, 7, 7, 12, 30)
+    values = {
+        "2021-07-07": pa.array([noon.date()]),
+        "2021-07-07 12:30:00": pa.array([noon], pa.timestamp("ns")),
+        "2021-07-07 12:30:00Z": pa.array([noon], pa.timestamp("us", "UTC")),
+        "12:30:00.250": pa.array([noon.time().replace(microsecond=250_000)], pa.time32("ms")),
+        "-1.50": pa.array([decimal.Decimal("-1.50")]),
+    }
+    for index, value in enumerate(values.values()):
+        pa.parquet.write_table(pa.table({"prompt": ["Q"], "completion": value}), tmp_path / f"{index}.parquet")
+    assert data.pairs(tmp_path) == [("Q", text) for text in values]
 
 
 def test_shared_strings_leave_out_their_reading_aids(data, tmp_path):

@@ -117,7 +117,7 @@ def write_texts(path, texts):
         path.write_bytes(gzip.compress(f"[{text}]".encode(), 0) if path.suffix == ".gz" else text.encode())
 
 
-@pytest.mark.parametrize("name", ["d.jsonl", "d.json.gz", "cp1252.csv", "utf-16.csv", "d.parquet", "d.arrow"])
+@pytest.mark.parametrize("name", ["d.jsonl", "d.json.gz", "utf-8.csv", "utf-16.csv", "d.parquet", "d.arrow"])
 @pytest.mark.unsanitized
 def test_memory_does_not_grow_with_the_data(graft, tiny, cache, tmp_path, name):
     """The larger file has 30 MiB more text, and 16 MiB more tokens and labels."""
