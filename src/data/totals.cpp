@@ -71,7 +71,8 @@ std::optional<size_t> TotalsFinder::take(std::span<const std::string> cells, boo
   const auto is_sum = [&](const Amount& amount, const Sum& sum, bool has_text) {
     const double difference = std::abs(amount.value - sum.value) - 1e-12 * std::abs(sum.value);
     if (has_label) return sum.terms > 0 && difference <= (sum.rounding > 0 ? sum.rounding + amount.last_place / 2 : 0);
-    return !has_text && sum.terms >= kFewestTermsWithoutLabel && std::abs(amount.value) > sum.largest && difference <= 0;
+    return !has_text && sum.terms >= kFewestTermsWithoutLabel && std::abs(amount.value) > sum.largest &&
+           difference <= 0;
   };
   for (size_t column = 0; column < cells.size() && (has_label || may_be_unlabelled); ++column) {
     const ColumnSums& sums = columns_[column];

@@ -127,9 +127,10 @@ TEST_F(Misreading, ARowOfTotalsIsABadRow) {
 }
 
 TEST_F(Misreading, ASumByChanceIsNoRowOfTotals) {
-  for (const char* table : {"id,q,a\n0,w,x\n1,w,x\n2,w,x\n3,w,x", "q,a\none,1\ntwo,2\nSum of 1 and 2,3",
-                            "q,a\none,1\ntwo,2\nthree,3\nSix?,6", "q,a\none,1\ntwo,2\nthree,3\nsix,6\nten,10",
-                            "q,a\nCat,Katze\nTotal,Summe", "q,a\nx,3\ny,4\nTotal,8", "q,a\ngood,1\nbad,-1\nfine,1\nnice,1"}) {
+  for (const char* table :
+       {"id,q,a\n0,w,x\n1,w,x\n2,w,x\n3,w,x", "q,a\none,1\ntwo,2\nSum of 1 and 2,3",
+        "q,a\none,1\ntwo,2\nthree,3\nSix?,6", "q,a\none,1\ntwo,2\nthree,3\nsix,6\nten,10",
+        "q,a\nCat,Katze\nTotal,Summe", "q,a\nx,3\ny,4\nTotal,8", "q,a\ngood,1\nbad,-1\nfine,1\nnice,1"}) {
     EXPECT_EQ(fault_of(table), "") << table;
   }
 }

@@ -98,6 +98,16 @@ std::vector<bool> marked_stretches(const Tokenizer& tokenizer, std::string_view 
   return marked;
 }
 
+// The first added token, special ones aside, after which the tokenizer puts no mark. Those of --add-tokens are such.
+std::optional<std::string> word_without_mark_after(const Tokenizer& tokenizer) {
+  for (int32_t id = 0; id < tokenizer.size(); ++id) {
+    if (!tokenizer.is_added(id) || tokenizer.is_special(id)) continue;
+    const std::string word = tokenizer.decode({id});
+    if (marked_stretches(tokenizer, word + "a") == std::vector{false}) return word;
+  }
+  return std::nullopt;
+}
+
 // llama.cpp puts the mark before every stretch, or before none. Chats win here too.
 void set_space_prefix(Prompts& prompts, const Tokenizer& tokenizer) {
   const std::vector<bool> plain = marked_stretches(tokenizer, "a" + tokenizer.special_tokens().eos.value_or("") + "a");
@@ -114,6 +124,8 @@ void set_space_prefix(Prompts& prompts, const Tokenizer& tokenizer) {
     warn("before plain text, unlike this tokenizer; that keeps the ids of chats");
   } else if (chat.empty() && plain.back() != add) {
     warn("after each special token in a prompt, unlike this tokenizer");
+  } else if (const std::optional<std::string> word = add ? word_without_mark_after(tokenizer) : std::nullopt) {
+    warn(fmt::format("after the added token '{}' in a prompt, unlike this tokenizer", *word));
   }
 }
 
