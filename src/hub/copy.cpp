@@ -107,6 +107,8 @@ Snapshot fetch_copy(const CopyRequest& request) {
   } catch (const NotFound&) {
     try {
       return from_hub(request, *data);
+    } catch (const BadToken&) {
+      throw;
     } catch (const NotFound& error) {
       throw InputError("{}. There is no such model either", error.what());
     }

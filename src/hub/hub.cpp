@@ -74,6 +74,8 @@ ModelFolder resolve_model(const std::string& source, ModelFiles files) {
   if (!address) throw InputError("{}: no such folder. A model on the hub is written owner/name", source);
   try {
     return fetch_model(*address, files);
+  } catch (const BadToken&) {
+    throw;
   } catch (const NotFound& error) {
     throw InputError("{}: is neither a folder nor on the hub. {}", source, error.what());
   } catch (const Unreachable& error) {

@@ -165,8 +165,8 @@ void Remote::fail(const Reply& reply) const {
   const bool refused = reply.status == 401 || reply.status == 403 || reply.status == 404;
   if (refused && reply.fault == Fault::kNone && reply.from_endpoint && reply.error_code != "EntryNotFound") {
     if (!token_fault_.empty()) {
-      throw Denied("{}: {} says that your token {}, and shows no such repository without it; {}", address_.uri(), hub,
-                   token_fault_, kRenewToken);
+      throw BadToken("{}: {} says that your token {}, and shows no such repository without it; {}", address_.uri(), hub,
+                     token_fault_, kRenewToken);
     }
     throw NotFound("{}: {} shows no such {} ({}). Check the name{}; if it is private, {}", address_.uri(), hub,
                    address_.kind == RepoKind::kModel ? "model" : "data set", reply.cause,

@@ -21,6 +21,12 @@ class NotFound : public Denied {
   using Denied::Denied;
 };
 
+// The hub refused the token, and shows no such repository without it.
+class BadToken : public NotFound {
+ public:
+  using NotFound::NotFound;
+};
+
 class Remote {
  public:
   // With `has_fallback`, the first question is asked once and briefly.

@@ -116,3 +116,10 @@ def test_an_initializer_s_variables_count_only_for_its_address(user, hub):
 def test_refusals(user, hub, words, env, expected):
     assert expected in user.command("fetch", *words, status=BAD_INPUT, **env)
     assert not hub.downloads()
+
+
+def test_an_expired_login_blocks_only_what_needs_one(user, hub):
+    hub.bad_tokens[TOKEN] = "Invalid credentials in Authorization header"
+    for name in ("acme/tiny", "acme/rows"):
+        assert Path(user.command("fetch", name, HF_TOKEN=TOKEN)).is_dir()
+    assert "your token is invalid or has expired" in user.command("fetch", "acme/own", status=BAD_INPUT, HF_TOKEN=TOKEN)
