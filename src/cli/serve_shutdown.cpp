@@ -10,7 +10,9 @@ namespace graft::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kBetweenLooksForSignal{50};
-constexpr std::chrono::milliseconds kTimeToExit{750};
+// The last second of the timeout: open requests are told, and the system then needs the rest to free a model's memory.
+constexpr std::chrono::milliseconds kTimeToExit{1000};
+constexpr std::chrono::milliseconds kTimeToTellRequests{600};
 
 // A handler is needed, and not the default action, which a container's first process doesn't have.
 void exit_on_next_signal() {
@@ -31,8 +33,7 @@ ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine
           std::this_thread::sleep_for(kBetweenLooksForSignal);
         if (interrupt_.signal() == 0) return server.stop();  // The engine failed, and so have its requests.
 
-        // The signal may have come a whole look ago, and the deadline is noticed up to a look late.
-        const auto deadline = Clock::now() + drain_time(timeout) + kTimeToExit - 3 * kBetweenLooksForSignal;
+        const auto deadline = Clock::now() + drain_time(timeout) + kTimeToTellRequests;
         // `timeout`, and a launcher whose whole group is signalled, deliver one request to stop twice.
         std::this_thread::sleep_for(kBetweenLooksForSignal);
         exit_on_next_signal();
