@@ -10,7 +10,7 @@ BUILD := $(BUILD_ENV) cmake --build build --parallel $(JOBS) --target
 CXX_FILES = $(shell find src tests bench examples python -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .NOTPARALLEL:
-.PHONY: all configure demo test core python lint format bench clean
+.PHONY: all configure demo test test-all core python lint format bench clean
 
 all: configure
 	@$(BUILD) graft tune
@@ -30,6 +30,10 @@ test: configure core python
 	@$(BUILD) graft_demo tune graft_tests graft_cuda_kernels
 	$(BUILD_ENV) ctest --test-dir build --output-on-failure
 	CUDA_VISIBLE_DEVICES= OMP_WAIT_POLICY=passive $(TEST_ENV) pytest --numprocesses 2 --dist loadfile
+
+# Also the tests that tune real models for minutes.
+test-all: test
+	CUDA_VISIBLE_DEVICES= $(TEST_ENV) pytest -m slow
 
 # The engine on its own, as a machine with only LibTorch builds it.
 core: configure

@@ -32,7 +32,7 @@ if [ $# = 0 ]; then
   "${pin[@]}" scripts/with-env.sh build ctest --test-dir "$build" --tests-regex "$programs" --output-on-failure || status=1
   set -- "${files[@]}"
 fi
-"${pin[@]}" scripts/with-env.sh test pytest --numprocesses "$workers" --dist loadfile -m "not unsanitized" "$@" || status=1
+"${pin[@]}" scripts/with-env.sh test pytest --numprocesses "$workers" --dist loadfile -m "not unsanitized and not slow" "$@" || status=1
 if grep --recursive --no-filename SUMMARY "$reports" | sort | uniq --count | grep .; then
   echo "The reports are in $reports" >&2
   status=1

@@ -14,14 +14,16 @@ struct Course {
   std::string settings;  // Whatever decides the result and is no option. A resumed run must have the same.
 };
 
-// Moves a seeded choice of the rows out of `training`. Both parts keep their order.
+// Moves a seeded choice of the rows out of `training`. Rows with the same prompt stay together, or validation would
+// measure what was learned by heart. Both parts keep their order.
 data::Dataset hold_out(data::Dataset& training, double share, uint64_t key);
 
 // What a run must know of all its rows. They are on disk, so one pass finds it.
 struct Survey {
-  std::string fingerprint;    // Of the tokens and labels, so data may move or be saved another way, but not change.
-  std::vector<int64_t> ids;   // Each that is used, in the order of first use.
-  int64_t shared_prefix = 0;  // As model::common_prefix has it.
+  std::string fingerprint;       // Of the tokens and labels, so data may move or be saved another way, but not change.
+  std::vector<int64_t> ids;      // Each that is used, in the order of first use.
+  std::vector<bool> is_trained;  // For each id of the vocabulary: whether it is ever a label.
+  int64_t shared_prefix = 0;     // As model::common_prefix has it.
 };
 
 Survey survey(const data::Dataset& dataset, int64_t vocabulary);

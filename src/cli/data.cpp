@@ -53,6 +53,7 @@ int data_command(Arguments arguments) {
                       .placeholder = "MODEL",
                       .required = true}};
   input.declare(options);
+  input.declare_weights(options);
   text.declare_template(options);
   text.declare_tokens(options);
   options.insert(options.end(),
@@ -65,21 +66,23 @@ int data_command(Arguments arguments) {
                    .help = "Show only the first rows; all are still checked",
                    .placeholder = "N"},
                   threads_option(threads),
-                  {.name = "json", .target = &json, .help = "One line of input_ids and labels for each row"}});
+                  {.name = "json", .target = &json, .help = "One line of input_ids and labels for each sequence"}});
   const Usage usage{"data", "Shows each row as it would be trained, with the trained tokens in «».",
                     "graft data --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --limit 3"};
   if (!parse_options(usage, options, arguments)) return 0;
 
   const fs::path folder = hub::resolve_model(model, hub::ModelFiles::kWithoutWeights).path;
   model::Config config = model::read_config(folder);
-  const auto format = load_model_text(folder, {}, text).format;
-  if (format && text.changes_tokens())
+  const ModelText model_text = load_model_text(folder, {}, text);
+  const std::optional<data::TextFormat>& format = model_text.format;
+  if (format && format->tokenizer.size() > model_text.first_new_token)
     config.vocabulary = std::max<int64_t>(config.vocabulary, format->tokenizer.size());
   const auto load = [&](const std::vector<std::string>& sources, data::Split split) {
     return input.load(sources, split, config, format, static_cast<int>(threads.value_or(usable_cores())));
   };
+  const std::vector<double> shares = input.shares();
   const data::Dataset dataset = load(input.data, data::Split::kTrain);
-  std::string report = data::report(dataset);
+  std::string report = data::report(dataset) + data::report_shares(dataset, input.data, shares);
   if (!eval_data.empty()) {
     const data::Dataset validation = load(eval_data, data::Split::kValidation);
     report += "validation: " + data::report(validation) + data::report_overlap(dataset, validation);
@@ -87,13 +90,17 @@ int data_command(Arguments arguments) {
   report.pop_back();
   const int64_t rows = std::ssize(dataset.examples);
   for (int64_t i = 0; i < std::min(rows, limit.value_or(rows)); ++i) {
-    const data::Example example = dataset.examples[i];
-    if (json) {
-      fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(example.ids, ","),
-                 fmt::join(example.labels, ","));
-    } else {
-      fmt::print("--- {}: {} tokens, {} trained\n{}\n", dataset.places()[i], example.size(), example.trained_tokens(),
-                 marked(example, format));
+    const std::vector<data::Example> sequences = dataset.examples[i].sequences();
+    for (size_t number = 1; const data::Example& sequence : sequences) {
+      if (json) {
+        fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(sequence.ids, ","),
+                   fmt::join(sequence.labels, ","));
+        continue;
+      }
+      const std::string which =
+          sequences.size() > 1 ? fmt::format(", sequence {} of {}", number++, sequences.size()) : "";
+      fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.places()[i], which, sequence.size(),
+                 sequence.trained_tokens(), marked(sequence, format));
     }
   }
   if (json) {

@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "cli/adapter_base.h"
+#include "cli/model_card.h"
 #include "cli/train_export.h"
 #include "data/report.h"
 #include "model/adapter.h"
@@ -35,12 +36,14 @@ FineTuning::FineTuning(TrainOptions& given, const parallel::Launch& launch, para
   load_base();
   const std::string model_fingerprint = fmt::format("{:016x}", model::fingerprint(decoder, base_.path));
   text_ = load_model_text(base_.path, options_.full() ? fs::path() : put_on_adapter(), options_.text);
-  if (!options_.text.chat_template.empty()) options_.text.chat_template = fs::absolute(options_.text.chat_template);
+  options_.text.chat_template = text_.template_name;
   add_tokens();
-  check_export();
+  const bool follows_recipe = course.has_value();
   course_ = course ? *std::move(course) : load_course();
   const Survey training = survey(course_.training, decoder.config.vocabulary);
-  warn_of_untrained_tokens(training.ids);
+  train_unlearned_tokens(training, follows_recipe);
+  check_export();
+  companions.model_card = model_card();
   text_.format.reset();
 
   loop_settings = options_.resolve_loop(steps_per_epoch());
@@ -62,7 +65,6 @@ FineTuning::FineTuning(TrainOptions& given, const parallel::Launch& launch, para
   companions.text_folder = text_.folder;
   companions.stop_tokens = text_.stops;
   companions.run_yaml = to_yaml(options_.of_run());
-  companions.model_card = model_card();
 }
 
 void FineTuning::load_base() {
@@ -113,7 +115,6 @@ fs::path FineTuning::put_on_adapter() {
 }
 
 void FineTuning::add_tokens() {
-  if (!options_.text.changes_tokens() && !options_.embedding_multiple) return;
   model::NewTokens tokens{.first_new = decoder.config.vocabulary, .vocabulary = decoder.config.vocabulary};
   if (text_.format) {
     const text::Tokenizer& tokenizer = text_.format->tokenizer;
@@ -142,21 +143,39 @@ void FineTuning::check_export() {
       options_.output);
 }
 
-void FineTuning::warn_of_untrained_tokens(const std::vector<int64_t>& used) const {
+// A frozen row that pretraining never reached is like those of the other unused tokens, so no adapter can make the
+// model write that token. Such rows train if the data teaches one, as a base model's <|im_end|>. So do those of markers
+// that only prompts have, which the model could not tell from it.
+void FineTuning::train_unlearned_tokens(const Survey& training, bool follows_recipe) {
   constexpr size_t kMostNamed = 8;
-  if (options_.full()) return;
-  const std::vector<int64_t> untrained = model::untrained_tokens(decoder, used);
-  if (untrained.empty()) return;
+  const model::Projection& head = decoder.vocabulary.head;
+  if (!adapter || head.adapter || adapter->config.saves(head.name)) return;
+  std::vector<int64_t> ids = model::untrained_tokens(decoder, training.ids);
+  const auto is_taught = [&](int64_t id) { return training.is_trained[id]; };
+  if (std::ranges::none_of(ids, is_taught)) return;
+  std::erase_if(ids, [&](int64_t id) {
+    return !is_taught(id) && !(text_.format && text_.format->tokenizer.is_added(static_cast<int32_t>(id)));
+  });
   std::vector<std::string> names;
-  for (const int64_t id : std::span(untrained).first(std::min(untrained.size(), kMostNamed))) {
+  for (const int64_t id : std::span(ids).first(std::min(ids.size(), kMostNamed))) {
     const std::string token = text_.format ? text_.format->tokenizer.decode({static_cast<int32_t>(id)}) : "";
     names.push_back(token.empty() ? fmt::format("id {}", id) : fmt::format("{:?}", token));
   }
-  log::warn("the data uses {} token(s) whose rows look untrained and are frozen: {}{}. Train them with --add-tokens",
-            untrained.size(), fmt::join(names, ", "), untrained.size() > kMostNamed ? " ..." : "");
+  const std::string listed = fmt::format("{}{}", fmt::join(names, ", "), ids.size() > kMostNamed ? " ..." : "");
+  // A checkpoint has optimiser state for the rows that it trained and for no others, and torchtune trains none.
+  if (follows_recipe ||
+      (checkpoint && formats::read_peft_adapter(checkpoint->folder).config.token_ids == adapter->config.token_ids)) {
+    log::warn("the base model never learned {}, and this run keeps their rows frozen; a new `graft train` trains them",
+              listed);
+    return;
+  }
+  log::info("the base model never learned {}, so their rows train too", listed);
+  const int64_t vocabulary = decoder.config.vocabulary;
+  model::add_tokens(decoder, {.ids = ids, .first_new = vocabulary, .vocabulary = vocabulary}, &adapter->config);
 }
 
 Course FineTuning::load_course() {
+  const std::vector<double> shares = options_.input.shares();
   const auto load = [&](std::vector<std::string>& sources, data::Split split) {
     data::Dataset dataset =
         options_.input.load(sources, split, decoder.config, text_.format, options_.compute.thread_count());
@@ -167,17 +186,29 @@ Course FineTuning::load_course() {
   if (!options_.eval_data.empty()) course.validation = load(options_.eval_data, data::Split::kValidation);
   if (options_.eval_split.value_or(0) > 0)
     course.validation = hold_out(course.training, *options_.eval_split, derive(options_.seed, "split"));
-  train::EpochSampler sampler(std::ssize(course.training.examples), options_.batch_size, !options_.no_shuffle,
-                              derive(options_.seed, "order"));
-  course.steps_per_epoch = sampler.steps_per_epoch();
-  course.rows_of = [sampler](int64_t step) mutable { return sampler.rows_of(step); };
+  const auto draw_with = [&](auto sampler) {
+    course.steps_per_epoch = sampler.steps_per_epoch();
+    course.rows_of = [sampler](int64_t step) mutable { return sampler.rows_of(step); };
+  };
+  const uint64_t key = derive(options_.seed, "order");
+  if (shares.empty()) {
+    draw_with(
+        train::EpochSampler(std::ssize(course.training.examples), options_.batch_size, !options_.no_shuffle, key));
+    return course;
+  }
+  const std::vector<int64_t> sizes = course.training.source_sizes();
+  if (const auto empty = std::ranges::find(sizes, 0); empty != sizes.end()) {
+    throw InputError("--data-weights: {} has no row to train on; leave it out",
+                     options_.input.data[empty - sizes.begin()]);
+  }
+  draw_with(train::MixtureSampler(sizes, shares, options_.batch_size, !options_.no_shuffle, key));
   return course;
 }
 
 train::Workload FineTuning::workload(int64_t shared_prefix) const {
   const bool shares = options_.batch_size > 2 && decoder.packing(0, /*training=*/true).shares_prefix;
-  return {.longest_row = course_.training.totals.longest,
-          .longest_validation_row = course_.validation.totals.longest,
+  return {.longest_row = course_.training.totals.most_together,
+          .longest_validation_row = course_.validation.totals.most_together,
           .shared_prefix = shares ? shared_prefix : 0,
           .step_tokens = course_.training.totals.tokens / steps_per_epoch()};
 }
@@ -194,23 +225,18 @@ Outcome FineTuning::describe() const {
 }
 
 std::string FineTuning::model_card() const {
-  // The hub refuses a card whose base_model is a local path.
-  const std::string origin = base_.revision.empty() ? "" : fmt::format("base_model: {}\n", Json(base_.name).dump());
-  std::string loading;
-  if (quantized) {
-    loading +=
-        "It was trained against NF4 weights: load the base with `bnb_4bit_quant_type=\"nf4\"` and "
-        "`bnb_4bit_use_double_quant=True`.\n\n";
-  }
-  if (const int64_t rows = decoder.config.vocabulary; adapter && rows > companions.base_vocabulary)
-    loading +=
-        fmt::format("It has new tokens: call `resize_token_embeddings({})` on the base before loading it.\n\n", rows);
-  return fmt::format(
-      "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
-      "Fine-tuned with Graft ({}) on {} rows, from:\n\n    {}\n\n{}"
-      "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n",
-      origin, adapter ? "peft" : "transformers", options_.method, options_.method, course_.training.examples.size(),
-      Json(base_.name).dump(), loading);
+  const int64_t vocabulary = decoder.config.vocabulary;
+  return ModelCard{
+      .base_name = base_.name,
+      .base_is_on_hub = !base_.revision.empty(),
+      .method = options_.method,
+      .rows = course_.training.examples.size(),
+      .is_adapter = adapter.has_value(),
+      .on_nf4 = quantized,
+      .grown_vocabulary = vocabulary > companions.base_vocabulary ? std::optional(vocabulary) : std::nullopt,
+      .has_tokenizer = text_.format.has_value(),
+      .has_chat_template = text_.format && text_.format->chat_template}
+      .markdown();
 }
 
 void FineTuning::set_hooks(train::LoopHooks& hooks) {

@@ -25,7 +25,7 @@ class FineTuning : public Run {
   void add_tokens();
   void check_export();
   Course load_course();
-  void warn_of_untrained_tokens(const std::vector<int64_t>& used) const;
+  void train_unlearned_tokens(const Survey& training, bool follows_recipe);
   train::Workload workload(int64_t shared_prefix) const;
   std::string model_card() const;
 

@@ -13,7 +13,6 @@ namespace {
 
 struct GenerateOptions {
   std::string prompt;
-  std::string system;
   bool raw = false;
   int64_t max_tokens = 256;
   double temperature = 0;
@@ -62,7 +61,6 @@ int generate_command(Arguments arguments) {
         .target = &wanted.prompt,
         .help = "Default: standard input, or a chat on a terminal",
         .placeholder = "TEXT"},
-       {.name = "system", .target = &wanted.system, .help = "A system prompt", .placeholder = "TEXT"},
        {.name = "raw", .target = &wanted.raw, .help = "Continue the prompt as it is, without the chat template"},
        {.name = "max-tokens",
         .target = &wanted.max_tokens,
@@ -79,7 +77,7 @@ int generate_command(Arguments arguments) {
   const Usage usage{"generate", "Streams a reply to a prompt, or chats on a terminal.",
                     "graft generate --adapter runs/first --prompt 'Two large teas, please'"};
   if (!parse_options(usage, options, arguments)) return 0;
-  if (wanted.raw && !wanted.system.empty()) throw InputError("--system needs the chat template; leave out --raw");
+  if (wanted.raw && !model.text.system.empty()) throw InputError("--system needs the chat template; leave out --raw");
 
   const auto backend = compute.start(Work::kGeneration);
   const TunedModel tuned(model, *backend);
@@ -90,7 +88,6 @@ int generate_command(Arguments arguments) {
   const auto add = [&](const char* role, const std::string& content) {
     chat.messages.push_back({{"role", role}, {"content", content}});
   };
-  if (!wanted.system.empty()) add("system", wanted.system);
   if (!wanted.prompt.empty() || isatty(STDIN_FILENO) == 0) {
     std::string prompt = wanted.prompt.empty() ? read_file("/dev/stdin") : wanted.prompt;
     if (wanted.prompt.empty() && prompt.ends_with('\n')) prompt.pop_back();

@@ -3,7 +3,9 @@
 #include <set>
 
 #include "base/settings.h"
-#include "text/chat/template_files.h"
+#include "data/names.h"
+#include "hub/hub.h"
+#include "text/chat/chatml.h"
 #include "text/own_files.h"
 #include "text/text_files.h"
 #include "text/tokenizer/load.h"
@@ -13,7 +15,7 @@ namespace {
 
 bool has_tokenizer(const fs::path& folder) { return !folder.empty() && text::has_tokenizer(folder); }
 
-bool has_template(const fs::path& folder) { return !folder.empty() && text::read_template_files(folder).standard; }
+bool has_template(const fs::path& folder) { return !folder.empty() && !text::read_template_files(folder).empty(); }
 
 void add_named_stops(const fs::path& folder, std::set<int32_t>& tokens) {
   for (const char* name : {"generation_config.json", "config.json"}) {
@@ -26,28 +28,89 @@ void add_named_stops(const fs::path& folder, std::set<int32_t>& tokens) {
   }
 }
 
-std::vector<int32_t> stop_tokens(const data::TextFormat& format, const fs::path& base, const fs::path& adapter) {
+std::vector<int32_t> named_stops(const fs::path& base, const fs::path& adapter) {
   std::set<int32_t> tokens;
   add_named_stops(base, tokens);
   if (!adapter.empty()) add_named_stops(adapter, tokens);
-  for (const auto id :
-       {format.tokenizer.eos_id(), format.chat_template ? format.chat_template->end_of_turn() : std::nullopt}) {
-    if (id) tokens.insert(*id);
-  }
   return {tokens.begin(), tokens.end()};
+}
+
+struct ChosenTemplate {
+  text::TemplateFiles files;
+  std::string name;
+  std::vector<std::string> special_tokens;  // Those that it writes, where they are known.
+};
+
+ChosenTemplate template_of_model(const std::string& name) {
+  const hub::ModelFolder model = hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
+  text::check_text_links(model.path);
+  ChosenTemplate chosen{text::read_template_files(model.path), model.pinned()};
+  if (chosen.files.empty()) throw InputError("--chat-template {}: that model has no chat template", name);
+  if (!has_tokenizer(model.path)) return chosen;
+  const auto tokenizer = text::Tokenizer::load(model.path);
+  const std::string& source = (chosen.files.standard ? chosen.files.standard : chosen.files.tool_use)->text;
+  for (int32_t id = 0; id < tokenizer.size(); ++id) {
+    if (tokenizer.is_special(id) && source.find(tokenizer.decode({id})) != std::string::npos)
+      chosen.special_tokens.push_back(tokenizer.decode({id}));
+  }
+  return chosen;
+}
+
+ChosenTemplate choose_template(const std::string& name, const text::Tokenizer& tokenizer) {
+  if (name == text::kChatMlName) {
+    return {{.standard = text::TemplateSource{text::chatml_template(tokenizer), name}},
+            name,
+            {text::kChatMlMarkers.begin(), text::kChatMlMarkers.end()}};
+  }
+  const fs::path path = name;
+  const bool is_hub_name = std::ranges::count(name, '/') == 1 && path.is_relative() && !fs::exists(path.parent_path());
+  const bool is_remote =
+      name.find("://") != std::string::npos ||
+      (is_hub_name && !data::is_one_of(path.extension().string(), {".jinja", ".jinja2", ".j2", ".txt"}));
+  if (fs::is_directory(path) || is_remote) return template_of_model(name);
+  if (!fs::exists(path))
+    throw InputError("--chat-template {}: no such file; give a file of Jinja, a model, or chatml", name);
+  return {{.standard = text::TemplateSource{std::string(without_bom(read_file(path))), name}}, fs::absolute(path)};
+}
+
+Json template_arguments(const std::string& option, const text::ChatTemplate* chat_template) {
+  if (option.empty()) return Json::object();
+  const Json arguments = parse_json(option, "--chat-template-kwargs");
+  if (!arguments.is_object())
+    throw InputError(R"(--chat-template-kwargs: must be an object, such as '{{"enable_thinking": false}}')");
+  for (const auto& [name, value] : arguments.get_ref<const Json::object_t&>()) {
+    if (data::is_one_of(name, {"messages", "add_generation_prompt"}))
+      throw InputError("--chat-template-kwargs: {:?} comes from each chat; leave it out", name);
+    if (chat_template == nullptr || !chat_template->reads(name))
+      throw InputError("--chat-template-kwargs: the model's chat template has no argument {:?}; leave it out", name);
+  }
+  return arguments;
 }
 
 }  // namespace
 
 void TextOptions::declare_template(Options& options) {
-  options.push_back({.name = "chat-template",
-                     .target = &chat_template,
-                     .help = "A Jinja template, in place of the model's",
-                     .placeholder = "FILE",
-                     .affects_result = false});  // A resumed run compares the tokens that it leads to.
+  // A resumed run compares the tokens that these lead to.
+  options.insert(options.end(),
+                 {{.name = "chat-template",
+                   .target = &chat_template,
+                   .help = "In place of the model's: a file of Jinja, another model's, or the built-in chatml",
+                   .placeholder = "FILE|MODEL|chatml",
+                   .affects_result = false},
+                  {.name = "chat-template-kwargs",
+                   .target = &chat_template_kwargs,
+                   .help = R"(The template's arguments where a chat has none of its own: '{"enable_thinking": false}')",
+                   .placeholder = "JSON",
+                   .affects_result = false},
+                  {.name = "system",
+                   .target = &system,
+                   .help = "The system prompt of chats that have none",
+                   .placeholder = "TEXT",
+                   .affects_result = false}});
 }
 
 void TextOptions::declare_tokens(Options& options) {
+  adds_template_tokens = true;
   options.insert(options.end(), {{.name = "add-tokens",
                                   .target = &add_tokens,
                                   .help = "Tokens whose rows train; those that the tokenizer lacks are added",
@@ -61,34 +124,46 @@ void TextOptions::declare_tokens(Options& options) {
 ModelText load_model_text(const fs::path& base, const fs::path& adapter, const TextOptions& options) {
   for (const fs::path& folder : {base, adapter}) text::check_text_links(folder);
   text::TextEdits edits{options.add_tokens, options.pad_token};
-  if (!options.chat_template.empty()) edits.chat_template = without_bom(read_file(options.chat_template));
+  const bool has_defaults = !options.system.empty() || !options.chat_template_kwargs.empty();
   ModelText text{.folder = has_tokenizer(adapter) ? adapter : base};
   if (!has_tokenizer(text.folder)) {
-    if (edits.empty()) return text;
-    throw InputError("{}: has no tokenizer for --chat-template, --add-tokens or --pad-token to change", base.string());
+    if (edits.empty() && options.chat_template.empty() && !has_defaults) return text;
+    throw InputError("{}: has no tokenizer for --chat-template, --system, --add-tokens or --pad-token to change",
+                     base.string());
   }
   auto tokenizer = text::Tokenizer::load(text.folder);
   text.first_new_token = tokenizer.size();
-  text::TemplateFiles borrowed;  // Where the templates are in the other folder than the tokenizer.
-  if (edits.chat_template) {
-    [[maybe_unused]] const text::ChatTemplate checked(*edits.chat_template, options.chat_template, tokenizer);
-  } else if (const fs::path& owner = has_template(adapter) ? adapter : base; owner != text.folder) {
-    borrowed = text::read_template_files(owner);
-    if (borrowed.standard) edits.chat_template = borrowed.standard->text;
+
+  const fs::path& owner = has_template(adapter) ? adapter : base;
+  ChosenTemplate chosen = options.chat_template.empty() ? ChosenTemplate{text::read_template_files(owner)}
+                                                        : choose_template(options.chat_template, tokenizer);
+  text.template_name = chosen.name;
+  for (const std::string& token : chosen.special_tokens) {
+    if (options.adds_template_tokens && !tokenizer.find(token)) edits.special_tokens.push_back(token);
+  }
+  if (chosen.files.empty()) {
+    template_arguments(options.chat_template_kwargs, nullptr);
+    edits.system = options.system;
+  } else if (has_defaults || !options.chat_template.empty() || owner != text.folder) {
+    const text::ChatTemplate chat_template(chosen.files, tokenizer);
+    const text::TemplateFiles changed =
+        chat_template.with_defaults(options.system, template_arguments(options.chat_template_kwargs, &chat_template));
+    if (changed.standard) edits.chat_template = changed.standard->text;
+    if (changed.tool_use) edits.tool_use_template = changed.tool_use->text;
   }
   if (!edits.empty()) {
     text.edited = std::make_shared<const TemporaryFolder>();
     text::copy_text_files(text.folder, text.edited->path(), edits);
     text.folder = text.edited->path();
     tokenizer = text::Tokenizer::load(text.folder);
-    if (borrowed.tool_use) {
-      const fs::path more = text.folder / "additional_chat_templates";
-      fs::create_directory(more);
-      write_file(more / "tool_use.jinja", borrowed.tool_use->text);
-    }
   }
-  text.format = data::TextFormat::of_folder(text.folder, tokenizer);
-  text.stops = stop_tokens(*text.format, base, adapter);
+  text::TemplateFiles templates = text::read_template_files(text.folder);
+  // Errors name the template that the user knows, and not its temporary copy.
+  if (templates.standard && chosen.files.standard) templates.standard->place = chosen.files.standard->place;
+  if (templates.tool_use && chosen.files.tool_use) templates.tool_use->place = chosen.files.tool_use->place;
+  text.format.emplace(tokenizer, templates, named_stops(base, adapter));
+  text.format->note_files_in(text.folder);
+  text.stops = text.format->stops;
   return text;
 }
 

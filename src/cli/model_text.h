@@ -9,13 +9,16 @@
 namespace graft::cli {
 
 struct TextOptions {
-  std::string chat_template;  // A file.
+  std::string chat_template;  // A file, a model or "chatml".
+  std::string chat_template_kwargs;
+  std::string system;
   std::vector<std::string> add_tokens;
   std::string pad_token;
+  bool adds_template_tokens = false;  // Whether the tokenizer gains the special tokens that the template needs.
 
   void declare_template(Options& options);
+  // For a command that can give the model new rows.
   void declare_tokens(Options& options);
-  bool changes_tokens() const { return !add_tokens.empty() || !pad_token.empty(); }
 };
 
 struct ModelText {
@@ -23,10 +26,12 @@ struct ModelText {
   fs::path folder;                         // Has its files.
   std::vector<int32_t> stops;              // Every token that either folder says ends a reply or a turn.
   int32_t first_new_token = 0;             // The tokenizer's size before the options added to it.
+  std::string template_name;               // --chat-template, in a form that means the same from any folder.
   std::shared_ptr<const TemporaryFolder> edited;
 };
 
-// An adapter's own tokenizer and template each win over the base's. `adapter` may be empty.
+// An adapter's own tokenizer and template each win over the base's. `adapter` may be empty. The system prompt and the
+// template's arguments become part of the template, which is how a run and its exports remember them.
 ModelText load_model_text(const fs::path& base, const fs::path& adapter, const TextOptions& options);
 
 }  // namespace graft::cli

@@ -26,21 +26,33 @@ const Json& earlier_settings(std::string_view command, const train::Checkpoint& 
 void check_same_run(const Json& run, const train::Checkpoint& checkpoint) {
   const Json& before = checkpoint.state.at("run");
   std::vector<std::string> changes;
+  size_t changed_data = 0;
   const auto shown = [](const Json& value) { return value.is_null() ? "unset" : value.dump(); };
-  for (const auto& [name, old_value] : before.at("settings").items()) {
+  Json old_settings = before.at("settings");
+  for (const auto& [name, value] : run.at("settings").items()) old_settings.emplace(name, Json());  // Newer options.
+  for (const auto& [name, old_value] : old_settings.items()) {
     const Json value = run["settings"].value(name, Json());
     if (value != old_value)
       changes.push_back(fmt::format("--{} was {} and is {}", name, shown(old_value), shown(value)));
   }
   for (const auto& [name, fingerprint] : before.at("fingerprints").items()) {
-    if (run["fingerprints"].value(name, Json()) != fingerprint)
-      changes.push_back(fmt::format("the {} has changed", name));
+    if (run["fingerprints"].value(name, Json()) == fingerprint) continue;
+    changes.push_back(fmt::format("the {} has changed", name));
+    if (name.ends_with(" data")) ++changed_data;
+  }
+  const std::string from_its_weights = fmt::format(
+      "start a new run from its weights with `{} {}` and another --output",
+      before["settings"].value("method", "full") == "full" ? "--model" : "--init-adapter", checkpoint.folder.string());
+  if (!changes.empty() && changes.size() == changed_data) {
+    throw InputError(
+        "{} is of a different run: {}. Its rows, their options, or the way that this version of Graft reads them "
+        "differ, "
+        "so the data now tokenises differently. To go on, {}",
+        checkpoint.folder.string(), fmt::join(changes, "; "), from_its_weights);
   }
   if (!changes.empty()) {
-    throw InputError(
-        "{} is of a different run: {}. Resume with `--config {}`, or start a new run from its weights with {}",
-        checkpoint.folder.string(), fmt::join(changes, "; "), (checkpoint.folder / "run.yaml").string(),
-        before["settings"].value("method", "full") == "full" ? "--model" : "--init-adapter");
+    throw InputError("{} is of a different run: {}. Resume with `--config {}`, or {}", checkpoint.folder.string(),
+                     fmt::join(changes, "; "), (checkpoint.folder / "run.yaml").string(), from_its_weights);
   }
   const int64_t steps = run["steps"];
   if (steps < checkpoint.step)

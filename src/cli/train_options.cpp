@@ -12,6 +12,7 @@ Options TrainOptions::of_run() {
       {.name = "model", .target = &model, .help = "A folder, [hf://]owner/name[@revision] or s3://bucket/folder",
        .placeholder = "MODEL", .required = true, .affects_result = false}};
   input.declare(options);
+  input.declare_weights(options);
   text.declare_template(options);
   text.declare_tokens(options);
   options.insert(options.end(), {
@@ -83,6 +84,7 @@ void TrainOptions::check() {
 
 void TrainOptions::inherit(const Json& settings) {
   if (full() != (settings.at("method") == "full")) return;
+  if (const Json& length = settings.at("max-length"); !input.max_length && !length.is_null()) input.max_length = length;
   if (compute.precision == "auto") compute.precision = settings.at("precision");
   if (!warmup_steps) warmup_steps = settings.at("warmup-steps");
   if (!decay_steps && schedule == "wsd" && !settings.at("decay-steps").is_null())

@@ -8,7 +8,9 @@ pkg_check_modules(EXPAT REQUIRED IMPORTED_TARGET GLOBAL expat)
 pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 graft_library(graft_data
-  SOURCES arrow_rows.cpp columns.cpp dialects.cpp encode.cpp file_bytes.cpp json_rows.cpp json_text.cpp record.cpp
+  SOURCES arrow_rows.cpp file_bytes.cpp json_rows.cpp json_text.cpp
+  SOURCES columns.cpp content_parts.cpp dialects.cpp encode.cpp exchange_tokens.cpp ignored_columns.cpp metadata.cpp
+          record.cpp sequences.cpp tool_dialects.cpp unread_columns.cpp
   SOURCES cell_format.cpp cell_text.cpp csv.cpp csv_rows.cpp date_format.cpp digit_format.cpp format_code.cpp rows.cpp
           sources.cpp table.cpp text_file.cpp totals.cpp workbook.cpp xlsx_rows.cpp zipped_xml.cpp
   SOURCES dataset.cpp load.cpp report.cpp row_encoder.cpp spool.cpp text_format.cpp token_cache.cpp token_file.cpp

@@ -4,27 +4,47 @@
 #include <optional>
 #include <ranges>
 
+#include "data/unread_columns.h"
+
 namespace graft::data {
 namespace {
 
 using Part = std::string Layout::*;
-constexpr std::array kParts = {&Layout::main,   &Layout::answer, &Layout::input,
-                               &Layout::system, &Layout::tools,  &Layout::labels};
+constexpr std::array kParts = {&Layout::main,  &Layout::answer,  &Layout::input,     &Layout::system,
+                               &Layout::tools, &Layout::history, &Layout::reasoning, &Layout::labels};
+
+// What a row gains from --prompt-template and --completion-template.
+constexpr const char* kRenderedPrompt = "--prompt-template";
+constexpr const char* kRenderedCompletion = "--completion-template";
 
 // In order of preference.
 std::vector<Layout> known_layouts() {
-  const auto dialogue = [](Shape shape, const char* main, const char* answer = "", const char* input = "") {
-    return Layout{shape, main, answer, input, "system", "tools"};
+  const auto dialogue = [](Shape shape, const char* main, const char* answer = "") {
+    Layout layout{shape, main, answer, "", "system", "tools"};
+    if (shape != Shape::kPair) return layout;
+    if (layout.main != "input") layout.input = "input";
+    layout.history = "history";
+    layout.reasoning = "reasoning";
+    layout.continues_prompt = layout.answer == "completion";
+    return layout;
   };
-  return {{.shape = Shape::kTokens, .main = "input_ids", .labels = "labels"},
-          dialogue(Shape::kChat, "messages"),
-          dialogue(Shape::kChat, "conversations"),
-          dialogue(Shape::kPair, "instruction", "output", "input"),
-          dialogue(Shape::kPair, "instruction", "response", "input"),
-          dialogue(Shape::kPair, "prompt", "completion"),
-          dialogue(Shape::kPair, "input", "output"),
-          dialogue(Shape::kPair, "question", "answer"),
-          {.shape = Shape::kText, .main = "text"}};
+  std::vector<Layout> layouts = {{.shape = Shape::kTokens, .main = "input_ids", .labels = "labels"},
+                                 dialogue(Shape::kChat, "messages"),
+                                 dialogue(Shape::kChat, "conversations"),
+                                 dialogue(Shape::kPair, "instruction", "output"),
+                                 dialogue(Shape::kPair, "instruction", "response"),
+                                 dialogue(Shape::kPair, "prompt", "completion"),
+                                 dialogue(Shape::kPair, "question", "answer")};
+  for (const char* prompt : {"instruction", "question", "prompt", "query", "problem", "input"}) {
+    for (const char* answer : {"output", "response", "completion", "solution", "answer"}) {
+      const Layout pair = dialogue(Shape::kPair, prompt, answer);
+      if (std::ranges::find(layouts, pair.name(), &Layout::name) == layouts.end()) layouts.push_back(pair);
+    }
+  }
+  layouts.insert(layouts.end(), {dialogue(Shape::kChat, "conversation"),
+                                 dialogue(Shape::kChat, "contents"),
+                                 {.shape = Shape::kText, .main = "text"}});
+  return layouts;
 }
 
 // One `key=column` of the option.
@@ -53,17 +73,18 @@ Choice parse_choice(std::string_view entry) {
   }
   throw InputError(
       "--columns: unknown key {:?}; write KEY=COLUMN, where KEY is prompt, input, completion, system, messages, "
-      "tools, text, input_ids or labels",
+      "tools, history, reasoning, text, input_ids or labels",
       key);
 }
 
-std::vector<Choice> parse_choices(std::string_view option) {
-  std::vector<Choice> choices;
+std::vector<Choice> parse_choices(std::string_view option, std::vector<Choice> choices) {
   for (const auto piece : std::views::split(option, ',')) {
     const std::string_view entry = trimmed({piece.begin(), piece.end()});
     if (entry.empty()) continue;
     Choice choice = parse_choice(entry);
     for (const Choice& earlier : choices) {
+      if (earlier.part == choice.part && earlier.column.starts_with("--"))
+        throw InputError("--columns {}= and {} both say what is trained; give one of them", choice.key, earlier.column);
       if (earlier.part == choice.part && earlier.shape == choice.shape) {
         throw InputError("--columns: {:?} and {:?} mean the same; give one of them", earlier.key, choice.key);
       }
@@ -86,7 +107,12 @@ std::optional<Layout> with_choices(Layout layout, const std::vector<Choice>& cho
   // input=a,output=b is a whole pair, which only an instruction can add to.
   const bool is_whole_pair = main == nullptr && chosen(&Layout::input) && chosen(&Layout::answer);
   if (is_whole_pair && !is_one_of(layout.main, {"instruction", "input"})) return std::nullopt;
-  if (main != nullptr && !same_name(main->key, "instruction")) layout.input.clear();
+  if (main != nullptr && !same_name(main->key, "instruction")) {
+    layout.input.clear();
+    layout.takes_context = false;
+  }
+  // The keys say how the two are joined.
+  if (const Choice* answer = chosen(&Layout::answer)) layout.continues_prompt = same_name(answer->key, "completion");
   for (const Choice& choice : choices) {
     for (const Part part : kParts) {
       if (same_name(layout.*part, choice.column)) (layout.*part).clear();  // A column has one meaning.
@@ -103,9 +129,26 @@ bool has_value(const Json& row, const std::string& name) { return find_value(row
 
 }  // namespace
 
-Columns::Columns(std::string_view option) {
-  const std::vector<Choice> choices = parse_choices(option);
-  for (const Choice& choice : choices) named_.push_back(choice.column);
+Columns::Columns(const ColumnOptions& options) : ignored_(options.ignored) {
+  std::vector<Choice> of_templates;
+  if (!options.prompt_template.empty()) {
+    templates_.emplace_back(kRenderedPrompt, text::RowTemplate(options.prompt_template, kRenderedPrompt));
+    of_templates.push_back({"prompt", kRenderedPrompt, &Layout::main, Shape::kPair});
+  }
+  if (!options.completion_template.empty()) {
+    templates_.emplace_back(kRenderedCompletion, text::RowTemplate(options.completion_template, kRenderedCompletion));
+    of_templates.push_back({"completion", kRenderedCompletion, &Layout::answer, Shape::kPair});
+  }
+  const std::vector<Choice> choices = parse_choices(options.map, of_templates);
+  for (const Choice& choice : choices | std::views::drop(of_templates.size()))
+    named_.push_back({choice.column, "--columns"});
+  for (const auto& [option, row_template] : templates_) {
+    for (const std::string& column : row_template.required_columns()) named_.push_back({column, option});
+  }
+  for (const auto& [column, option] : named_) {
+    if (ignored_.names(column))
+      throw InputError("{} names the column {:?}, but so does --ignore-columns", option, column);
+  }
   for (const Layout& known : known_layouts()) {
     if (auto layout = with_choices(known, choices)) layouts_.push_back(std::move(*layout));
   }
@@ -113,28 +156,48 @@ Columns::Columns(std::string_view option) {
     throw InputError(
         "--columns: {:?} doesn't describe one shape; give prompt and completion, or messages, or text, "
         "or input_ids",
-        option);
+        options.map);
   }
 }
 
-bool Columns::wants(std::string_view name) const {
+bool Columns::is_known(std::string_view name) const {
   name = trimmed(name);
   const auto uses = [&](const Layout& layout) {
     return std::ranges::any_of(kParts, [&](Part part) { return same_name(layout.*part, name); });
   };
-  return !name.empty() && (std::ranges::any_of(layouts_, uses) || matters(name));
+  return !name.empty() && (std::ranges::any_of(layouts_, uses) || is_read_by_template(name) ||
+                           is_one_of(name, {"context", "system_prompt", "chosen", "rejected"}));
 }
 
-bool Columns::matters(std::string_view name) const {
-  name = trimmed(name);
-  if (is_one_of(name, {"input", "context", "passage", "history", "choices", "options", "system", "system_prompt",
-                       "system_message", "tools", "functions", "images", "image", "attention_mask", "completion_mask",
-                       "assistant_masks", "loss_mask"})) {
-    return true;
+bool Columns::is_read_by_template(std::string_view name) const {
+  return std::ranges::any_of(templates_, [&](const auto& entry) { return entry.second.reads(name); });
+}
+
+void Columns::prepare(Json& row) const {
+  for (Field& field : row.get_ref<Json::object_t&>()) {
+    if (ignored_.names(field.first)) field.second = nullptr;
   }
-  return std::ranges::any_of(layouts_, [&](const Layout& layout) {
-    return !name.empty() && (same_name(layout.main, name) || same_name(layout.answer, name));
-  });
+  std::vector<std::string> rendered;
+  for (const auto& [option, row_template] : templates_) {
+    for (const Field& field : row.get_ref<const Json::object_t&>()) {
+      if (field.second.is_binary() && row_template.reads(field.first)) text_of(field);  // Throws, with the cause.
+    }
+    const std::vector<std::string>& columns = row_template.required_columns();
+    const auto is_there = [&](const std::string& column) { return has_value(row, column); };
+    try {
+      // The template's own words, around nothing, are no prompt and no answer.
+      if (!columns.empty() && std::ranges::none_of(columns, is_there)) throw InputError("{} would be empty", option);
+      rendered.push_back(row_template.render(row));
+    } catch (const InputError& error) {
+      const auto missing = std::ranges::find_if_not(columns, is_there);
+      if (missing == columns.end()) throw;
+      if (find_field(row, *missing) != nullptr)
+        throw InputError("{:?} is null or empty ({}); correct or remove the row", *missing, error.what());
+      throw InputError("no column {:?}, which {} names; the row has {}", *missing, option, list_columns(row));
+    }
+  }
+  for (size_t index = 0; index < rendered.size(); ++index)
+    append_member(row, templates_[index].first, std::move(rendered[index]));
 }
 
 const Layout& Columns::recognise(const Json& row) const {
@@ -152,10 +215,11 @@ const Layout& Columns::recognise(const Json& row) const {
     }
   }
 
-  for (const std::string& name : named_) {
-    if (find_field(row, name) != nullptr) continue;
+  for (const auto& [name, option] : named_) {
+    if (option != "--columns" || find_field(row, name) != nullptr) continue;
     throw InputError("no column {:?}, which --columns names; the row has {}", name, list_columns(row));
   }
+  refuse_preferences(row, nullptr, ignored_);
   for (const Layout& layout : layouts_) {
     const Field* main = find_field(row, layout.main);
     if (null_half == nullptr && main != nullptr && main->second.is_null()) null_half = main;
@@ -169,7 +233,7 @@ const Layout& Columns::recognise(const Json& row) const {
   }
   throw InputError(
       "no known shape in a row with {}{}; name the columns with --columns prompt=COLUMN,completion=COLUMN "
-      "(or messages=COLUMN, or text=COLUMN)",
+      "(or messages=COLUMN, or text=COLUMN), or combine them with --prompt-template and --completion-template",
       list_columns(row), missing);
 }
 
@@ -177,6 +241,7 @@ std::string list_columns(const Json& row) {
   constexpr size_t kShown = 20;
   std::string list;
   for (const Field& field : row.get_ref<const Json::object_t&>() | std::views::take(kShown)) {
+    if (field.first == kRenderedPrompt || field.first == kRenderedCompletion) continue;
     list += fmt::format("{}{:?}", list.empty() ? "" : ", ", field.first);
   }
   if (row.size() > kShown) list += fmt::format(" and {} more", row.size() - kShown);

@@ -1,5 +1,7 @@
 #include "data/dataset.h"
 
+#include <numeric>
+
 #include "base/checksum.h"
 #include "base/error.h"
 
@@ -11,11 +13,13 @@ std::optional<Dataset> Dataset::open(const std::shared_ptr<const TokenFile>& fil
   const auto take = [&](Entry entry) { return std::move((*index)[entry]); };
   Dataset dataset{.examples = {file, take(Entry::kExample)},
                   .totals = index->totals,
+                  .source_ends = index->examples_of_files,
                   .cut = {file, take(Entry::kCut)},
                   .dropped = {file, take(Entry::kDropped)},
                   .blank = {file, take(Entry::kBlank)},
                   .bad = {file, take(Entry::kBad)},
                   .max_length = max_length};
+  std::partial_sum(dataset.source_ends.begin(), dataset.source_ends.end(), dataset.source_ends.begin());
   for (const uint64_t offset : take(Entry::kNotice))
     dataset.notices.push_back({file->entry_at(offset) == Entry::kWarning, file->text_at(offset)});
   return dataset;
@@ -27,12 +31,20 @@ Dataset Dataset::written_by(TokenWriter writer, int64_t max_length) {
   return *std::move(dataset);
 }
 
+std::vector<int64_t> Dataset::source_sizes() const {
+  std::vector<int64_t> sizes(source_ends.size());
+  std::adjacent_difference(source_ends.begin(), source_ends.end(), sizes.begin());
+  return sizes;
+}
+
 Dataset Dataset::take(const std::vector<bool>& marks) {
   Dataset taken{.examples = examples.where(marks, true), .max_length = max_length};
   examples = examples.where(marks, false);
+  for (size_t& end : source_ends) end = std::count(marks.begin(), marks.begin() + static_cast<ptrdiff_t>(end), false);
   for (Dataset* part : {this, &taken}) {
     part->totals = {};
-    for (const Example& example : part->examples) part->totals.add(example.size(), example.trained_tokens());
+    for (const Example& example : part->examples)
+      part->totals.add(example.size(), example.trained_tokens(), example.longest_sequence());
   }
   return taken;
 }
@@ -40,6 +52,7 @@ Dataset Dataset::take(const std::vector<bool>& marks) {
 uint64_t checksum_of(const Example& example, uint64_t seed) {
   for (const auto* values : {&example.ids, &example.labels})
     seed = checksum({reinterpret_cast<const char*>(values->data()), values->size() * sizeof(int32_t)}, seed);
+  for (const auto [begin, shared] : example.branches) seed = checksum(fmt::format("{} {}", begin, shared), seed);
   return seed;
 }
 

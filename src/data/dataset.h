@@ -72,20 +72,22 @@ struct Dataset {
   static Dataset written_by(TokenWriter writer, int64_t max_length);
 
   Stored<std::string> places() const { return examples.texts(); }  // "train.jsonl:41"
+  std::vector<int64_t> source_sizes() const;                       // In examples.
   // Moves the marked examples to a data set of their own. Both keep their order.
   Dataset take(const std::vector<bool>& marks);
 
   Stored<Example> examples;  // In file order. Each has a trained token.
   Totals totals;
-  Stored<std::string> cut;      // The places of rows cut at max_length, and kept.
-  Stored<std::string> dropped;  // Of those cut at max_length, which left nothing to learn.
-  Stored<std::string> blank;    // Of those that had nothing to learn at any length.
-  Stored<std::string> bad;      // What is wrong with each row that skip_bad_rows left out, with its place.
-  std::vector<Notice> notices;  // As they were shown when the rows were read.
+  std::vector<size_t> source_ends;  // For each source that was read, the number of examples up to its end.
+  Stored<std::string> cut;          // The places of rows cut at max_length, and kept.
+  Stored<std::string> dropped;      // Of those cut at max_length, which left nothing to learn.
+  Stored<std::string> blank;        // Of those that had nothing to learn at any length.
+  Stored<std::string> bad;          // What is wrong with each row that skip_bad_rows left out, with its place.
+  std::vector<Notice> notices;      // As they were shown when the rows were read.
   int64_t max_length = 0;
 };
 
-// Of the ids and the labels. Checkpoints hold these, so it must never change.
+// Of the ids, the labels and any branches. Checkpoints hold these, so it must never change.
 uint64_t checksum_of(const Example& example, uint64_t seed = 0);
 
 }  // namespace graft::data

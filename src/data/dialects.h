@@ -4,22 +4,30 @@
 #include <vector>
 
 #include "data/fields.h"
-#include "text/chat/chat_template.h"
+#include "data/ignored_columns.h"
+#include "text/chat/chat.h"
 
 namespace graft::data {
 
 struct Conversation {
+  // How a row of one prompt and its answer is given to a model that has no chat template.
+  enum class Joining {
+    kNeedsTemplate,  // It is not such a row.
+    kAsWritten,      // A completion continues its prompt.
+    kOnNewLine,
+  };
+
   text::Chat chat;
-  std::vector<bool> trained;  // For each assistant turn.
-  bool is_pair = false;       // One prompt and its answer, which a model can learn without a template.
+  std::vector<text::AnswerMask> masks;  // For each assistant turn.
+  Joining joining = Joining::kNeedsTemplate;
+  std::string trained_prompt_mark;  // A key, if there is one, by which a turn that is no answer asks to be trained.
 
   void add_turn(std::string_view role, std::string content);
-  // A list of turns in OpenAI's or ShareGPT's form, or such a list as a JSON string.
-  void add_turns(const Field& turns);
+  // A list of turns or of rounds in any dialect, one turn, or either as a JSON string.
+  void add_turns(const Field& turns, const IgnoredColumns& ignored = {});
   void set_tools(const Field& tools);
+  // Adds to the template's arguments. `field` is an object, or one as a JSON string.
+  void add_arguments(const Field& field);
 };
-
-// A call or a tool is {"type": "function", "function": {...}}, or the inner object alone. Gives the inner object.
-const Json& function_of(const Json& entry, std::string_view what);
 
 }  // namespace graft::data

@@ -2,144 +2,103 @@
 
 #include <limits>
 
+#include "data/exchange_tokens.h"
+#include "data/sequences.h"
+
 namespace graft::data {
 namespace {
 
-using Specials = text::Tokenizer::Specials;
-
-bool was_added(const text::Span& span) { return span.begin == span.end; }
-
-// Raw text follows the tokenizer's own setting for what goes before it. What goes after is for the caller to say.
-text::Encoding encode_raw(const text::Tokenizer& tokenizer, std::string_view raw) {
-  text::Encoding encoding = tokenizer.encode(raw, Specials::kAutomatic);
-  auto& [ids, spans] = encoding;
-  const auto& bos = tokenizer.special_tokens().bos;
-  const auto is_bos = [&](size_t at) { return bos && tokenizer.find(*bos) == ids[at]; };
-  while (!ids.empty() && was_added(spans.back()) && !(ids.size() == 1 && is_bos(0))) {
-    ids.pop_back();
-    spans.pop_back();
+// Data prepared for other trainers often spells out the token that ends an answer. Gives the text without it.
+std::optional<std::string_view> before_written_stop(std::string_view text, const TextFormat& format) {
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  for (const std::string& stop : format.stop_texts) {
+    if (text.ends_with(stop)) return text.substr(0, text.size() - stop.size());
   }
-  if (ids.size() > 1 && was_added(spans[0]) && ids[0] == ids[1]) {  // The text spells out its own BOS.
-    ids.erase(ids.begin());
-    spans.erase(spans.begin());
-  }
-  return encoding;
+  return std::nullopt;
 }
 
-// A token is trained if any of it lies in an answer: one that straddles the boundary holds the answer's first letters.
-// A special token can only straddle it by swallowing blanks, and stays part of the header.
-Example with_labels(text::Encoding encoding, const std::vector<text::Span>& answers, const text::Tokenizer& tokenizer) {
-  std::vector<int32_t> labels(encoding.ids.size(), kIgnored);
-  auto answer = answers.begin();
-  for (size_t at = 0; at < labels.size(); ++at) {
-    const text::Span token = encoding.spans[at];
-    while (answer != answers.end() && answer->end <= token.begin) ++answer;
-    if (answer == answers.end()) break;
-    if (token.end <= answer->begin) continue;
-    const bool is_header =
-        token.begin < answer->begin && token.end < answer->end && tokenizer.is_special(encoding.ids[at]);
-    if (!is_header) labels[at] = encoding.ids[at];
-  }
-  return {std::move(encoding.ids), std::move(labels)};
-}
-
-void end_with_eos(Example& example, const text::Tokenizer& tokenizer) {
-  const std::optional<int32_t> id = tokenizer.eos_id();
-  if (!id) {
-    throw InputError(
-        "the tokenizer has no end token, so the model can't learn to stop; set eos_token in its "
-        "tokenizer_config.json");
-  }
-  if (!example.labels.empty() && example.labels.back() == *id) return;
-  example.ids.push_back(*id);
-  example.labels.push_back(*id);
-}
-
-Example encode_text(const text::Tokenizer& tokenizer, std::string_view raw, size_t answer_begin) {
-  Example example = with_labels(encode_raw(tokenizer, raw), {{answer_begin, raw.size()}}, tokenizer);
-  end_with_eos(example, tokenizer);
+Example encode_text(const TextFormat& format, std::string_view raw, TextKind kind) {
+  if (trimmed(raw).empty()) return {};
+  const bool ends_in_stop = before_written_stop(raw, format).has_value();
+  if (ends_in_stop) raw = raw.substr(0, raw.find_last_not_of(" \t\r\n") + 1);
+  const std::vector<int32_t> ids = encode_raw(format.tokenizer, raw).ids;
+  Example example{ids, ids};
+  if (!ends_in_stop && kind != TextKind::kUnfinishedRunningText) end_with_eos(example, format.tokenizer);
   return example;
 }
 
-std::string joined_contents(const Json& messages) {
-  std::string joined;
-  for (const Json& message : messages) {
-    const auto content = message.find("content");
-    if (content == message.end() || !content->is_string()) {
-      throw InputError("a turn's content isn't text, which is all that a model with no chat template can be given");
-    }
-    joined += content->get_ref<const std::string&>();
+// What a model with no chat template is given: the turns, with a blank line after the system prompt and each answer.
+std::string plain_prompt(const TextFormat& format, const text::Chat& chat, size_t count) {
+  const Json& messages = chat.messages;
+  const bool has_more = !chat.tools.is_null() || chat.arguments.contains("documents") ||
+                        std::any_of(messages.begin(), messages.end(), [](const Json& message) {
+                          return message.contains("tool_calls") || !message.value("content", Json()).is_string();
+                        });
+  if (has_more) {
+    throw InputError(
+        "the model has no chat template, so it can't be given tools or documents; train it with "
+        "--chat-template chatml");
   }
-  return joined;
+  std::string prompt = format.system.empty() || messages.at(0)["role"] == "system" ? "" : format.system + "\n\n";
+  for (size_t index = 0; index < count; ++index) {
+    const auto& content = messages[index]["content"].get_ref<const std::string&>();
+    const bool is_user = messages[index]["role"] == "user";
+    prompt += content + (is_user || content.empty() ? "" : "\n\n");
+  }
+  return prompt;
 }
 
-Example encode_without_template(const Conversation& conversation, const text::Tokenizer& tokenizer) {
-  if (!conversation.is_pair || !conversation.chat.tools.is_null()) {
-    throw InputError(
-        "this row is a chat, but the model has no chat template; use the model's instruct version, or "
-        "give one with --chat-template FILE");
+// The line break between a question and its answer is part of the answer. Serving can then give any prompt as it is,
+// without knowing whether the model was taught answers or completions.
+Example encode_without_template(const Conversation& conversation, const TextFormat& format) {
+  if (conversation.joining == Conversation::Joining::kNeedsTemplate) {
+    throw UnreadPart(
+        "this row is a chat, but the model has no chat template; give it one with --chat-template chatml, or use "
+        "the model's instruct version");
   }
+  if (!conversation.masks.back().trained) return {};
   const Json& messages = conversation.chat.messages;
-  const std::string raw = joined_contents(messages);
-  return encode_text(tokenizer, raw, raw.size() - messages.back()["content"].get_ref<const std::string&>().size());
+  text::Exchange exchange{plain_prompt(format, conversation.chat, messages.size() - 1),
+                          messages.back()["content"].get<std::string>(), /*needs_eos=*/true};
+  const auto is_space = [](char letter) { return trimmed({&letter, 1}).empty(); };
+  if (conversation.joining == Conversation::Joining::kOnNewLine && !exchange.prompt.empty() &&
+      !is_space(exchange.prompt.back()) && !exchange.answer.empty() && !is_space(exchange.answer.front())) {
+    exchange.answer.insert(0, "\n");
+  }
+  return encode_exchange(format.tokenizer, encode_raw(format.tokenizer, exchange.prompt), exchange);
 }
 
-// Data prepared for other trainers often spells out the end token, which the template is about to add again.
-void remove_written_end_tokens(Json& messages, const std::string& end_token) {
+// The template is about to write those tokens again.
+void remove_written_stops(Json& messages, const TextFormat& format) {
   for (Json& message : messages) {
+    if (message["role"] != "assistant" || !message["content"].is_string()) continue;
     auto& content = message["content"].get_ref<std::string&>();
-    if (message["role"] == "assistant" && trimmed(content).ends_with(end_token))
-      content.erase(content.rfind(end_token));
+    if (const auto rest = before_written_stop(content, format)) content.resize(rest->size());
   }
 }
 
-bool shows_tools(const text::Chat& chat, std::string_view rendered) {
-  if (chat.tools.empty()) return true;
-  const Json& name = function_of(chat.tools.front(), "a tool")["name"];
-  return rendered.find(name.get_ref<const std::string&>()) != std::string_view::npos;
-}
-
-std::vector<text::Span> trained_answers(const std::vector<text::Span>& answers, const std::vector<bool>& trained) {
-  if (std::ranges::find(trained, false) == trained.end()) return answers;
-  if (answers.size() != trained.size()) {
-    throw InputError(
-        "the model's chat template marks {} answers for {} assistant turns, so some can't be left "
-        "untrained; train on all of them",
-        answers.size(), trained.size());
+Example encode_chat(Conversation conversation, const TextFormat& format, const DatasetOptions& options) {
+  const bool trains_all = options.train_on == TrainOn::kAll;
+  const Json& messages = conversation.chat.messages;
+  const size_t greetings = messages[0]["role"] == "assistant" ? 1 : 0;
+  if (!trains_all && conversation.masks.size() == greetings)
+    throw InputError("no assistant turn answers a prompt, so nothing to learn from; add one, or use --train-on all");
+  if (!trains_all && !conversation.trained_prompt_mark.empty()) {
+    throw UnreadPart(
+        "{:?} asks for a turn to be trained that isn't the assistant's; train every turn with --train-on "
+        "all, or only the answers with {}",
+        conversation.trained_prompt_mark,
+        IgnoredColumns(options.ignore_columns).flag_with({conversation.trained_prompt_mark}));
   }
-  std::vector<text::Span> chosen;
-  for (size_t turn = 0; turn < trained.size(); ++turn) {
-    if (trained[turn]) chosen.push_back(answers[turn]);
+  if (trains_all) conversation.masks.assign(conversation.masks.size(), {});
+  const text::TrainingText text = format.chat_template->training_text(std::move(conversation.chat), conversation.masks);
+  std::vector<Example> sequences = encode_exchanges(format.tokenizer, text.exchanges);
+  std::erase_if(sequences, [](const Example& sequence) { return sequence.trained_tokens() == 0; });
+  if (trains_all && !text.whole.empty()) {
+    const std::vector<int32_t> ids = format.tokenizer.encode(text.whole, text::Tokenizer::Specials::kNone).ids;
+    sequences.push_back({ids, std::vector(ids.size(), kIgnored)});
   }
-  return chosen;
-}
-
-Example encode_chat(Conversation conversation, const TextFormat& format, TrainOn train_on, Warnings& warnings) {
-  const auto& [chat, trained, is_pair] = conversation;
-  if (trained.empty() && train_on == TrainOn::kAnswers) {
-    throw InputError("no assistant turn, so nothing to learn from; add one, or use --train-on all");
-  }
-  const std::optional<int32_t> end_of_turn = format.chat_template->end_of_turn();
-  if (end_of_turn) remove_written_end_tokens(conversation.chat.messages, format.tokenizer.decode({*end_of_turn}));
-  text::MarkedText marked = format.chat_template->render_marked(chat);
-  if (!shows_tools(chat, marked.text)) {
-    warnings.emplace_back("the model's chat template leaves out \"tools\", so the model doesn't see them");
-  }
-  for (const size_t message : marked.omitted) {
-    warnings.push_back(
-        fmt::format("the model's chat template leaves out the content of a turn from {}, so the model doesn't see it; "
-                    "move it to another turn, or use --chat-template",
-                    chat.messages[message]["role"].dump()));
-  }
-
-  const std::vector<text::Span> answers = trained_answers(marked.answers, trained);
-  // A template with no end token gives generation nothing to stop at, unless EOS is learned.
-  const bool needs_eos =
-      !end_of_turn && !answers.empty() && chat.messages.back()["role"] == "assistant" && trained.back();
-  if (needs_eos) marked.text.resize(answers.back().end);
-  Example example = with_labels(format.tokenizer.encode(marked.text, Specials::kNone), answers, format.tokenizer);
-  if (needs_eos) end_with_eos(example, format.tokenizer);
-  return example;
+  return sequences.empty() ? Example() : join_sequences(std::move(sequences));
 }
 
 void check_vocabulary(const Example& example, int64_t size, bool is_encoded) {
@@ -161,39 +120,62 @@ void check_vocabulary(const Example& example, int64_t size, bool is_encoded) {
   }
 }
 
-Example encode_shape(Record record, const TextFormat* format, TrainOn train_on, Warnings& warnings) {
+Example encode_shape(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind) {
   if (auto* tokens = std::get_if<Example>(&record)) return std::move(*tokens);
   if (format == nullptr) {
     throw InputError("the model has no tokenizer, so only input_ids rows can be read; add its tokenizer.json");
   }
-  if (const auto* raw = std::get_if<std::string>(&record)) {
-    return trimmed(*raw).empty() ? Example{} : encode_text(format->tokenizer, *raw, 0);
-  }
+  if (const auto* raw = std::get_if<std::string>(&record)) return encode_text(*format, *raw, kind);
   auto& conversation = std::get<Conversation>(record);
-  if (!format->chat_template) return encode_without_template(conversation, format->tokenizer);
-  return encode_chat(std::move(conversation), *format, train_on, warnings);
+  remove_written_stops(conversation.chat.messages, *format);
+  if (!format->chat_template) return encode_without_template(conversation, *format);
+  return encode_chat(std::move(conversation), *format, options);
+}
+
+std::vector<Example> split_plain_text(const Example& text, int64_t length, const text::Tokenizer& tokenizer) {
+  const std::vector<int32_t> opening = encode_raw(tokenizer, "").ids;
+  return split_text(text, length, opening.empty() ? std::nullopt : std::optional(opening.front()));
 }
 
 }  // namespace
 
-Example encode_record(Record record, const TextFormat* format, const DatasetOptions& options, Warnings& warnings) {
+EncodedRecord encode_record(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind) {
   const bool is_encoded = !std::holds_alternative<Example>(record);
-  Example example = encode_shape(std::move(record), format, options.train_on, warnings);
+  const bool is_text = std::holds_alternative<std::string>(record);
+  Example example = encode_shape(std::move(record), format, options, kind);
   int64_t vocabulary = options.vocabulary_size;
   if (vocabulary == 0) vocabulary = format != nullptr ? format->tokenizer.size() : std::numeric_limits<int32_t>::max();
   check_vocabulary(example, vocabulary, is_encoded);
   if (options.train_on == TrainOn::kAll) example.labels = example.ids;
   if (!example.labels.empty()) example.labels.front() = kIgnored;
-  return example;
+  for (const Example::Branch& branch : example.branches) example.labels[branch.begin] = kIgnored;
+
+  EncodedRecord encoded;
+  const int64_t limit = options.length_limit();
+  if (example.longest_sequence() <= limit || example.trained_tokens() == 0) {
+    encoded.examples.push_back(std::move(example));
+  } else if (is_text && (kind != TextKind::kRow || !options.max_length)) {
+    encoded.examples = split_plain_text(example, limit, format->tokenizer);
+  } else {
+    encoded.was_cut = encoded.examples.emplace_back(cut_to(example, limit)).trained_tokens() < example.trained_tokens();
+    if (encoded.was_cut && !options.max_length) {
+      throw InputError(
+          "the row has {} tokens, but the model takes {}; leave such rows out with --skip-bad-rows, or cut "
+          "them with --max-length {}",
+          example.longest_sequence(), limit, limit);
+    }
+  }
+  return encoded;
 }
 
-std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat,
+std::vector<int32_t> encode_prompt(const TextFormat& format, text::Chat chat,
                                    const std::function<void(std::string_view)>& check_text) {
-  const std::string text =
-      format.chat_template ? format.chat_template->render(chat, true) : joined_contents(chat.messages);
+  remove_written_stops(chat.messages, format);
+  const std::string text = format.chat_template ? format.chat_template->prompt(std::move(chat))
+                                                : plain_prompt(format, chat, chat.messages.size());
   if (check_text) check_text(text);
-  return (format.chat_template ? format.tokenizer.encode(text, Specials::kNone) : encode_raw(format.tokenizer, text))
-      .ids;
+  return format.chat_template ? format.tokenizer.encode(text, text::Tokenizer::Specials::kNone).ids
+                              : encode_raw(format.tokenizer, text).ids;
 }
 
 }  // namespace graft::data

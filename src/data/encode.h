@@ -6,7 +6,15 @@
 
 namespace graft::data {
 
-// The whole row, uncut; it may have nothing to learn. Every id is within the vocabulary.
-Example encode_record(Record record, const TextFormat* format, const DatasetOptions& options, Warnings& warnings);
+struct EncodedRecord {
+  std::vector<Example> examples;  // One, unless it is plain text that had to be split. It may have nothing to learn.
+  bool was_cut = false;
+};
+
+// What a row of plain text is. Running text was never meant as one row, so even --max-length splits it.
+enum class TextKind { kRow, kRunningText, kUnfinishedRunningText };
+
+// Every id is within the vocabulary, and every sequence within the length limit.
+EncodedRecord encode_record(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind);
 
 }  // namespace graft::data

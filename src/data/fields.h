@@ -1,12 +1,14 @@
 // Reading the members of a row or a turn. Errors name the field; the loader adds the row's place.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "data/names.h"
+#include "data/rows.h"
 #include "data/unusable.h"
 
 namespace graft::data {
@@ -57,6 +59,29 @@ inline std::string text_of(const Field& field) {
   if (value.is_number() || value.is_boolean()) return value.dump();
   if (const std::string cause = unusable_cause(value); !cause.empty()) throw InputError("{:?} {}", name, cause);
   throw InputError("{:?} is {}, but must be text; correct or remove the row", name, describe(value));
+}
+
+// Null, blank text, or a list or an object without members.
+inline bool is_empty(const Json& value) {
+  return value.is_string() ? trimmed(value.get_ref<const std::string&>()).empty() : value.empty();
+}
+
+// The same, for a column of lists or objects, which a table spells as text.
+inline bool has_no_members(const Json& value) { return is_empty(value) || value == "[]" || value == "{}"; }
+
+// Tables often hold nested values as JSON strings.
+inline Json unpacked(const Field& field) {
+  if (!field.second.is_string()) return field.second;
+  return parse_embedded_json(field.second.get_ref<const std::string&>(), fmt::format("{:?}", field.first));
+}
+
+// Of true, false, 0 and 1, also as a table's text.
+inline std::optional<bool> truth_of(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  const std::string_view text = value.is_string() ? trimmed(value.get_ref<const std::string&>()) : "";
+  if (value == 1 || is_one_of(text, {"true", "1", "1.0"})) return true;
+  if (value == 0 || is_one_of(text, {"false", "0", "0.0"})) return false;
+  return std::nullopt;
 }
 
 }  // namespace graft::data

@@ -34,9 +34,13 @@ std::string local_date() {
 
 // Of all that decides the tokens, the counts and the messages; and of the user, who alone can read the file.
 std::string cache_key(const std::vector<fs::path>& files, const TextFormat* format, const DatasetOptions& options) {
-  const auto& [columns, train_on, max_length, vocabulary, skips, threads, split, cache] = options;  // Forgets none.
-  std::string all = fmt::format("{} {} {} {:?} {} {} {} {}", kTokenFileVersion, file_checksum("/proc/self/exe"),
-                                geteuid(), columns, static_cast<int>(train_on), max_length, vocabulary, skips);
+  // A new member of the options breaks this line, so that it isn't forgotten.
+  const auto& [columns, prompt, completion, optional, ignored, encoding, train_on, max_length, model_length, vocabulary,
+               skips, threads, split, cache] = options;
+  std::string all =
+      fmt::format("{} {} {} {:?} {:?} {:?} {} {:?} {:?} {} {} {} {} {}", kTokenFileVersion,
+                  file_checksum("/proc/self/exe"), geteuid(), columns, prompt, completion, optional, ignored, encoding,
+                  static_cast<int>(train_on), max_length.value_or(0), model_length, vocabulary, skips);
   if (format != nullptr) {
     all +=
         fmt::format(" {} {}", *format->files_checksum, format->clock == TextFormat::Clock::kDate ? local_date() : "");
@@ -47,19 +51,13 @@ std::string cache_key(const std::vector<fs::path>& files, const TextFormat* form
   return fmt::format("{:016x}{:016x}", checksum(all, 0), checksum(all, 1));
 }
 
-}  // namespace
-
-Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* format, const DatasetOptions& options) {
-  if (options.max_length < 2) {
-    throw InputError("--max-length is {}, but must be at least 2: a token and the next", options.max_length);
-  }
-  const Columns columns(options.columns);
-  const std::vector<fs::path> files = find_files(sources, options.split);
+Dataset load_files(const std::vector<fs::path>& files, const Columns& columns, const TextFormat* format,
+                   const DatasetOptions& options) {
   TokenFileLabel label{.files = {files.begin(), files.end()}};
   const auto encode_into = [&](Spool output) {
     TokenWriter writer(std::move(output), label);
     encode_rows(files, columns, format, options, writer);
-    return Dataset::written_by(std::move(writer), options.max_length);
+    return Dataset::written_by(std::move(writer), options.length_limit());
   };
   if (options.cache.empty() || !is_worth_caching(files, format)) return encode_into({});
 
@@ -67,7 +65,8 @@ Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* 
   CachedTokens cached(options.cache, label.key);
   const auto reuse = [&]() -> std::optional<Dataset> {
     Descriptor file = cached.open();
-    return file ? Dataset::open(std::make_shared<TokenFile>(std::move(file), label), options.max_length) : std::nullopt;
+    return file ? Dataset::open(std::make_shared<TokenFile>(std::move(file), label), options.length_limit())
+                : std::nullopt;
   };
   std::optional<Dataset> dataset = reuse();
   if (!dataset) {
@@ -81,6 +80,28 @@ Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* 
   dataset = encode_into(cached.start());
   if (cache_key(files, format, options) == label.key) cached.keep();  // Unless a file or the date changed meanwhile.
   return *std::move(dataset);
+}
+
+}  // namespace
+
+Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* format, const DatasetOptions& options) {
+  if (options.length_limit() < 2) {
+    throw InputError("--max-length is {}, but must be at least 2: a token and the next", options.length_limit());
+  }
+  const Columns columns(
+      {options.columns, options.prompt_template, options.completion_template, options.ignore_columns});
+  if (sources.empty())
+    throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with --data");
+  std::vector<fs::path> files;
+  std::vector<size_t> last_files;  // Of each source.
+  for (const std::string& source : sources) {
+    std::ranges::move(find_files({source}, options.split), std::back_inserter(files));
+    last_files.push_back(files.size() - 1);
+  }
+  Dataset dataset = load_files(files, columns, format, options);
+  const std::vector<size_t> file_ends = std::exchange(dataset.source_ends, {});
+  for (const size_t file : last_files) dataset.source_ends.push_back(file_ends[file]);
+  return dataset;
 }
 
 }  // namespace graft::data

@@ -12,13 +12,22 @@ enum class TrainOn { kAnswers, kAll };
 // One that changes the result must be in the cache's key, in load.cpp.
 struct DatasetOptions {
   std::string columns;  // "prompt=question,completion=answer"
+  std::string prompt_template;
+  std::string completion_template;
+  // Whether those three apply only to files that have the columns that they name, as when a run remembered them.
+  bool columns_are_optional = false;
+  std::string ignore_columns;
+  std::string encoding;
   TrainOn train_on = TrainOn::kAnswers;
-  int64_t max_length = 2048;
-  int64_t vocabulary_size = 0;  // The model's: an id beyond it is an error.
+  std::optional<int64_t> max_length;  // Longer rows are cut.
+  int64_t model_length = INT32_MAX;   // Without max_length, longer text is split and any other longer row is bad.
+  int64_t vocabulary_size = 0;        // The model's: an id beyond it is an error.
   bool skip_bad_rows = false;
   int threads = 1;
   Split split = Split::kTrain;  // What a folder gives when its files are named by split.
   fs::path cache;               // A folder, or empty for none.
+
+  int64_t length_limit() const { return max_length.value_or(model_length); }
 };
 
 // `sources` are files, folders, globs and hf:// addresses. Throws an InputError for the first bad row that isn't

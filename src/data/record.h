@@ -3,7 +3,6 @@
 
 #include <string>
 #include <variant>
-#include <vector>
 
 #include "data/columns.h"
 #include "data/dialects.h"
@@ -14,9 +13,7 @@ namespace graft::data {
 // A chat or a pair, plain text, or token ids.
 using Record = std::variant<Conversation, std::string, Example>;
 
-// Doubts about a row that don't stop it from being trained. The loader shows each wording once.
-using Warnings = std::vector<std::string>;
-
-Record read_record(const Json& row, const Layout& layout, const Columns& columns, Warnings& warnings);
+// `row` has been prepared by `columns`. Throws an UnreadPart if some of it would be lost.
+Record read_record(const Json& row, const Layout& layout, const Columns& columns);
 
 }  // namespace graft::data

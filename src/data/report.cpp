@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/checksum.h"
 #include "base/error.h"
+#include "data/sequences.h"
 
 namespace graft::data {
 namespace {
@@ -19,15 +19,6 @@ constexpr size_t kPlacesNamed = 4;
 std::string with_commas(size_t number) { return fmt::to_string(fmt::group_digits(number)); }
 
 uint64_t row_hash(const Example& example) { return checksum_of(example); }
-
-// Of all before the last answer. Plain text has no prompt, so it stands for itself.
-uint64_t prompt_hash(const Example& example) {
-  size_t start = example.size();
-  while (example.labels[start - 1] == kIgnored) --start;
-  while (example.labels[start - 1] != kIgnored) --start;
-  if (start <= 1) return row_hash(example);
-  return checksum({reinterpret_cast<const char*>(example.ids.data()), start * sizeof(int32_t)});
-}
 
 // Finds rows by a hash, in 16 bytes for each.
 class RowsByHash {
@@ -84,7 +75,7 @@ std::string spread_line(std::string_view label, const Histogram& sizes, size_t r
 }  // namespace
 
 std::string summarize(const Dataset& dataset) {
-  const auto [tokens, trained, longest] = dataset.totals;
+  const auto [tokens, trained, longest, most_together] = dataset.totals;
   const size_t rows = dataset.examples.size();
   std::string summary =
       fmt::format("{} row{}, {} tokens ({:.0f}% trained), longest {}", with_commas(rows), rows == 1 ? "" : "s",
@@ -106,7 +97,7 @@ std::string report(const Dataset& dataset) {
   Histogram sizes, trained;
   size_t row = 0;
   for (const Example& example : dataset.examples) {
-    ++sizes[example.size()];
+    ++sizes[example.longest_sequence()];
     ++trained[example.trained_tokens()];
     if (const size_t first = *rows.first_like(example); first != row) duplicates.add_pair(dataset, row, dataset, first);
     ++row;
@@ -117,9 +108,21 @@ std::string report(const Dataset& dataset) {
          duplicates.line("duplicates");
 }
 
+std::string report_shares(const Dataset& dataset, const std::vector<std::string>& sources,
+                          const std::vector<double>& shares) {
+  std::string lines;
+  for (size_t source = 0; source < shares.size(); ++source) {
+    const size_t rows = dataset.source_sizes()[source];
+    lines += fmt::format("  {}: {:.1f}% of each epoch, which takes each of its {} rows {:.2f} times\n", sources[source],
+                         100 * shares[source], with_commas(rows),
+                         shares[source] * static_cast<double>(dataset.examples.size()) / static_cast<double>(rows));
+  }
+  return lines;
+}
+
 std::string report_overlap(const Dataset& training, const Dataset& validation) {
   const RowsByHash rows(training, row_hash);
-  const RowsByHash prompts(training, prompt_hash);
+  const RowsByHash prompts(training, last_prompt_checksum);
   Tally shared_rows, shared_prompts;
   for (size_t row = 0; row < validation.examples.size(); ++row) {
     const Example example = validation.examples[row];

@@ -14,6 +14,10 @@ std::string summarize(const Dataset& dataset);
 // and labels are, whatever their files' formats.
 std::string report(const Dataset& dataset);
 
+// A line for each source on how often an epoch draws its rows, given the sources' shares. Empty without those.
+std::string report_shares(const Dataset& dataset, const std::vector<std::string>& sources,
+                          const std::vector<double>& shares);
+
 // A line on the rows of `validation` that are in `training` too, and one on those whose prompt alone is.
 std::string report_overlap(const Dataset& training, const Dataset& validation);
 

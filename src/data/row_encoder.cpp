@@ -10,6 +10,7 @@
 
 #include "data/encode.h"
 #include "data/rows.h"
+#include "hub/data_files.h"
 
 namespace graft::data {
 namespace {
@@ -22,19 +23,18 @@ struct Fault {
 };
 
 struct EncodedRow {
-  Example example;
-  bool was_cut = false;
+  EncodedRecord record;
   std::string place;
-  Warnings warnings;
+  const Layout* layout = nullptr;
 };
 
 // Consecutive rows of one file, encoded by one thread.
 struct Chunk {
   size_t file = 0;
   std::vector<std::variant<Row, EncodedRow, Fault>> rows;
-  const Layout* usual = nullptr;  // That of the file's first row.
-  std::vector<Notice> notices;    // The reader's.
-  std::exception_ptr error;       // The first in this chunk.
+  const Columns* columns = nullptr;
+  std::vector<Notice> notices;  // The reader's.
+  std::exception_ptr error;     // The first in this chunk.
   bool is_encoded = false;
 };
 
@@ -42,6 +42,8 @@ template <class Step>
 auto at_place(const Row& row, Step step) {
   try {
     return step();
+  } catch (const UnreadPart& error) {
+    throw UnreadPart("{}: {}", row.place, error.what());
   } catch (const InputError& error) {
     throw BadRow("{}: {}", row.place, error.what());
   }
@@ -55,9 +57,10 @@ class RowEncoder {
              const DatasetOptions& options, TokenWriter& writer)
       : files_(files),
         columns_(columns),
+        usual_columns_({.ignored = options.ignore_columns}),
         format_(format),
         options_(options),
-        unseen_(columns.named()),
+        unseen_(options.columns_are_optional ? std::vector<Columns::Named>() : columns.named()),
         writer_(writer) {}
 
   void run() {
@@ -69,7 +72,8 @@ class RowEncoder {
     if (error_) std::rethrow_exception(error_);
     for (const auto& [file, text] : row_warnings_) tell({true, text}, file);
     if (writer_.count(Entry::kExample) == 0) refuse_empty();
-    if (!unseen_.empty()) throw InputError("--columns: no row of {} has a column {:?}", files_name(), unseen_.front());
+    for (const auto& [column, option] : unseen_)
+      throw InputError("{}: no row of {} has a column {:?}", option, files_name(), column);
     for (const size_t file : empty_files_) tell({true, files_[file].string() + ": has no rows to use"}, file);
   }
 
@@ -106,27 +110,51 @@ class RowEncoder {
 
   void fill(Chunk& chunk) {
     if (reader_ == nullptr) {
-      reader_ = open_rows(files_[file_], {.is_known = [this](std::string_view name) { return columns_.wants(name); }},
+      const ReadOptions reading{.is_known =
+                                    [this](std::string_view name) {
+                                      return columns_.is_known(name) ||
+                                             (options_.columns_are_optional && usual_columns_.is_known(name));
+                                    },
+                                .is_ignored = [this](std::string_view name) { return columns_.ignored().names(name); },
+                                .encoding = options_.encoding};
+      reader_ = open_rows(files_[file_], reading,
                           [this](Notice notice) { chunks_.back().notices.push_back(std::move(notice)); });
     }
     while (read_row(chunk)) {
       if (chunk.rows.size() == kChunkRows) return;
     }
-    if (usual_ == nullptr) empty_files_.push_back(file_);
-    usual_ = nullptr;
+    if (file_columns_ == nullptr) empty_files_.push_back(file_);
+    file_columns_ = nullptr;
     reader_.reset();
     if (++file_ == files_.size()) finished_ = true;
+  }
+
+  // A run's remembered options don't apply to a file of a known shape that lacks their columns.
+  const Columns& columns_for(const Json& first_row) const {
+    if (!options_.columns_are_optional) return columns_;
+    const auto recognises = [&](const Columns& columns) {
+      try {
+        Json row = first_row;
+        columns.prepare(row);
+        columns.recognise(row);
+        return true;
+      } catch (const InputError&) {
+        return false;
+      }
+    };
+    return !recognises(columns_) && recognises(usual_columns_) ? usual_columns_ : columns_;
   }
 
   bool read_row(Chunk& chunk) {
     try {
       std::optional<Row> row = reader_->next();
       if (!row) return false;
-      if (usual_ == nullptr) usual_ = at_place(*row, [&] { return &columns_.recognise(row->columns); });
+      if (file_columns_ == nullptr) file_columns_ = &columns_for(row->columns);
       for (const Field& field : row->columns.get_ref<const Json::object_t&>()) {
-        std::erase_if(unseen_, [&](const std::string& name) { return same_name(name, trimmed(field.first)); });
+        std::erase_if(unseen_,
+                      [&](const Columns::Named& named) { return same_name(named.column, trimmed(field.first)); });
       }
-      chunk.usual = usual_;
+      chunk.columns = file_columns_;
       chunk.rows.emplace_back(*std::move(row));
     } catch (const BadRow& error) {
       if (!options_.skip_bad_rows) throw;
@@ -138,7 +166,7 @@ class RowEncoder {
   void encode(Chunk& chunk) const {
     for (auto& entry : chunk.rows) {
       try {
-        if (Row* row = std::get_if<Row>(&entry)) entry = encode(*row, *chunk.usual);
+        if (Row* row = std::get_if<Row>(&entry)) entry = encode(*row, chunk);
       } catch (const BadRow& error) {
         if (!options_.skip_bad_rows) throw;
         entry = Fault{error.what()};
@@ -146,23 +174,16 @@ class RowEncoder {
     }
   }
 
-  EncodedRow encode(Row& row, const Layout& usual) const {
-    Warnings warnings;
-    Example example = at_place(row, [&] {
-      const Layout& layout = columns_.recognise(row.columns);
-      // A row that has lost its instruction is still a valid input + output.
-      if (&layout != &usual) {
-        warnings.push_back(
-            fmt::format("this row is read as {}, but the file's first as {}", layout.name(), usual.name()));
-      }
-      return encode_record(read_record(row.columns, layout, columns_, warnings), format_, options_, warnings);
+  EncodedRow encode(Row& row, const Chunk& chunk) const {
+    return at_place(row, [&]() -> EncodedRow {
+      chunk.columns->prepare(row.columns);
+      const Layout& layout = chunk.columns->recognise(row.columns);
+      TextKind kind = row.is_continued ? TextKind::kUnfinishedRunningText : TextKind::kRunningText;
+      if (layout.shape != Shape::kText || hub::format_extension(files_[chunk.file].string()) != ".txt")
+        kind = TextKind::kRow;
+      EncodedRecord record = encode_record(read_record(row.columns, layout, *chunk.columns), format_, options_, kind);
+      return {std::move(record), std::move(row.place), &layout};
     });
-    const bool is_cut = example.size() > options_.max_length && example.trained_tokens() > 0;
-    if (is_cut) {
-      example.ids.resize(options_.max_length);
-      example.labels.resize(options_.max_length);
-    }
-    return {std::move(example), is_cut, std::move(row.place), std::move(warnings)};
   }
 
   void write(const Chunk& chunk) {
@@ -175,11 +196,19 @@ class RowEncoder {
         continue;
       }
       const auto& row = std::get<EncodedRow>(entry);
-      for (const std::string& wording : row.warnings) {
-        if (wordings_.insert(wording).second) row_warnings_.emplace_back(chunk.file, row.place + ": " + wording);
-      }
-      writer_.add_row(row.example, row.was_cut, row.place, chunk.file);
+      note_layout(row, chunk.file);
+      for (const Example& example : row.record.examples)
+        writer_.add_row(example, row.record.was_cut, row.place, chunk.file);
     }
+  }
+
+  // All of such a row is trained, but it may be damaged: without its instruction, it is still an input + output.
+  void note_layout(const EncodedRow& row, size_t file) {
+    if (first_layout_.second == nullptr || first_layout_.first != file) first_layout_ = {file, row.layout};
+    if (row.layout == first_layout_.second || !is_one_of(row.layout->main, {"input", "text"})) return;
+    const std::string wording = fmt::format("this row is read as {}, but the file's first as {}", row.layout->name(),
+                                            first_layout_.second->name());
+    if (wordings_.insert(wording).second) row_warnings_.emplace_back(file, row.place + ": " + wording);
   }
 
   void tell(const Notice& notice, size_t file) {
@@ -191,7 +220,7 @@ class RowEncoder {
     if (!first_fault_.empty()) throw InputError("no row is left after skipping the bad ones: {}", first_fault_);
     if (writer_.count(Entry::kDropped) > 0) {
       throw InputError("{}: nothing to learn: every answer starts beyond the limit of {} tokens; raise --max-length",
-                       files_name(), options_.max_length);
+                       files_name(), options_.length_limit());
     }
     if (writer_.count(Entry::kBlank) > 0) {
       throw InputError("{}: nothing to learn: every row is blank or has no trained token after its first",
@@ -206,6 +235,7 @@ class RowEncoder {
 
   const std::vector<fs::path>& files_;
   const Columns& columns_;
+  const Columns usual_columns_;  // Without the options that name columns.
   const TextFormat* format_;
   const DatasetOptions& options_;
 
@@ -215,14 +245,15 @@ class RowEncoder {
   bool finished_ = false;
   std::exception_ptr error_;
 
-  std::vector<std::string> unseen_;  // Named by --columns, and in no row so far: a misspelt optional column.
+  std::vector<Columns::Named> unseen_;  // Named by an option, and in no row so far: a misspelt optional column.
   std::vector<size_t> empty_files_;
   size_t file_ = 0;
   std::unique_ptr<RowReader> reader_;
-  const Layout* usual_ = nullptr;
+  const Columns* file_columns_ = nullptr;  // Null until the file has given a row.
 
   TokenWriter& writer_;
   std::string first_fault_;
+  std::pair<size_t, const Layout*> first_layout_;  // That of the first row of the file that is being written.
   std::set<std::string> wordings_;
   std::vector<std::pair<size_t, std::string>> row_warnings_;  // With their files. Not shown if a row is refused.
 };

@@ -1,7 +1,10 @@
 #include "data/text_format.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "base/checksum.h"
-#include "text/chat/template_files.h"
 #include "text/text_files.h"
 
 namespace graft::data {
@@ -24,13 +27,29 @@ Clock clock_of(const std::optional<text::TemplateSource>& source) {
 
 }  // namespace
 
-TextFormat TextFormat::of_folder(const fs::path& folder, const text::Tokenizer& tokenizer) {
-  uint64_t sum = text::text_files_checksum(folder);
+TextFormat::TextFormat(text::Tokenizer its_tokenizer, const text::TemplateFiles& templates,
+                       std::vector<int32_t> model_stops)
+    : tokenizer(std::move(its_tokenizer)),
+      system(templates.system),
+      stops(std::move(model_stops)),
+      clock(std::max(clock_of(templates.standard), clock_of(templates.tool_use))) {
+  if (!templates.empty()) {
+    chat_template.emplace(templates, tokenizer, stops);
+    std::ranges::copy(chat_template->stop_tokens(), std::back_inserter(stops));
+  }
+  if (const std::optional<int32_t> eos = tokenizer.eos_id()) stops.push_back(*eos);
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  for (const int32_t id : stops) {
+    if (id >= 0 && id < tokenizer.size() && tokenizer.is_added(id)) stop_texts.push_back(tokenizer.decode({id}));
+  }
+}
+
+void TextFormat::note_files_in(const fs::path& folder) {
+  uint64_t sum = checksum(fmt::to_string(fmt::join(stops, " ")), text::text_files_checksum(folder));
   // It can name the tokenizer's class.
   if (const fs::path config = folder / "config.json"; fs::exists(config)) sum = checksum(file_checksum(config), sum);
-  const text::TemplateFiles templates = text::read_template_files(folder);
-  return {tokenizer, text::ChatTemplate::load(folder, tokenizer), sum,
-          std::max(clock_of(templates.standard), clock_of(templates.tool_use))};
+  files_checksum = sum;
 }
 
 }  // namespace graft::data

@@ -15,19 +15,24 @@ struct TextFormat {
   // What a template's text may depend on, besides the chat.
   enum class Clock { kNone, kDate, kTime };
 
-  // With the template in `folder`, which `tokenizer` was loaded from.
-  static TextFormat of_folder(const fs::path& folder, const text::Tokenizer& tokenizer);
+  // `model_stops` are the tokens at which the model's configuration says that generation stops.
+  TextFormat(text::Tokenizer its_tokenizer, const text::TemplateFiles& templates,
+             std::vector<int32_t> model_stops = {});
+  // Sets files_checksum. `folder` is where the tokenizer and the templates were loaded from.
+  void note_files_in(const fs::path& folder);
 
   text::Tokenizer tokenizer;
   std::optional<text::ChatTemplate> chat_template;
-  std::optional<uint64_t> files_checksum;  // Of all that the two were loaded from. Without it, no tokens are cached.
+  std::string system;                   // Of chats that have none, if there is no template to supply it.
+  std::vector<int32_t> stops;           // Every token that ends a reply: the model's, EOS and the template's. Sorted.
+  std::vector<std::string> stop_texts;  // Of those that can be spelt out in a text.
+  std::optional<uint64_t> files_checksum;  // Of all that these were loaded from. Without it, no tokens are cached.
   Clock clock = Clock::kNone;
 };
 
-// The ids that ask for the next assistant turn, in the form that training uses: the template with its generation
-// prompt or, with no template, the turns' contents concatenated. `check_text` sees that text before it is tokenised,
-// and may throw.
-std::vector<int32_t> encode_prompt(const TextFormat& format, const text::Chat& chat,
+// The ids that ask for the next assistant turn. Training puts exactly these before each answer. Throws an InputError if
+// a part of the chat would be left out. `check_text` sees the text before it is tokenised, and may throw.
+std::vector<int32_t> encode_prompt(const TextFormat& format, text::Chat chat,
                                    const std::function<void(std::string_view)>& check_text = {});
 
 }  // namespace graft::data

@@ -14,17 +14,21 @@ namespace {
 
 constexpr size_t kBlockBytes = 32 << 10;
 
-// Then come the ids, any labels, and the text. Labels are left out if each is its id or kIgnored, as all are but those
-// that the data itself gives; an id is then stored as ~id where it isn't trained.
+// Then come the ids, any labels, any branches, and the text. Labels are left out if each is its id or kIgnored, as all
+// are but those that the data itself gives; an id is then stored as ~id where it isn't trained.
 struct RecordHead {
   Entry entry;
-  uint32_t file;  // From 1. With 0, the text is whole.
+  uint32_t file;
+  uint32_t is_named;  // Whether the text opened with the name of that file, which is not stored.
   uint32_t ids;
   uint32_t labels;
+  uint32_t branches;
   uint32_t trained;
+  uint32_t longest_sequence;
   uint32_t text_bytes;
 
-  size_t text_offset() const { return sizeof(RecordHead) + (size_t{ids} + labels) * sizeof(int32_t); }
+  size_t branches_offset() const { return sizeof(RecordHead) + (size_t{ids} + labels) * sizeof(int32_t); }
+  size_t text_offset() const { return branches_offset() + branches * sizeof(Example::Branch); }
   size_t record_bytes() const { return text_offset() + text_bytes; }
 };
 
@@ -57,19 +61,20 @@ TokenFile::TokenFile(Descriptor file, TokenFileLabel label) : file_(std::move(fi
 std::optional<TokenFile::Index> TokenFile::check() const {
   const std::string header = header_for(label_);
   if (size_ < header.size() || read(0, header.size()) != header) return std::nullopt;
-  Index index;
+  Index index{.examples_of_files = std::vector<size_t>(label_.files.size())};
   uint64_t sum = checksum(header);
   for (uint64_t offset = header.size(); offset + sizeof(RecordHead) <= size_;) {
     const RecordHead head = head_of(read(offset, sizeof(RecordHead)));
     const uint64_t end = offset + head.record_bytes();
-    if (end > size_ || head.entry > Entry::kEnd || head.file > label_.files.size()) break;
+    if (end > size_ || head.entry > Entry::kEnd || (head.is_named != 0 && head.file >= label_.files.size())) break;
     if (head.entry == Entry::kEnd) {
       const std::string expected = end_record(sum);
       if (size_ - offset != expected.size() || read(offset, expected.size()) != expected) break;
       return index;
     }
     index[head.entry == Entry::kWarning ? Entry::kNotice : head.entry].push_back(offset);
-    index.totals.add(head.ids, head.trained);
+    index.totals.add(head.ids, head.trained, head.longest_sequence);
+    if (head.entry == Entry::kExample && head.file < label_.files.size()) ++index.examples_of_files[head.file];
     // In pieces, since a damaged head may claim gigabytes.
     for (; offset < end; offset = std::min(end, offset + kBlockBytes))
       sum = checksum(read(offset, std::min(kBlockBytes, end - offset)), sum);
@@ -85,6 +90,9 @@ Example TokenFile::example_at(uint64_t offset) const {
   Example example{std::vector<int32_t>(head.ids), std::vector<int32_t>(head.ids)};
   const size_t bytes = head.ids * sizeof(int32_t);
   std::memcpy(example.ids.data(), &record[sizeof head], bytes);
+  example.branches.resize(head.branches);
+  std::ranges::copy(record.substr(head.branches_offset(), head.text_offset() - head.branches_offset()),
+                    reinterpret_cast<char*>(example.branches.data()));
   if (head.labels == head.ids) {
     std::memcpy(example.labels.data(), &record[sizeof head + bytes], bytes);
     return example;
@@ -100,7 +108,7 @@ Example TokenFile::example_at(uint64_t offset) const {
 std::string TokenFile::text_at(uint64_t offset) const {
   const std::string_view record = record_at(offset);
   const RecordHead head = head_of(record);
-  return (head.file == 0 ? "" : label_.files.at(head.file - 1)) + std::string(record.substr(head.text_offset()));
+  return (head.is_named == 0 ? "" : label_.files.at(head.file)) + std::string(record.substr(head.text_offset()));
 }
 
 std::string_view TokenFile::record_at(uint64_t offset) const {
@@ -142,10 +150,13 @@ void TokenWriter::add(Entry entry, const Example& example, std::string_view text
   if (is_named) text.remove_prefix(label_.files[file].size());
   const auto ids = static_cast<uint32_t>(example.size());
   const RecordHead head{.entry = entry,
-                        .file = is_named ? static_cast<uint32_t>(file + 1) : 0,
+                        .file = static_cast<uint32_t>(file),
+                        .is_named = is_named ? 1U : 0U,
                         .ids = ids,
                         .labels = has_own_labels(example) ? ids : 0,
+                        .branches = static_cast<uint32_t>(example.branches.size()),
                         .trained = static_cast<uint32_t>(example.trained_tokens()),
+                        .longest_sequence = static_cast<uint32_t>(example.longest_sequence()),
                         .text_bytes = static_cast<uint32_t>(text.size())};
   record_.resize(head.record_bytes());
   char* next = record_.data();
@@ -157,6 +168,7 @@ void TokenWriter::add(Entry entry, const Example& example, std::string_view text
   for (size_t at = 0; at < ids; ++at)
     put(head.labels == 0 && example.labels[at] == kIgnored ? ~example.ids[at] : example.ids[at]);
   for (size_t at = 0; at < head.labels; ++at) put(example.labels[at]);
+  for (const Example::Branch& branch : example.branches) put(branch);
   std::ranges::copy(text, next);
 
   output_.write(record_);

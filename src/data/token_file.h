@@ -15,7 +15,7 @@
 
 namespace graft::data {
 
-inline constexpr int kTokenFileVersion = 1;
+inline constexpr int kTokenFileVersion = 2;
 
 // What a record's text is. Only an example has tokens too.
 enum class Entry : uint32_t {
@@ -38,12 +38,14 @@ struct TokenFileLabel {
 struct Totals {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
-  int64_t longest = 0;
+  int64_t longest = 0;        // Of the sequences.
+  int64_t most_together = 0;  // The most tokens of one example that a micro-batch must hold.
 
-  void add(int64_t size, int64_t trained) {
+  void add(int64_t size, int64_t trained, int64_t longest_sequence) {
     tokens += size;
     trained_tokens += trained;
-    longest = std::max(longest, size);
+    longest = std::max(longest, longest_sequence);
+    most_together = std::max(most_together, std::min(size, most_tokens_together(longest_sequence)));
   }
 };
 
@@ -56,6 +58,7 @@ class TokenFile {
   struct Index {
     std::array<Offsets, static_cast<size_t>(Entry::kEnd)> offsets;  // By Entry. Warnings are among the notices.
     Totals totals;
+    std::vector<size_t> examples_of_files;  // How many came from each of the label's files.
 
     Offsets& operator[](Entry entry) { return offsets[static_cast<size_t>(entry)]; }
   };

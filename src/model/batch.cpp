@@ -1,6 +1,7 @@
 #include "model/batch.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/random.h"
 
@@ -11,6 +12,13 @@ using Role = SharedPrefix::Role;
 
 int64_t inputs(const Row& row, const Packing& packing) {
   return row.example->size() - (packing.ends_in_target ? 1 : 0);
+}
+
+// The index of the last trained token in [begin, end), or `begin` if there is none. Only those before it are inputs.
+int64_t before_last_target(const data::Example& example, int64_t begin, int64_t end) {
+  int64_t last = end - 1;
+  while (last > begin && example.labels[last] == data::kIgnored) --last;
+  return std::max(last, begin);
 }
 
 int64_t held_tokens(const Row& row, const Packing& packing) {
@@ -47,44 +55,115 @@ std::vector<std::vector<Row>> deal_in_pairs(const std::vector<Row>& rows, const 
   }
 }
 
-// A batch that holds the prefix holds it as the start of its first row.
-Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Packing& packing) {
-  std::vector<int64_t> ids, positions, row_lengths, noise, outputs, labels;
-  Batch batch{.prefix = prefix};
-  for (const Row& row : rows) {
+// A batch's tensors, while they are being filled.
+struct BatchColumns {
+  // Adds tokens [begin, end) of the row. The first of them has this position.
+  void add(const Row& row, int64_t begin, int64_t end, int64_t first_position, const Packing& packing) {
     const data::Example& example = *row.example;
-    const int64_t length = held_tokens(row, packing);
-    const int64_t shared = ids.empty() && prefix.role != Role::kBorrow ? 0 : prefix.length;
-    batch.segments.push_back({std::ssize(ids), length - shared, 0, shared});
     int64_t origin = 0;
-    for (int64_t position = shared; position < length; ++position) {
-      if (position > 0 && example.ids[position - 1] == packing.documents.end_token) {
+    for (int64_t at = begin; at < end; ++at) {
+      const int64_t position = first_position + at - begin;
+      if (at > 0 && example.ids[at - 1] == packing.documents.end_token) {
         if (packing.documents.reset_positions) origin = position;
         if (packing.documents.reset_attention) {
-          batch.segments.back().length -= length - position;
-          batch.segments.push_back({std::ssize(ids), length - position});
+          segments.back().length -= end - at;
+          segments.push_back({std::ssize(ids), end - at});
         }
       }
-      if (position + 1 < example.size() && example.labels[position + 1] != data::kIgnored) {
+      if (at + 1 < example.size() && example.labels[at + 1] != data::kIgnored) {
         outputs.push_back(std::ssize(ids));
-        labels.push_back(example.labels[position + 1]);
+        labels.push_back(example.labels[at + 1]);
       }
-      ids.push_back(example.ids[position]);
+      ids.push_back(example.ids[at]);
       positions.push_back(position - origin);
-
       if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
     }
-    const auto own = std::span(positions).subspan(row_lengths.size());
-    row_lengths.resize(ids.size(),
-                       packing.documents.reset_positions ? std::ranges::max(own) + 1 : inputs(row, packing));
   }
-  batch.ids = at::tensor(ids);
-  batch.positions = at::tensor(positions);
-  batch.row_lengths = at::tensor(row_lengths);
-  if (packing.dropout) batch.noise = at::tensor(noise);
-  batch.outputs = at::tensor(outputs);
-  batch.labels = at::tensor(labels);
-  return batch;
+
+  void add_with_branches(const Row& row, const Packing& packing) {
+    const data::Example& example = *row.example;
+    const int64_t trunk_begin = std::ssize(ids);
+    int64_t trunk_length = before_last_target(example, 0, example.trunk_size());
+    for (const data::Example::Branch& branch : example.branches)
+      trunk_length = std::max<int64_t>(trunk_length, branch.shared);
+    if (trunk_length > 0) segments.push_back({trunk_begin, trunk_length});
+    add(row, 0, trunk_length, 0, packing);
+    for (size_t index = 0; index < example.branches.size(); ++index) {
+      const auto [begin, shared] = example.branches[index];
+      const int64_t end = before_last_target(example, begin, example.end_of_branch(index));
+      segments.push_back({std::ssize(ids), end - begin, trunk_begin, shared});
+      add(row, begin, end, shared, packing);
+    }
+  }
+
+  std::vector<int64_t> ids, positions, row_lengths, noise, outputs, labels;
+  std::vector<ops::Segment> segments;
+};
+
+// A batch that holds the prefix holds it as the start of its first row.
+Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Packing& packing) {
+  BatchColumns columns;
+  for (const Row& row : rows) {
+    if (row.example->branches.empty()) {
+      const int64_t length = held_tokens(row, packing);
+      const int64_t shared = columns.ids.empty() && prefix.role != Role::kBorrow ? 0 : prefix.length;
+      columns.segments.push_back({std::ssize(columns.ids), length - shared, 0, shared});
+      columns.add(row, shared, length, shared, packing);
+    } else {
+      columns.add_with_branches(row, packing);
+    }
+    const auto own = std::span(columns.positions).subspan(columns.row_lengths.size());
+    columns.row_lengths.resize(columns.ids.size(),
+                               packing.documents.reset_positions ? std::ranges::max(own) + 1 : inputs(row, packing));
+  }
+  return {.ids = at::tensor(columns.ids),
+          .positions = at::tensor(columns.positions),
+          .row_lengths = at::tensor(columns.row_lengths),
+          .noise = packing.dropout ? at::tensor(columns.noise) : Tensor(),
+          .segments = std::move(columns.segments),
+          .outputs = at::tensor(columns.outputs),
+          .labels = at::tensor(columns.labels),
+          .prefix = prefix};
+}
+
+// Examples of at most `most_tokens` that train the same tokens after the same context. The first has the trunk's
+// labels, and the others as much of the trunk as their branches need.
+std::vector<data::Example> split_by_branches(const data::Example& example, int64_t most_tokens) {
+  std::vector<data::Example> pieces;
+  for (size_t first = 0; first < example.branches.size();) {
+    int64_t trunk_length = pieces.empty() ? example.trunk_size() : 0;
+    size_t last = first;
+    for (; last < example.branches.size(); ++last) {
+      const int64_t needed = std::max<int64_t>(trunk_length, example.branches[last].shared);
+      if (last > first && needed + example.end_of_branch(last) - example.branches[first].begin > most_tokens) break;
+      trunk_length = needed;
+    }
+    data::Example piece = example.context(trunk_length);
+    if (pieces.empty()) std::copy_n(example.labels.begin(), trunk_length, piece.labels.begin());
+    for (; first < last; ++first) {
+      piece.branches.push_back({static_cast<int32_t>(piece.size()), example.branches[first].shared});
+      piece.append(example, example.branches[first].begin, example.end_of_branch(first));
+    }
+    pieces.push_back(std::move(piece));
+  }
+  return pieces;
+}
+
+// Replaces each row whose branches can't be computed together by several, whose examples go in `storage`.
+std::vector<Row> with_branches_fitted(const std::vector<Row>& rows, const Packing& packing,
+                                      std::deque<data::Example>& storage) {
+  std::vector<Row> fitted;
+  for (const Row& row : rows) {
+    const data::Example& example = *row.example;
+    const int64_t most_tokens = std::max(packing.most_tokens, data::most_tokens_together(example.longest_sequence()));
+    if (example.branches.empty() || (packing.shares_trunks && example.size() <= most_tokens)) {
+      fitted.push_back(row);
+      continue;
+    }
+    for (data::Example& piece : packing.shares_trunks ? split_by_branches(example, most_tokens) : example.sequences())
+      fitted.push_back({&storage.emplace_back(std::move(piece)), row.noise_key});
+  }
+  return fitted;
 }
 
 }  // namespace
@@ -109,6 +188,7 @@ int64_t common_prefix(std::span<const Row> rows) {
   int64_t length = std::ssize(first);
   for (const Row& row : rows) {
     const data::Example& example = *row.example;
+    if (!example.branches.empty()) return 0;
     int64_t same = 0;
     while (same < length && example.ids[same] == first[same] && example.labels[same + 1] == data::kIgnored) ++same;
     length = same;
@@ -131,6 +211,8 @@ std::vector<std::vector<Row>> deal_evenly(std::vector<Row> rows, int64_t count) 
 
 std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing) {
   if (rows.empty()) return {};
+  std::deque<data::Example> pieces;
+  rows = with_branches_fitted(rows, packing, pieces);
   SharedPrefix prefix{.length = packing.shares_prefix && packing.documents.end_token < 0 ? common_prefix(rows) : 0,
                       .keys_values = std::make_shared<std::vector<Tensor>>()};
   std::vector<std::vector<Row>> groups =

@@ -48,7 +48,8 @@ struct Row {
 // The tokens of an example that a batch holds: those from its last target on can't affect the loss.
 int64_t needed_tokens(const data::Example& example);
 
-// How many tokens all the rows start with, short of any whose prediction is trained.
+// How many tokens all the rows start with, short of any whose prediction is trained. It is 0 if a row has branches:
+// a segment can attend to only one run of earlier keys, and a branch's is its trunk.
 int64_t common_prefix(std::span<const Row> rows);
 
 // What starts afresh after the end of a document, inside a row.
@@ -65,6 +66,7 @@ struct Packing {
   bool whole_rows = false;  // Not only their needed_tokens.
   bool in_pairs = false;    // An even number of batches of about one size, which will run two at a time.
   Documents documents;
+  bool shares_trunks = false;   // Whether a row's branches attend to its trunk. Otherwise each repeats it.
   bool ends_in_target = false;  // A row's last token is no input, as in a pretraining sample.
 };
 

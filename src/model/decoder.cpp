@@ -76,8 +76,13 @@ Packing Decoder::packing(int64_t most_tokens, bool training) const {
   const bool dropout = training && has_dropout(*this);
   const bool balances = training && config.mixture.balances;
   // Dropout and longrope treat the same tokens differently in each row, and balancing counts them in each.
-  const bool shares = !dropout && !balances && !(config.rope && config.rope->depends_on_length());
-  return {most_tokens, shares, dropout, balances};
+  // Within one row, dropout depends on the position alone.
+  const bool shares = !balances && !(config.rope && config.rope->depends_on_length());
+  return {.most_tokens = most_tokens,
+          .shares_prefix = shares && !dropout,
+          .dropout = dropout,
+          .whole_rows = balances,
+          .shares_trunks = shares};
 }
 
 std::vector<Projection*> Decoder::projections() {

@@ -10,6 +10,11 @@ namespace {
 
 constexpr int64_t kRowsAtOnce = 1024;
 
+// As a share of the median distance of a row from the mean. The ChatML markers of SmolLM2-135M lie within 0.03 of a
+// neighbour in the base model, and beyond 0.16 once instruction tuning has trained them.
+constexpr double kCopyDistance = 0.1;
+constexpr int64_t kComparedNeighbours = 2;  // On either side.
+
 Tensor rows_of(const Tensor& table, const Tensor& ids) {
   return table.index_select(0, ids.clamp(0, table.size(0) - 1)).to(at::kFloat);
 }
@@ -81,14 +86,12 @@ std::vector<int64_t> untrained_tokens(const Decoder& decoder, std::span<const in
   std::vector<int64_t> found;
   for (const Tensor& some : at::tensor(at::IntArrayRef(ids.data(), ids.size())).split(kRowsAtOnce)) {
     const Tensor rows = rows_of(table, some);
-    const auto copies = [&](const Tensor& others) {
-      return lengths(rows - rows_of(table, others))
-          .lt(0.01 * usual)
-          .logical_and(others.ge(0))
-          .logical_and(others.lt(size));
-    };
     Tensor suspect = lengths(rows).lt(0.05 * usual).logical_or(lengths(rows - mean).lt(0.1 * usual));
-    suspect = suspect.logical_or(copies(some - 1)).logical_or(copies(some + 1));
+    for (int64_t offset = -kComparedNeighbours; offset <= kComparedNeighbours; ++offset) {
+      const Tensor others = some + offset;
+      const Tensor is_copy = lengths(rows - rows_of(table, others)).lt(kCopyDistance * usual);
+      if (offset != 0) suspect = suspect.logical_or(is_copy.logical_and(others.ge(0)).logical_and(others.lt(size)));
+    }
     if (vocabulary.embedding_rows.defined())
       suspect = suspect.logical_and(at::isin(some, vocabulary.embedding_rows.ids).logical_not());
     std::ranges::copy(as_list(some.masked_select(suspect)), std::back_inserter(found));

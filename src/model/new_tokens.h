@@ -16,8 +16,8 @@ struct NewTokens {
 // trainable tokens. `config` is null in full fine-tuning.
 void add_tokens(Decoder& decoder, const NewTokens& tokens, formats::LoraConfig* config);
 
-// Those of `ids` whose embedding is frozen and looks untrained: it is all but zero, the table's mean, or a copy of its
-// neighbour's.
+// Those of `ids` whose embedding is frozen and looks untrained: it is all but zero, the table's mean, or all but a copy
+// of a row near it in the table, as reserved tokens are of each other.
 std::vector<int64_t> untrained_tokens(const Decoder& decoder, std::span<const int64_t> ids);
 
 }  // namespace graft::model

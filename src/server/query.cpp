@@ -27,7 +27,7 @@ constexpr int64_t kMaxLogprobBytes = 256 << 20;  // Held for one request, until 
 // Parameters that we lack, with the value at which each asks for nothing.
 constexpr std::string_view kNeutralValues = R"({
     "add_generation_prompt": true, "add_special_tokens": false, "bad_words": [], "best_of": 1,
-    "chat_template_kwargs": {}, "continue_final_message": false, "echo": false, "function_call": "none",
+    "continue_final_message": false, "echo": false, "function_call": "none",
     "functions": [], "length_penalty": 1, "modalities": ["text"], "priority": 0, "response_format": {"type": "text"},
     "spaces_between_special_tokens": true, "suffix": "", "tools": [], "use_beam_search": false})";
 
@@ -101,10 +101,13 @@ Tokens read_chat(Body& body, const ServedModel& model, int64_t context) {
   const Json* choice = body.find("tool_choice");
   body.require(choice == nullptr ? !has_tools : *choice == "none" || (*choice == "auto" && !has_tools), "tool_choice",
                "\"none\": the model is shown the tools, but its reply stays text, with no tool_calls");
+  const Json* arguments = body.find("chat_template_kwargs");
+  body.require(arguments == nullptr || arguments->is_object(), "chat_template_kwargs", "an object");
   const data::TextFormat& format = format_for(model, "messages");
   try {
     data::Conversation conversation;
     conversation.add_turns({"messages", *messages});
+    if (arguments != nullptr) conversation.add_arguments({"chat_template_kwargs", *arguments});
     if (has_tools) conversation.set_tools({"tools", *tools});
     return data::encode_prompt(format, conversation.chat, [&](std::string_view rendered) {
       check_before_tokenising(rendered, format, "messages", context);

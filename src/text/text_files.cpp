@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "text/chat/jinja/template.h"
+#include "text/chat/template_files.h"
 #include "text/own_files.h"
 #include "text/tokenizer/save.h"
 #include "text/tokenizer/source.h"
@@ -43,18 +44,24 @@ struct Changes {
 
 Changes changes_for(const fs::path& folder, const TextEdits& edits) {
   if (edits.empty()) return {};
-  SavedTokenizer saved = save_tokenizer(folder, edits.added_tokens, edits.pad_token);
+  SavedTokenizer saved = save_tokenizer(folder, edits.added_tokens, edits.pad_token, edits.special_tokens);
   Changes changes{.removed = {"special_tokens_map.json", "added_tokens.json"}};
-  if (edits.chat_template) {
-    const std::string source(without_bom(*edits.chat_template));  // transformers would render the mark.
+  const auto replace_template = [&](const fs::path& name, const std::optional<std::string>& text) {
+    if (!text) return changes.removed.push_back(name);
+    const std::string source(without_bom(*text));  // transformers would render the mark.
     if (source.find_first_not_of(" \t\r\n") == std::string::npos) {
       throw InputError("the new chat template is empty; give a file of Jinja, such as a model's chat_template.jinja");
     }
     const jinja::Template checked(source, "the new chat template");
-    changes.written["chat_template.jinja"] = source;
+    changes.written[name] = source;
+  };
+  if (edits.chat_template || edits.tool_use_template) {
     changes.removed.insert(changes.removed.end(), {"chat_template.json", kMoreTemplates});
+    replace_template("chat_template.jinja", edits.chat_template);
+    replace_template(fs::path(kMoreTemplates) / "tool_use.jinja", edits.tool_use_template);
     saved.config.erase("chat_template");
   }
+  if (!edits.system.empty()) saved.config[kSystemPromptKey] = edits.system;
   changes.written["tokenizer.json"] = std::move(saved.tokenizer_json);
   changes.written["tokenizer_config.json"] = saved.config.dump(2) + "\n";
   return changes;
@@ -71,8 +78,8 @@ void copy_text_files(const fs::path& from, const fs::path& to, const TextEdits& 
   for (const auto& [name, file] : files_in(from)) {
     if (!changes.covers(name)) write(name, MappedFile(file).bytes());
   }
-  for (const auto& [name, bytes] : changes.written) write(name, bytes);
   for (const fs::path& name : changes.removed) fs::remove_all(to / name);
+  for (const auto& [name, bytes] : changes.written) write(name, bytes);
 }
 
 uint64_t text_files_checksum(const fs::path& folder) {

@@ -9,7 +9,9 @@ namespace {
 std::vector<model::Batch> own_batches(std::vector<model::Row> rows, model::Packing packing, const ops::Backend& backend,
                                       const parallel::Group& data) {
   // Flash attention has no place for keys that several rows share.
-  packing.shares_prefix &= backend.device().is_cpu() && backend.activations().dtype() == at::kFloat;
+  const bool shares_keys = backend.device().is_cpu() && backend.activations().dtype() == at::kFloat;
+  packing.shares_prefix &= shares_keys;
+  packing.shares_trunks &= shares_keys;
   std::erase_if(rows, [](const model::Row& row) { return row.example->trained_tokens() == 0; });
   std::vector<model::Batch> batches =
       model::make_batches(model::deal_evenly(std::move(rows), data.size())[data.rank()], packing);

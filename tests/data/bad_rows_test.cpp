@@ -20,7 +20,7 @@ TEST_F(BadRows, GoodDataIsKeptAsItIsAndANullAnswerIsLocatedOrCounted) {
     EXPECT_THAT(loading(text, name), refused_with(error));
     options.skip_bad_rows = true;
     const Dataset dataset = load(text, name);
-    EXPECT_THAT(shown(dataset), ElementsAre("<s>null«NA</s>»", "<s>007\n\nI«one\ntwo</s>»"));
+    EXPECT_THAT(shown(dataset), ElementsAre("<s>null«\nNA</s>»", "<s>007\n\nI«\none\ntwo</s>»"));
     EXPECT_THAT(listed(dataset.bad), ElementsAre(HasSubstr(error)));
     EXPECT_THAT(summarize(dataset), HasSubstr("; 1 skipped as bad"));
   }

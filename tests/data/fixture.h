@@ -63,9 +63,9 @@ class DataTest : public ::testing::Test {
     for (char letter = ' '; letter <= '~'; ++letter) json["model"]["vocab"][std::string(1, letter)] = id++;
     model.write("tokenizer.json", json.dump());
     model.write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"})");
-    TextFormat made{text::Tokenizer::load(model.path())};
-    if (chat_template != nullptr) made.chat_template.emplace(chat_template, "template", made.tokenizer);
-    return made;
+    text::TemplateFiles templates;
+    if (chat_template != nullptr) templates.standard = {chat_template, "template"};
+    return {text::Tokenizer::load(model.path()), templates};
   }
 
   Dataset load_sources(const std::vector<std::string>& sources) const {
@@ -78,10 +78,13 @@ class DataTest : public ::testing::Test {
     return [=, this] { load(rows, name); };
   }
 
-  // Each example as text, with its trained tokens in «».
+  // Each sequence as text, with its trained tokens in «».
   std::vector<std::string> shown(const Dataset& dataset) const {
     std::vector<std::string> texts;
-    for (const Example& example : dataset.examples) {
+    std::vector<Example> sequences;
+    for (const Example& example : dataset.examples)
+      std::ranges::copy(example.sequences(), std::back_inserter(sequences));
+    for (const Example& example : sequences) {
       std::string& text = texts.emplace_back();
       bool open = false;
       for (int64_t at = 0; at < example.size(); ++at) {

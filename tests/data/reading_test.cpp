@@ -76,7 +76,7 @@ TEST_F(Reading, Utf16IsReadInBothByteOrders) {
 TEST_F(Reading, UnusedColumnsOfAnyTypeChangeNothing) {
   const Dataset dataset = load(R"({"id": 1, "text": "NaN"}
     {"id": "a", "text": "NaN"}
-    {"id": 123456789012345678901234567890, "score": NaN, "text": "NaN", "more": [-Infinity, {"text": 1}]})");
+    {"id": 123456789012345678901234567890, "score": NaN, "text": "NaN", "meta": [-Infinity, {"text": 1}]})");
   EXPECT_EQ(shown(dataset), std::vector<std::string>(3, "<s>«NaN</s>»"));
 }
 

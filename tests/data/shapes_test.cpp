@@ -45,27 +45,19 @@ TEST_F(Shapes, BadRowsNameTheirLineAndField) {
   EXPECT_THAT(loading(R"({"Text": "a", "TEXT": "b"})"), refused_with(R"(has both "Text" and "TEXT")"));
 }
 
-TEST_F(Shapes, AColumnThatIsLeftOutIsNamedOnce) {
-  const std::string row = R"({"instruction": "Q", "context": "C", "response": "A", "category": "x"})";
-  const std::string log = log_of(loading(row + "\n" + row));
-  EXPECT_THAT(log, HasSubstr(R"(d.jsonl:1: column "context" is not used)"));
-  EXPECT_EQ(std::ranges::count(log, '\n'), 1);
-  EXPECT_THAT(log_of(loading(R"({"text": "T", "question": "Q", "answer": "A"})")), HasSubstr(R"(column "text")"));
-  options.columns = "input=context";
-  EXPECT_EQ(log_of([&] { EXPECT_EQ(show(row), "<s>" + turns("Q\n\nC")); }), "");
-}
-
 TEST_F(Shapes, ARowThatLostItsPromptIsNamed) {
   const std::string whole = R"({"instruction": "Q", "input": "I", "output": "A"})";
   EXPECT_THAT(log_of(loading(whole + "\n" + R"({"instruction": null, "input": "I", "output": "A"})")),
               HasSubstr("d.jsonl:2: this row is read as input + output, but the file's first as instruction + output"));
-  EXPECT_THAT(log_of(loading(R"({"prompt": "", "completion": "A"})")), HasSubstr("d.jsonl:1: a prompt is empty"));
+  EXPECT_THAT(loading(R"({"prompt": "", "completion": "A"})"), refused_with(R"(d.jsonl:1: "prompt" is empty)"));
+  EXPECT_THAT(loading(R"({"prompt": "Q", "completion": " "})"), refused_with("d.jsonl:1: an answer is empty"));
   EXPECT_THAT(loading(R"({"answer": "A"})"), refused_with(R"("answer" needs "question")"));
   EXPECT_EQ(log_of([&] { load_sources({folder.write("a.json", whole), folder.write("b.json", kPair)}); }), "");
 }
 
 TEST_F(Shapes, ColumnsOverrideRecognition) {
   const std::string row = R"({"instruction": "X", "output": "Y", "Problem": "Q", "solution": "A"})";
+  options.ignore_columns = "all";
   for (const char* columns : {"prompt=problem,completion=solution", " Question = problem, response = solution,"}) {
     options.columns = columns;
     EXPECT_EQ(show(row), "<s>" + turns());
@@ -114,10 +106,12 @@ TEST_F(Shapes, TokenRowsNeedNoTokenizerAndAreChecked) {
 
 TEST_F(Masks, ACompleteAnswerEndsInOneTrainedStopToken) {
   EXPECT_EQ(show(R"({"prompt": "Q", "completion": "A<end>"})"), "<s>" + turns());
+  EXPECT_EQ(show(R"({"text": "<turn>T<end>\n"})"), "<s>«<turn>T<end>»");
   for (const bool adds_eos : {false, true}) {
     format = make_format(nullptr, adds_eos);
     EXPECT_EQ(show(kPair), "<s>Q«A</s>»");
-    EXPECT_EQ(show(R"({"prompt": "Q</s>", "completion": ""})"), "<s>Q</s>«</s>»");
+    EXPECT_EQ(show(R"({"prompt": "Q</s>", "completion": "A</s>"})"), "<s>Q</s>«A</s>»");
+    EXPECT_EQ(show(R"({"text": "T</s>\n"})"), "<s>«T</s>»");
     EXPECT_EQ(show(R"({"text": "T</s>"})"), "<s>«T</s>»");
   }
   format = make_format(
@@ -153,10 +147,49 @@ TEST_F(Masks, RowsWithNothingToLearnAreCountedAndAloneAreAnError) {
   EXPECT_THAT(summarize(dataset), HasSubstr("1 dropped, with no answer in the first 16 tokens; 1 skipped"));
 }
 
-TEST_F(Masks, ATokenThatStraddlesTheBoundaryIsTrained) {
-  EXPECT_THAT(show(R"({"prompt": "Q", "completion": "hi"})"), HasSubstr("assistant:« hi<end>»"));
+TEST_F(Masks, NoTokenStraddlesTheEndOfThePrompt) {
+  EXPECT_THAT(show(R"({"prompt": "Q", "completion": "hi"})"), HasSubstr("assistant: «hi<end>»"));
   format = make_format(nullptr);
-  EXPECT_EQ(show(R"({"prompt": "Answer: ", "completion": "hi"})"), "<s>Answer:« hi</s>»");
+  EXPECT_EQ(show(R"({"prompt": "Answer: ", "completion": "hi"})"), "<s>Answer: «hi</s>»");
+}
+
+TEST_F(Masks, WithNoTemplateAnAnswerStartsANewLineAndACompletionDoesNot) {
+  format = make_format(nullptr);
+  EXPECT_EQ(show(R"({"system": "S", "instruction": "Q", "output": "A"})"), "<s>S\n\nQ«\nA</s>»");
+  EXPECT_EQ(show(R"({"question": "Q ", "answer": "A"})"), "<s>Q «A</s>»");
+  EXPECT_EQ(show(R"({"prompt": "play", "completion": "ing"})"), "<s>play«ing</s>»");
+  format.system = "S";
+  EXPECT_EQ(show(kPair), "<s>S\n\nQ«A</s>»");
+  EXPECT_EQ(format.tokenizer.decode(encode_prompt(format, {Json::array({{{"role", "user"}, {"content", "Q"}}})})),
+            "<s>S\n\nQ");
+}
+
+TEST_F(Masks, PastTheModelsLimitTextIsSplitAndAChatIsBad) {
+  options.model_length = 4;
+  EXPECT_THAT(shown(load(R"({"text": "ABCDEFG"})")), ElementsAre("<s>«ABC»", "<s>«DEF»", "<s>«G</s>»"));
+  EXPECT_THAT(loading(kPair), refused_with("but the model takes 4; leave such rows out with --skip-bad-rows"));
+  options.max_length = 3;
+  EXPECT_THAT(shown(load(R"({"text": "ABCDEFG"})")), ElementsAre("<s>«AB»"));
+  EXPECT_THAT(shown(load("ABC", "d.txt")), ElementsAre("<s>«AB»", "<s>«C</s>»"));
+}
+
+TEST_F(Masks, WhatIsMarkedAsNotToBeLearnedIsNot) {
+  for (const std::string mark : {R"("loss": false)", R"("train": false)", R"("loss_weight": 0)", R"("masked": true)"}) {
+    EXPECT_EQ(show(R"({"messages": [{"role": "user", "content": "1"}, {"role": "assistant", "content": "2", )" + mark +
+                   R"(}, {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]})"),
+              "<s><turn>user: 1<end>\n<turn>assistant: 2<end>\n" + turns());
+  }
+  EXPECT_EQ(show(R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": [
+    {"text": "A."}, {"text": " A.", "train": false}, {"text": " B", "train": true}]}]})"),
+            "<s><turn>user: Q<end>\n<turn>assistant: «A.» A.« B<end>»\n");
+  for (const std::string mask : {"completion_mask", "assistant_masks"}) {
+    EXPECT_THAT(load(R"({"input_ids": [5, 6, 7, 8], ")" + mask + R"(": [0, 0, 1, 0]})").examples[0].labels,
+                ElementsAre(-100, -100, 7, -100));
+  }
+  EXPECT_THAT(loading(R"({"input_ids": [5, 6, 7], "position_ids": [0, 1, 0]})"), refused_with("position_ids"));
+  EXPECT_THAT(loading(R"({"messages": [{"role": "user", "content": "Q", "train": true},
+    {"role": "assistant", "content": "A"}]})"),
+              refused_with("--train-on all"));
 }
 
 TEST_F(Masks, OnlyAnswersAreTrainedWhateverTheTurnsSay) {
@@ -208,6 +241,8 @@ TEST_F(Dialects, OneChatReadsTheSameInEachDialect) {
         R"({"Messages": [{"Role": "User", "Content": "QQ"}, {"role": "model", "content": "A", "tool_calls": []}]})",
         R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Q"}, "Q"]},
                             {"role": "assistant", "content": [{"text": "A"}], "tool_calls": null}], "tools": []})",
+        R"({"contents": [{"role": "user", "parts": [{"text": "QQ"}]}, {"role": "model", "parts": [{"text": "A"}]}]})",
+        R"({"conversation": [{"human": "QQ", "assistant": "A"}]})", R"({"query": "QQ", "response": "A"})",
         R"({"messages": "[{\"from\": \"user\", \"value\": \"QQ\"}, {\"from\": \"gpt\", \"value\": \"A\"}]"})"}) {
     EXPECT_EQ(show(row), "<s>" + turns("QQ")) << row;
     EXPECT_EQ(load(row).examples[0].ids, plain.ids) << row;
@@ -240,6 +275,9 @@ TEST_F(Dialects, ToolCallsAreTrainedAndTheirResultsAreNot) {
       const std::string call :
       {R"({"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"y": 1, "x": null}}}]})",
        R"({"role": "assistant", "content": null, "function_call": {"name": "f", "arguments": "{\"y\":1,\"x\":null}"}})",
+       R"({"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"y": 1, "x": null}}}]})",
+       R"({"role": "assistant", "content": [{"toolUse": {"name": "f", "input": {"y": 1, "x": null}}}]})",
+       R"({"role": "assistant", "content": [{"type": "tool_use", "name": "f", "input": {"y": 1, "x": null}}]})",
        R"({"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"y\":1,\"x\":null}}"})"}) {
     EXPECT_EQ(show(R"({"tools": "[{\"name\": \"f\"}]", "messages": [{"role": "user", "content": "Q"}, )" + call +
                    R"(, {"role": "observation", "content": "R"}, {"role": "assistant", "content": "A"}]})"),
@@ -259,14 +297,28 @@ TEST_F(Dialects, ArgumentsRenderAlikeAsObjectOrStringAndGainNoKeysFromOtherRows)
               ElementsAre(with_x, with_x, "<s>" + turns("Q", R"(f{"y": 2})")));
 }
 
-// Mistral's templates write the system prompt only into a chat that ends with the user.
-TEST_F(Dialects, ATurnThatTheTemplateLeavesOutIsNamed) {
-  const std::string row = R"({"system": "S", "prompt": "Q", "completion": "A"})";
-  EXPECT_THAT(log_of(loading(row)), ::testing::Not(HasSubstr("leaves out")));
+TEST_F(Dialects, WhereATemplateHasNoSystemTurnItOpensTheUsers) {
   format = make_format(
       "{% for m in messages if m.role != 'system' %}<turn>{{ m.role }}: {{ m.content }}<end>{% endfor %}"
       "{% if add_generation_prompt %}<turn>assistant: {% endif %}");
-  EXPECT_THAT(log_of(loading(row)), HasSubstr(R"(leaves out the content of a turn from "system")"));
+  EXPECT_EQ(show(R"({"system": "S", "prompt": "Q", "completion": "A"})"),
+            "<turn>user: S\n\nQ<end><turn>assistant: «A<end>»");
+}
+
+// Mistral's template for v0.3 writes it only into a chat that ends with the user, and wants ids of nine characters.
+TEST_F(Dialects, ASystemPromptThatMovesIsBeforeEachAnswerAndCallsGetIds) {
+  format = make_format(
+      "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[{{ messages[0].content ~ '/' "
+      "if loop.last and messages[0].role == 'system' }}{{ m.content }}]{% elif m.role == 'tool' %}"
+      "({{ m.content }} {{ m.tool_call_id }}){% else %}{{ m.content }}{% for c in m.tool_calls or [] %}"
+      "{{ raise_exception('id') if c.id | length != 9 }}{{ c.function.arguments | tojson }} {{ c.id }}{% endfor %}"
+      "<end>{% endif %}{% endfor %}");
+  EXPECT_THAT(shown(load(R"({"system": "S", "history": [["1", "2"]], "prompt": "Q", "completion": "A"})")),
+              ElementsAre("[S/1]«2<end>»", "[1]2<end>[S/Q]«A<end>»"));
+  EXPECT_EQ(
+      show(R"({"conversations": [{"from": "human", "value": "Q"}, {"from": "function_call", "value": {"name": "f"}},
+    {"from": "observation", "value": "R"}, {"from": "gpt", "value": "A"}]})"),
+      "[Q]«{} call00001<end>»(R call00001)«A<end>»");
 }
 
 TEST_F(Dialects, ATemplateWithoutToolsDoesNotLoseThemSilently) {
@@ -275,9 +327,9 @@ TEST_F(Dialects, ATemplateWithoutToolsDoesNotLoseThemSilently) {
       "{% if add_generation_prompt %}<turn>assistant: {% endif %}");
   EXPECT_THAT(loading(R"({"messages": [{"role": "user", "content": "Q"},
     {"role": "assistant", "tool_calls": [{"name": "f"}]}]})"),
-              refused_with("leaves out the tool calls"));
-  EXPECT_THAT(log_of(loading(R"({"prompt": "Q", "completion": "A", "tools": [{"name": "find"}]})")),
-              HasSubstr(R"(leaves out "tools")"));
+              refused_with("leaves out a tool call"));
+  EXPECT_THAT(loading(R"({"prompt": "Q", "completion": "A", "tools": [{"name": "find"}]})"),
+              refused_with("--chat-template chatml"));
 }
 
 }  // namespace

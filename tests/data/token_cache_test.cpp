@@ -19,7 +19,8 @@ class TokenCache : public DataTest {
 
   void use_template(const std::string& source) {
     model.write("chat_template.jinja", source);
-    format = TextFormat::of_folder(model.path(), text::Tokenizer::load(model.path()));
+    format = {text::Tokenizer::load(model.path()), text::read_template_files(model.path())};
+    format.note_files_in(model.path());
   }
 
   // Smaller data isn't cached.
@@ -64,9 +65,8 @@ TEST_F(TokenCache, ALaterLoadSaysAndGivesTheSameUnderItsOwnFileNames) {
     return log + all;
   };
   const std::string fresh = all_about("first");
-  for (const char* part :
-       {"first.csv:2: taking this for the header", "\"context\"", "1 cut", "1 dropped", "1 skipped, with nothing",
-        "2 skipped as bad", "first.jsonl: has no rows", "duplicates: 1"}) {
+  for (const char* part : {"first.csv:2: taking this for the header", "1 cut", "1 dropped", "1 skipped, with nothing",
+                           "2 skipped as bad", "first.jsonl: has no rows", "duplicates: 1"}) {
     EXPECT_THAT(fresh, HasSubstr(part));
   }
   ASSERT_EQ(cached().size(), 1);
@@ -87,6 +87,7 @@ TEST_F(TokenCache, WhateverCouldChangeTheTokensMakesAnotherFile) {
   const std::vector<std::function<void()>> changes = {
       [] {},
       [&] { options.max_length = 100; },
+      [&] { options.ignore_columns = "all"; },
       [&] { options.train_on = TrainOn::kAll; },
       [&] { options.columns = "prompt=completion,completion=prompt"; },
       [&] { options.vocabulary_size = 1000; },

@@ -66,11 +66,9 @@ Target jinja(const fs::path& scratch) {
     const text::ChatTemplate compiled(std::string(bytes), "template", tokenizer);
     compiled.render(chat, true);
     may_refuse([&] {
-      const text::MarkedText marked = compiled.render_marked(chat);
-      size_t floor = 0;
-      for (const text::Span& span : marked.answers) {
-        require(floor <= span.begin && span.begin <= span.end && span.end <= marked.text.size(), "answers in order");
-        floor = span.end;
+      for (const text::Exchange& exchange : compiled.training_text(chat, {{}, {}}).exchanges) {
+        for (const text::Span& span : exchange.untrained)
+          require(span.begin <= span.end && span.end <= exchange.answer.size(), "masks within the answer");
       }
     });
   };

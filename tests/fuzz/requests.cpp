@@ -52,8 +52,9 @@ Target requests(const fs::path& scratch) {
     return server::ServedModel{
         .name = "m", .vocabulary = tokenizer.size(), .text = std::make_shared<server::Text>(text)};
   };
-  const auto find_model = [chat = model_with({{tokenizer, text::ChatTemplate::load(scratch, tokenizer)}}),
-                           plain = model_with({{tokenizer}}), ids = model_with({})](const std::string& name) {
+  const auto find_model = [chat = model_with(data::TextFormat(tokenizer, text::read_template_files(scratch))),
+                           plain = model_with(data::TextFormat(tokenizer, {})),
+                           ids = model_with({})](const std::string& name) {
     return name == "ids" ? ids : name == "plain" ? plain : chat;
   };
   const auto run = [find_model](std::string_view bytes) {

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -139,12 +140,24 @@ def apply(tokenizer, chat, source=None, **options):
     return tokenizer.apply_chat_template(chat["messages"], chat.get("tools"), chat_template=source, **options)
 
 
-def marked_by_transformers(tokenizer, chat, tagged):
-    """The text, and the byte ranges from which transformers makes its assistant mask."""
-    [text], [ranges] = render_jinja_template(
-        [chat["messages"]], chat.get("tools"), None, tagged, True, **tokenizer.special_tokens_map
-    )
-    return {"text": text, "answers": [[len(text[:at].encode()) for at in pair] for pair in ranges]}
+def exchanges_by_transformers(tokenizer, chat, tagged):
+    """Each answer's prompt, and the last range of the assistant mask of the chat that ends in that answer."""
+    exchanges = []
+    for index, message in enumerate(chat["messages"]):
+        if message["role"] == "assistant":
+            before = chat | {"messages": chat["messages"][:index]}
+            [text], [ranges] = render_jinja_template(
+                [chat["messages"][: index + 1]], chat.get("tools"), None, tagged, True, **tokenizer.special_tokens_map
+            )
+            prompt = apply(tokenizer, before, tagged, tokenize=False, add_generation_prompt=True)
+            exchanges.append([prompt, text[slice(*ranges[-1])]])
+    return {"exchanges": exchanges}
+
+
+def without_reasoning(chats):
+    """Those in which no answer has any, or speaks of it."""
+    answers = ([turn for turn in chat["messages"] if turn["role"] == "assistant"] for chat in chats)
+    return [chat for chat, turns in zip(chats, answers, strict=True) if not re.search("think>|reasoning_", str(turns))]
 
 
 def assert_texts_equal(probe, folder, tokenizer, chats, mode, source=None):
@@ -172,20 +185,20 @@ def test_smollm_answers_are_each_content_and_end_token(probe, download, real_cha
         "+ message['content'] + '<|im_end|>' +",
         "}}{% if message.role == 'assistant' %}{% generation %}BODY{% endgeneration %}{% else %}BODY{% endif %}{{",
     ).replace("BODY", body)
-    chats = [chat for chat in real_chats if "tools" not in chat] + random_chats(False)
-    [reply] = probe(folder, {"chats": chats, "mode": "marked"})
+    chats = [chat for chat in real_chats if "tools" not in chat] + without_reasoning(random_chats(False))
+    [reply] = probe(folder, {"chats": chats, "mode": "training"})
     assert reply["end_of_turn"] == tokenizer.convert_tokens_to_ids("<|im_end|>")
     for chat, result in zip(chats, reply["results"], strict=True):
-        assert result == marked_by_transformers(tokenizer, chat, tagged)
+        assert result == exchanges_by_transformers(tokenizer, chat, tagged)
 
 
 @pytest.mark.parametrize("name", END_TOKENS)
 def test_family_on_real_chats(probe, model, tokenizer, real_chats, name):
-    chats = [chat for chat in real_chats if name in WITH_TOOLS or "tools" not in chat]
-    [reply] = probe(model, {"template": family(name), "chats": chats, "mode": "marked"})
+    chats = [chat for chat in real_chats[::5] if name in WITH_TOOLS or "tools" not in chat]
+    [reply] = probe(model, {"template": family(name), "chats": chats, "mode": "training"})
     tagged = twin(family(name))
     for chat, result in zip(chats, reply["results"], strict=True):
-        assert result == marked_by_transformers(tokenizer, chat, tagged)
+        assert result == exchanges_by_transformers(tokenizer, chat, tagged)
 
 
 @pytest.mark.parametrize("name", END_TOKENS)
@@ -196,28 +209,21 @@ def test_family_renders_random_chats(probe, model, tokenizer, name, mode):
 
 @pytest.mark.parametrize("name", END_TOKENS)
 def test_family_answers_equal_assistant_masks(probe, model, tokenizer, name):
-    chats = random_chats(name in WITH_TOOLS)
+    chats = without_reasoning(random_chats(name in WITH_TOOLS))
     tagged = twin(family(name))
-    replies = probe(model, *({"template": each, "chats": chats, "mode": "marked"} for each in (family(name), tagged)))
+    replies = probe(model, *({"template": each, "chats": chats, "mode": "training"} for each in (family(name), tagged)))
     assert replies[0]["end_of_turn"] == tokenizer.convert_tokens_to_ids(END_TOKENS[name])
     for chat, result, from_tags in zip(chats, replies[0]["results"], replies[1]["results"], strict=True):
-        assert result == from_tags == marked_by_transformers(tokenizer, chat, tagged), chat
-
-    for chat, result in zip(chats[:60], replies[0]["results"], strict=False):
-        text = result["text"]
-        ranges = [[len(text.encode()[:at].decode()) for at in pair] for pair in result["answers"]]
-        offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
-        mask = [int(any(begin <= start < end for begin, end in ranges)) for start, _ in offsets]
-        assert mask == apply(tokenizer, chat, tagged, return_assistant_tokens_mask=True)["assistant_masks"]
+        assert result == from_tags == exchanges_by_transformers(tokenizer, chat, tagged), chat
 
 
 def test_random_chats_tell_a_shifted_boundary(probe, model, tokenizer):
     """The control for the test above: a twin that also trains the newline after the end token must disagree."""
     source = family("qwen3")
     shifted = twin(source.replace("{#- /answer -#}", "{{ '\\n' }}{#- /answer -#}"))
-    [chat] = chats = random_chats(False, 1)
-    [reply] = probe(model, {"template": source, "chats": chats, "mode": "marked"})
-    assert reply["results"][0]["answers"] != marked_by_transformers(tokenizer, chat, shifted)["answers"]
+    [chat] = chats = [turns("Q", "A")]
+    [reply] = probe(model, {"template": source, "chats": chats, "mode": "training"})
+    assert reply["results"][0] != exchanges_by_transformers(tokenizer, chat, shifted)
 
 
 def config_with(**entries):

@@ -19,7 +19,6 @@ PAIRS = [
     "gsm8k/train.jsonl",
     "gsm8k/test.jsonl",
     "llms-from-scratch/instruction-data.json",
-    "llms-from-scratch/instruction-data-with-preference.json",
     "gpteacher/roleplay-simple-deduped-roleplay-instruct.json",
 ]
 SHAREGPT = "sharegpt-fastchat/dummy_conversation.json"
@@ -99,8 +98,9 @@ def text_and_answers(tokenizer, row):
         return text, [(0, len(text))]
     messages = messages_of(row)
     if tokenizer.chat_template is None:
-        text = messages[0]["content"] + messages[1]["content"] + tokenizer.eos_token
-        return text, [(len(messages[0]["content"]), len(text))]
+        prompt, answer = (message["content"] for message in messages)
+        text = prompt + "\n" * (not prompt[-1].isspace() and not answer[0].isspace()) + answer + tokenizer.eos_token
+        return text, [(len(prompt), len(text))]
 
     def render(count, prompt=False):
         options = {"tools": row.get("tools"), "add_generation_prompt": prompt, "tokenize": False}
@@ -154,8 +154,10 @@ def test_tool_calls(graft_data, tool_model, shared_data):
 
 
 def test_what_a_model_cannot_express_is_refused(graft_data, instruct, gpt2, shared_data):
-    with pytest.raises(Refused, match=r"jsonl:1: .*leaves out the tool calls"):
+    with pytest.raises(Refused, match=r"jsonl:1: .*leaves out a tool call"):
         graft_data(instruct, shared_data / TOOL_CHAT)
+    with pytest.raises(Refused, match="preference data"):
+        graft_data(instruct, shared_data / "llms-from-scratch/instruction-data-with-preference.json")
     for name in (SHAREGPT, TOOL_CHAT):
         with pytest.raises(Refused, match="no chat template"):
             graft_data(gpt2, shared_data / name)

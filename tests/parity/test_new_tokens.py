@@ -83,28 +83,29 @@ def test_new_rows_start_at_the_mean_and_only_they_train(graft, tmp_path, family,
 
 @pytest.mark.parametrize(
     "row",
-    [lambda table: 1e-20, lambda table: table[:257].mean(0), lambda table: table[256] * 1.001],
+    [lambda table: 1e-20, lambda table: table[:257].mean(0), lambda table: table[256] * 1.03],
     ids=["zero", "mean", "copy"],
 )
-def test_an_untrained_frozen_token_is_named(graft, tmp_path, row):
+def test_a_token_that_the_base_never_learned_gets_a_row_that_trains(graft, tmp_path, row):
     model = model_with_text(tmp_path / "model", "llama")
     data = write_rows(tmp_path / "a.jsonl", [{"prompt": "hi", "completion": "<reserved>"}])
 
-    def warning(**options):
-        return graft("train", model=model, data=data, dry_run=True, **options).stderr
+    def trained_rows(name, data=data, **options):
+        graft("train", model=model, data=data, output=tmp_path / name, **{"max_steps": 2} | options)
+        return json.loads((tmp_path / name / "adapter_config.json").read_text()).get("trainable_token_indices")
 
-    assert "untrained" not in warning()
+    assert not trained_rows("learned")
     tensors = {name: tensor.clone() for name, tensor in load_file(model / "model.safetensors").items()}
     tensors["model.embed_tokens.weight"][257] = row(tensors["model.embed_tokens.weight"])
     save_file(tensors, model / "model.safetensors")
-    assert '"<reserved>"' in warning()
-    assert "<reserved>" not in warning(add_tokens="<reserved>") + warning(method="full")
+    rows = trained_rows("unlearned")
+    assert 257 in rows["model.embed_tokens"] and 257 in rows["lm_head"]
+    assert trained_rows("unlearned", resume=True, max_steps=3) == rows
 
 
-def test_ordinary_text_on_a_real_model_draws_no_warning(graft, smollm, shared_data):
-    assert (
-        "untrained" not in graft("train", model=smollm, data=shared_data / "gsm8k" / "test.jsonl", dry_run=True).stderr
-    )
+def test_ordinary_text_on_a_real_model_trains_no_rows(graft, smollm, shared_data):
+    data = shared_data / "gsm8k" / "test.jsonl"
+    assert "never learned" not in graft("train", model=smollm, data=data, dry_run=True).stderr
 
 
 def test_a_template_is_set_for_data_training_and_the_result(graft, tmp_path):

@@ -11,7 +11,6 @@ import pytest
 from text_harness import random_texts
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
-from transformers.utils.chat_template_utils import render_jinja_template
 
 TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"  # Importing it takes seconds.
 END_TOKENS = {
@@ -94,32 +93,6 @@ def assert_renders(model):
     return rendered
 
 
-def assert_answers_located(model, end):
-    """An answer is what follows the prompt for it, up to the end token."""
-    chats = [chat for chat in CHATS if model.theirs(chat) is not None]
-    reply = model.ours(chats, "marked")
-    assert reply["end_of_turn"] == model.tokenizer.convert_tokens_to_ids(end)
-    for chat, ours in zip(chats, reply["results"], strict=True):
-        if chat["tools"] and "271.828" not in model.theirs(chat):
-            assert "leaves out the tool calls" in ours["error"]
-            continue
-        assert ours.get("text") == model.theirs(chat), ours.get("error")
-        turns = [index for index, message in enumerate(chat["messages"]) if message["role"] == "assistant"]
-        for turn, (begin, stop) in zip(turns, ours["answers"], strict=True):
-            before, answer = (
-                part.decode() for part in (ours["text"].encode()[:begin], ours["text"].encode()[begin:stop])
-            )
-            # Earlier text may change as the chat goes on, so the prompt is compared from its last message's number.
-            number = re.search(r"[ut]\d+", chat["messages"][turn - 1]["content"])[0]
-            prompt = model.theirs(chat, turn, prompt=True)
-            opening = prompt[prompt.rindex(number) :]
-            # A prompt may open the thinking, which the template drops from the finished turn.
-            assert before.endswith((opening, opening.removesuffix("<think>\n")))
-            assert answer.index(end) == len(answer) - len(end)
-            message = chat["messages"][turn]
-            assert ("look" if "tool_calls" in message else message["content"].strip()) in answer
-
-
 @pytest.mark.parametrize("name", sorted(path.stem for path in TEMPLATES.glob("*.jinja") if "training" not in path.stem))
 def test_every_template_renders_as_in_transformers(build, tmp_path, name):
     rendered = assert_renders(Model(build, tmp_path, TEMPLATES / f"{name}.jinja"))
@@ -127,30 +100,16 @@ def test_every_template_renders_as_in_transformers(build, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_answers_are_located(build, tmp_path, name):
-    assert_answers_located(Model(build, tmp_path, TEMPLATES / f"{name}.jinja"), FAMILIES[name])
-
-
-TAGGED = [
-    name
-    for name in ["mistral_v2", *(f"{name}_training" for name in FAMILIES)]
-    if (TEMPLATES / f"{name}.jinja").exists()
-]
-
-
-@pytest.mark.parametrize("name", TAGGED)
-def test_generation_blocks_are_the_answers_as_in_transformers(build, tmp_path, name):
+def test_the_end_token_is_found(build, tmp_path, name):
     model = Model(build, tmp_path, TEMPLATES / f"{name}.jinja")
-    source, tokens = model.tokenizer.chat_template, model.tokenizer.special_tokens_map
-    chats = [chat for chat in CHATS if (text := model.theirs(chat)) and (not chat["tools"] or "271.828" in text)]
-    assert chats
-    for chat, ours in zip(chats, model.ours(chats, "marked")["results"], strict=True):
-        [text], [ranges] = render_jinja_template([chat["messages"]], chat["tools"], None, source, True, **tokens)
-        assert ours == {"text": text, "answers": [[len(text[:at].encode()) for at in pair] for pair in ranges]}
+    assert model.ours([], "plain")["end_of_turn"] == model.tokenizer.convert_tokens_to_ids(FAMILIES[name])
 
 
 def test_a_template_that_needs_tools_may_be_the_only_one(build, tmp_path):
     """Hermes ships such a one."""
     path = tmp_path / "tool_use.jinja"
     path.write_text("{% for tool in tools %}{% endfor %}" + (TEMPLATES / "qwen2_5.jinja").read_text())
-    assert_answers_located(Model(build, tmp_path, path), "<|im_end|>")
+    model = Model(build, tmp_path, path)
+    [result] = model.ours([CHATS[1]], "training")["results"]
+    assert result["exchanges"][0][0] == model.theirs(CHATS[1], 1, prompt=True)
+    assert all(answer.endswith("<|im_end|>") for _, answer in result["exchanges"])

@@ -1,208 +1,249 @@
 #include "text/chat/answers.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
-#include "text/chat/jinja/strings.h"
+#include "text/chat/coverage.h"
+#include "text/chat/jinja/unicode.h"
 
 namespace graft::text {
 namespace {
 
-using jinja::Run;
 constexpr size_t kNowhere = std::string_view::npos;
 
-// Where a message's strings went, as indices of runs.
-struct Footprint {
-  size_t first = kNowhere;
-  size_t last = 0;
-  size_t count = 0;
-  bool has_tool_calls = false;
-};
+std::string_view text_under(const Json& message, std::string_view key) {
+  const auto found = message.find(key);
+  return found != message.end() && found->is_string() ? found->get_ref<const std::string&>() : std::string_view();
+}
 
-class AnswerLocator {
+std::string_view without_outer_space(std::string_view text) {
+  return jinja::without_trailing_space(text.substr(jinja::skip_space(text)));
+}
+
+// Compares the prompt for an answer with the chat that ends in that answer. A template may rewrite earlier turns once
+// the chat goes on, so neither can be taken from a rendering of the whole chat.
+class AnswerWriter {
  public:
-  AnswerLocator(const Renderer& renderer, const TurnFormat& format, const Conversation& conversation,
-                const jinja::Text& text)
+  AnswerWriter(const Renderer& renderer, const TurnFormat& format, const Conversation& conversation,
+               const Json& message, size_t index, const jinja::Text& prompt)
       : renderer_(renderer),
         format_(format),
-        conversation_(conversation),
-        text_(text.view()),
-        runs_(text.runs()),
-        footprints_(conversation.turns.size()) {
-    for (size_t i = 0; i < runs_.size(); ++i) {
-      const std::optional<size_t> message = message_of(runs_[i].origin);
-      if (!message) continue;
-      Footprint& footprint = footprints_[*message];
-      footprint.first = std::min(footprint.first, i);
-      footprint.last = i;
-      ++footprint.count;
-      footprint.has_tool_calls |= runs_[i].origin == origin_of(*message, true);
+        index_(index),
+        has_calls_(message.contains("tool_calls")),
+        prompt_(prompt),
+        block_(block_at_end_of(text_after_inputs(prompt), format.reasoning)),
+        reasoning_(without_outer_space(text_under(message, format.style.reasoning_key))) {
+    if (format.reasoning && reasoning_.empty())
+      inline_ = split_reasoning(text_under(message, "content"), *format.reasoning);
+    if (inline_) {  // Templates drop reasoning that is part of the content, or write an empty block before it.
+      reasoning_ = without_outer_space(inline_->reasoning);
+      Json split = message;
+      split["content"] = inline_->answer;
+      if (!reasoning_.empty()) split[format.style.reasoning_key] = reasoning_;
+      with_split_reasoning_ = conversation.ending_in(index, split);
     }
+    if (!reasoning_.empty() && block_ == ReasoningBlock::kClosed) refuse_reasoning_that_is_off();
+
+    const Conversation& used = with_split_reasoning_ ? *with_split_reasoning_ : conversation;
+    rendering_ = renderer.render(used, index + 1, false);
+    check_written(used);
+    find_own_text(used);
   }
 
-  void require_answers_rendered() const {
-    for (size_t message = 0; message < footprints_.size(); ++message) {
-      const Conversation::Turn& turn = conversation_.turns[message];
-      if (!turn.by_assistant) continue;
-      if (turn.has_tool_calls && !footprints_[message].has_tool_calls) {
-        throw InputError("{}: the template leaves out the tool calls of message {}; use one that renders tool calls",
-                         renderer_.compiled().place(), message + 1);
-      }
-      if (turn.has_content && footprints_[message].count == 0) fail(message, "the template drops or rewrites it");
-    }
-  }
-
-  std::vector<Span> from_origins() const {
-    std::vector<Span> answers;
-    for (size_t message = 0; message < footprints_.size(); ++message) {
-      if (!conversation_.turns[message].by_assistant) continue;
-      answers.push_back(locate(message, answers.empty() ? 0 : answers.back().end));
-    }
-    return answers;
-  }
-
-  // The blocks are taken as they are, but one that stops short of its turn's end token is stretched to it.
-  std::vector<Span> from_tags(const std::vector<std::pair<size_t, size_t>>& blocks) const {
-    std::vector<Span> answers;
-    bool turn_is_open = false;
-    for (size_t i = 0; i < blocks.size(); ++i) {
-      const auto [begin, end] = blocks[i];
-      if (!turn_is_open || answers.back().end != begin) answers.push_back({begin, begin});
-      answers.back().end = end;
-      turn_is_open = false;
-      if (find_closing(begin, end) != kNowhere) continue;
-
-      const auto input = std::ranges::partition_point(runs_, [&](const Run& run) { return run.end <= end; });
-      // A block for what ends the whole chat, such as Phi-3's EOS, is no turn.
-      const bool is_trailer = begin < end && end == text_.size() && !runs_.empty() && runs_.back().end < begin;
-      const size_t next_input = input == runs_.end() ? text_.size() : input->begin;
-      const size_t next_block = i + 1 < blocks.size() ? blocks[i + 1].first : kNowhere;
-      if (const size_t closed = find_closing(end, std::min(next_input, next_block)); closed != kNowhere) {
-        answers.back().end = closed;
-      } else if (next_block <= next_input) {
-        turn_is_open = true;
-      } else if (!format_.closing.empty() && !is_trailer) {
-        throw InputError("{}: a generation block is not followed by the end token {}; put it inside the block",
-                         renderer_.compiled().place(), format_.closing);
-      }
-    }
-    return answers;
+  Exchange write(const AnswerMask& mask) const {
+    Exchange exchange;
+    const size_t begin = open_answer(exchange.answer);
+    mask_text_outside_generation_tags(begin, exchange);
+    close_answer(begin, exchange);
+    mask_parts(mask, exchange);
+    return exchange;
   }
 
  private:
-  [[noreturn]] void fail(size_t message, std::string_view cause) const {
+  std::string_view text() const { return rendering_.text.view(); }
+  std::string_view part(size_t begin, size_t end) const { return begin < end ? text().substr(begin, end - begin) : ""; }
+  const std::string& place() const { return renderer_.compiled().place(); }
+
+  [[noreturn]] void fail(std::string_view cause) const {
     throw InputError(
-        "{}: can't tell where the answer of message {} is: {}; use another template, or mark answers with "
-        "{{% generation %}}",
-        renderer_.compiled().place(), message + 1, cause);
+        "{}: can't tell where the answer of message {} is: {}; use another template, such as "
+        "--chat-template chatml",
+        place(), index_ + 1, cause);
   }
 
-  // The template's own text between run `index` and the one before. The index may be one past the last.
-  Span gap_before(size_t index) const {
-    return {index == 0 ? 0 : runs_[index - 1].end, index < runs_.size() ? runs_[index].begin : text_.size()};
+  [[noreturn]] void refuse_reasoning_that_is_off() const {
+    const std::string name = format_.reasoning_switch.empty() ? "enable_thinking" : format_.reasoning_switch;
+    throw InputError(
+        "{}: message {} has reasoning, but the chat template's prompt turns reasoning off, so the model could never "
+        "write it; turn it on with --chat-template-kwargs '{{\"{}\": true}}', or use --chat-template chatml",
+        place(), index_ + 1, name);
   }
 
-  std::string_view part(size_t begin, size_t end) const { return begin < end ? text_.substr(begin, end - begin) : ""; }
+  void check_written(const Conversation& conversation) {
+    const auto has = [&](ChatPart::Kind kind) { return writes_in_full(conversation, rendering_.text, index_, kind); };
+    const auto refuse = [&](std::string_view what, std::string_view column = "") {
+      refuse_lost_part(place(), fmt::format("{} of message {}", what, index_ + 1), column);
+    };
+    if (has_calls_ && !has(ChatPart::Kind::kToolCall)) refuse("a tool call");
+    if (!has(ChatPart::Kind::kContent)) refuse(has_calls_ ? "the text beside the tool calls" : "some or all");
+    writes_reasoning_ = !reasoning_.empty() && has(ChatPart::Kind::kReasoning);
+    if (!reasoning_.empty() && !writes_reasoning_ && !format_.reasoning) refuse("the reasoning", kReasoningKey);
+  }
 
-  // The end of the first closing that the template wrote within [begin, end).
-  size_t find_closing(size_t begin, size_t end) const {
-    size_t index =
-        std::ranges::partition_point(runs_, [&](const Run& run) { return run.begin <= begin; }) - runs_.begin();
-    for (; index <= runs_.size() && gap_before(index).begin < end; ++index) {
-      const size_t from = std::max(begin, gap_before(index).begin);
-      const std::string_view gap = part(from, std::min(end, gap_before(index).end));
-      size_t closed = kNowhere;
-      for (const std::string* closing : {&format_.closing, &format_.last_closing}) {
-        const size_t found = closing->empty() ? kNowhere : jinja::find_bytes(gap, *closing);
-        if (found != kNowhere) closed = std::min(closed, from + found + closing->size());
+  // Headers and end tokens are sought only outside the message's own text, so a message can't imitate them.
+  void find_own_text(const Conversation& conversation) {
+    const std::vector<jinja::Run>& runs = rendering_.text.runs();
+    const auto is_own = [&](const jinja::Run& run) { return conversation.is_from(run, index_); };
+    auto first = std::ranges::find_if(runs, is_own);
+    if (first == runs.end() && !runs.empty() && runs.back().origin == jinja::kMixedOrigin) first = runs.end() - 1;
+    if (first == runs.end()) fail("the template drops or rewrites it");
+    auto last = runs.end() - 1;
+    while (!is_own(*last) && last->origin != jinja::kMixedOrigin) --last;
+    own_runs_ = {first, last + 1};
+    header_begin_ = first == runs.begin() ? 0 : std::prev(first)->end;
+    own_ = {first->begin, last->end};
+    closing_end_ = last + 1 == runs.end() ? text().size() : (last + 1)->begin;
+  }
+
+  // Where the generation prompt ends in the rendering. The two may differ before the last input, as Mistral moves the
+  // system prompt, and in the block of reasoning that the prompt opens or closes.
+  size_t end_of_header() const {
+    if (text().starts_with(prompt_.view()) && prompt_.size() <= own_.end) return prompt_.size();
+    std::string_view header = text_after_inputs(prompt_);
+    const std::string_view written = part(header_begin_, own_.begin);
+    if (written.starts_with(header)) return header_begin_ + header.size();
+    if (block_ != ReasoningBlock::kAbsent)
+      header = header.substr(0, std::min(header.find(format_.reasoning->open), header.find(format_.reasoning->close)));
+    if (header.starts_with(written)) return own_.begin;
+    header = jinja::without_trailing_space(header);
+    if (!written.starts_with(header)) fail("the generation prompt differs from the header of an assistant's turn");
+    return header_begin_ + jinja::skip_space(written, header.size());
+  }
+
+  // Returns where the answer starts in the rendering. If the template writes no block of reasoning where the answer
+  // needs one, `answer` is given that block first.
+  size_t open_answer(std::string& answer) const {
+    const size_t begin = end_of_header();
+    if (!format_.reasoning) return begin;
+    const auto [open, close, separator] = *format_.reasoning;
+    const std::string_view lead = part(begin, own_.begin);
+    const size_t opening = lead.find(open);
+    if (writes_reasoning_) return block_ == ReasoningBlock::kOpen && opening != kNowhere ? own_.begin : begin;
+
+    const size_t closing = lead.find(close);  // Of an empty block.
+    const size_t body = closing == kNowhere ? begin : begin + jinja::skip_space(lead, closing + close.size());
+    if (block_ == ReasoningBlock::kClosed) return body;
+    if (reasoning_.empty() && closing != kNowhere)
+      return block_ == ReasoningBlock::kOpen && opening != kNowhere ? begin + closing : begin;
+    if (reasoning_.empty() && !inline_ && block_ == ReasoningBlock::kAbsent) return begin;
+
+    std::string inside = inline_ ? std::string(inline_->reasoning) : fmt::format("\n{}\n", reasoning_);
+    const bool prompt_ends_line = block_ == ReasoningBlock::kOpen && prompt_.view().ends_with('\n');
+    if (prompt_ends_line && inside.starts_with('\n')) inside.erase(0, 1);
+    answer = fmt::format("{}{}{}{}", block_ == ReasoningBlock::kOpen ? "" : open, inside, close,
+                         inline_ ? inline_->separator : separator);
+    return body;
+  }
+
+  void close_answer(size_t begin, Exchange& exchange) const {
+    const std::string_view closing = part(own_.end, closing_end_);
+    size_t stop_begin = kNowhere;
+    size_t end = own_.end + jinja::without_trailing_space(closing).size();
+    for (const StopToken& stop : format_.stops) {
+      if (const size_t found = closing.find(stop.text); found < stop_begin) {
+        stop_begin = found;
+        end = own_.end + found + stop.text.size();
       }
-      if (closed != kNowhere) return closed;
     }
-    return kNowhere;
-  }
-
-  // `floor` is the end of the previous answer.
-  Span locate(size_t message, size_t floor) const {
-    const Footprint& own = footprints_[message];
-    const bool visible = own.count > 0;
-    if (visible && own.last - own.first + 1 != own.count) fail(message, "the template mixes it with other messages");
-
-    size_t gap = own.first;  // The answer starts in the gap before this run.
-    size_t begin = visible ? after_header(std::max(floor, gap_before(gap).begin), gap_before(gap).end) : kNowhere;
-    if (begin == kNowhere) begin = after_prompt(message, gap);
-    if (begin < floor || (visible && gap != own.first)) fail(message, "the template changes the order of the messages");
-    if (part(begin, gap_before(gap).end).starts_with(format_.prefill)) begin += format_.prefill.size();
-
-    const size_t content_end = visible ? runs_[own.last].end : begin;
-    const size_t end = find_closing(begin, gap_before(visible ? own.last + 1 : gap).end);
-    if (end != kNowhere) {
-      if (end <= content_end) fail(message, "the template goes on with it after its end token");
-      return {begin, end};
-    }
-    const std::string& closing = message + 1 == footprints_.size() ? format_.last_closing : format_.closing;
-    if (!closing.empty()) fail(message, fmt::format("the template does not end it with {}", closing));
-    if (own.has_tool_calls) fail(message, "nothing marks the end of its tool calls");
-    return {begin, content_end};
-  }
-
-  size_t after_header(size_t begin, size_t end) const {
-    const size_t found = format_.header.empty() ? kNowhere : jinja::find_last_bytes(part(begin, end), format_.header);
-    return found == kNowhere ? kNowhere : begin + found + format_.header.size();
-  }
-
-  // With no header to go by, the answer starts where the prompt for it ends. Only what follows the prompt's last
-  // input is compared, as the earlier text may change when the chat goes on. Sets `gap` to the run after that input.
-  size_t after_prompt(size_t message, size_t& gap) const {
-    if (message == 0) fail(message, "nothing comes before it");
-    const jinja::Text prompt = renderer_.render(conversation_, message, true).text;
-    gap = std::min(gap, runs_.size());
-    if (prompt.runs().empty()) {
-      gap = 0;
+    exchange.answer += part(begin, end);
+    if (stop_begin != kNowhere) {
+      exchange.rest = text().substr(end);
+    } else if (const auto& stop = has_calls_ && format_.end_of_calls ? format_.end_of_calls : format_.end_of_answer) {
+      exchange.answer += stop->text;  // The template writes it only when the chat goes on.
     } else {
-      const jinja::Origin anchor = prompt.runs().back().origin;
-      while (gap > 0 && runs_[gap - 1].origin != anchor) --gap;
-      if (gap == 0 || anchor == jinja::kMixedOrigin)
-        fail(message, "the template drops or rewrites the message before it");
+      exchange.needs_eos = true;
     }
+  }
 
-    std::string opening(text_after_inputs(prompt));
-    if (opening.ends_with(format_.prefill)) opening.resize(opening.size() - format_.prefill.size());
-    if (!format_.header_is_prompted) opening += format_.header;
-    const Span span = gap_before(gap);
-    if (!part(span.begin, span.end).starts_with(opening)) fail(message, "the chat does not continue the prompt for it");
-    return span.begin + opening.size();
+  // A template that has {% generation %} tags may keep some of an answer, such as its reasoning, outside them.
+  void mask_text_outside_generation_tags(size_t begin, Exchange& exchange) const {
+    const auto& blocks = rendering_.generated;
+    if (rendering_.generated_elsewhere || blocks.empty() || blocks.back().second <= own_.begin) return;
+    for (const jinja::Run& run : own_runs_) {
+      const auto overlaps = [&](const auto& block) { return block.first < run.end && run.begin < block.second; };
+      if (run.begin < begin || std::ranges::any_of(blocks, overlaps)) continue;
+      const size_t offset = exchange.answer.size() + run.begin - begin;
+      exchange.untrained.push_back({offset, offset + run.end - run.begin});
+    }
+  }
+
+  void mask_parts(const AnswerMask& mask, Exchange& exchange) const {
+    size_t position = 0;
+    for (const auto& [whole, trained] : mask.parts) {
+      const std::string_view words = without_outer_space(whole);  // The template may trim the content.
+      const size_t found = exchange.answer.find(words, position);
+      if (found == kNowhere) fail("the template rewrites its text, of which only a part is to be trained");
+      const std::string_view space_before = std::string_view(whole).substr(0, jinja::skip_space(whole));
+      const bool has_space = std::string_view(exchange.answer).substr(0, found).ends_with(space_before);
+      position = found + words.size();
+      if (!trained) exchange.untrained.push_back({found - (has_space ? space_before.size() : 0), position});
+    }
   }
 
   const Renderer& renderer_;
   const TurnFormat& format_;
-  const Conversation& conversation_;
-  std::string_view text_;
-  const std::vector<Run>& runs_;
-  std::vector<Footprint> footprints_;  // One for each message.
+  size_t index_;
+  bool has_calls_;
+  const jinja::Text& prompt_;
+  ReasoningBlock block_;
+  std::string_view reasoning_;
+  std::optional<InlineReasoning> inline_;
+  std::optional<Conversation> with_split_reasoning_;
+
+  jinja::Rendering rendering_;  // Of the chat that ends in the answer.
+  bool writes_reasoning_ = false;
+  std::span<const jinja::Run> own_runs_;
+  size_t header_begin_ = 0;  // The end of the input before the message.
+  Span own_;                 // From the first to the last text of the message.
+  size_t closing_end_ = 0;   // The start of any input after it.
 };
 
 }  // namespace
 
-std::vector<Span> locate_answers(const Renderer& renderer, const TurnFormat& format, const Conversation& conversation,
-                                 const jinja::Rendering& rendering) {
-  const AnswerLocator locator(renderer, format, conversation, rendering.text);
-  locator.require_answers_rendered();
-  const bool tagged = renderer.compiled().has_generation_tags() && !rendering.generated_elsewhere;
-  return tagged ? locator.from_tags(rendering.generated) : locator.from_origins();
-}
+TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, const Chat& chat,
+                          const std::vector<AnswerMask>& masks) {
+  const Conversation conversation(chat);
+  Coverage coverage(chat, conversation, renderer.compiled().place());
+  TrainingText found;
+  size_t end = 0;  // Of the last trained answer, in messages.
+  auto mask = masks.begin();
+  for (size_t index = 0; index < chat.messages.size(); ++index) {
+    const Json& message = chat.messages[index];
+    if (text_under(message, "role") != "assistant") continue;
+    const AnswerMask& own = *mask++;
+    if (!own.trained || index == 0) continue;  // An opening greeting answers no prompt, so it is only context.
+    jinja::Text prompt = renderer.render(conversation, index, true).text;
+    found.exchanges.push_back(AnswerWriter(renderer, format, conversation, message, index, prompt).write(own));
+    coverage.add(prompt);
+    coverage.add_message(index);
+    found.exchanges.back().prompt = std::move(prompt).release();
+    end = index + 1;
+  }
+  if (end > 0) coverage.require(0, end);
+  if (end == chat.messages.size()) return found;
 
-std::vector<size_t> omitted_contents(const Conversation& conversation, const jinja::Text& text) {
-  std::vector<bool> shown(conversation.turns.size());
-  for (const Run& run : text.runs()) {
-    if (run.origin == jinja::kMixedOrigin) return {};  // It may hold any of them.
-    if (const auto message = message_of(run.origin); message && run.origin == origin_of(*message, false))
-      shown[*message] = true;
+  jinja::Text whole = renderer.render(conversation, chat.messages.size(), false).text;
+  if (found.exchanges.empty()) {
+    coverage.add(whole);
+    coverage.require(0, chat.messages.size());
+  } else if (Exchange& last = found.exchanges.back();
+             !last.needs_eos && whole.view().starts_with(last.prompt + last.answer)) {
+    last.rest = whole.view().substr(last.prompt.size() + last.answer.size());
+    return found;
   }
-  std::vector<size_t> omitted;
-  for (size_t message = 0; message < shown.size(); ++message) {
-    if (conversation.turns[message].has_content && !shown[message]) omitted.push_back(message);
-  }
-  return omitted;
+  found.whole = std::move(whole).release();
+  return found;
 }
 
 }  // namespace graft::text

@@ -1,18 +1,16 @@
+// An answer as the model must write it when it is served: after the prompt for it, and up to a token that stops it.
 #pragma once
 
+#include <string>
 #include <vector>
 
-#include "text/chat/conversation.h"
+#include "text/chat/chat_template.h"
 #include "text/chat/turn_format.h"
 
 namespace graft::text {
 
-// The assistant's parts of `rendering`, which is the whole conversation with no generation prompt.
-// Headers and end tokens are sought only in text that the template wrote, so a message can't imitate them.
-std::vector<Span> locate_answers(const Renderer& renderer, const TurnFormat& format, const Conversation& conversation,
-                                 const jinja::Rendering& rendering);
-
-// The messages that have content, of which `text` shows nothing.
-std::vector<size_t> omitted_contents(const Conversation& conversation, const jinja::Text& text);
+// `chat` is in the template's style, and `masks` has an entry for each of its assistant turns.
+TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, const Chat& chat,
+                          const std::vector<AnswerMask>& masks);
 
 }  // namespace graft::text

@@ -4,7 +4,8 @@
 
 #include "base/error.h"
 #include "text/chat/answers.h"
-#include "text/chat/template_files.h"
+#include "text/chat/coverage.h"
+#include "text/chat/template_defaults.h"
 
 namespace graft::text {
 namespace {
@@ -24,82 +25,130 @@ Renderer::Tokens token_variables(const TemplateFiles& files, const Tokenizer& to
   return tokens;
 }
 
-Chat sample_chat(bool with_tools) {
-  constexpr std::string_view kMessages = R"([
-      {"role": "user", "content": "One"}, {"role": "assistant", "content": "Two"},
-      {"role": "user", "content": "Three"}, {"role": "assistant", "content": "Four"}])";
-  constexpr std::string_view kTools = R"([{"type": "function", "function": {"name": "wait", "description": "Waits.",
-      "parameters": {"type": "object", "properties": {}, "required": []}}}])";
-  return {parse_json(kMessages, "sample chat"), with_tools ? parse_json(kTools, "sample tools") : Json()};
-}
-
 // One of a model's named templates.
 struct Variant {
-  Variant(const TemplateSource& source, bool for_tools, const Renderer::Tokens& tokens, const Tokenizer& tokenizer)
-      : renderer(jinja::Template(source.text, source.place), tokens) {
-    // A template for tool use may be the only one, and still fail without tools.
-    for (const bool with_tools : {for_tools, !for_tools}) {
-      try {
-        format = learn_turn_format(renderer, Conversation(sample_chat(with_tools)), tokenizer);
-        return;
-      } catch (const InputError& error) {
-        if (why_no_format.empty()) why_no_format = error.what();  // The template may still serve for prompts.
+  Variant(TemplateSource given, bool for_tools, const Renderer::Tokens& tokens, const Tokenizer& tokenizer,
+          const std::vector<int32_t>& model_stops)
+      : source(std::move(given)),
+        renderer(jinja::Template(source.text, source.place), tokens),
+        format(learn_turn_format(renderer, source.text, for_tools, tokenizer, model_stops)),
+        variables(renderer.compiled().names().read) {}
+
+  bool reads(std::string_view variable) const { return variables.contains(variable); }
+
+  // Switches are sent to any model, whether it has them or not, but text that no template reads would be lost.
+  void check_arguments(const Chat& chat) const {
+    if (!chat.arguments.is_object()) return;
+    for (const auto& [name, value] : chat.arguments.get_ref<const Json::object_t&>()) {
+      if (name == "messages" || name == "tools" || name == "add_generation_prompt")
+        throw InputError("{:?} can't be an argument of the chat template; leave it out of chat_template_kwargs", name);
+      const bool holds_text = value.is_string() ? value != "" : value.is_structured() && !value.empty();
+      if (holds_text && !reads(name) && name != "documents") {
+        throw InputError(
+            "{}: the chat template has no argument {:?}; use another with --chat-template, or train "
+            "without with --ignore-columns chat_template_kwargs",
+            source.place, name);
       }
     }
   }
 
+  TemplateSource source;
   Renderer renderer;
-  std::optional<TurnFormat> format;
-  std::string why_no_format;
+  TurnFormat format;
+  jinja::Names::Set variables;
 };
 
 }  // namespace
 
 struct ChatTemplate::Parts {
-  Parts(const TemplateFiles& files, const Tokenizer& tokenizer) {
-    const Renderer::Tokens tokens = token_variables(files, tokenizer);
-    if (files.standard) standard.emplace(*files.standard, false, tokens, tokenizer);
-    if (files.tool_use) tool_use.emplace(*files.tool_use, true, tokens, tokenizer);
-  }
-
   const Variant& choose(const Chat& chat) const {
     if (tool_use && !chat.tools.is_null()) return *tool_use;
     if (standard) return *standard;
     throw InputError("{}: the model has no template for a chat without tools; add chat_template.jinja",
-                     tool_use->renderer.compiled().place());
+                     tool_use->source.place);
   }
 
   std::optional<Variant> standard;
   std::optional<Variant> tool_use;
 };
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder, const Tokenizer& tokenizer) {
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder, const Tokenizer& tokenizer,
+                                               const std::vector<int32_t>& model_stops) {
   const TemplateFiles files = read_template_files(model_folder);
-  if (!files.standard && !files.tool_use) return std::nullopt;
-  return ChatTemplate(std::make_shared<Parts>(files, tokenizer));
+  if (files.empty()) return std::nullopt;
+  return ChatTemplate(files, tokenizer, model_stops);
+}
+
+ChatTemplate::ChatTemplate(const TemplateFiles& files, const Tokenizer& tokenizer, std::vector<int32_t> model_stops) {
+  if (const std::optional<int32_t> eos = tokenizer.eos_id()) model_stops.push_back(*eos);
+  const Renderer::Tokens tokens = token_variables(files, tokenizer);
+  auto parts = std::make_shared<Parts>();
+  if (files.standard) parts->standard.emplace(*files.standard, false, tokens, tokenizer, model_stops);
+  if (files.tool_use) parts->tool_use.emplace(*files.tool_use, true, tokens, tokenizer, model_stops);
+  parts_ = std::move(parts);
 }
 
 ChatTemplate::ChatTemplate(const std::string& source, const std::string& place, const Tokenizer& tokenizer)
-    : parts_(std::make_shared<Parts>(TemplateFiles{.standard = TemplateSource{source, place}}, tokenizer)) {}
+    : ChatTemplate(TemplateFiles{.standard = TemplateSource{source, place}}, tokenizer) {}
 
 std::string ChatTemplate::render(const Chat& chat, bool add_generation_prompt) const {
   const Renderer& renderer = parts_->choose(chat).renderer;
   return renderer.render(Conversation(chat), chat.messages.size(), add_generation_prompt).text.release();
 }
 
-MarkedText ChatTemplate::render_marked(const Chat& chat) const {
+std::string ChatTemplate::prompt(Chat chat) const {
   const Variant& variant = parts_->choose(chat);
+  variant.check_arguments(chat);
+  chat = restyled(std::move(chat), variant.format.style);
   const Conversation conversation(chat);
-  jinja::Rendering rendering = variant.renderer.render(conversation, chat.messages.size(), false);
-  if (!variant.format) throw InputError("{} (found with a sample chat of four turns)", variant.why_no_format);
-  std::vector<Span> answers = locate_answers(variant.renderer, *variant.format, conversation, rendering);
-  std::vector<size_t> omitted = omitted_contents(conversation, rendering.text);
-  return {std::move(rendering.text).release(), std::move(answers), std::move(omitted)};
+  jinja::Text text = variant.renderer.render(conversation, chat.messages.size(), true).text;
+
+  // A template may forget earlier rounds, as it did in training, but not the one that is to be answered.
+  size_t round = chat.messages.size() - 1;
+  while (round > 0 && chat.messages[round].value("role", Json()) != "user") --round;
+  Coverage coverage(chat, conversation, variant.source.place);
+  coverage.add(text);
+  coverage.require(round, chat.messages.size());
+  return std::move(text).release();
+}
+
+TrainingText ChatTemplate::training_text(Chat chat, const std::vector<AnswerMask>& masks) const {
+  const Variant& variant = parts_->choose(chat);
+  variant.check_arguments(chat);
+  try {
+    return find_answers(variant.renderer, variant.format, restyled(std::move(chat), variant.format.style), masks);
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).find("--chat-template") != std::string_view::npos) throw;
+    throw InputError("{} (--chat-template chatml takes any chat)", error.what());  // The template's own objection.
+  }
 }
 
 std::optional<int32_t> ChatTemplate::end_of_turn() const {
-  const Variant& variant = parts_->standard ? *parts_->standard : *parts_->tool_use;
-  return variant.format ? variant.format->end_token : std::nullopt;
+  const auto& token = (parts_->standard ? *parts_->standard : *parts_->tool_use).format.end_of_answer;
+  return token ? std::optional(token->id) : std::nullopt;
+}
+
+std::vector<int32_t> ChatTemplate::stop_tokens() const {
+  std::vector<int32_t> ids;
+  for (const std::optional<Variant>* variant : {&parts_->standard, &parts_->tool_use}) {
+    if (!*variant) continue;
+    for (const StopToken& stop : (*variant)->format.stops) ids.push_back(stop.id);
+  }
+  return ids;
+}
+
+bool ChatTemplate::reads(std::string_view variable) const {
+  return (parts_->standard && parts_->standard->reads(variable)) ||
+         (parts_->tool_use && parts_->tool_use->reads(variable));
+}
+
+TemplateFiles ChatTemplate::with_defaults(const std::string& system, const Json& arguments) const {
+  const auto changed = [&](const std::optional<Variant>& variant) -> std::optional<TemplateSource> {
+    if (!variant) return std::nullopt;
+    return TemplateSource{add_defaults(variant->source.text, variant->format.style, system, arguments),
+                          variant->source.place};
+  };
+  return {changed(parts_->standard), changed(parts_->tool_use)};
 }
 
 }  // namespace graft::text

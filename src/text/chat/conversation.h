@@ -1,37 +1,52 @@
-// A chat as a template sees it. Each string is labelled with its message, so it can be followed into the output.
+// A chat as a template sees it. Each string is labelled with the part of the chat that it belongs to, so that it can
+// be followed into the output.
 #pragma once
 
-#include <optional>
 #include <vector>
 
+#include "text/chat/chat.h"
 #include "text/chat/jinja/template.h"
 
 namespace graft::text {
 
-struct Chat;
+// A part of a chat that a template may write or leave out. A jinja::Origin is an index into a list of these.
+struct ChatPart {
+  enum class Kind { kTools, kDocuments, kContent, kReasoning, kToolCall, kOther };
+  static constexpr size_t kNoMessage = SIZE_MAX;
 
-constexpr jinja::Origin kToolsOrigin = 0;
+  Kind kind = Kind::kOther;
+  size_t message = kNoMessage;
+  size_t visible_bytes = 0;  // The bytes of its text that aren't white space. 0 if it has nothing that could be lost.
+};
 
-constexpr jinja::Origin origin_of(size_t message, bool tool_calls) {
-  return static_cast<jinja::Origin>(2 * message) + (tool_calls ? 2 : 1);
-}
+size_t count_visible_bytes(std::string_view text);
 
-constexpr std::optional<size_t> message_of(jinja::Origin origin) {
-  return origin > kToolsOrigin ? std::optional<size_t>((origin - 1) / 2) : std::nullopt;
-}
+// JSON as a template's value, with every string labelled `origin`.
+jinja::Value to_template_value(const Json& json, jinja::Origin origin);
 
-struct Conversation {
-  struct Turn {
-    bool by_assistant = false;
-    bool has_content = false;  // More than white space.
-    bool has_tool_calls = false;
-  };
-
+class Conversation {
+ public:
   explicit Conversation(const Chat& chat);
 
-  jinja::Items messages;
-  std::vector<Turn> turns;  // One for each message.
-  jinja::Value tools;
+  // The messages before `index`, followed by `message`. The parts of the earlier messages keep their origins.
+  Conversation ending_in(size_t index, const Json& message) const;
+
+  const std::vector<ChatPart>& parts() const { return parts_; }
+  // Whether a run of a rendering came from message `index`.
+  bool is_from(const jinja::Run& run, size_t index) const {
+    return run.origin != jinja::kMixedOrigin && parts_[run.origin].message == index;
+  }
+
+ private:
+  friend class Renderer;
+
+  jinja::Value add_part(const Json& json, ChatPart::Kind kind, size_t message);
+  void add_message(const Json& message);
+
+  std::vector<ChatPart> parts_;
+  jinja::Items messages_;
+  jinja::Value tools_;
+  std::vector<std::pair<std::string, jinja::Value>> arguments_;
 };
 
 // A template with the variables that transformers gives it.
@@ -49,5 +64,8 @@ class Renderer {
   jinja::Template template_;
   Tokens tokens_;
 };
+
+// What the template wrote after the last of its inputs.
+std::string_view text_after_inputs(const jinja::Text& text);
 
 }  // namespace graft::text

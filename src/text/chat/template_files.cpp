@@ -39,7 +39,7 @@ void add_templates(const Json& config, const fs::path& path, TemplateFiles& file
       add_named(named.value("name", Json()), named.value("template", Json()), place, files);
     }
   }
-  if (!files.standard && !files.tool_use) throw InputError("{}: no template is named 'default'; name one so", place);
+  if (files.empty()) throw InputError("{}: no template is named 'default'; name one so", place);
 }
 
 void add_tokens(const Json& config, TemplateFiles& files) {
@@ -57,11 +57,12 @@ TemplateFiles read_template_files(const fs::path& model_folder) {
   files.standard = read_source(model_folder / "chat_template.jinja");
   files.tool_use = read_source(model_folder / "additional_chat_templates" / "tool_use.jinja");
   const Json config = read_object(model_folder / "tokenizer_config.json");
-  if (!files.standard && !files.tool_use) add_templates(config, model_folder / "tokenizer_config.json", files);
+  if (files.empty()) add_templates(config, model_folder / "tokenizer_config.json", files);
   // transformers reads this file for processors only, so it comes last.
-  if (const fs::path legacy = model_folder / "chat_template.json"; !files.standard && !files.tool_use) {
+  if (const fs::path legacy = model_folder / "chat_template.json"; files.empty()) {
     add_templates(read_object(legacy), legacy, files);
   }
+  if (const Json system = config.value(kSystemPromptKey, Json()); system.is_string()) files.system = system;
   add_tokens(config, files);
   add_tokens(config.value("extra_special_tokens", Json()), files);
   return files;

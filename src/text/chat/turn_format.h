@@ -1,27 +1,35 @@
+// What a template expects of a chat and how it ends an answer, learned by rendering a few sample chats.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "text/chat/conversation.h"
+#include "text/chat/message_style.h"
+#include "text/chat/reasoning.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace graft::text {
 
-// The text that a template writes around an assistant's turn. Any of it may be empty.
-struct TurnFormat {
-  std::string header;               // "<|im_start|>assistant\n"
-  bool header_is_prompted = false;  // Whether add_generation_prompt writes the header.
-  std::string prefill;              // What that writes after the header, and earlier turns lack: "<think>\n".
-  std::string closing;              // The end token, or plain text.
-  std::string last_closing;         // The same for the chat's last turn.
-  std::optional<int32_t> end_token;
+struct StopToken {
+  int32_t id = 0;
+  std::string text;
 };
 
-// Learns the format by rendering `sample`: four turns, the user's and the assistant's in turn.
-TurnFormat learn_turn_format(const Renderer& renderer, const Conversation& sample, const Tokenizer& tokenizer);
+struct TurnFormat {
+  MessageStyle style;
+  std::optional<ReasoningMarkers> reasoning;
+  std::string reasoning_switch;  // The argument that turns reasoning on, if the prompt has it off by default.
 
-// What the template wrote after the last of its inputs.
-std::string_view text_after_inputs(const jinja::Text& text);
+  std::optional<StopToken> end_of_answer;
+  std::optional<StopToken> end_of_calls;  // Set only if tool calls end otherwise than answers do.
+  std::vector<StopToken> stops;           // Those two, and the model's own.
+};
+
+// `model_stops` are the tokens at which the model's files say that generation stops. `for_tools` is true of a template
+// that is meant for chats with tools.
+TurnFormat learn_turn_format(const Renderer& renderer, std::string_view source, bool for_tools,
+                             const Tokenizer& tokenizer, const std::vector<int32_t>& model_stops);
 
 }  // namespace graft::text

@@ -26,7 +26,7 @@ class Additions {
     }
   }
 
-  void add_pad_token(const std::string& text) {
+  void add_special_token(const std::string& text) {
     check(text);
     const AddedToken* known = added_.find(text);
     AddedToken token = known != nullptr ? *known : AddedToken{.content = text};
@@ -165,14 +165,15 @@ Json describe_config(const TokenizerConfig& config, const AddedVocabulary& added
 }  // namespace
 
 SavedTokenizer save_tokenizer(const fs::path& folder, const std::vector<std::string>& tokens,
-                              const std::string& pad_token) {
+                              const std::string& pad_token, const std::vector<std::string>& special_tokens) {
   const TokenizerSource source = read_tokenizer_source(folder);
   const auto parts = std::make_shared<const TokenizerParts>(source);
   Additions additions(parts);
+  for (const std::string& token : special_tokens) additions.add_special_token(token);
   for (const std::string& token : tokens) {
     if (token.empty() || token != pad_token) additions.add_token(token);
   }
-  if (!pad_token.empty()) additions.add_pad_token(pad_token);
+  if (!pad_token.empty()) additions.add_special_token(pad_token);
 
   const std::map<std::string, std::string> members = additions.keep_text_whole(source.root);
   SavedTokenizer saved{describe_tokenizer(source, *parts, additions.added(), members),

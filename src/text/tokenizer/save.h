@@ -13,8 +13,9 @@ struct SavedTokenizer {
   Json config;  // tokenizer_config.json
 };
 
-// The folder's tokenizer, in which each of `tokens` is one token, and `pad_token`, unless empty, pads.
+// The folder's tokenizer, in which each of `tokens` is one token, each of `special_tokens` is a special one, and
+// `pad_token`, unless empty, pads.
 SavedTokenizer save_tokenizer(const fs::path& folder, const std::vector<std::string>& tokens,
-                              const std::string& pad_token);
+                              const std::string& pad_token, const std::vector<std::string>& special_tokens = {});
 
 }  // namespace graft::text

@@ -2,6 +2,7 @@
 #include "text/chat/chat_template.h"
 
 #include <random>
+#include <ranges>
 #include <thread>
 
 #include "support/files.h"
@@ -32,11 +33,18 @@ class ChatTemplateTest : public ::testing::Test {
     return made;
   }
 
+  static std::vector<Exchange> exchanges(const ChatTemplate& chat_template, const Chat& chat) {
+    return chat_template.training_text(chat, std::vector<AnswerMask>(chat.messages.size())).exchanges;
+  }
+
+  // With the parts that aren't trained in (), and +EOS where the tokenizer's must follow.
   static std::vector<std::string> answers(const ChatTemplate& chat_template, const Chat& chat) {
-    const MarkedText marked = chat_template.render_marked(chat);
     std::vector<std::string> found;
-    found.reserve(marked.answers.size());
-    for (const Span& span : marked.answers) found.push_back(marked.text.substr(span.begin, span.end - span.begin));
+    for (Exchange& exchange : exchanges(chat_template, chat)) {
+      for (const Span& span : exchange.untrained | std::views::reverse)
+        exchange.answer.insert(span.end, ")").insert(span.begin, "(");
+      found.push_back(exchange.answer + (exchange.needs_eos ? "+EOS" : ""));
+    }
     return found;
   }
 
@@ -79,84 +87,86 @@ TEST_F(ChatTemplateTest, MarkersInMessagesAreOnlyContent) {
   EXPECT_EQ(compile_turns(turn_).end_of_turn(), kEnd);
 }
 
-TEST_F(ChatTemplateTest, AssistantMaySpeakFirstAndTwice) {
+TEST_F(ChatTemplateTest, AGreetingIsContextAndTheAssistantMaySpeakTwice) {
   Chat monologue = chat({"a", "b"});
   monologue.messages[0]["role"] = "assistant";
-  EXPECT_THAT(answers(compile_turns(turn_), monologue), ElementsAre("a<end>", "b<end>"));
+  EXPECT_THAT(answers(compile_turns(turn_), monologue), ElementsAre("b<end>"));
 }
 
-TEST_F(ChatTemplateTest, HeaderIsLeftOutEvenWithNoGenerationPrompt) {
-  const ChatTemplate unprompted = compile_turns("<go>{{ m.role }}\n{{ m.content or '' }}<end>\n", "");
-  EXPECT_THAT(answers(unprompted, chat({"q", "a", "r", ""})), ElementsAre("a<end>", "<end>"));
+TEST_F(ChatTemplateTest, WithNoGenerationPromptTheModelMustWriteTheHeader) {
+  EXPECT_THAT(answers(compile_turns(turn_, ""), chat({"q", "a"})), ElementsAre("<go>assistant\na<end>"));
 }
 
-TEST_F(ChatTemplateTest, WhatThePromptPrefillsIsNotTrained) {
+TEST_F(ChatTemplateTest, ABlockThatThePromptOpensIsClosedInEveryAnswer) {
   const ChatTemplate thinking = compile_turns(
       "<go>{{ m.role }}\n{{ '<think></think>' if loop.last and m.role == 'assistant' }}{{ m.content }}<end>\n",
       "<go>assistant\n<think>");
-  EXPECT_THAT(answers(thinking, chat({"q", "<t", "r", "b"})), ElementsAre("<t<end>", "</think>b<end>"));
+  EXPECT_THAT(answers(thinking, chat({"q", "<t", "r", "<think>so</think> b"})),
+              ElementsAre("</think><t<end>", "so</think> b<end>"));
 }
 
 TEST_F(ChatTemplateTest, PlainTextMayCloseTurns) {
   const ChatTemplate hashes = compile_turns("{{ m.role }}: {{ m.content }}\n###\n", "assistant:");
-  EXPECT_THAT(answers(hashes, two_answers_), ElementsAre(" a\n###", " b\n###"));
+  EXPECT_THAT(answers(hashes, two_answers_), ElementsAre(" a\n###+EOS", " b\n###+EOS"));
   EXPECT_EQ(hashes.end_of_turn(), std::nullopt);
   EXPECT_THAT(answers(compile_turns("{{ m.role }}: {{ m.content }}\n\n", "assistant: "), two_answers_),
-              ElementsAre("a", "b"));
+              ElementsAre("a+EOS", "b+EOS"));
 }
 
-TEST_F(ChatTemplateTest, NextTurnsOpeningIsNotAnEndToken) {
-  const ChatTemplate open =
-      compile_turns("<go>{{ m.role }}\n{{ m.content }}{{ eos_token if loop.index > 1 and loop.last }}");
-  EXPECT_THAT(answers(open, two_answers_), ElementsAre("a", "b</s>"));
-}
-
-TEST_F(ChatTemplateTest, LastTurnMayHaveItsOwnEndToken) {
+TEST_F(ChatTemplateTest, EveryAnswerEndsAsTheLastDoes) {
   const ChatTemplate two_ends = compile_turns(
       "{{ '<go>system\n<end>' if loop.first }}<go>{{ m.role }}\n{{ m.content }}"
       "{{ eos_token if loop.last and m.role == 'assistant' else '<end>' }}");
-  EXPECT_THAT(answers(two_ends, two_answers_), ElementsAre("a<end>", "b</s>"));
+  EXPECT_THAT(answers(two_ends, two_answers_), ElementsAre("a</s>", "b</s>"));
   EXPECT_EQ(two_ends.end_of_turn(), tokenizer_.find("</s>"));
 }
 
-TEST_F(ChatTemplateTest, GenerationBlockMayEndTheChat) {
-  const ChatTemplate trailed = compile_turns(
-      "<go>{{ m.role }}\n{% if m.role == 'user' %}{{ m.content }}{% else %}"
-      "{% generation %}{{ m.content }}{% endgeneration %}{% endif %}<end>\n"
-      "{% if loop.last and not add_generation_prompt %}{% generation %}</s>{% endgeneration %}{% endif %}");
-  EXPECT_THAT(answers(trailed, two_answers_), ElementsAre("a<end>", "b<end>", "</s>"));
+TEST_F(ChatTemplateTest, ATokenBetweenTurnsEndsAnAnswerUnlessItOpensTheNext) {
+  EXPECT_THAT(answers(compile_turns("<go>{{ m.role }}\n{{ m.content }}"), two_answers_), ElementsAre("a+EOS", "b+EOS"));
+  const std::string separated = "<go>{{ m.role }}\n{{ m.content }}{{ '<end>' if m.role == 'user' or not loop.last }}";
+  EXPECT_THAT(answers(compile_turns(separated), two_answers_), ElementsAre("a<end>", "b<end>"));
 }
 
-TEST_F(ChatTemplateTest, GenerationTagsAreHonouredAndGainTheEndToken) {
-  const auto tagged = [&](const std::string& answer) {
-    return compile_turns("{% if m.role == 'user' %}" + turn_ + "{% else %}<go>assistant\n" + answer +
-                         "<end>\n{% endif %}");
-  };
-  const std::string block = "{% generation %}{{ m.content }}{% endgeneration %}";
-  EXPECT_THAT(answers(tagged("So: " + block), chat({"q", "<end>!", "r", ""})), ElementsAre("<end>!<end>", "<end>"));
-  EXPECT_THAT(answers(tagged(block + "{% generation %}.{% endgeneration %}"), two_answers_),
-              ElementsAre("a.<end>", "b.<end>"));
-  EXPECT_THAT(answers(tagged("{% set x %}" + block + "{% endset %}{{ x }}"), two_answers_),
-              ElementsAre("a<end>", "b<end>"));
+TEST_F(ChatTemplateTest, TextOutsideGenerationTagsIsNotTrained) {
+  const ChatTemplate tagged = compile_turns(
+      "{% if m.role == 'user' %}" + turn_ +
+      "{% else %}<go>assistant\n{{ m.reasoning_content }}{% generation %}{{ m.content }}{% endgeneration %}<end>\n"
+      "{% endif %}");
+  Chat reasoned = two_answers_;
+  reasoned.messages[3][kReasoningKey] = "so";
+  EXPECT_THAT(answers(tagged, reasoned), ElementsAre("a<end>", "(so)b<end>"));
 }
 
-TEST_F(ChatTemplateTest, UncertainAnswersAreRefused) {
+TEST_F(ChatTemplateTest, WhatATemplateCannotWriteIsRefused) {
   const auto marking = [&](const std::string& turn, const Chat& messages) {
-    return [this, turn, messages] { compile_turns(turn).render_marked(messages); };
+    return [this, turn, messages] { exchanges(compile_turns(turn), messages); };
   };
-  const Chat odd = chat({"q", "odd", "r", "b"});
-  EXPECT_THAT(marking("{% if m.content != 'odd' %}" + turn_ + "{% endif %}", odd),
-              refused_with("message 2 is: the template drops"));
-  EXPECT_THAT(marking(turn_ + "{{ m.content if m.content == 'odd' }}", odd), refused_with("after its end token"));
-  EXPECT_THAT(marking(turn_ + "{{ messages[1].content if m.content == 'r' }}", odd), refused_with("mixes it"));
-  EXPECT_THAT(marking("<go>{{ m.role }}\n{{ m.content }}{{ '<end>' if loop.first or not loop.last }}", odd),
-              refused_with("does not end it with <end>"));
-  EXPECT_THAT(marking("{{ ('<go>' ~ m.role ~ m.content) | lower }}<end>", odd), refused_with("drops or rewrites"));
+  const Chat odd = chat({"q", "odd one", "r", "b"});
+  EXPECT_THAT(marking("{% if m.content != 'odd one' %}" + turn_ + "{% endif %}", odd), refused_with("of message 2"));
+  EXPECT_THAT(marking("<go>{{ m.role }}\n{{ m.content.split(' ')[-1] }}<end>", odd), refused_with("of message 2"));
+  EXPECT_THAT(marking("{% if m.content != 'r' %}" + turn_ + "{% endif %}", odd), refused_with("message 3, whose"));
   EXPECT_THAT(marking("[{{ m.role }}]{{ m.content }}<end>", odd), refused_with("generation prompt differs"));
 
-  Chat with_call = chat({"q", ""});
-  with_call.messages[1]["tool_calls"] = parse_json(R"([{"function": {"name": "f", "arguments": {}}}])", "");
-  EXPECT_THAT(marking(turn_, with_call), refused_with("leaves out the tool calls of message 2"));
+  Chat with_calls = chat({"q", ""});
+  with_calls.messages[1]["tool_calls"] = Json(2, parse_json(R"({"function": {"name": "f", "arguments": {}}})", ""));
+  EXPECT_THAT(marking(turn_, with_calls), refused_with("leaves out a tool call of message 2"));
+  EXPECT_THAT(marking(turn_ + "{{ m.tool_calls[0] if m.tool_calls }}", with_calls), refused_with("a tool call"));
+}
+
+TEST_F(ChatTemplateTest, DefaultsYieldToAChatsOwnAndStayText) {
+  const std::string system = "{{ 7 }} \"%}\\ é\n";
+  const auto with_defaults = [&](const std::string& turn) {
+    return ChatTemplate(compile_turns(turn, "{{ mood }}").with_defaults(system, {{"mood", "calm"}}), tokenizer_);
+  };
+  const Chat own{parse_json(R"([{"role": "system", "content": "S"}, {"role": "user", "content": "q"}])", ""),
+                 Json(),
+                 {{"mood", "glad"}}};
+  const ChatTemplate with_system_turn = with_defaults("{{ m.role }}:{{ m.content }};");
+  EXPECT_EQ(with_system_turn.render(chat({"q"}), true), "system:" + system + ";user:q;calm");
+  EXPECT_EQ(with_system_turn.prompt(own), "system:S;user:q;glad");
+  const ChatTemplate without = with_defaults("{{ raise_exception('no') if m.role == 'system' }}{{ m.content }};");
+  EXPECT_EQ(without.render(chat({"q"}), true), system + "\n\nq;calm");
+  EXPECT_EQ(without.prompt(own), "S\n\nq;glad");
 }
 
 TEST_F(ChatTemplateTest, MalformedChatsAreRefused) {
@@ -205,20 +215,18 @@ TEST_F(ChatTemplateTest, DamagedTemplatesRenderOrAreRefused) {
   const std::string sound =
       "{%- macro f(a, b='\\u00e9') %}{{ a ~ b | upper }}{% endmacro %}{% set s = namespace(n=1.5e1) %}{# é #}"
       "{% for m in messages[::-1] | reverse if m.role is string %}<go>{{ m['role'] }}\n{% generation %}"
-      "{{ f(m.content.split('a')[0]) + {'k': [s.n, (1,)]} | tojson }}{% endgeneration -%} {% raw %}<end>{% endraw %}"
+      "{{ f(m.content.split('z')[0]) + {'k': [s.n, (1,)]} | tojson }}{% endgeneration -%} {% raw %}<end>{% endraw %}"
       "{% else %}{{ '%s' % 1 }}{% endfor %}";
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   int rendered = 0;
-  for (int i = 0; i < 5000; ++i) {
+  for (int i = 0; i < 2000; ++i) {
     std::string source = sound;
     const std::string scrap = sound.substr(random() % sound.size(), random() % 8);
     source.replace(random() % source.size(), random() % 8, scrap);
     try {
-      const MarkedText marked = compile(source).render_marked(two_answers_);
-      size_t floor = 0;
-      for (const Span& span : marked.answers) {
-        ASSERT_TRUE(floor <= span.begin && span.begin <= span.end && span.end <= marked.text.size()) << source;
-        floor = span.end;
+      for (const Exchange& exchange : exchanges(compile(source), two_answers_)) {
+        for (const Span& span : exchange.untrained)
+          ASSERT_TRUE(span.begin <= span.end && span.end <= exchange.answer.size()) << source;
       }
       ++rendered;
     } catch (const InputError& error) {

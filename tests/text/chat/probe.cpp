@@ -1,24 +1,22 @@
 // Answers tests/parity/test_chat_template.py. Usage: chat_probe MODEL_FOLDER < requests
 // A request is one line of JSON: {"chats": [{"messages", "tools"}], "template" (else the model's), "mode"}.
-// The reply is one line too. A mode is "plain", "prompt" or "marked".
+// The reply is one line too. A mode is "plain", "prompt" or "training".
 #include <iostream>
 
 #include "base/error.h"
-#include "base/progress.h"
 #include "text/chat/chat_template.h"
 
 namespace graft::text {
 namespace {
 
-Json render(const ChatTemplate& chat_template, const Chat& chat, const std::string& mode, double& seconds) {
+Json render(const ChatTemplate& chat_template, const Chat& chat, const std::string& mode) {
   try {
-    if (mode != "marked") return {{"text", chat_template.render(chat, mode == "prompt")}};
-    const Stopwatch watch;
-    const MarkedText marked = chat_template.render_marked(chat);
-    seconds += watch.seconds();
-    Json answers = Json::array();
-    for (const Span& span : marked.answers) answers.push_back({span.begin, span.end});
-    return {{"text", marked.text}, {"answers", answers}};
+    if (mode != "training") return {{"text", chat_template.render(chat, mode == "prompt")}};
+    Json exchanges = Json::array();
+    const std::vector<AnswerMask> all_trained(chat.messages.size());
+    for (const Exchange& exchange : chat_template.training_text(chat, all_trained).exchanges)
+      exchanges.push_back(Json::array({exchange.prompt, exchange.answer}));
+    return {{"exchanges", exchanges}};
   } catch (const InputError& error) {
     return {{"error", error.what()}};
   }
@@ -30,13 +28,11 @@ Json answer(const Json& request, const fs::path& folder, const Tokenizer& tokeni
                                            ? ChatTemplate(request["template"], "template", tokenizer)
                                            : ChatTemplate::load(folder, tokenizer).value();
     Json results = Json::array();
-    double seconds = 0;
     for (const Json& chat : request["chats"]) {
-      results.push_back(
-          render(chat_template, {chat["messages"], chat.value("tools", Json())}, request["mode"], seconds));
+      results.push_back(render(chat_template, {chat["messages"], chat.value("tools", Json())}, request["mode"]));
     }
     const std::optional<int32_t> end = chat_template.end_of_turn();
-    return {{"results", results}, {"end_of_turn", end ? Json(*end) : Json()}, {"marking_seconds", seconds}};
+    return {{"results", results}, {"end_of_turn", end ? Json(*end) : Json()}};
   } catch (const InputError& error) {
     return {{"results", Json(request["chats"].size(), Json{{"error", error.what()}})}};
   }

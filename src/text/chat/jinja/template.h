@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,15 @@ struct Rendering {
   bool generated_elsewhere = false;
 };
 
+// The words in a template's source that may name its inputs.
+struct Names {
+  using Set = std::set<std::string, std::less<>>;
+
+  Set read;       // Variables, apart from the global functions.
+  Set assigned;   // Variables that the template itself sets, in any scope.
+  Set constants;  // Strings, and the names of attributes.
+};
+
 // Cheap to copy, and safe to use from many threads. Errors are InputErrors that open with "place:line: ".
 class Template {
  public:
@@ -30,12 +40,11 @@ class Template {
 
   Rendering render(std::vector<Variable> variables) const;
   const std::string& place() const { return place_; }
-  bool has_generation_tags() const { return has_generation_tags_; }
+  Names names() const;
 
  private:
   std::string place_;
   std::shared_ptr<const std::vector<Statement>> body_;
-  bool has_generation_tags_ = false;
 };
 
 }  // namespace graft::jinja

@@ -1,0 +1,123 @@
+#include "data/exchange_tokens.h"
+
+#include "base/error.h"
+
+namespace graft::data {
+namespace {
+
+using Specials = text::Tokenizer::Specials;
+
+bool was_added(const text::Span& span) { return span.begin == span.end; }
+
+// The tokens of `text` where it follows `context`, with spans counted from its own start. Empty if a token would hold
+// some of both.
+std::optional<text::Encoding> encode_after(const text::Tokenizer& tokenizer, std::string_view context,
+                                           std::string_view text) {
+  text::Encoding encoding = tokenizer.encode(std::string(context).append(text), Specials::kNone);
+  auto& [ids, spans] = encoding;
+  const auto first = std::ranges::find_if(spans, [&](const text::Span& span) { return span.end > context.size(); });
+  if (first != spans.end() && first->begin < context.size()) return std::nullopt;
+  ids.erase(ids.begin(), ids.begin() + (first - spans.begin()));
+  spans.erase(spans.begin(), first);
+  for (text::Span& span : spans) span = {span.begin - context.size(), span.end - context.size()};
+  return encoding;
+}
+
+// Encoding an answer alone would not do, as many tokenizers put a space before a text. It is encoded after the
+// prompt's last few tokens, which gives the usual tokens of the whole. Where one of those would straddle the boundary,
+// as " white" does after "Colour: ", it is encoded after a character that joins with nothing.
+text::Encoding encode_continuation(const text::Tokenizer& tokenizer, std::string_view prompt,
+                                   const text::Encoding& of_prompt, std::string_view text) {
+  constexpr size_t kContextTokens = 4;
+  size_t first = of_prompt.ids.size();
+  while (first > 0 && of_prompt.ids.size() - first < kContextTokens && !tokenizer.is_added(of_prompt.ids[--first])) {
+  }
+  const std::string_view ending = first < of_prompt.ids.size() ? prompt.substr(of_prompt.spans[first].begin) : prompt;
+  for (const std::string_view context : {ending, std::string_view("\n"), std::string_view("0")}) {
+    if (auto encoding = encode_after(tokenizer, context, text)) return *std::move(encoding);
+  }
+  return tokenizer.encode(text, Specials::kNone);
+}
+
+// Gives `encoding`, which is that of `earlier`, the tokens of `later`. No token reaches across a special one, so all
+// before the last special token that the two texts share can stay. That keeps a long chat's cost linear.
+void reencode(const text::Tokenizer& tokenizer, std::string_view earlier, std::string_view later,
+              text::Encoding& encoding) {
+  auto& [ids, spans] = encoding;
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(earlier, later).in1 - earlier.begin());
+  size_t kept = ids.size();
+  while (kept > 0 && !(spans[--kept].end < shared && tokenizer.is_special(ids[kept]))) {
+  }
+  const size_t offset = kept > 0 ? spans[kept].begin : 0;
+  text::Encoding rest = tokenizer.encode(later.substr(offset), Specials::kNone);
+  if (kept == 0 || rest.ids.empty() || rest.ids.front() != ids[kept]) {
+    encoding = kept == 0 ? std::move(rest) : tokenizer.encode(later, Specials::kNone);
+    return;
+  }
+  ids.resize(kept);
+  spans.resize(kept);
+  ids.insert(ids.end(), rest.ids.begin(), rest.ids.end());
+  for (const text::Span& span : rest.spans) spans.push_back({span.begin + offset, span.end + offset});
+}
+
+}  // namespace
+
+text::Encoding encode_raw(const text::Tokenizer& tokenizer, std::string_view raw) {
+  text::Encoding encoding = tokenizer.encode(raw, Specials::kAutomatic);
+  auto& [ids, spans] = encoding;
+  const auto& bos = tokenizer.special_tokens().bos;
+  const auto is_bos = [&](size_t at) { return bos && tokenizer.find(*bos) == ids[at]; };
+  while (!ids.empty() && was_added(spans.back()) && !(ids.size() == 1 && is_bos(0))) {
+    ids.pop_back();
+    spans.pop_back();
+  }
+  if (ids.size() > 1 && was_added(spans[0]) && ids[0] == ids[1]) {  // The text spells out its own BOS.
+    ids.erase(ids.begin());
+    spans.erase(spans.begin());
+  }
+  return encoding;
+}
+
+void end_with_eos(Example& example, const text::Tokenizer& tokenizer) {
+  const std::optional<int32_t> id = tokenizer.eos_id();
+  if (!id) {
+    throw InputError(
+        "the tokenizer has no end token, so the model can't learn to stop; set eos_token in its "
+        "tokenizer_config.json");
+  }
+  if (!example.labels.empty() && example.labels.back() == *id) return;
+  example.ids.push_back(*id);
+  example.labels.push_back(*id);
+}
+
+Example encode_exchange(const text::Tokenizer& tokenizer, const text::Encoding& prompt,
+                        const text::Exchange& exchange) {
+  const auto [ids, spans] = encode_continuation(tokenizer, exchange.prompt, prompt, exchange.answer + exchange.rest);
+  Example example;
+  example.ids.reserve(prompt.ids.size() + ids.size() + 1);
+  example.ids = prompt.ids;
+  example.ids.insert(example.ids.end(), ids.begin(), ids.end());
+  example.labels.assign(example.ids.size(), kIgnored);
+  for (size_t at = 0; at < ids.size() && spans[at].begin < exchange.answer.size(); ++at) {
+    const auto covers = [&](const text::Span& span) {
+      return span.begin <= spans[at].begin && spans[at].end <= span.end;
+    };
+    if (std::ranges::none_of(exchange.untrained, covers)) example.labels[prompt.ids.size() + at] = ids[at];
+  }
+  if (exchange.needs_eos) end_with_eos(example, tokenizer);
+  if (!example.labels.empty()) example.labels.front() = kIgnored;
+  return example;
+}
+
+std::vector<Example> encode_exchanges(const text::Tokenizer& tokenizer, const std::vector<text::Exchange>& exchanges) {
+  std::vector<Example> sequences;
+  text::Encoding prompt;
+  std::string_view earlier;
+  for (const text::Exchange& exchange : exchanges) {
+    reencode(tokenizer, std::exchange(earlier, exchange.prompt), exchange.prompt, prompt);
+    sequences.push_back(encode_exchange(tokenizer, prompt, exchange));
+  }
+  return sequences;
+}
+
+}  // namespace graft::data

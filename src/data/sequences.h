@@ -1,0 +1,25 @@
+// Joining a chat's sequences into one example, and fitting an example to a length.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "data/example.h"
+
+namespace graft::data {
+
+// `sequences` are in the order of their answers. One that another starts with gives that one its labels.
+Example join_sequences(std::vector<Example> sequences);
+
+// With each sequence cut on the right.
+Example cut_to(const Example& example, int64_t length);
+
+// Plain text in pieces of at most `length` tokens, in which every token is trained once. Each piece opens with `bos`
+// if that is given, and otherwise with the last token of the piece before.
+std::vector<Example> split_text(const Example& text, int64_t length, std::optional<int32_t> bos);
+
+// Of the tokens before an example's first or last answer. Plain text has no prompt, so it stands for itself.
+uint64_t first_prompt_checksum(const Example& example);
+uint64_t last_prompt_checksum(const Example& example);
+
+}  // namespace graft::data

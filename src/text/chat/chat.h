@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace graft::text {
+
+// The key of an assistant's reasoning in a Chat. Templates that read another key are given that one.
+inline constexpr const char* kReasoningKey = "reasoning_content";
+
+struct Chat {
+  Json messages = Json::array();  // OpenAI's shape: role, content, tool_calls ...
+  Json tools;                     // A list, or null.
+  Json arguments;                 // Further variables of the template, such as enable_thinking: an object, or null.
+};
+
+// Which of an assistant's turn is to be learned.
+struct AnswerMask {
+  struct Part {
+    std::string text;
+    bool trained = true;
+  };
+
+  bool trained = true;
+  std::vector<Part> parts;  // All of the turn's text in order, if only some of it is trained. Otherwise empty.
+};
+
+}  // namespace graft::text
