@@ -16,7 +16,7 @@ std::string loading_in_python(const ModelCard& card) {
         "bnb_4bit_use_double_quant=True)\n";
   }
   code += fmt::format(
-      "model = transformers.AutoModelForCausalLM.from_pretrained(base.base_model_name_or_path, "
+      "model = transformers.AutoModelForCausalLM.from_pretrained(os.path.expanduser(base.base_model_name_or_path), "
       "revision=base.revision{})\n",
       card.on_nf4 ? ", quantization_config=nf4" : "");
   if (card.grown_vocabulary) code += fmt::format("model.resize_token_embeddings({})\n", *card.grown_vocabulary);
@@ -49,7 +49,8 @@ std::string ModelCard::markdown() const {
       "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n"
       "Or in Python:\n\n```python\n{}import transformers\n\nfolder = \".\"\n{}{}```\n",
       origin, is_adapter ? "peft" : "transformers", method, method, rows, quoted_base,
-      is_adapter ? "import peft\n" : "", loading_in_python(*this), has_tokenizer ? generating_in_python(*this) : "");
+      is_adapter ? "import os\n\nimport peft\n" : "", loading_in_python(*this),
+      has_tokenizer ? generating_in_python(*this) : "");
 }
 
 }  // namespace graft::cli

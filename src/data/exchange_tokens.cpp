@@ -32,8 +32,10 @@ text::Encoding encode_continuation(const text::Tokenizer& tokenizer, std::string
   size_t first = of_prompt.ids.size();
   while (first > 0 && of_prompt.ids.size() - first < kContextTokens && !tokenizer.is_added(of_prompt.ids[--first])) {
   }
-  const std::string_view ending = first < of_prompt.ids.size() ? prompt.substr(of_prompt.spans[first].begin) : prompt;
-  for (const std::string_view context : {ending, std::string_view("\n"), std::string_view("0")}) {
+  size_t begin = first < of_prompt.ids.size() ? of_prompt.spans[first].begin : 0;
+  while (begin > 0 && begin < prompt.size() && (prompt[begin] & 0xC0) == 0x80)
+    --begin;  // A token may split a character.
+  for (const std::string_view context : {prompt.substr(begin), std::string_view("\n"), std::string_view("0")}) {
     if (auto encoding = encode_after(tokenizer, context, text)) return *std::move(encoding);
   }
   return tokenizer.encode(text, Specials::kNone);

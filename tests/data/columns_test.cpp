@@ -158,8 +158,9 @@ class RowMaker {
 // Whether a refusal names a part that the row has.
 bool names_a_part(const std::string& message, const std::string& row) {
   const std::vector<std::pair<const char*, const char*>> parts = {
-      {"the tools", "tools|functions"},        {"the documents", "documents"}, {"tool call", "tool_calls"},
-      {"the reasoning", "reasoning|thinking"}, {"has no chat template", "."},  {"preference data", "rejected"}};
+      {"the tools", "tools|functions"},      {"the documents", "documents"},          {"tool call", "tool_calls"},
+      {"some or all of message", "<think>"}, {"the reasoning", "reasoning|thinking"}, {"has no chat template", "."},
+      {"preference data", "rejected"}};
   const auto is_named = [&](const auto& part) {
     return message.find(part.first) != std::string::npos && std::regex_search(row, std::regex(part.second));
   };

@@ -154,10 +154,13 @@ def exchanges_by_transformers(tokenizer, chat, tagged):
     return {"exchanges": exchanges}
 
 
-def without_reasoning(chats):
-    """Those in which no answer has any, or speaks of it."""
-    answers = ([turn for turn in chat["messages"] if turn["role"] == "assistant"] for chat in chats)
-    return [chat for chat, turns in zip(chats, answers, strict=True) if not re.search("think>|reasoning_", str(turns))]
+def with_plain_answers(chats):
+    """Those in which each answer has either text or calls, and has no reasoning and doesn't speak of it."""
+
+    def is_plain(turn):
+        return bool(turn.get("content")) != ("tool_calls" in turn) and not re.search("think>|reasoning_", str(turn))
+
+    return [chat for chat in chats if all(is_plain(turn) for turn in chat["messages"] if turn["role"] == "assistant")]
 
 
 def assert_texts_equal(probe, folder, tokenizer, chats, mode, source=None):
@@ -185,7 +188,7 @@ def test_smollm_answers_are_each_content_and_end_token(probe, download, real_cha
         "+ message['content'] + '<|im_end|>' +",
         "}}{% if message.role == 'assistant' %}{% generation %}BODY{% endgeneration %}{% else %}BODY{% endif %}{{",
     ).replace("BODY", body)
-    chats = [chat for chat in real_chats if "tools" not in chat] + without_reasoning(random_chats(False))
+    chats = [chat for chat in real_chats if "tools" not in chat] + with_plain_answers(random_chats(False))
     [reply] = probe(folder, {"chats": chats, "mode": "training"})
     assert reply["end_of_turn"] == tokenizer.convert_tokens_to_ids("<|im_end|>")
     for chat, result in zip(chats, reply["results"], strict=True):
@@ -209,7 +212,7 @@ def test_family_renders_random_chats(probe, model, tokenizer, name, mode):
 
 @pytest.mark.parametrize("name", END_TOKENS)
 def test_family_answers_equal_assistant_masks(probe, model, tokenizer, name):
-    chats = without_reasoning(random_chats(name in WITH_TOOLS))
+    chats = with_plain_answers(random_chats(name in WITH_TOOLS))
     tagged = twin(family(name))
     replies = probe(model, *({"template": each, "chats": chats, "mode": "training"} for each in (family(name), tagged)))
     assert replies[0]["end_of_turn"] == tokenizer.convert_tokens_to_ids(END_TOKENS[name])

@@ -184,7 +184,7 @@ def test_long_rows_are_cut_on_the_right(graft_data, instruct, shared_data, train
 def test_parquet_gives_what_json_gives(graft_data, tool_model, shared_data, tmp_path, name):
     rows = read_rows(shared_data / name)
     table = pa.Table.from_pylist(rows)
-    unused = {"at": datetime.datetime(2020, 1, 2), "price": decimal.Decimal("1.5"), "blob": {"bytes": b"\xff"}}
+    unused = {"created_at": datetime.datetime(2020, 1, 2), "score": decimal.Decimal("1.5"), "hash": {"bytes": b"\xff"}}
     for column, value in unused.items():
         table = table.add_column(0, column, pa.array([value] * len(rows)))
     pq.write_table(table, tmp_path / "rows.parquet", row_group_size=1200, compression="zstd")
@@ -229,9 +229,9 @@ def test_other_writers_parquet_is_read_as_pyarrow_reads_it(graft_data, gpt2, sha
             usable = [isinstance(value, str | bytes | int | float) for value in values]
             if not all(usable):
                 with pytest.raises(Refused, match=rf'\(row {usable.index(False) + 1}\): "{name}" is'):
-                    graft_data(gpt2, file, "--columns", f"text={name}")
+                    graft_data(gpt2, file, "--columns", f"text={name}", "--ignore-columns", "all")
                 continue
-            rows = graft_data(gpt2, file, "--columns", f"text={name}")
+            rows = graft_data(gpt2, file, "--columns", f"text={name}", "--ignore-columns", "all")
             texts = tokenizer.batch_decode([row["input_ids"][:-1] for row in rows])
             if isinstance(values[0], str | bytes):
                 values = [value.decode() if isinstance(value, bytes) else value for value in values]

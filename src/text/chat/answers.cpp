@@ -51,9 +51,14 @@ class AnswerWriter {
     find_own_text(used);
   }
 
+  // Whether the rendering has the prompt's header before the answer.
+  bool continues_prompt() const { return end_of_header().has_value(); }
+
   Exchange write(const AnswerMask& mask) const {
+    const std::optional<size_t> header_end = end_of_header();
+    if (!header_end) fail("the generation prompt differs from the header of an assistant's turn");
     Exchange exchange;
-    const size_t begin = open_answer(exchange.answer);
+    const size_t begin = open_answer(*header_end, exchange.answer);
     mask_text_outside_generation_tags(begin, exchange);
     close_answer(begin, exchange);
     mask_parts(mask, exchange);
@@ -108,7 +113,7 @@ class AnswerWriter {
 
   // Where the generation prompt ends in the rendering. The two may differ before the last input, as Mistral moves the
   // system prompt, and in the block of reasoning that the prompt opens or closes.
-  size_t end_of_header() const {
+  std::optional<size_t> end_of_header() const {
     if (text().starts_with(prompt_.view()) && prompt_.size() <= own_.end) return prompt_.size();
     std::string_view header = text_after_inputs(prompt_);
     const std::string_view written = part(header_begin_, own_.begin);
@@ -117,14 +122,13 @@ class AnswerWriter {
       header = header.substr(0, std::min(header.find(format_.reasoning->open), header.find(format_.reasoning->close)));
     if (header.starts_with(written)) return own_.begin;
     header = jinja::without_trailing_space(header);
-    if (!written.starts_with(header)) fail("the generation prompt differs from the header of an assistant's turn");
+    if (!written.starts_with(header)) return std::nullopt;
     return header_begin_ + jinja::skip_space(written, header.size());
   }
 
   // Returns where the answer starts in the rendering. If the template writes no block of reasoning where the answer
   // needs one, `answer` is given that block first.
-  size_t open_answer(std::string& answer) const {
-    const size_t begin = end_of_header();
+  size_t open_answer(size_t begin, std::string& answer) const {
     if (!format_.reasoning) return begin;
     const auto [open, close, separator] = *format_.reasoning;
     const std::string_view lead = part(begin, own_.begin);
@@ -209,6 +213,21 @@ class AnswerWriter {
   size_t closing_end_ = 0;   // The start of any input after it.
 };
 
+Exchange write_answer(const Renderer& renderer, const TurnFormat& format, const Chat& chat,
+                      const Conversation& conversation, size_t index, const jinja::Text& prompt,
+                      const AnswerMask& mask) {
+  const Json& message = chat.messages[index];
+  const AnswerWriter writer(renderer, format, conversation, message, index, prompt);
+  if (index < 2 || text_under(chat.messages[index - 1], "role") != "user" || writer.continues_prompt())
+    return writer.write(mask);
+  // DeepSeek-V3's templates forget the header of every turn of calls but the first. So write it as a first one.
+  const Conversation alone(Chat{Json::array({chat.messages[index - 1], message}), chat.tools, chat.arguments});
+  const jinja::Text first_prompt = renderer.render(alone, 1, true).text;
+  const AnswerWriter as_first(renderer, format, alone, message, 1, first_prompt);
+  const bool asks_alike = text_after_inputs(first_prompt) == text_after_inputs(prompt);
+  return (asks_alike && as_first.continues_prompt() ? as_first : writer).write(mask);
+}
+
 }  // namespace
 
 TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, const Chat& chat,
@@ -224,7 +243,7 @@ TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, co
     const AnswerMask& own = *mask++;
     if (!own.trained || index == 0) continue;  // An opening greeting answers no prompt, so it is only context.
     jinja::Text prompt = renderer.render(conversation, index, true).text;
-    found.exchanges.push_back(AnswerWriter(renderer, format, conversation, message, index, prompt).write(own));
+    found.exchanges.push_back(write_answer(renderer, format, chat, conversation, index, prompt, own));
     coverage.add(prompt);
     coverage.add_message(index);
     found.exchanges.back().prompt = std::move(prompt).release();
