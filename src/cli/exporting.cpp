@@ -250,7 +250,7 @@ class Exporter {
 
   // The checkpoints, and last the result, which is the one that is measured and that the report says how to serve.
   void for_each_adapter(bool with_checkpoints, const AdapterWriter& write) {
-    const fs::path run = hub::resolve_model(run_name()).path;
+    const fs::path run = formats::adapter_files_in(hub::resolve_model(run_name()).path);
     std::vector<fs::path> relatives;
     for (const fs::path& folder : with_checkpoints ? exporting::checkpoint_folders(run) : std::vector<fs::path>()) {
       if (formats::holds_adapter(folder)) {

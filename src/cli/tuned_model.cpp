@@ -87,7 +87,8 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
   // A run's folder may be named by either option, whether it holds an adapter or a whole model.
   if (adapter_folder.empty() && formats::holds_adapter(base) && !fs::exists(base / "config.json"))
     std::swap(base, adapter_folder);
-  if (base.empty() && !formats::holds_adapter(adapter_folder) && fs::exists(adapter_folder / "config.json"))
+  if (base.empty() && !formats::holds_adapter(formats::adapter_files_in(adapter_folder)) &&
+      fs::exists(adapter_folder / "config.json"))
     std::swap(base, adapter_folder);
   if (adapter_folder.empty() && formats::holds_adapter(base)) {
     log::info("{}: using the model's weights alone; --adapter without --model puts the adapter there on its own base",

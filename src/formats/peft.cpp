@@ -89,8 +89,12 @@ PeftNames::PeftNames(const std::string& module, bool is_embedding) {
 
 bool holds_adapter(const fs::path& folder) { return fs::exists(folder / kConfigFile); }
 
+fs::path adapter_files_in(const fs::path& folder) {
+  return !holds_adapter(folder) && holds_adapter(folder / kAdapterSubfolder) ? folder / kAdapterSubfolder : folder;
+}
+
 std::optional<BaseRecord> read_base_record(const fs::path& folder) {
-  const fs::path path = folder / kAdapterWeightsFile;
+  const fs::path path = adapter_files_in(folder) / kAdapterWeightsFile;
   const Metadata metadata = fs::exists(path) ? read_safetensors_metadata(path) : Metadata();
   if (!metadata.contains(kBaseRecordKey)) return std::nullopt;
   const std::string place = fmt::format("{}: {}", path.string(), kBaseRecordKey);
@@ -101,7 +105,8 @@ std::optional<BaseRecord> read_base_record(const fs::path& folder) {
                     .nf4 = record.get<bool>("nf4")};
 }
 
-PeftAdapter read_peft_adapter(const fs::path& folder) {
+PeftAdapter read_peft_adapter(const fs::path& named) {
+  const fs::path folder = adapter_files_in(named);
   const Settings settings = Settings::read(folder / kConfigFile);
   PeftAdapter adapter{.config = read_lora_config(settings),
                       .base_model = settings.get<std::string>("base_model_name_or_path", ""),

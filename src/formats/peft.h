@@ -7,6 +7,8 @@
 namespace graft::formats {
 
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// Where `tune` keeps an adapter within the folder of the model that it is merged into.
+inline constexpr const char* kAdapterSubfolder = "adapter";
 inline constexpr const char* kNewEmbeddingsFile = "new_embeddings.safetensors";
 
 // Hashes that tell one model's weights from another's: see model/identity.h.
@@ -66,9 +68,11 @@ struct PeftNames {
 };
 
 bool holds_adapter(const fs::path& folder);
+// The folder's kAdapterSubfolder, if only that holds an adapter; otherwise the folder. The next two look there.
+fs::path adapter_files_in(const fs::path& folder);
 std::optional<BaseRecord> read_base_record(const fs::path& folder);
 // Refuses, by name, every setting that would change the result and isn't implemented.
-PeftAdapter read_peft_adapter(const fs::path& folder);
+PeftAdapter read_peft_adapter(const fs::path& named);
 // Also writes kNewEmbeddingsFile, if there are such rows.
 void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter);
 

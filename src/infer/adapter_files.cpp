@@ -21,7 +21,7 @@ void check_limits(const formats::PeftAdapter& adapter, const AdapterLimits& limi
 AdapterFiles read_adapter_files(const fs::path& folder, const AdapterLimits& limits) {
   AdapterFiles files{formats::read_peft_adapter(folder)};
   check_limits(files.adapter, limits);
-  uint64_t hash = checksum(read_file(folder / "adapter_config.json"));
+  uint64_t hash = checksum(read_file(formats::adapter_files_in(folder) / "adapter_config.json"));
   const auto take = [&](const std::string& name, const Tensor& tensor) {
     if (!tensor.defined()) return;
     hash = checksum(fmt::format("{} {} {}", name, tensor.sizes().vec(), c10::toString(tensor.scalar_type())), hash);

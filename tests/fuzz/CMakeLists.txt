@@ -17,7 +17,7 @@ if(GRAFT_FUZZ)
   graft_fuzzer(csv LIBRARIES graft_data)
   graft_fuzzer(jinja LIBRARIES graft_chat)
   graft_fuzzer(overrides FILES cli/suggestion.cpp cli/tune/built_in.cpp cli/tune/config.cpp cli/tune/recipe.cpp
-                               cli/tune/yaml.cpp
+                               cli/tune/unused_keys.cpp cli/tune/yaml.cpp data/ignored_columns.cpp
                LIBRARIES graft_tokenizer yaml-cpp::yaml-cpp)
   set(weights_readers formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
                       formats/weights_file.cpp formats/zip_directory.cpp)

@@ -24,7 +24,7 @@ void read_overrides(std::string_view bytes) {
   tune::resolved(config).dump();
   if (!config.contains("model")) return;
   const bool is_full = parts[0].find("full") != std::string::npos;
-  tune::yaml_text(tune::read_recipe(tune::kRecipes[is_full ? 1 : 2], config).used, tune::KeyOrder::kSorted);
+  tune::yaml_text(tune::read_recipe(tune::kRecipes[is_full ? 1 : 2], config, {given}).used, tune::KeyOrder::kSorted);
 }
 
 std::string with_arguments(std::string config, std::string_view lines) {

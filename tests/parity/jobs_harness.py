@@ -78,12 +78,14 @@ def check_tuned(output, model, steps, **adapter):
     (weights,) = epoch.glob("model*.safetensors")
     before, after = load_file(model / "model.safetensors"), load_file(weights)
     assert before.keys() == after.keys() and all(tensor.isfinite().all() for tensor in after.values())
-    assert (epoch / "adapter_config.json").exists() == (epoch / "adapter_model.pt").exists() == bool(adapter)
+    assert (epoch / "adapter/adapter_config.json").exists() == (epoch / "adapter_model.pt").exists() == bool(adapter)
     if adapter:
-        config = json.loads((epoch / "adapter_config.json").read_text())
+        config = json.loads((epoch / "adapter/adapter_config.json").read_text())
         config["target_modules"] = {name.split(".")[-1] for name in config["target_modules"]}
         assert {name: config[name] for name in adapter} == adapter
-        moved = [b.any() for name, b in load_file(epoch / "adapter_model.safetensors").items() if "lora_B" in name]
+        moved = [
+            b.any() for name, b in load_file(epoch / "adapter/adapter_model.safetensors").items() if "lora_B" in name
+        ]
         assert moved and all(moved)
     else:
         assert all((before[name] != after[name]).any() for name in before if "proj" in name)

@@ -15,10 +15,16 @@ from omegaconf import OmegaConf
 from torchtune._cli.tune import main as tune
 from torchtune._recipe_registry import get_all_recipes
 from torchtune.config._utils import _merge_yaml_and_cli_args
+from torchtune.data import truncate
 from torchtune.models import llama3_2, qwen2, qwen2_5
 from torchtune.modules.peft import get_merged_lora_ckpt
 
 RECIPES = Path(torchtune.__file__).parents[1] / "recipes"
+
+
+def truncate_only_what_is_too_long(tokens, limit, *arguments, **settings):
+    """torchtune also masks the last token of a row that fits. For Qwen that is the stop token, which Graft trains."""
+    return truncate(tokens, limit, *arguments, **settings) if len(tokens) > limit else tokens
 
 
 def built_in_configs():
@@ -105,6 +111,7 @@ def run(arguments, model, start):
 
 
 if __name__ == "__main__":
+    mock.patch("torchtune.models.qwen2_5._tokenizer.truncate", truncate_only_what_is_too_long).start()
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:

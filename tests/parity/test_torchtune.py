@@ -29,6 +29,8 @@ from torchtune_harness import (
 
 LORA = {"llama": "llama3_2/1B_lora", "qwen": "qwen2_5/1.5B_lora"}
 INSTRUCT = "dataset=torchtune.datasets.instruct_dataset"
+# With it, Graft reads only these two columns, as torchtune always does. Its braces are doubled for format().
+ITS_COLUMNS = "dataset.column_map={{'input': 'input', 'output': 'output'}}"
 CHAT = "dataset=torchtune.datasets.chat_dataset"
 
 
@@ -148,18 +150,19 @@ ODD += ["dataset.column_map={{'input': 'q', 'output': 'a'}}"]
 OPENAI = [CHAT, "dataset.source=json", "dataset.data_files={data}/chat.jsonl", "dataset.conversation_style=openai"]
 SHAREGPT = [CHAT, "dataset.source=json", "dataset.data_files={shared}/sharegpt-fastchat/dummy_conversation.json"]
 SHAREGPT += ["dataset.conversation_style=sharegpt", "dataset.conversation_column=conversations"]
+PACKS_OF_150 = ["dataset.packed=True", "tokenizer.max_seq_len=150", "dataset.train_on_input=True"]
 DATASETS = {
     "alpaca": [*ALPACA, "batch_size=3", "gradient_accumulation_steps=3", "epochs=3"],
     "real alpaca": ["dataset.source=json", "dataset.data_files={shared}/llms-from-scratch/instruction-data.json"],
     "answers only": [*ALPACA, "dataset.train_on_input=False", "max_steps_per_epoch=4", "epochs=2", "shuffle=False"],
-    "kubeflow": [*ALPACA, INSTRUCT, "dataset.split=train[:95%]"],
+    "kubeflow": [*ALPACA, INSTRUCT, ITS_COLUMNS, "dataset.split=train[:95%]"],
     "slices": [*ALPACA, "dataset.split=train[5%:25%]+test[-4:]+validation[2:7]+train[-15%:]"],
     "csv": ["dataset.source=csv", "dataset.data_files={data}/table/train.csv"],
     "folder of csv": ["dataset.source={data}/table"],
     "arrow": ["dataset.source=arrow", "dataset.data_files={data}/rows.arrow"],
     "odd texts": [*ODD, "dataset.new_system_prompt=Be brief.", "dataset.train_on_input=True"],
     "cut": [*ODD, "tokenizer.max_seq_len=70", "batch_size=6"],
-    "packed": [*ALPACA, INSTRUCT, "dataset.packed=True", "tokenizer.max_seq_len=150", "dataset.train_on_input=True"],
+    "packed": [*ALPACA, INSTRUCT, ITS_COLUMNS, *PACKS_OF_150],
     "openai": [*OPENAI, "dataset.conversation_column=plain", "dataset.train_on_input=True"],
     "openai parts": [*OPENAI, "dataset.conversation_column=parts", "dataset.new_system_prompt=Be brief."],
     "sharegpt": [*SHAREGPT, "dataset.split=train[:60]"],
@@ -237,7 +240,7 @@ def test_training_is_torchtunes(tune, real, models, data, tmp_path, case):
     family, config, overrides = RUNS[case]
     model, full = models[family], "full" in config
     command = ["run", f"{'full' if full else 'lora'}_finetune_single_device", "--config", f"{config}_single_device"]
-    command += [*model_overrides(model), INSTRUCT, *(word.format(data=data) for word in ALPACA)]
+    command += [*model_overrides(model), INSTRUCT, *(word.format(data=data) for word in [*ALPACA, ITS_COLUMNS])]
     command += ["dataset.split=train[:23]", "batch_size=2", "gradient_accumulation_steps=2", "epochs=2"]
     command += ["device=cpu", "dtype=fp32", "shuffle=False", *overrides]
     ours, theirs, start = tmp_path / "ours", tmp_path / "theirs", None
@@ -257,9 +260,11 @@ def test_training_is_torchtunes(tune, real, models, data, tmp_path, case):
         assert line.get("grad_norm") == pytest.approx(other.get("grad_norm"), rel=1e-3)
 
     def files(run):
-        return {str(path.relative_to(run)) for path in run.glob("epoch_*/**/*")}
+        return {str(path.relative_to(run)) for path in run.glob("epoch_*/**/*") if path.is_file()}
 
-    assert files(ours) == files(theirs)
+    # PEFT's files have a folder of their own, and of the base's files only known ones are copied.
+    moved = {re.sub(r"(adapter_config.json|adapter_model.safetensors)", r"adapter/\1", name) for name in files(theirs)}
+    assert files(ours) == {name for name in moved if not name.endswith("special_tokens.json")}
     index = "epoch_1/model.safetensors.index.json"
     own, other = (json.loads((run / index).read_text()) for run in (ours, theirs))
     assert own["weight_map"] == other["weight_map"]

@@ -65,11 +65,11 @@ def test_a_copied_config_is_printed_validated_edited_and_run(tune, job, tmp_path
     tune("cp", "-n", LORA[2], file)
     assert tune("validate", file).stdout == "Config is well-formed!\n"
     result = tune("run", LORA[0], "--config", file, *job(), "rank=5", "dtype=bf16", CUDA_VISIBLE_DEVICES="")
-    assert json.loads((tmp_path / "out/epoch_0/adapter_config.json").read_text())["r"] == 5
+    assert json.loads((tmp_path / "out/epoch_0/adapter/adapter_config.json").read_text())["r"] == 5
     assert yaml.safe_load((tmp_path / "out/torchtune_config.yaml").read_text())["model"]["lora_rank"] == "${rank}"
     merged = load_file(tmp_path / "out/epoch_0/model-00001-of-00001.safetensors")
     assert {tensor.dtype for tensor in merged.values()} == {torch.bfloat16}
-    for text in ["training on the CPU", "`instruction` column", "never reaches its rate", "1|3|Loss: "]:
+    for text in ["training on the CPU", "never reaches its rate", "1|3|Loss: "]:
         assert text in result.stderr
     (log,) = (tmp_path / "out/logs").iterdir()
     assert f"Writing logs to {log}" in result.stdout
@@ -115,9 +115,9 @@ def test_a_link_out_of_the_base_is_not_copied_to_an_epoch(tune, job, llama, tmp_
     (tmp_path / "home").mkdir()
     (tmp_path / "home/key").write_text("secret")
     (base / "LICENSE").write_text("licence")
-    (base / "key").symlink_to(tmp_path / "home/key")
+    (base / "NOTICE").symlink_to(tmp_path / "home/key")
     (base / "home").symlink_to(tmp_path / "home")
-    assert "key: is a link out of its folder" in tune("run", *LORA, *job(model=base)).stderr
+    assert "NOTICE: is a link out of its folder" in tune("run", *LORA, *job(model=base)).stderr
     copied = contents(tmp_path / "out/epoch_0")
     assert copied["LICENSE"] == b"licence" and b"secret" not in copied.values()
 
@@ -174,12 +174,12 @@ def test_keys_that_would_change_the_result_are_refused_by_name(tune):
 
 
 def test_what_runs_otherwise_has_a_notice(tune):
-    cases = [LORA, FULL, [*LORA, "model.use_dora=True"], [*LORA, "lr=1e-4"]]
-    plain, full, dora, slip = (answer["notices"] for answer in tune.probe({"arguments": each} for each in cases))
+    cases = [LORA, FULL, [*LORA, "model.use_dora=True"]]
+    plain, full, dora = (answer["notices"] for answer in tune.probe({"arguments": each} for each in cases))
     assert plain == []
     assert [notice.split(":")[0] for notice in full] == ["optimizer", "optimizer_in_bwd"]
     assert all("AdamW" in notice for notice in full)
-    assert "PEFT's" in dora[0] and slip[0].startswith("lr is no key")
+    assert "PEFT's" in dora[0]
 
 
 def test_the_grammar(tune):
@@ -266,7 +266,6 @@ def test_the_options_of_torchtunes_last_source(tune, job, llama, rows, tmp_path)
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
     result = tune("run", *LORA[:2], tmp_path / "mine.yaml", *model_overrides(llama))
     assert re.findall(r"Step (\d) \| (\w+):", result.stdout) == [(n, k) for n in "12" for k in ("loss", "val_loss")]
-    assert "`instruction` column" not in result.stderr
     assert [path.name for path in (tmp_path / "epoch_0").glob("*.safetensors")] == ["adapter_model.safetensors"]
 
 
@@ -277,22 +276,20 @@ def test_the_ways_to_load_an_epoch(tune, graft, job, llama, tmp_path, family):
     if family != "llama":
         base = make_qwen(tmp_path / "base", shard_size="1MB")
         recipe = [*LORA[:2], "qwen2_5/1.5B_lora_single_device", "model.use_dora=True"]
-    result = tune("run", *recipe, *FAST, "model.lora_attn_modules=[q_proj,k_proj]", *job(model=base))
+    tune("run", *recipe, *FAST, "model.lora_attn_modules=[q_proj,k_proj]", *job(model=base))
     epoch = tmp_path / "out/epoch_0"
-    assert "twice" in result.stderr
     assert len(list(epoch.glob("model*.safetensors"))) == len(list(base.glob("*.safetensors")))
-    merged = shutil.copytree(epoch, tmp_path / "merged", ignore=shutil.ignore_patterns("adapter_*"))
 
     def logits(model):
         with torch.no_grad():
             return model(torch.tensor([IDS])).logits[0]
 
-    trained = logits(peft.PeftModel.from_pretrained(load_model(base), epoch))
+    trained = logits(peft.PeftModel.from_pretrained(load_model(base), epoch / "adapter"))
     assert (logits(load_model(base)) - trained).abs().max() > 0.1
-    torch.testing.assert_close(logits(load_model(merged)), trained, atol=1e-4, rtol=0)
-    twice = logits(peft.PeftModel.from_pretrained(load_model(merged), epoch))
-    assert (twice - trained).abs().max() > 0.1
-    torch.testing.assert_close(logits(load_model(epoch)), twice, atol=1e-4, rtol=0)
+    for model in [load_model(epoch), peft.AutoPeftModelForCausalLM.from_pretrained(epoch / "adapter")]:
+        torch.testing.assert_close(logits(model), trained, atol=1e-4, rtol=0)
 
-    for options in [{"model": epoch}, {"adapter": epoch}]:
+    for options in [{"model": epoch}, {"adapter": epoch}, {"model": base, "adapter": epoch}]:
         torch.testing.assert_close(graft.probe(IDS, **options)["logits"], trained, atol=1e-4, rtol=0)
+    for adapter in [epoch, epoch / "adapter"]:  # These would apply it twice.
+        assert "other weights" in graft("generate", BAD_INPUT, model=epoch, adapter=adapter, prompt="a").stderr

@@ -75,7 +75,8 @@ Invocation read_invocation(Arguments arguments) {
   Words words("run", arguments.subspan(1));
   const std::string config = words.value("--config");
   if (config.empty()) throw InputError("--config is required: a YAML file, or a name from `tune ls`");
-  return {std::move(torchrun), read_recipe(*kind, with_overrides(load_config(config), words.rest()))};
+  const YamlMapping file = load_config(config);
+  return {std::move(torchrun), read_recipe(*kind, with_overrides(file.values, words.rest()), file)};
 }
 
 int ls_command(Arguments arguments) {
@@ -119,17 +120,17 @@ int cp_command(Arguments arguments) {
 int cat_command(Arguments arguments) {
   Words words("cat", arguments);
   const KeyOrder order = words.flag("--sort") ? KeyOrder::kSorted : KeyOrder::kGiven;
-  fmt::print("{}", yaml_text(load_config(words.exactly(1)[0]), order));
+  fmt::print("{}", yaml_text(load_config(words.exactly(1)[0]).values, order));
   return 0;
 }
 
 int validate_command(Arguments arguments) {
-  const Json config = load_config(Words("validate", arguments).exactly(1)[0]);
+  const YamlMapping file = load_config(Words("validate", arguments).exactly(1)[0]);
   // A config doesn't name its recipe. The distributed ones read every key that the others do.
-  const Json model = resolved(config).value("model", Json());
+  const Json model = resolved(file.values).value("model", Json());
   const bool lora = model.is_object() && model.value(kComponent, Json()).dump().find("lora_") != std::string::npos;
   const Recipe recipe =
-      read_recipe(*find_recipe(lora ? "lora_finetune_distributed" : "full_finetune_distributed"), config);
+      read_recipe(*find_recipe(lora ? "lora_finetune_distributed" : "full_finetune_distributed"), file.values, file);
   for (const std::string& notice : recipe.notices) log::warn("{}", notice);
   fmt::print("Config is well-formed!\n");
   return 0;

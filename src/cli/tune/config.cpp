@@ -60,6 +60,8 @@ class Resolver {
     return result;
   }
 
+  const std::set<std::string>& references() const { return references_; }
+
  private:
   static constexpr int kDeepest = 100;
   static constexpr size_t kMostWork = 1 << 22;  // Each of a few lines can double the text.
@@ -136,18 +138,21 @@ class Resolver {
     bool is_resolved = false;
     for (auto key = path.begin(); key != path.end() && value != nullptr; ++key) {
       if (value->is_string() && !std::exchange(is_resolved, true)) {
+        references_.insert(dotted({path.begin(), key}));
         followed = resolve(*value, {path.begin(), key});
         value = &followed;
       }
       value = member_of(*value, *key);
     }
     if (value == nullptr) throw InputError("{}: refers to ${{{}}}, which isn't in the config", dotted(at), reference);
+    references_.insert(dotted(path));
     return is_resolved ? *value : resolve(*value, path);
   }
 
   const Json& root_;
   int depth_ = 0;
   size_t work_ = 0;
+  std::set<std::string> references_;
 };
 
 bool has_component(const Json* value) { return value != nullptr && value->is_object() && value->contains(kComponent); }
@@ -195,12 +200,12 @@ void merge(Json& target, const Json& change, const Json* config = nullptr, const
 
 }  // namespace
 
-Json load_config(const std::string& name) {
-  if (std::optional<Json> config = built_in_config(name)) return *std::move(config);
+YamlMapping load_config(const std::string& name) {
+  if (std::optional<Json> config = built_in_config(name)) return {*std::move(config)};
   if (std::error_code unreadable; !fs::exists(name, unreadable))
     throw InputError("{}: is neither a file nor a built-in config; `tune ls` lists those", name);
-  Json config = read_yaml_mapping(name);
-  if (config.contains("config")) throw InputError("{}: a config can't have a key named `config`", name);
+  YamlMapping config = read_yaml_mapping(name);
+  if (config.values.contains("config")) throw InputError("{}: a config can't have a key named `config`", name);
   return config;
 }
 
@@ -215,7 +220,8 @@ Json with_overrides(Json config, Arguments overrides) {
     Path path = split_path(key);
     if ((!removes && equals == std::string::npos) || argument.starts_with('-') || std::ranges::count(path, "") > 0 ||
         path.size() > kLongestPath)
-      throw InputError("{}: after the recipe come only --config CONFIG, key=value and ~key", argument);
+      throw InputError("{}: after the recipe come only --config CONFIG, key=value and ~key",
+                       argument.substr(0, equals));  // The value may be a secret.
     if (removes) {
       remove_key(config, path, argument);
       continue;
@@ -230,5 +236,11 @@ Json with_overrides(Json config, Arguments overrides) {
 }
 
 Json resolved(const Json& config) { return Resolver(config).resolve(config, {}); }
+
+std::set<std::string> references_of(const Json& config, const std::vector<std::string>& keys) {
+  Resolver resolver(config);
+  for (const std::string& key : keys) resolver.resolve(config.at(key), {key});
+  return resolver.references();
+}
 
 }  // namespace graft::cli::tune

@@ -3,11 +3,11 @@
 #include <ranges>
 
 #include "base/log.h"
-#include "base/progress.h"
 #include "data/sources.h"
 #include "export/merged.h"
 #include "export/narrowing.h"
-#include "export/staging.h"
+#include "export/published_files.h"
+#include "formats/model_weights.h"
 #include "formats/torch_save.h"
 #include "hub/copy.h"
 #include "model/adapter.h"
@@ -17,42 +17,30 @@
 namespace graft::cli::tune {
 namespace {
 
-constexpr const char* kWholeFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
+// An epoch gets published, so of the base's files it takes only these, and the tokenizer and the chat templates.
+// clang-format off
+constexpr std::string_view kBaseDocuments[] = {
+    "generation_config.json", "original/tokenizer.model", "original/params.json", hub::kOriginFile, "README.md",
+    "LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE", "NOTICE.md", "NOTICE.txt", "USE_POLICY.md"};
+// clang-format on
 
-// The file of each tensor. Empty for a model in one file.
-std::map<std::string, std::string> weight_map(const fs::path& folder) {
-  if (fs::exists(folder / kWholeFile) || !fs::exists(folder / kIndexFile)) return {};
-  const Settings files = Settings::read(folder / kIndexFile).nested("weight_map");
-  std::map<std::string, std::string> map;
-  for (const auto& entry : files.json().items()) map[entry.key()] = files.get<std::string>(entry.key());
-  return map;
-}
-
-// Sharded as the base is, and with an index even for one shard. With an empty `folder`, only takes this rank's part.
-void write_shards(const std::vector<formats::PlannedTensor>& tensors, at::ScalarType type, const fs::path& base,
-                  const fs::path& folder) {
-  const auto files = weight_map(base);
-  std::map<std::string, std::vector<formats::PlannedTensor>> shards;
-  for (const formats::PlannedTensor& tensor : tensors) {
-    const auto file = files.contains(tensor.name) ? files.find(tensor.name) : files.begin();
-    shards[file == files.end() ? "" : file->second].push_back(
-        {tensor.name, tensor.shape, type,
-         [&, type] { return exporting::narrowed(tensor.compute(), type, tensor.name); }});
+std::map<std::string, std::string> read_known_files(const fs::path& base) {
+  std::vector<fs::path> names(std::begin(kBaseDocuments), std::end(kBaseDocuments));
+  names.insert(names.end(), std::begin(text::kTextFiles), std::end(text::kTextFiles));
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(base / "additional_chat_templates", absent)) {
+    if (entry.path().extension() == ".jinja") names.push_back(entry.path().lexically_relative(base));
   }
-  std::map<std::string, std::string> new_files;
-  int64_t bytes = 0;
-  int number = 0;
-  for (const std::vector<formats::PlannedTensor>& shard : std::views::values(shards)) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", ++number, shards.size());
-    for (const formats::PlannedTensor& tensor : shard) {
-      new_files[tensor.name] = name;
-      bytes += tensor.bytes();
+  std::map<std::string, std::string> files;
+  for (const fs::path& name : names) {
+    if (!fs::is_regular_file(base / name, absent)) continue;
+    if (text::is_own_file(base, base / name)) {
+      files[name] = read_file(base / name);
+    } else {
+      log::warn("{}: is a link out of its folder, so it is not copied", (base / name).string());
     }
-    train::write_together(folder, name, shard);
   }
-  if (!folder.empty())
-    write_json(folder / kIndexFile, {{"metadata", {{"total_size", bytes}}}, {"weight_map", new_files}});
+  return files;
 }
 
 // torchtune's Llama rotates neighbouring values of a head, where Hugging Face pairs value i with i + half.
@@ -82,83 +70,92 @@ formats::NamedTensors as_torchtune(const formats::PeftAdapter& adapter, const Re
   return tensors;
 }
 
-void write_adapter(formats::PeftAdapter adapter, const Recipe& recipe, model::Decoder& decoder,
-                   const fs::path& folder) {
+}  // namespace
+
+EpochWriter::EpochWriter(const Recipe& recipe)
+    : recipe_(recipe),
+      type_(recipe.fp32 ? at::kFloat : at::kBFloat16),
+      base_config_(read_json(recipe.checkpoint_dir / "config.json")),
+      file_of_tensor_(formats::find_model_weights(recipe.checkpoint_dir).file_of_tensor),
+      base_files_(read_known_files(recipe.checkpoint_dir)) {}
+
+int64_t EpochWriter::bytes(int64_t model_parameters, int64_t adapter_parameters) const {
+  constexpr int64_t kAdapterCopies = 2;  // PEFT's and torchtune's.
+  int64_t total = adapter_parameters * kAdapterCopies * static_cast<int64_t>(sizeof(float));
+  if (!recipe_.adapter_only) total += model_parameters * static_cast<int64_t>(at::elementSize(type_));
+  for (const std::string& contents : std::views::values(base_files_)) total += std::ssize(contents);
+  return total;
+}
+
+// Sharded as the base is, and with an index even for one shard. With an empty `folder`, only takes this rank's part.
+void EpochWriter::write_shards(const std::vector<formats::PlannedTensor>& tensors, const fs::path& folder) const {
+  std::map<std::string, std::vector<formats::PlannedTensor>> shards;
+  for (const formats::PlannedTensor& tensor : tensors) {
+    const auto file =
+        file_of_tensor_.contains(tensor.name) ? file_of_tensor_.find(tensor.name) : file_of_tensor_.begin();
+    shards[file == file_of_tensor_.end() ? "" : file->second].push_back(
+        {tensor.name, tensor.shape, type_, [&] { return exporting::narrowed(tensor.compute(), type_, tensor.name); }});
+  }
+  std::map<std::string, std::string> new_files;
+  int64_t total_bytes = 0;
+  int number = 0;
+  for (const std::vector<formats::PlannedTensor>& shard : std::views::values(shards)) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", ++number, shards.size());
+    for (const formats::PlannedTensor& tensor : shard) {
+      new_files[tensor.name] = name;
+      total_bytes += tensor.bytes();
+    }
+    train::write_together(folder, name, shard);
+  }
+  if (folder.empty()) return;
+  write_json(folder / "model.safetensors.index.json",
+             {{"metadata", {{"total_size", total_bytes}}}, {"weight_map", new_files}});
+}
+
+void EpochWriter::write_adapter(formats::PeftAdapter adapter, model::Decoder& decoder, const fs::path& folder) const {
   for (const auto& [name, tensor] : model::adapter_tensors(decoder))
     adapter.tensors[name] = exporting::narrowed(tensor.detach(), at::kFloat, name);
-  if (const fs::path origin = recipe.checkpoint_dir / hub::kOriginFile; fs::exists(origin))
-    adapter.base_model = Settings::read(origin).get("repo_id", adapter.base_model);
-  formats::write_peft_adapter(folder, adapter);
-  formats::torch_save(folder / "adapter_model.pt", as_torchtune(adapter, recipe, decoder.config.heads));
-}
-
-// The tokenizer, the licence and whatever else came with the base, apart from its weights.
-void copy_companions(const fs::path& base, const fs::path& folder) {
-  constexpr uintmax_t kLargest = 100 << 20;
-  for (const fs::path& file : text::own_files(base, /*recursive=*/true)) {
-    const fs::path copy = folder / file.lexically_relative(base);
-    const auto ends_in = [&](std::string_view ending) { return file.string().ends_with(ending); };
-    if (std::ranges::any_of(std::array{".pt", ".pth", ".bin", ".safetensors", ".index.json", "adapter_config.json"},
-                            ends_in) ||
-        fs::file_size(file) > kLargest || fs::exists(copy))
-      continue;
-    fs::create_directories(copy.parent_path());
-    write_file(copy, read_file(file));
+  if (const auto origin = base_files_.find(hub::kOriginFile); origin != base_files_.end()) {
+    const Settings settings(parse_json(origin->second, origin->first), origin->first);
+    adapter.base_model = settings.get("repo_id", adapter.base_model);
   }
+  // transformers applies an adapter that it finds beside a model's weights, and these weights have it merged in.
+  const fs::path peft_folder = recipe_.adapter_only ? folder : folder / formats::kAdapterSubfolder;
+  fs::create_directory(peft_folder);
+  formats::write_peft_adapter(peft_folder, adapter);
+  exporting::hide_home_folders(peft_folder);
+  formats::torch_save(folder / "adapter_model.pt", as_torchtune(adapter, recipe_, decoder.config.heads));
 }
 
-void report(const fs::path& folder) {
+void EpochWriter::write(const fs::path& folder, model::Decoder& decoder, const formats::PeftAdapter* adapter,
+                        const train::Trainer& trainer) const {
+  const at::NoGradGuard no_grad;
+  if (adapter == nullptr) write_shards(trainer.parameters().by_name(trainer.parameters().weights()), folder);
+  if (folder.empty()) return;
+
+  write_json(folder / "config.json", exporting::config_for(base_config_, type_));
+  if (adapter != nullptr) write_adapter(*adapter, decoder, folder);
+  if (adapter != nullptr && !recipe_.adapter_only) {
+    const model::MergedModel merged = model::merge(decoder, folder);  // It starts from the config.json there.
+    std::vector<formats::PlannedTensor> tensors;
+    tensors.reserve(merged.tensors.size());
+    for (const auto& [name, shape, compute] : merged.tensors) tensors.push_back({name, shape, at::kFloat, compute});
+    write_shards(tensors, folder);
+    write_json(folder / "config.json", merged.config_json);
+  }
+  for (const auto& [name, contents] : base_files_) {
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, contents);
+  }
+  exporting::hide_home_folders(folder);
+}
+
+void report_epoch(const fs::path& folder) {
   for (const fs::path& file : data::files_under(folder)) {
     if (file.extension() != ".safetensors" && file.extension() != ".pt") continue;
     log::info("{} checkpoint of size {:.2f} GiB saved to {}", file.stem() == "adapter_model" ? "Adapter" : "Model",
               static_cast<double>(fs::file_size(file)) / (1 << 30), file.string());
   }
-}
-
-}  // namespace
-
-fs::path epoch_folder(const Recipe& recipe, int64_t epoch) {
-  return recipe.epochs_dir / fmt::format("epoch_{}", epoch);
-}
-
-std::set<std::string> weight_files(const fs::path& folder) {
-  const auto map = weight_map(folder);
-  const auto files = std::views::values(map);
-  return map.empty() ? std::set<std::string>{kWholeFile} : std::set(files.begin(), files.end());
-}
-
-void save_epoch(const Recipe& recipe, int64_t epoch, model::Decoder& decoder, const formats::PeftAdapter* adapter,
-                const train::Trainer& trainer) {
-  const at::NoGradGuard no_grad;
-  const fs::path& base = recipe.checkpoint_dir;
-  const at::ScalarType type = recipe.fp32 ? at::kFloat : at::kBFloat16;
-  const auto trained = [&] { return trainer.parameters().by_name(trainer.parameters().weights()); };
-  if (trainer.groups().all.rank() > 0) {
-    if (adapter == nullptr) write_shards(trained(), type, base, {});
-    return;
-  }
-  const Stopwatch watch;
-  log::info("Starting checkpoint save...");
-  const exporting::StagedFolder staged(epoch_folder(recipe, epoch), exporting::StagedFolder::IfOccupied::kReplace);
-  const fs::path folder = staged.path();
-  if (adapter == nullptr) {
-    write_shards(trained(), type, base, folder);
-    write_json(folder / "config.json", exporting::config_for(read_json(base / "config.json"), type));
-  } else {
-    write_adapter(*adapter, recipe, decoder, folder);
-  }
-  if (adapter != nullptr && !recipe.adapter_only) {
-    const model::MergedModel merged = model::merge(decoder, base);
-    std::vector<formats::PlannedTensor> tensors;
-    tensors.reserve(merged.tensors.size());
-    for (const auto& [name, shape, compute] : merged.tensors) tensors.push_back({name, shape, at::kFloat, compute});
-    write_shards(tensors, type, base, folder);
-    write_json(folder / "config.json", exporting::config_for(merged.config_json, type));
-  }
-  copy_companions(base, folder);
-  staged.commit();
-  report(epoch_folder(recipe, epoch));
-  log::info("Checkpoint saved in {:.2f} seconds.", watch.seconds());
 }
 
 }  // namespace graft::cli::tune

@@ -29,8 +29,9 @@ class MetricLog {
   }
 
  private:
+  // A terminal that has gone must not keep the run from saving its state, so a failure isn't thrown.
   static void print(std::string_view text) {
-    fmt::print("{}", text);
+    std::fwrite(text.data(), 1, text.size(), stdout);
     std::fflush(stdout);
   }
 

@@ -122,12 +122,12 @@ PromptLayout::Sample PromptLayout::encode(const std::vector<Turn>& turns) const 
   }
   if (llama) ids.push_back(end);
   label_the_rest(false);
-  if (const auto limit = settings_.max_seq_len) {
-    sample.cut = std::ssize(ids) > *limit;
-    ids.resize(std::min(std::ssize(ids), *limit));
-    labels.resize(ids.size());
+  // torchtune 0.6.1 masks the last token even of a row that fits. That is Qwen's stop token, which must be learned.
+  if (const auto limit = settings_.max_seq_len; limit && std::ssize(ids) > *limit) {
+    sample.cut = true;
+    ids.resize(*limit);
+    labels.resize(*limit);
     ids.back() = end;
-    // torchtune 0.6.1 masks the last token even of a row that fits.
     labels.back() = data::kIgnored;
   }
   ids.shrink_to_fit();

@@ -1,6 +1,7 @@
 #include "cli/tune/recipe.h"
 
 #include "cli/tune/section.h"
+#include "cli/tune/unused_keys.h"
 
 namespace graft::cli::tune {
 namespace {
@@ -110,6 +111,11 @@ void read_checkpointer(Section section, Recipe& recipe) {
                                   : section.texts("checkpoint_files");
   }
   if (section.has("model_type")) section.choice("model_type", {"LLAMA3", "LLAMA3_2", "QWEN2"});
+  if (section.has("adapter_checkpoint") && !recipe.resume) {
+    throw InputError(
+        "checkpointer.adapter_checkpoint: a new run doesn't start from it, here or in torchtune. Make its epoch_N the "
+        "checkpointer.checkpoint_dir, or use `graft train --init-adapter`");
+  }
   for (const char* key : {"adapter_checkpoint", "recipe_checkpoint"}) {
     if (section.has(key))
       notice(recipe, "{} isn't read: a run resumes from the newest state in recipe_state/", section.name(key));
@@ -141,6 +147,7 @@ DataSource read_source(Section& section, const std::string& key, const std::stri
 // Alpaca's map may leave columns out; an instruct data set's must have both.
 void read_column_map(Section& section, DatasetSettings& dataset) {
   if (!section.has("column_map")) return;
+  dataset.has_column_map = true;
   Section map = section.section("column_map");
   for (auto& [standard, column] : dataset.columns) {
     if (map.has(standard) || dataset.kind == DatasetSettings::Kind::kInstruct) column = map.text(standard);
@@ -171,6 +178,8 @@ DatasetSettings read_dataset(const Json& json, const std::string& key) {
   }
   if (dataset.kind != Kind::kAlpaca) dataset.system_prompt = section.optional_text("new_system_prompt");
   dataset.train_on_input = section.flag("train_on_input", dataset.kind == Kind::kAlpaca);
+  if (section.has("ignore_columns"))
+    dataset.ignored = data::IgnoredColumns(fmt::to_string(fmt::join(section.texts("ignore_columns"), ",")));
   dataset.source = read_source(section, key, usual_source);
   section.only("filter_fn");
   section.refuse_unread();
@@ -273,27 +282,35 @@ void read_machine(Section& root, Recipe& recipe) {
   root.accept({"compile", "enable_activation_checkpointing", "enable_activation_offloading", "ac_mode", "ac_option",
                "fsdp_cpu_offload", "fsdp_reshard_after_forward", "custom_sharded_layers", "tensor_parallel_plan",
                "data_parallel_shard_dim", "data_parallel_replicate_dim", "low_cpu_ram", "cudnn_deterministic_mode",
-               "enable_async_checkpointing"});
+               "enable_async_checkpointing", "tensor_parallel_dim", "enable_loss_parallel", "fsdp",
+               "memory_efficient_fsdp_wrap"});
+}
+
+void read_logger(Section logger, Recipe& recipe) {
+  const std::string component = logger.text(kComponent);
+  if (component.ends_with(".StdoutLogger")) return;
+  recipe.log_dir = logger.optional_text("log_dir").value_or(recipe.output_dir / "logs");
+  recipe.log_name = logger.optional_text("filename");
+  if (!component.ends_with(".DiskLogger"))
+    return notice(recipe, "metric_logger: {} isn't available, so the metrics go to a file", component);
+  // Another logger's keys stay when an override replaces only the component, so only a near miss is an error.
+  for (const std::string& key : logger.unread()) {
+    if (const std::string advice = logger.near_miss(key); !advice.empty() && !is_plain_logger_key(key))
+      throw InputError("{} isn't supported{}", logger.name(key), advice);
+  }
 }
 
 void read_output(Section& root, Recipe& recipe) {
   recipe.output_dir = root.text("output_dir");
   root.checked("output_dir", !recipe.output_dir.empty(), "a folder");
-  read_checkpointer(root.section("checkpointer"), recipe);
   recipe.resume = root.flag("resume_from_checkpoint");
-  recipe.adapter_only = !recipe.kind.full && root.flag("save_adapter_weights_only");
+  read_checkpointer(root.section("checkpointer"), recipe);
+  recipe.adapter_only = root.flag("save_adapter_weights_only") && !recipe.kind.full;
   recipe.save_every = root.count("save_every_n_steps");
   if (recipe.save_every)
     notice(recipe, "save_every_n_steps: saves the state for resuming; the model is saved at the end of each epoch");
 
-  Section logger = root.section("metric_logger");
-  const std::string component = logger.text(kComponent);
-  if (!component.ends_with(".StdoutLogger")) {
-    recipe.log_dir = logger.optional_text("log_dir").value_or(recipe.output_dir / "logs");
-    recipe.log_name = logger.optional_text("filename");
-    if (!component.ends_with(".DiskLogger"))
-      notice(recipe, "metric_logger: {} isn't available, so the metrics go to a file", component);
-  }
+  read_logger(root.section("metric_logger"), recipe);
   recipe.log_every = root.count("log_every_n_steps").value_or(1);
   if (root.has("profiler") && root.section("profiler").flag("enabled"))
     notice(recipe, "profiler: there is none, so no trace is written");
@@ -302,9 +319,9 @@ void read_output(Section& root, Recipe& recipe) {
 
 }  // namespace
 
-Recipe read_recipe(const RecipeKind& kind, Json config) {
+Recipe read_recipe(const RecipeKind& kind, const Json& config, const YamlMapping& file) {
   const Json values = resolved(config);
-  Recipe recipe{.kind = kind, .given = std::move(config), .used = values};
+  Recipe recipe{.kind = kind};
   Section root(values);
   read_model(root.section("model"), recipe);
   recipe.tokenizer = read_tokenizer(root.section("tokenizer"));
@@ -312,13 +329,11 @@ Recipe read_recipe(const RecipeKind& kind, Json config) {
   read_updates(root, recipe);
   read_machine(root, recipe);
   read_output(root, recipe);
-  // torchtune ignores these too, but in silence, and one may be a slip: lr=1e-4 for optimizer.lr=1e-4.
-  const std::string text = recipe.given.dump();
-  for (const std::string& key : root.unread()) {
-    recipe.used.erase(key);
-    if (text.find("${" + key) == std::string::npos)
-      notice(recipe, "{} is no key of {}, and has no effect{}", key, kind.name, root.did_you_mean(key));
-  }
+  refuse_unused_keys(root, config, file);
+  const Json& logger = values["metric_logger"];
+  recipe.given = without_secrets(config, logger, root.unread());
+  recipe.used = without_secrets(values, logger, {});
+  for (const std::string& key : root.unread()) recipe.used.erase(key);
   return recipe;
 }
 

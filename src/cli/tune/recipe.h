@@ -4,6 +4,8 @@
 #include <map>
 
 #include "cli/tune/built_in.h"
+#include "cli/tune/yaml.h"
+#include "data/ignored_columns.h"
 
 namespace graft::cli::tune {
 
@@ -38,9 +40,14 @@ struct DatasetSettings {
   Kind kind = Kind::kInstruct;
   DataSource source;
   std::map<std::string, std::string> columns;  // The file's names for instruction, input, output or messages.
+  // With a column_map the user has chosen the columns, and no other is read or asked about, as in torchtune.
+  bool has_column_map = false;
+  data::IgnoredColumns ignored;
   std::optional<std::string> system_prompt;
   bool train_on_input = false;
   bool packed = false;
+
+  bool is_chat() const { return kind == Kind::kShareGpt || kind == Kind::kOpenAi; }
 };
 
 struct OptimizerSettings {
@@ -56,6 +63,7 @@ struct OptimizerSettings {
 
 struct Recipe {
   RecipeKind kind;
+  // These two are for showing and saving, and have no secrets.
   Json given;                        // After the overrides, with its interpolations.
   Json used;                         // Resolved, and without the keys that nothing reads.
   std::vector<std::string> notices;  // What is done otherwise than torchtune does it.
@@ -88,7 +96,8 @@ struct Recipe {
   int64_t log_every = 1;
 };
 
-// Refuses, by name, every key that would change the result and isn't implemented.
-Recipe read_recipe(const RecipeKind& kind, Json config);
+// Refuses, by name, every key that would change the result and isn't implemented. `file` is the config
+// before its overrides.
+Recipe read_recipe(const RecipeKind& kind, const Json& config, const YamlMapping& file);
 
 }  // namespace graft::cli::tune

@@ -1,39 +1,38 @@
 // `tune run`: a recipe, translated onto `graft train`.
 #include "base/log.h"
+#include "base/progress.h"
 #include "cli/fine_tuning.h"
 #include "cli/tune/commands.h"
 #include "cli/tune/epoch_folder.h"
 #include "cli/tune/invocation.h"
 #include "cli/tune/metric_log.h"
+#include "cli/tune/output_folder.h"
 #include "cli/tune/samples.h"
 #include "cli/unused_gpu.h"
+#include "formats/model_weights.h"
+#include "model/adapter.h"
+#include "model/merging.h"
 #include "train/learning_rate.h"
 
 namespace graft::cli::tune {
 namespace {
 
-fs::path state_folder(const Recipe& recipe) { return recipe.epochs_dir / "recipe_state"; }
-
-bool is_inside(const fs::path& path, const fs::path& folder) {
-  const auto whole = [](const fs::path& each) { return fs::weakly_canonical(fs::absolute(each)); };
-  return *whole(path).lexically_relative(whole(folder)).begin() != "..";
-}
-
 void check_weight_files(const Recipe& recipe) {
-  const std::set<std::string> read = weight_files(recipe.checkpoint_dir);
+  const std::vector<std::string> found = formats::find_model_weights(recipe.checkpoint_dir).names;
+  const std::set<std::string> read(found.begin(), found.end());
   const std::set<std::string> named(recipe.checkpoint_files.begin(), recipe.checkpoint_files.end());
   // To resume, torchtune's full recipes name the last epoch's files; here the weights are in the state.
   if (named.empty() || named == read || (recipe.resume && recipe.kind.full)) return;
   for (const std::string& name : named) {
     if (!read.contains(name) && fs::exists(recipe.checkpoint_dir / name)) {
       throw InputError(
-          "checkpointer.checkpoint_files names {}, but only a folder's own model.safetensors, or the shards in its "
-          "index, can be read; make checkpointer.checkpoint_dir the folder of those weights",
-          name);
+          "checkpointer.checkpoint_files names {}, but that folder's own weights are {}; name those, or make "
+          "checkpointer.checkpoint_dir a folder with no others",
+          name, hub::a_few(found));
     }
   }
   log::warn("checkpointer.checkpoint_files aren't the files in {}; reading {}", recipe.checkpoint_dir.string(),
-            hub::a_few({read.begin(), read.end()}));
+            hub::a_few(found));
 }
 
 model::Config read_base(const Recipe& recipe) {
@@ -51,29 +50,7 @@ model::Config read_base(const Recipe& recipe) {
   return config;
 }
 
-void check_folders(const Recipe& recipe) {
-  if (is_inside(recipe.epochs_dir, recipe.checkpoint_dir))
-    throw InputError("output_dir: {} is inside checkpointer.checkpoint_dir; choose another",
-                     recipe.epochs_dir.string());
-  for (int64_t epoch = 0; epoch < recipe.epochs && fs::exists(recipe.epochs_dir); ++epoch) {
-    if (const fs::path folder = epoch_folder(recipe, epoch); is_inside(recipe.checkpoint_dir, folder))
-      throw InputError("output_dir: the run would replace {}, which it starts from; choose another", folder.string());
-  }
-  check_not_in_use(state_folder(recipe));
-  const bool has_state = !train::Checkpoints(state_folder(recipe), 1).steps().empty();
-  const bool has_result = fs::exists(epoch_folder(recipe, 0));
-  if (recipe.resume && has_result && !has_state) {
-    throw InputError(
-        "resume_from_checkpoint: {} has no state of Graft's. A run saves none after its last epoch, and torchtune's "
-        "recipe_state.pt can't be read; to go on from an epoch_N, make it the checkpointer.checkpoint_dir of a new run",
-        state_folder(recipe).string());
-  }
-  if (recipe.resume && !has_state) log::warn("resume_from_checkpoint: there is nothing to resume, so the run starts");
-  if (!recipe.resume && (has_state || has_result))
-    log::warn("output_dir: {} holds an earlier run, which this one replaces", recipe.epochs_dir.string());
-}
-
-TrainOptions train_options(const Recipe& recipe, const Course& course, int64_t data_ranks) {
+TrainOptions train_options(const Recipe& recipe, const Course& course, int64_t data_ranks, bool resumes) {
   TrainOptions options;
   options.model = fs::absolute(recipe.checkpoint_dir);
   options.method = "full";
@@ -96,7 +73,7 @@ TrainOptions train_options(const Recipe& recipe, const Course& course, int64_t d
 
   options.output = state_folder(recipe);
   options.state_only = true;
-  options.resume = recipe.resume;
+  options.resume = resumes;
   options.save_every = recipe.save_every.value_or(course.steps_per_epoch);
   options.keep = 1;
 
@@ -114,8 +91,13 @@ TrainOptions train_options(const Recipe& recipe, const Course& course, int64_t d
 class RecipeRun final : public FineTuning {
  public:
   RecipeRun(const Recipe& recipe, TrainOptions& options, const parallel::Launch& launch, parallel::Groups groups,
-            Course course)
-      : FineTuning(options, launch, groups, std::move(course)), recipe_(recipe) {
+            Course course, OutputFolder output)
+      : FineTuning(options, launch, groups, std::move(course)),
+        recipe_(recipe),
+        output_(std::move(output)),
+        epochs_(recipe) {
+    output_.settle(run_state, checkpoint ? std::optional(checkpoint->step / steps_per_epoch()) : std::nullopt);
+    measure_saves();
     const OptimizerSettings& adam = recipe.optimizer;
     const train::LearningRate rate{
         .peak = adam.lr, .steps = loop_settings.steps, .warmup_steps = adam.warmup_steps, .cycles = adam.cycles};
@@ -135,15 +117,84 @@ class RecipeRun final : public FineTuning {
  private:
   std::string_view resume_option() const override { return "resume_from_checkpoint=True"; }
 
+  // While the decoder is still whole.
+  void measure_saves() {
+    constexpr int64_t kStateBytesPerParameter = 12;  // The weight and AdamW's two moments, in fp32.
+    int64_t in_model = 0;
+    for (const model::MergedTensor& tensor : model::merge(decoder, recipe_.checkpoint_dir).tensors)
+      in_model += c10::multiply_integers(tensor.shape);
+    int64_t in_adapter = 0;
+    for (const auto& [name, tensor] : model::adapter_tensors(decoder))
+      in_adapter += tensor.defined() ? tensor.numel() : 0;
+    epoch_bytes_ = epochs_.bytes(in_model, in_adapter);
+    state_bytes_ = kStateBytesPerParameter * (adapter ? in_adapter : in_model);
+  }
+
+  // The most that the rest of the run adds to the disk at any time, if it saves its state once more at `extra_save`.
+  int64_t most_bytes_added(std::optional<int64_t> extra_save) const {
+    const int64_t done = checkpoint ? checkpoint->step : 0;
+    const auto bytes_of_epochs_until = [&](int64_t step) {
+      int64_t bytes = 0;
+      for (int64_t epoch = done / steps_per_epoch(); epoch < step / steps_per_epoch(); ++epoch)
+        bytes += output_.has_saved(epoch) ? 0 : epoch_bytes_;
+      return bytes;
+    };
+    // No state is saved after the last step. A new state is whole before the old one is removed.
+    const int64_t last_regular = (loop_settings.steps - 1) / loop_settings.save_every;
+    const int64_t saves = std::max<int64_t>(last_regular - done / loop_settings.save_every, 0) + (extra_save ? 1 : 0);
+    const int64_t on_disk = checkpoint ? 1 : 0;
+    const auto added_states = [&](int64_t most) { return (std::min(on_disk + saves, most) - on_disk) * state_bytes_; };
+    return std::max(
+        bytes_of_epochs_until(extra_save.value_or(last_regular * loop_settings.save_every)) + added_states(2),
+        bytes_of_epochs_until(loop_settings.steps) + added_states(1));
+  }
+
+  void check_room_on_disk() const {
+    std::error_code unknown;
+    const fs::space_info space = fs::space(recipe_.epochs_dir, unknown);
+    if (unknown || space.capacity == 0) return;  // Some network file systems give no figures.
+    const auto available = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+    if (const int64_t needed = most_bytes_added({}); needed > available) {
+      throw InputError(
+          "output_dir: {} has {} free, but the run needs {} ({} for each epoch, and {} for the state, twice while it "
+          "is "
+          "replaced); choose a larger disk, or fewer epochs",
+          recipe_.epochs_dir.string(), format_bytes(available), format_bytes(needed), format_bytes(epoch_bytes_),
+          format_bytes(state_bytes_));
+    }
+    if (const int64_t needed = most_bytes_added(loop_settings.steps - 1); needed > available) {
+      log::warn("output_dir: {} has {} free, which is enough to finish; but stopping to resume later may need {}",
+                recipe_.epochs_dir.string(), format_bytes(available), format_bytes(needed));
+    }
+  }
+
+  void save_epoch(int64_t epoch, const train::Trainer& trainer) {
+    const auto write = [&](const fs::path& folder) {
+      epochs_.write(folder, decoder, adapter ? &*adapter : nullptr, trainer);
+    };
+    // Ranks that don't share the output folder would disagree on has_saved, so they follow the first.
+    const Tensor is_saved = at::tensor(int64_t{launch.rank == 0 && output_.has_saved(epoch) ? 1 : 0});
+    groups.all.largest(is_saved);
+    if (is_saved.item<int64_t>() != 0)
+      return log::info("{} was saved by an earlier start of this run, and stays",
+                       epoch_folder(recipe_, epoch).string());
+    if (launch.rank > 0) return write({});
+    const Stopwatch watch;
+    log::info("Starting checkpoint save...");
+    output_.save(epoch, write);
+    report_epoch(epoch_folder(recipe_, epoch));
+    log::info("Checkpoint saved in {:.2f} seconds.", watch.seconds());
+  }
+
   void set_hooks(train::LoopHooks& hooks) override {
     FineTuning::set_hooks(hooks);
     hooks.after_step = [this](const train::Trainer& trainer, int64_t step) {
-      if (step % steps_per_epoch() == 0)
-        save_epoch(recipe_, step / steps_per_epoch() - 1, decoder, adapter ? &*adapter : nullptr, trainer);
+      if (step % steps_per_epoch() == 0) save_epoch(step / steps_per_epoch() - 1, trainer);
     };
     if (launch.rank > 0) return;
-    fs::create_directories(recipe_.output_dir);
-    write_file(recipe_.output_dir / "torchtune_config.yaml", yaml_text(recipe_.given));
+    output_.remove_unfinished_epoch();
+    check_room_on_disk();
+    output_.open();
     hooks.record = [this, record = hooks.record, metrics = std::make_shared<MetricLog>(recipe_)](const Json& line) {
       record(line);
       report(line, *metrics);
@@ -168,14 +219,15 @@ class RecipeRun final : public FineTuning {
   void after_steps(const train::Trainer& /*trainer*/, const train::LoopHooks& /*hooks*/, Outcome& outcome) override {
     const std::string folder = epoch_folder(recipe_, recipe_.epochs - 1);
     outcome.text.replace(outcome.text.find(common.output), common.output.size(), folder);
-    if (!adapter || recipe_.adapter_only) return;
-    log::info(
-        "{} holds both the merged model and the adapter, so transformers' from_pretrained on it applies the adapter "
-        "twice. Move adapter_* out of it first, or load it onto the base with PeftModel.from_pretrained",
-        folder);
+    if (adapter && !recipe_.adapter_only)
+      log::info("{0} is the merged model, and {0}/{1} is the adapter alone", folder, formats::kAdapterSubfolder);
   }
 
   const Recipe& recipe_;
+  OutputFolder output_;
+  EpochWriter epochs_;
+  int64_t epoch_bytes_ = 0;
+  int64_t state_bytes_ = 0;
 };
 
 // Messages that come from `train` name its flags.
@@ -190,6 +242,13 @@ std::string with_config_keys(std::string message) {
       {"--output ", "output_dir: "},
       {"--tensor-parallel-size", "tensor_parallel_dim"},
       {"--max-length", "tokenizer.max_seq_len"}};
+  // The two ways out of a checkpoint that is of a different run.
+  if (const size_t advice = message.find("start a new run from its weights"); advice != std::string::npos) {
+    message.replace(advice, std::string::npos,
+                    "start a new run in another output_dir, with the last epoch_N as its checkpointer.checkpoint_dir");
+  }
+  if (const size_t advice = message.find("`--config "); advice != std::string::npos)
+    message.replace(advice, message.find('`', advice + 1) + 1 - advice, "the config in torchtune_config.yaml");
   for (const auto& [flag, key] : kKeys) {
     for (size_t at = message.find(flag); at != std::string::npos; at = message.find(flag, at))
       message.replace(at, flag.size(), key);
@@ -204,14 +263,14 @@ int train_as_rank(const Recipe& recipe) {
             yaml_text(recipe.used, KeyOrder::kSorted));
   for (const std::string& notice : recipe.notices) log::warn("{}", notice);
   const int64_t vocabulary = read_base(recipe).vocabulary;
-  check_folders(recipe);
+  OutputFolder output(recipe);
 
   const int64_t data_ranks = world.groups().data.size();
   Course course = load_course(recipe, vocabulary, data_ranks, launch.threads());
   const OptimizerSettings& adam = recipe.optimizer;
   course.settings = Json{course.steps_per_epoch, adam.beta1, adam.beta2, adam.epsilon, adam.cycles}.dump();
-  TrainOptions options = train_options(recipe, course, data_ranks);
-  const Outcome outcome = RecipeRun(recipe, options, launch, world.groups(), std::move(course)).go();
+  TrainOptions options = train_options(recipe, course, data_ranks, output.resumes());
+  const Outcome outcome = RecipeRun(recipe, options, launch, world.groups(), std::move(course), std::move(output)).go();
   return launch.rank > 0 ? outcome.status : outcome.print(false);
 }
 

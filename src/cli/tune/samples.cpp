@@ -1,7 +1,6 @@
 #include "cli/tune/samples.h"
 
 #include <future>
-#include <ranges>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -31,17 +30,22 @@ class SampleWriter {
         threads_(threads) {}
 
   void add(const DatasetSettings& settings) {
-    const auto is_read = [&](std::string_view name) {
-      return std::ranges::count(std::views::values(settings.columns), name) > 0;
+    const std::vector<std::string> columns = columns_to_read(settings);
+    const auto is_read = [&](std::string_view name) { return std::ranges::count(columns, name) > 0; };
+    const auto is_ignored = [&](std::string_view name) {
+      return !is_read(name) &&
+             (settings.has_column_map || settings.ignored.allows_all() || settings.ignored.names(name));
     };
+    const data::ReadOptions reading{
+        .is_known = is_read, .is_ignored = is_ignored, .has_encoding_flag = false, .has_skip_flag = false};
     std::vector<data::Row> rows;
     bool is_first = true;
-    read_rows(settings.source, is_read, [&](data::Row row) {
-      if (std::exchange(is_first, false) && row.columns.contains("instruction") && !is_read("instruction")) {
-        log::warn(
-            "{0}: the `instruction` column of {1} is never read, as in torchtune, so the model won't see it. To train "
-            "on it, use {0}=torchtune.datasets.alpaca_dataset, or name it in {0}.column_map",
-            settings.source.key, row.place.substr(0, row.place.find_last_of(":(")));
+    read_rows(settings.source, reading, [&](data::Row row) {
+      if (std::exchange(is_first, false) && settings.has_column_map) {
+        for (const char* name : {"instruction", "context"}) {
+          if (row.columns.contains(name) && !is_read(name))
+            log::warn("{}.column_map leaves out the `{}` column, so the model won't see it", settings.source.key, name);
+        }
       }
       rows.push_back(std::move(row));
       if (rows.size() == kRowsEncodedAtOnce) pack(std::exchange(rows, {}), settings);

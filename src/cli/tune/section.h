@@ -87,6 +87,14 @@ class Section {
   std::string did_you_mean(const std::string& key) const {
     return suggestion(key, {known_.begin(), known_.end()}, name(""));
   }
+  // Stricter, for where a likeness makes a key an error: the known key must also start alike, or contain this one.
+  std::string near_miss(const std::string& key) const {
+    std::vector<std::string> alike;
+    std::ranges::copy_if(known_, std::back_inserter(alike), [&](const std::string& known) {
+      return known.starts_with(key.substr(0, 2)) || known.find(key) != std::string::npos;
+    });
+    return alike.empty() ? "" : suggestion(key, alike, name(""));
+  }
   void refuse_unread() const {
     for (const std::string& key : unread()) {
       const std::string advice = did_you_mean(key);

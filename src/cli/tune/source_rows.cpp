@@ -140,9 +140,7 @@ int64_t count_rows(const Paths& files, const data::ReadOptions& reading) {
 
 }  // namespace
 
-void read_rows(const DataSource& source, const data::WantsColumn& wants, const std::function<void(data::Row)>& take) {
-  const data::ReadOptions reading{
-      .is_known = wants, .is_ignored = std::not_fn(wants), .has_encoding_flag = false, .has_skip_flag = false};
+void read_rows(const DataSource& source, const data::ReadOptions& reading, const std::function<void(data::Row)>& take) {
   bool has_rows = false;
   for (const Slice& slice : read_slices(source)) {
     const Paths files = files_of(source, slice.split);

@@ -7,6 +7,6 @@
 namespace graft::cli::tune {
 
 // Hands them to `take` one by one. An InputError if there are none.
-void read_rows(const DataSource& source, const data::WantsColumn& wants, const std::function<void(data::Row)>& take);
+void read_rows(const DataSource& source, const data::ReadOptions& reading, const std::function<void(data::Row)>& take);
 
 }  // namespace graft::cli::tune

@@ -2,12 +2,18 @@
 
 #include <fmt/ranges.h>
 
+#include <ranges>
+
+#include "cli/tune/unread_parts.h"
+#include "data/content_parts.h"
 #include "data/fields.h"
 
 namespace graft::cli::tune {
 namespace {
 
 using Kind = DatasetSettings::Kind;
+
+constexpr const char* kSystemColumns[] = {"system", "system_prompt"};
 
 // Names are matched exactly, as torchtune matches them.
 const data::Field& field(const Json& object, std::string_view name, std::string_view advice = "") {
@@ -35,6 +41,26 @@ std::string alpaca_prompt(const Json& row, const DatasetSettings& dataset) {
       input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
 }
 
+// Without a column_map, these are read beside the builder's own columns. torchtune never looks at them.
+bool also_reads(const DatasetSettings& dataset, std::string_view name) {
+  if (dataset.has_column_map || dataset.ignored.names(name)) return false;
+  return name == "instruction" ? dataset.kind == Kind::kInstruct : dataset.kind != Kind::kAlpaca;
+}
+
+// Empty if the row has no such column, or it isn't read.
+std::string extra_column(const Json& row, const DatasetSettings& dataset, const std::string& name) {
+  const bool has_it = also_reads(dataset, name) && row.contains(name) && !data::is_empty(row[name]);
+  return has_it ? data::text_of(field(row, name)) : "";
+}
+
+// The instruction and the input are joined as `graft train` joins them.
+std::string instruct_prompt(const Json& row, const DatasetSettings& dataset) {
+  const std::string instruction = extra_column(row, dataset, "instruction");
+  if (instruction.empty()) return column(row, dataset, "input");
+  const bool has_input = row.contains("input") && !data::is_empty(row["input"]);
+  return has_input ? instruction + "\n\n" + column(row, dataset, "input") : instruction;
+}
+
 Turn sharegpt_turn(const Json& message) {
   const std::string from = data::text_of(field(message, "from"));
   return {from == "human" ? "user" : from == "gpt" ? "assistant" : from, {data::text_of(field(message, "value"))}};
@@ -42,8 +68,6 @@ Turn sharegpt_turn(const Json& message) {
 
 Turn openai_turn(const Json& message) {
   Turn turn{data::text_of(field(message, "role"))};
-  if (!message.value("tool_calls", Json()).empty())
-    throw InputError("has tool calls, which torchtune's layout leaves out; `graft train` keeps them");
   const data::Field& content = field(message, "content");
   if (!content.second.is_array()) return {turn.role, {data::text_of(content)}};
   for (const Json& part : content.second) {
@@ -55,16 +79,35 @@ Turn openai_turn(const Json& message) {
 }
 
 std::vector<Turn> turns_in(const Json& row, const DatasetSettings& dataset) {
-  if (dataset.kind == Kind::kInstruct || dataset.kind == Kind::kAlpaca) {
-    return {{"user", {dataset.kind == Kind::kAlpaca ? alpaca_prompt(row, dataset) : column(row, dataset, "input")}},
-            {"assistant", {column(row, dataset, "output")}}};
+  if (!dataset.is_chat()) {
+    const std::string prompt =
+        dataset.kind == Kind::kAlpaca ? alpaca_prompt(row, dataset) : instruct_prompt(row, dataset);
+    return {{"user", {prompt}, dataset.train_on_input}, {"assistant", {column(row, dataset, "output")}, true}};
   }
   const auto& [name, messages] = field(row, dataset.columns.at("messages"), "; correct conversation_column");
   if (!messages.is_array()) throw InputError("{:?} is {}, but must be a list of turns", name, data::describe(messages));
   std::vector<Turn> turns;
-  for (const Json& message : messages)
-    turns.push_back(dataset.kind == Kind::kOpenAi ? openai_turn(message) : sharegpt_turn(message));
+  for (const Json& message : messages) {
+    if (message.is_object()) check_unread_keys(message, dataset);
+    Turn& turn = turns.emplace_back(dataset.kind == Kind::kOpenAi ? openai_turn(message) : sharegpt_turn(message));
+    // A turn may be marked as not to be learned, as by "weight": 0.
+    turn.trained = (dataset.train_on_input || turn.role == "assistant") &&
+                   data::read_training_mark(message, dataset.ignored).value_or(true);
+  }
   return turns;
+}
+
+void add_system_columns(const Json& row, const DatasetSettings& dataset, std::vector<Turn>& turns) {
+  for (const char* name : kSystemColumns) {
+    const std::string text = extra_column(row, dataset, name);
+    if (text.empty()) continue;
+    if (turns.empty() || turns[0].role != "system") {
+      turns.insert(turns.begin(), {"system", {text}, dataset.train_on_input});
+    } else if (turns[0].parts != std::vector{text}) {
+      throw InputError("{:?} differs from the row's other system prompt; keep one, or set {}.ignore_columns=[{}]", name,
+                       dataset.source.key, name);
+    }
+  }
 }
 
 void check_order(const std::vector<Turn>& turns) {
@@ -80,16 +123,30 @@ void check_order(const std::vector<Turn>& turns) {
 
 }  // namespace
 
+std::vector<std::string> columns_to_read(const DatasetSettings& dataset) {
+  const auto named = std::views::values(dataset.columns);
+  std::vector<std::string> names(named.begin(), named.end());
+  if (also_reads(dataset, "instruction")) names.emplace_back("instruction");
+  for (const char* name : kSystemColumns) {
+    if (also_reads(dataset, name)) names.emplace_back(name);
+  }
+  return names;
+}
+
 std::vector<Turn> read_turns(const Json& row, const DatasetSettings& dataset) {
-  if (row.contains("image") && (dataset.kind == Kind::kInstruct || dataset.kind == Kind::kShareGpt))
+  // A column_map can't excuse this one, since torchtune would show the image to the model.
+  if (dataset.has_column_map && dataset.kind == Kind::kInstruct && row.contains("image") &&
+      !dataset.ignored.names("image") && !dataset.ignored.allows_all())
     throw InputError("has an image column, but only text is supported; remove it");
   std::vector<Turn> turns = turns_in(row, dataset);
-  for (Turn& turn : turns) turn.trained = dataset.train_on_input || turn.role == "assistant";
   if (dataset.system_prompt) {
     std::erase_if(turns, [](const Turn& turn) { return turn.role == "system"; });
     turns.insert(turns.begin(), {"system", {*dataset.system_prompt}});
+  } else {
+    add_system_columns(row, dataset, turns);
   }
   check_order(turns);
+  check_unread_columns(row, columns_to_read(dataset), turns, dataset);
   return turns;
 }
 

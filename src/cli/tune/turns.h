@@ -11,6 +11,9 @@ struct Turn {
   bool trained = false;            // All of it, with its header.
 };
 
+// The columns that read_turns reads, where a row has them.
+std::vector<std::string> columns_to_read(const DatasetSettings& dataset);
+
 // Errors name the column; the caller adds the row's place.
 std::vector<Turn> read_turns(const Json& row, const DatasetSettings& dataset);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <regex>
 
 #include "base/error.h"
@@ -56,6 +57,11 @@ class Converter {
 
   Json convert(const YAML::Node& node, int depth = 0) {
     if (depth > kDeepest || ++values_ > kMostValues) fail(node, "is nested too deeply, or is too large");
+    if (depth > 0 && !node.IsNull()) {
+      // An alias is the very node that it refers to, and so has that node's place in the text.
+      const std::string* holder = holders_.emplace(node.Mark().pos, top_level_key_).first->second;
+      if (holder != top_level_key_) aliased_keys_.insert(*holder);
+    }
     if (node.IsMap()) return mapping(node, depth);
     if (node.IsScalar()) return scalar(node);
     if (!node.IsSequence()) return nullptr;
@@ -63,6 +69,8 @@ class Converter {
     for (const auto& item : node) items.push_back(convert(item, depth + 1));
     return items;
   }
+
+  const std::set<std::string>& aliased_keys() const { return aliased_keys_; }
 
  private:
   [[noreturn]] void fail(const YAML::Node& node, std::string_view cause) const {
@@ -92,6 +100,7 @@ class Converter {
     for (const auto& entry : node) {
       if (!entry.first.IsScalar()) fail(entry.first, "a key must be a word");
       const std::string& key = text_of(entry.first);
+      if (depth == 0) top_level_key_ = &key;
       Json value = convert(entry.second, depth + 1);
       if (key != "<<") {
         if (!own.emplace(key, std::move(value)).second) fail(entry.first, fmt::format("{} is set twice", key));
@@ -109,7 +118,19 @@ class Converter {
   std::string_view place_;
   int values_ = 0;
   size_t text_bytes_ = 0;
+  const std::string* top_level_key_ = nullptr;  // The one being converted; null if the document is no mapping.
+  std::map<int, const std::string*> holders_;   // By a node's place, the top-level key under which it first came.
+  std::set<std::string> aliased_keys_;
 };
+
+YamlMapping parse_document(const std::string& text, std::string_view place) {
+  try {
+    Converter converter(place);
+    return {converter.convert(YAML::Load(text)), converter.aliased_keys()};
+  } catch (const YAML::Exception& error) {
+    throw InputError("{}:{}: not valid YAML: {}{}", place, error.mark.line + 1, error.msg, likely_slip(text));
+  }
+}
 
 std::string string_text(const std::string& text) {
   const auto is_safe = [](unsigned char letter) {
@@ -149,18 +170,13 @@ void write_block(const Json& value, KeyOrder order, size_t indent, std::string& 
 
 }  // namespace
 
-Json parse_yaml(const std::string& text, std::string_view place) {
-  try {
-    return Converter(place).convert(YAML::Load(text));
-  } catch (const YAML::Exception& error) {
-    throw InputError("{}:{}: not valid YAML: {}{}", place, error.mark.line + 1, error.msg, likely_slip(text));
-  }
-}
+Json parse_yaml(const std::string& text, std::string_view place) { return parse_document(text, place).values; }
 
-Json read_yaml_mapping(const std::string& file) {
+YamlMapping read_yaml_mapping(const std::string& file) {
   const std::string text = read_yaml_file(file);
-  Json mapping = parse_yaml(text, file);
-  if (!mapping.is_object()) throw InputError("{}: must hold lines of the form `key: value`{}", file, likely_slip(text));
+  YamlMapping mapping = parse_document(text, file);
+  if (!mapping.values.is_object())
+    throw InputError("{}: must hold lines of the form `key: value`{}", file, likely_slip(text));
   return mapping;
 }
 
