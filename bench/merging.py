@@ -42,13 +42,17 @@ def mean_loss(logits_of: Callable[[list[int]], Any], rows: list[Row]) -> float:
     return float(torch.cat(losses).mean())
 
 
-@torch.no_grad()  # type: ignore[untyped-decorator]
-def transformers_loss(rows: list[Row], folder: Path, adapter: Path | None = None) -> float:
-    """The model is loaded with no options, so it runs in bf16."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    if adapter:
-        model = peft.PeftModel.from_pretrained(model, adapter)
-    return mean_loss(lambda ids: model(torch.tensor([ids])).logits[0], rows)
+def transformers_losses(rows: list[Row], base: Path, adapter: Path, merged: Path) -> list[float]:
+    """The export is loaded with no options, so it runs in bf16. The other two run in fp32, since PEFT on a bf16 base
+    rounds part of the update away itself, which would flatter the export."""
+
+    def loss_of(model: Any) -> float:
+        with torch.no_grad():
+            return mean_loss(lambda ids: model(torch.tensor([ids])).logits[0], rows)
+
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    exact = load(base, dtype=torch.float32)
+    return [loss_of(exact), loss_of(peft.PeftModel.from_pretrained(exact, adapter)), loss_of(load(merged))]
 
 
 def llama_cpp_loss(rows: list[Row], file: Path, adapter: Path | None = None) -> float:
@@ -80,8 +84,7 @@ def measure_export(base: Path, train: Path, test: list[dict[str, str]], work: Pa
     run(GRAFT, "train", "--model", base, "--data", train, "--epochs", 1, "--output", adapter)
 
     merged = export(adapter, work / "merged", "--to", "merged")
-    losses = transformers_loss(rows, base), transformers_loss(rows, base, adapter), transformers_loss(rows, merged)
-    report("`--to merged`, in transformers", *losses)
+    report("`--to merged`, in transformers", *transformers_losses(rows, base, adapter, merged))
 
     plain = export(base, work / "base", "--to", "gguf") / "model.gguf"
     lora = export(adapter, work / "lora", "--to", "gguf") / "adapter.gguf"
@@ -123,8 +126,7 @@ def measure_tune(base: Path, train: Path, test: list[dict[str, str]], work: Path
 
     epoch = work / "tune" / "epoch_0"
     adapter = next(epoch.rglob("adapter_config.json")).parent
-    losses = transformers_loss(rows, base), transformers_loss(rows, base, adapter), transformers_loss(rows, epoch)
-    report("`tune`'s `epoch_0`, in transformers", *losses)
+    report("`tune`'s `epoch_0`, in transformers", *transformers_losses(rows, base, adapter, epoch))
 
 
 def main() -> None:

@@ -44,10 +44,7 @@ DataOptions with_run_settings(DataOptions given, const fs::path& run) {
   defaults.declare(default_table);
   Options left_open;
   for (size_t i = 0; i < given_table.size(); ++i) {
-    // The run's weights for its sources don't apply to other sources.
-    const bool describes_sources = given_table[i].name.starts_with("data");
-    if (given_table[i].value() == default_table[i].value() && (given.data.empty() || !describes_sources))
-      left_open.push_back(given_table[i]);
+    if (given_table[i].value() == default_table[i].value()) left_open.push_back(given_table[i]);
   }
   read_run_settings(run, left_open);
   return given;

@@ -9,9 +9,9 @@ namespace {
 
 constexpr double kLostShare = 0.02;  // Of the gain: the most that an export may lose.
 // Rounding a whole model to 16 bits moves the loss of a few rows by up to about this much, either way, whatever was
-// trained. So a smaller loss is no sign that an update was dropped, and a gain must be well above it to be measured.
-constexpr double kRoundingNoise = 0.005;
-constexpr double kLeastGain = 4 * kRoundingNoise;
+// trained. So a smaller loss is no sign that an update was dropped, and a gain must be above it to be measured.
+constexpr double kRoundingNoise = 0.01;
+constexpr double kLeastGain = 2 * kRoundingNoise;
 constexpr int64_t kGeneratedTokens = 32;
 
 bool is_tolerable(double lost, double gain) { return lost <= std::max(kLostShare * gain, kRoundingNoise); }

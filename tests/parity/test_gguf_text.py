@@ -206,6 +206,7 @@ CHATS = {
     "no mark": ("gemma", [], INSTRUCTIONS),
     "a mark after each token": ("legacy", [], INSTRUCTIONS),
     "a mark only before plain text": ("first", [], INSTRUCTIONS),
+    "a mark only at the start": ("first", [], {"turn": "turn.role + turn.content + eos_token", "end": "'assistant:'"}),
     "no mark before a space": ("always", specials("[INST]", "[/INST]"), INSTRUCTIONS),
     "rstrip, and no BOS though plain text has one": ("legacy", PHI3_TOKENS, PHI3_TURNS),
 }
@@ -222,10 +223,10 @@ def test_chats_get_the_ids_of_training(graft, tmp_path, spm, name):
         assert server.prompt_ids(CHAT) == trained_prompt(graft, folder, CHAT)
 
 
-def test_ids_that_will_differ_are_warned_of(graft, tmp_path, spm):
-    folder = finish(tmp_path / "first", pieces(spm, "first"))
-    write_template(folder, "turn.role + turn.content + eos_token", end="'assistant'")
-    assert "its ids will differ" in to_gguf(graft, folder, "chat", merge=True)[1]
+def test_other_ids_are_refused_for_chats_and_warned_of_for_a_rare_token(graft, tmp_path, spm):
+    folder = finish(tmp_path / "always", pieces(spm, "always"), added=specials("<sep>"))
+    write_template(folder, "turn.role + '<sep> ' + turn.content + eos_token", end="'assistant<sep>'")
+    assert "every chat would get other ids" in refusal(graft, folder, merge=True)
     folder = finish(tmp_path / "legacy", pieces(spm, "legacy"), added=["<plain>"])
     assert "normalized of the token '<plain>'" in to_gguf(graft, folder, "token", merge=True)[1]
 

@@ -108,19 +108,30 @@ std::optional<std::string> word_without_mark_after(const Tokenizer& tokenizer) {
   return std::nullopt;
 }
 
+// llama.cpp turns a space into the mark, so a template can write the one that only a chat's opening gets.
+void open_templates_with_space(Prompts& prompts) {
+  for (std::optional<std::string>* text : {&prompts.chat_template, &prompts.tool_template}) {
+    if (*text) (*text)->insert(0, "{% if true %}{{ ' ' }}{% endif %}\n");  // Jinja drops a newline after a block tag.
+  }
+}
+
 // llama.cpp puts the mark before every stretch, or before none. Chats win here too.
 void set_space_prefix(Prompts& prompts, const Tokenizer& tokenizer) {
   const std::vector<bool> plain = marked_stretches(tokenizer, "a" + tokenizer.special_tokens().eos.value_or("") + "a");
-  const std::vector<bool> chat = marked_stretches(tokenizer, prompts.sample);
+  std::vector<bool> chat = marked_stretches(tokenizer, prompts.sample);
   if (plain.empty()) return;
-  const bool add = chat.empty() ? plain.front() : 2 * std::ranges::count(chat, true) >= std::ssize(chat);
+  if (chat.size() > 1 && chat.front() && std::ranges::count(chat, true) == 1 &&
+      !tokenizer.is_added(plain_ids(tokenizer, prompts.sample).front())) {
+    open_templates_with_space(prompts);
+    chat.front() = false;
+  }
+  const bool add = chat.empty() ? plain.front() : chat.front();
   prompts.switches["tokenizer.ggml.add_space_prefix"] = add;
   const auto warn = [&](std::string_view what) {
     prompts.warnings.push_back(fmt::format("llama.cpp puts {} space {}", add ? "a" : "no", what));
   };
-  if (std::ranges::count(chat, !add) > 0) {
-    warn("at a chat's start and after its special tokens, where this tokenizer sometimes does, so its ids will differ");
-  } else if (plain.front() != add) {
+  prompts.spaces_differ_in_chats = std::ranges::count(chat, !add) > 0;
+  if (plain.front() != add) {
     warn("before plain text, unlike this tokenizer; that keeps the ids of chats");
   } else if (chat.empty() && plain.back() != add) {
     warn("after each special token in a prompt, unlike this tokenizer");

@@ -11,7 +11,8 @@ namespace graft::exporting::gguf {
 struct Prompts {
   formats::GgufMetadata switches;  // Token ids and flags, which llama.cpp's --override-kv can also set.
   std::optional<std::string> chat_template, tool_template;
-  std::string sample;  // A short chat as the template renders it. Empty without one.
+  std::string sample;                   // A short chat as the template renders it. Empty without one.
+  bool spaces_differ_in_chats = false;  // The tokenizer's mark follows only some of a chat's special tokens.
   std::vector<std::string> warnings;
 };
 

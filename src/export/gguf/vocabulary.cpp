@@ -162,6 +162,13 @@ Vocabulary read_vocabulary(const fs::path& folder, int64_t rows, std::span<const
     throw InputError("{}: names no end token, and llama.cpp would stop at an arbitrary one; set eos_token in {}",
                      folder.string(), "tokenizer_config.json");
   }
+  if (prompts.spaces_differ_in_chats) {
+    throw InputError(
+        "{}: the tokenizer puts a space after only some of a chat's special tokens, and llama.cpp after all or none, "
+        "so "
+        "every chat would get other ids; export --to merged, for another server",
+        folder.string());
+  }
   match_options(vocabulary, *parts, prompts.sample, folder);
   add_prompts(vocabulary, std::move(prompts));
   return vocabulary;
