@@ -175,6 +175,7 @@ def write_template(folder, turn, start="", end=""):
 
 
 PHI3_TURNS = {"turn": r"'<|' + turn.role + '|>\n' + turn.content + '<|end|>\n'", "end": r"'<|assistant|>\n'"}
+NAMED_TURNS = {"turn": "turn.role + '<sep>' + turn.content + eos_token", "end": "'assistant<sep>'"}
 INSTRUCTIONS = {
     "turn": "'[INST] ' + turn.content + '[/INST]' if turn.role == 'user' else ' ' + turn.content + eos_token",
     "start": "{{ bos_token }}",
@@ -206,7 +207,7 @@ CHATS = {
     "no mark": ("gemma", [], INSTRUCTIONS),
     "a mark after each token": ("legacy", [], INSTRUCTIONS),
     "a mark only before plain text": ("first", [], INSTRUCTIONS),
-    "a mark only at the start": ("first", [], {"turn": "turn.role + turn.content + eos_token", "end": "'assistant:'"}),
+    "a mark only at the start": ("first", specials("<sep>"), NAMED_TURNS),
     "no mark before a space": ("always", specials("[INST]", "[/INST]"), INSTRUCTIONS),
     "rstrip, and no BOS though plain text has one": ("legacy", PHI3_TOKENS, PHI3_TURNS),
 }
