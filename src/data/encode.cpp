@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "data/exchange_tokens.h"
 #include "data/sequences.h"
 
 namespace graft::data {
@@ -39,10 +38,10 @@ std::string plain_prompt(const TextFormat& format, const text::Chat& chat, size_
         "the model has no chat template, so it can't be given tools or documents; train it with "
         "--chat-template chatml");
   }
-  std::string prompt = format.system.empty() || messages.at(0)["role"] == "system" ? "" : format.system + "\n\n";
+  std::string prompt = format.system.empty() || text::has_role(messages.at(0), "system") ? "" : format.system + "\n\n";
   for (size_t index = 0; index < count; ++index) {
     const auto& content = messages[index]["content"].get_ref<const std::string&>();
-    const bool is_user = messages[index]["role"] == "user";
+    const bool is_user = text::has_role(messages[index], "user");
     prompt += content + (is_user || content.empty() ? "" : "\n\n");
   }
   return prompt;
@@ -71,16 +70,17 @@ Example encode_without_template(const Conversation& conversation, const TextForm
 // The template is about to write those tokens again.
 void remove_written_stops(Json& messages, const TextFormat& format) {
   for (Json& message : messages) {
-    if (message["role"] != "assistant" || !message["content"].is_string()) continue;
+    if (!text::has_role(message, "assistant") || !message["content"].is_string()) continue;
     auto& content = message["content"].get_ref<std::string&>();
     if (const auto rest = before_written_stop(content, format)) content.resize(rest->size());
   }
 }
 
-Example encode_chat(Conversation conversation, const TextFormat& format, const DatasetOptions& options) {
+Example encode_chat(Conversation conversation, const TextFormat& format, const DatasetOptions& options,
+                    PromptEncoder& prompts) {
   const bool trains_all = options.train_on == TrainOn::kAll;
   const Json& messages = conversation.chat.messages;
-  const size_t greetings = messages[0]["role"] == "assistant" ? 1 : 0;
+  const size_t greetings = text::has_role(messages[0], "assistant") ? 1 : 0;
   if (!trains_all && conversation.masks.size() == greetings)
     throw InputError("no assistant turn answers a prompt, so nothing to learn from; add one, or use --train-on all");
   if (!trains_all && !conversation.trained_prompt_mark.empty()) {
@@ -92,7 +92,10 @@ Example encode_chat(Conversation conversation, const TextFormat& format, const D
   }
   if (trains_all) conversation.masks.assign(conversation.masks.size(), {});
   const text::TrainingText text = format.chat_template->training_text(std::move(conversation.chat), conversation.masks);
-  std::vector<Example> sequences = encode_exchanges(format.tokenizer, text.exchanges);
+  std::vector<Example> sequences;
+  sequences.reserve(text.exchanges.size());
+  for (const text::Exchange& exchange : text.exchanges)
+    sequences.push_back(encode_exchange(format.tokenizer, prompts.encode(format.tokenizer, exchange.prompt), exchange));
   std::erase_if(sequences, [](const Example& sequence) { return sequence.trained_tokens() == 0; });
   if (trains_all && !text.whole.empty()) {
     const std::vector<int32_t> ids = format.tokenizer.encode(text.whole, text::Tokenizer::Specials::kNone).ids;
@@ -120,7 +123,8 @@ void check_vocabulary(const Example& example, int64_t size, bool is_encoded) {
   }
 }
 
-Example encode_shape(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind) {
+Example encode_shape(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind,
+                     PromptEncoder& prompts) {
   if (auto* tokens = std::get_if<Example>(&record)) return std::move(*tokens);
   if (format == nullptr) {
     throw InputError("the model has no tokenizer, so only input_ids rows can be read; add its tokenizer.json");
@@ -129,7 +133,7 @@ Example encode_shape(Record record, const TextFormat* format, const DatasetOptio
   auto& conversation = std::get<Conversation>(record);
   remove_written_stops(conversation.chat.messages, *format);
   if (!format->chat_template) return encode_without_template(conversation, *format);
-  return encode_chat(std::move(conversation), *format, options);
+  return encode_chat(std::move(conversation), *format, options, prompts);
 }
 
 std::vector<Example> split_plain_text(const Example& text, int64_t length, const text::Tokenizer& tokenizer) {
@@ -139,10 +143,11 @@ std::vector<Example> split_plain_text(const Example& text, int64_t length, const
 
 }  // namespace
 
-EncodedRecord encode_record(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind) {
+EncodedRecord encode_record(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind,
+                            PromptEncoder& prompts) {
   const bool is_encoded = !std::holds_alternative<Example>(record);
   const bool is_text = std::holds_alternative<std::string>(record);
-  Example example = encode_shape(std::move(record), format, options, kind);
+  Example example = encode_shape(std::move(record), format, options, kind, prompts);
   int64_t vocabulary = options.vocabulary_size;
   if (vocabulary == 0) vocabulary = format != nullptr ? format->tokenizer.size() : std::numeric_limits<int32_t>::max();
   check_vocabulary(example, vocabulary, is_encoded);

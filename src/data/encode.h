@@ -1,6 +1,7 @@
 // From what a row says to token ids and labels.
 #pragma once
 
+#include "data/exchange_tokens.h"
 #include "data/load.h"
 #include "data/record.h"
 
@@ -15,6 +16,7 @@ struct EncodedRecord {
 enum class TextKind { kRow, kRunningText, kUnfinishedRunningText };
 
 // Every id is within the vocabulary, and every sequence within the length limit.
-EncodedRecord encode_record(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind);
+EncodedRecord encode_record(Record record, const TextFormat* format, const DatasetOptions& options, TextKind kind,
+                            PromptEncoder& prompts);
 
 }  // namespace graft::data

@@ -41,27 +41,6 @@ text::Encoding encode_continuation(const text::Tokenizer& tokenizer, std::string
   return tokenizer.encode(text, Specials::kNone);
 }
 
-// Gives `encoding`, which is that of `earlier`, the tokens of `later`. No token reaches across a special one, so all
-// before the last special token that the two texts share can stay. That keeps a long chat's cost linear.
-void reencode(const text::Tokenizer& tokenizer, std::string_view earlier, std::string_view later,
-              text::Encoding& encoding) {
-  auto& [ids, spans] = encoding;
-  const auto shared = static_cast<size_t>(std::ranges::mismatch(earlier, later).in1 - earlier.begin());
-  size_t kept = ids.size();
-  while (kept > 0 && !(spans[--kept].end < shared && tokenizer.is_special(ids[kept]))) {
-  }
-  const size_t offset = kept > 0 ? spans[kept].begin : 0;
-  text::Encoding rest = tokenizer.encode(later.substr(offset), Specials::kNone);
-  if (kept == 0 || rest.ids.empty() || rest.ids.front() != ids[kept]) {
-    encoding = kept == 0 ? std::move(rest) : tokenizer.encode(later, Specials::kNone);
-    return;
-  }
-  ids.resize(kept);
-  spans.resize(kept);
-  ids.insert(ids.end(), rest.ids.begin(), rest.ids.end());
-  for (const text::Span& span : rest.spans) spans.push_back({span.begin + offset, span.end + offset});
-}
-
 }  // namespace
 
 text::Encoding encode_raw(const text::Tokenizer& tokenizer, std::string_view raw) {
@@ -111,15 +90,24 @@ Example encode_exchange(const text::Tokenizer& tokenizer, const text::Encoding& 
   return example;
 }
 
-std::vector<Example> encode_exchanges(const text::Tokenizer& tokenizer, const std::vector<text::Exchange>& exchanges) {
-  std::vector<Example> sequences;
-  text::Encoding prompt;
-  std::string_view earlier;
-  for (const text::Exchange& exchange : exchanges) {
-    reencode(tokenizer, std::exchange(earlier, exchange.prompt), exchange.prompt, prompt);
-    sequences.push_back(encode_exchange(tokenizer, prompt, exchange));
+const text::Encoding& PromptEncoder::encode(const text::Tokenizer& tokenizer, std::string_view prompt) {
+  auto& [ids, spans] = encoding_;
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(text_, prompt).in1 - text_.begin());
+  size_t kept = ids.size();
+  while (kept > 0 && !(spans[--kept].end < shared && tokenizer.is_special(ids[kept]))) {
   }
-  return sequences;
+  const size_t offset = kept > 0 ? spans[kept].begin : 0;
+  text::Encoding rest = tokenizer.encode(prompt.substr(offset), Specials::kNone);
+  if (kept > 0 && !rest.ids.empty() && rest.ids.front() == ids[kept]) {
+    ids.resize(kept);
+    spans.resize(kept);
+    ids.insert(ids.end(), rest.ids.begin(), rest.ids.end());
+    for (const text::Span& span : rest.spans) spans.push_back({span.begin + offset, span.end + offset});
+  } else {
+    encoding_ = kept == 0 ? std::move(rest) : tokenizer.encode(prompt, Specials::kNone);
+  }
+  text_ = prompt;
+  return encoding_;
 }
 
 }  // namespace graft::data

@@ -187,7 +187,7 @@ void add_template_arguments(Conversation& conversation, TrackedRow& row) {
 void check_answers(const Conversation& conversation) {
   auto mask = conversation.masks.begin();
   for (const Json& message : conversation.chat.messages) {
-    if (message["role"] != "assistant" || !(mask++)->trained || message.contains("tool_calls")) continue;
+    if (!text::has_role(message, "assistant") || !(mask++)->trained || message.contains("tool_calls")) continue;
     if (trimmed(message["content"].get_ref<const std::string&>()).empty()) {
       throw InputError(
           "an answer is empty, which would teach the model to say nothing; correct the row, or leave such "
@@ -206,7 +206,7 @@ Conversation read_conversation(TrackedRow& row, const Layout& layout) {
   } else {
     conversation.add_turns(row.take(layout.main), row.ignored());
   }
-  if (Json& messages = conversation.chat.messages; system != nullptr && messages[1]["role"] == "system") {
+  if (Json& messages = conversation.chat.messages; system != nullptr && text::has_role(messages[1], "system")) {
     if (messages[1]["content"] != messages[0]["content"]) row.put_back(*system);  // The chat has its own.
     messages.erase(0);
   }
@@ -224,7 +224,7 @@ Record read_record(const Json& row, const Layout& layout, const Columns& columns
   TrackedRow tracked(row, columns);
   if (layout.shape == Shape::kChat || layout.shape == Shape::kPair) {
     Conversation conversation = read_conversation(tracked, layout);
-    tracked.check_nothing_is_lost(layout, conversation.chat.messages.back()["role"] == "assistant");
+    tracked.check_nothing_is_lost(layout, text::has_role(conversation.chat.messages.back(), "assistant"));
     check_answers(conversation);
     return conversation;
   }

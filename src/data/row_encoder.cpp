@@ -164,9 +164,10 @@ class RowEncoder {
   }
 
   void encode(Chunk& chunk) const {
+    PromptEncoder prompts;
     for (auto& entry : chunk.rows) {
       try {
-        if (Row* row = std::get_if<Row>(&entry)) entry = encode(*row, chunk);
+        if (Row* row = std::get_if<Row>(&entry)) entry = encode(*row, chunk, prompts);
       } catch (const BadRow& error) {
         if (!options_.skip_bad_rows) throw;
         entry = Fault{error.what()};
@@ -174,14 +175,15 @@ class RowEncoder {
     }
   }
 
-  EncodedRow encode(Row& row, const Chunk& chunk) const {
+  EncodedRow encode(Row& row, const Chunk& chunk, PromptEncoder& prompts) const {
     return at_place(row, [&]() -> EncodedRow {
       chunk.columns->prepare(row.columns);
       const Layout& layout = chunk.columns->recognise(row.columns);
       TextKind kind = row.is_continued ? TextKind::kUnfinishedRunningText : TextKind::kRunningText;
       if (layout.shape != Shape::kText || hub::format_extension(files_[chunk.file].string()) != ".txt")
         kind = TextKind::kRow;
-      EncodedRecord record = encode_record(read_record(row.columns, layout, *chunk.columns), format_, options_, kind);
+      EncodedRecord record =
+          encode_record(read_record(row.columns, layout, *chunk.columns), format_, options_, kind, prompts);
       return {std::move(record), std::move(row.place), &layout};
     });
   }

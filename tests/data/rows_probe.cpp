@@ -26,11 +26,12 @@ Json served_prompts(const Json& row, const TextFormat& format) {
   return prompts;
 }
 
-Json encode_row(const Json& row, const TextFormat& format) {
+Json encode_row(const Json& row, const TextFormat& format, PromptEncoder& prompts) {
   const Columns columns({});
   Example example;
   try {
-    example = encode_record(read_record(row, columns.recognise(row), columns), &format, {}, TextKind::kRow).examples[0];
+    example = encode_record(read_record(row, columns.recognise(row), columns), &format, {}, TextKind::kRow, prompts)
+                  .examples[0];
   } catch (const InputError& error) {
     return {{"error", error.what()}};
   }
@@ -52,7 +53,8 @@ int main(int argc, char** argv) try {
     const data::TextFormat format(tokenizer, {.standard = text::TemplateSource{request["template"], "template"}},
                                   request.value("model_stops", std::vector<int32_t>()));
     Json results = Json::array();
-    for (const Json& row : request["rows"]) results.push_back(data::encode_row(row, format));
+    data::PromptEncoder prompts;
+    for (const Json& row : request["rows"]) results.push_back(data::encode_row(row, format, prompts));
     std::cout << Json{{"stops", format.stops}, {"results", results}}.dump() << std::endl;
   }
 } catch (const std::exception& error) {

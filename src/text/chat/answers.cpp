@@ -218,8 +218,7 @@ Exchange write_answer(const Renderer& renderer, const TurnFormat& format, const 
                       const AnswerMask& mask) {
   const Json& message = chat.messages[index];
   const AnswerWriter writer(renderer, format, conversation, message, index, prompt);
-  if (index < 2 || text_under(chat.messages[index - 1], "role") != "user" || writer.continues_prompt())
-    return writer.write(mask);
+  if (index < 2 || !has_role(chat.messages[index - 1], "user") || writer.continues_prompt()) return writer.write(mask);
   // DeepSeek-V3's templates forget the header of every turn of calls but the first. So write it as a first one.
   const Conversation alone(Chat{Json::array({chat.messages[index - 1], message}), chat.tools, chat.arguments});
   const jinja::Text first_prompt = renderer.render(alone, 1, true).text;
@@ -239,7 +238,7 @@ TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, co
   auto mask = masks.begin();
   for (size_t index = 0; index < chat.messages.size(); ++index) {
     const Json& message = chat.messages[index];
-    if (text_under(message, "role") != "assistant") continue;
+    if (!has_role(message, "assistant")) continue;
     const AnswerMask& own = *mask++;
     if (!own.trained || index == 0) continue;  // An opening greeting answers no prompt, so it is only context.
     jinja::Text prompt = renderer.render(conversation, index, true).text;

@@ -16,6 +16,12 @@ struct Chat {
   Json arguments;                 // Further variables of the template, such as enable_thinking: an object, or null.
 };
 
+// Comparing a Json with a string would allocate one.
+inline bool has_role(const Json& message, std::string_view role) {
+  const auto found = message.find(std::string_view("role"));
+  return found != message.end() && found->is_string() && found->get_ref<const std::string&>() == role;
+}
+
 // Which of an assistant's turn is to be learned.
 struct AnswerMask {
   struct Part {

@@ -105,7 +105,7 @@ std::string ChatTemplate::prompt(Chat chat) const {
 
   // A template may forget earlier rounds, as it did in training, but not the one that is to be answered.
   size_t round = chat.messages.size() - 1;
-  while (round > 0 && chat.messages[round].value("role", Json()) != "user") --round;
+  while (round > 0 && !has_role(chat.messages[round], "user")) --round;
   Coverage coverage(chat, conversation, variant.source.place);
   coverage.add(text);
   coverage.require(round, chat.messages.size());

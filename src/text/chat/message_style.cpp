@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kStrictIdLength = 9;
 
 bool has_text_in_role(const Json& message, std::string_view role) {
-  return message.is_object() && message.value("role", Json()) == role && message.value("content", Json()).is_string();
+  return has_role(message, role) && message.value("content", Json()).is_string();
 }
 
 Json with_system_in_user_turns(Json messages) {
@@ -47,7 +47,7 @@ void supply_call_ids(Json& messages, MessageStyle::CallIds rule) {
         if (!is_usable(given)) call["id"] = fmt::format("call{:05}", count);
         unanswered.push_back({given, call["id"]});
       }
-    } else if (message.value("role", Json()) == "tool" && !unanswered.empty()) {
+    } else if (has_role(message, "tool") && !unanswered.empty()) {
       auto answered = std::ranges::find(unanswered, message.value("tool_call_id", Json()), &Call::given_id);
       if (answered == unanswered.end()) answered = unanswered.begin();
       message["tool_call_id"] = answered->id;
