@@ -28,7 +28,8 @@ class Workloads:
         self.adapter = WORK / "start"  # A step at rate 0 leaves a fresh adapter.
         if not (self.adapter / "adapter_config.json").exists():
             data = self.write("start", self.rows[:1])
-            output_of(GRAFT, "train", "--model", self.model, "--data", data, "--output", self.adapter, "--lr", 0)
+            flags = ["--output", self.adapter, "--lr", 0, "--epochs", 1]
+            output_of(GRAFT, "train", "--model", self.model, "--data", data, *flags)
 
     def write(self, name: str, lines: list[str]) -> Path:
         path = WORK / f"{name}.jsonl"

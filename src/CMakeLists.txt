@@ -36,7 +36,7 @@ graft_library(graft_core
   SOURCES model/batch.cpp model/decoder.cpp model/experts.cpp model/linear.cpp model/mixed_schedule.cpp
           model/overlay.cpp model/rope.cpp model/rope_turns.cpp model/schedule.cpp model/stage.cpp model/vocabulary.cpp
   SOURCES train/checkpoints.cpp train/flat_parameters.cpp train/loop.cpp train/megatron_schedule.cpp
-          train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp
+          train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp train/verdict.cpp
   SOURCES infer/adapter_files.cpp infer/adapter_pool.cpp infer/channel.cpp infer/engine.cpp infer/generator.cpp
           infer/model.cpp infer/page_pool.cpp infer/sampler.cpp infer/scheduler.cpp
   PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)

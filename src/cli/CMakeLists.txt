@@ -4,7 +4,7 @@ find_package(yaml-cpp REQUIRED GLOBAL)
 graft_library(graft_cli_text
   SOURCES adapter_options.cpp completion.cpp corpus.cpp data.cpp data_options.cpp fetch.cpp iteration_log.cpp
           model_card.cpp model_text.cpp option_file.cpp option_values.cpp options.cpp program.cpp report.cpp
-          resuming.cpp run_folder.cpp run_settings.cpp suggestion.cpp
+          companions.cpp resuming.cpp run_folder.cpp run_settings.cpp suggestion.cpp
   PUBLIC graft_core graft_corpus graft_data graft_hub graft_report
   PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
 

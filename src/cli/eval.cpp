@@ -132,7 +132,7 @@ int eval_command(Arguments arguments) {
 
   const parallel::Group group;
   const model::Schedule schedule{tuned.decoder, *backend, group};
-  const auto [loss, trained_tokens] = mean_loss(schedule, dataset, loss_length);
+  const auto [loss, trained_tokens, no_signal] = mean_loss(schedule, dataset, loss_length);
   Json result = {{"loss", loss}, {"perplexity", std::exp(loss)}, {"trained_tokens", trained_tokens}};
   std::string text =
       fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens", loss, std::exp(loss), trained_tokens);

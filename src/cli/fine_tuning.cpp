@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include "base/checksum.h"
+#include "base/home_paths.h"
 #include "base/log.h"
 #include "cli/adapter_base.h"
 #include "cli/model_card.h"
+#include "cli/option_file.h"
 #include "cli/train_export.h"
 #include "data/report.h"
 #include "model/adapter.h"
@@ -38,6 +40,7 @@ FineTuning::FineTuning(TrainOptions& given, const parallel::Launch& launch, para
   text_ = load_model_text(base_.path, options_.full() ? fs::path() : put_on_adapter(), options_.text);
   options_.text.chat_template = text_.template_name;
   add_tokens();
+  read_companions(text_.folder, text_.stops);
   const bool follows_recipe = course.has_value();
   course_ = course ? *std::move(course) : load_course();
   const Survey training = survey(course_.training, decoder.config.vocabulary);
@@ -46,7 +49,7 @@ FineTuning::FineTuning(TrainOptions& given, const parallel::Launch& launch, para
   companions.model_card = model_card();
   text_.format.reset();
 
-  loop_settings = options_.resolve_loop(steps_per_epoch());
+  resolve_length();
   run_state = describe_run(kTrainCommand, options_.of_run(),
                            {{"model", model_fingerprint},
                             {"starting adapter", start_checksum_},
@@ -62,14 +65,12 @@ FineTuning::FineTuning(TrainOptions& given, const parallel::Launch& launch, para
     }
   }
   plan_memory(workload(training.shared_prefix), options_.micro_batch_tokens);
-  companions.text_folder = text_.folder;
-  companions.stop_tokens = text_.stops;
-  companions.run_yaml = to_yaml(options_.of_run());
+  companions.run_yaml = run_yaml();
 }
 
 void FineTuning::load_base() {
   // An unknown architecture is refused before its weights are downloaded.
-  base_ = hub::resolve_model(options_.model, hub::ModelFiles::kWithoutWeights);
+  base_ = find_base_model(options_.model);
   if (formats::holds_adapter(base_.path) && !fs::exists(base_.path / "config.json")) {
     throw InputError("--model {}: is an adapter; give its base as --model, and it as --init-adapter", options_.model);
   }
@@ -205,6 +206,24 @@ Course FineTuning::load_course() {
   return course;
 }
 
+void FineTuning::resolve_length() {
+  std::optional<int64_t> earlier_steps;
+  if (checkpoint) earlier_steps = checkpoint->state.at("run").at("steps").get<int64_t>();
+  length_note_ = options_.choose_length(steps_per_epoch(), course_.training.totals.trained_tokens, earlier_steps);
+  loop_settings = options_.resolve_loop(steps_per_epoch());
+  loop_settings.validates_start = !options_.state_only;  // torchtune's logs have no validation before step 1.
+}
+
+// A template file is recorded as the run's own copy, since the original may change or be out of a colleague's reach.
+std::string FineTuning::run_yaml() {
+  const std::string& given = options_.text.chat_template;
+  if (companions.of_model.contains(kTemplateFile) && fs::exists(given) && !fs::is_directory(given)) {
+    options_.recorded_instead["chat-template"] =
+        fs::absolute(fs::path(options_.output) / kTemplateFile).lexically_normal().string();
+  }
+  return to_yaml(options_.of_run(), options_.recorded_instead);
+}
+
 train::Workload FineTuning::workload(int64_t shared_prefix) const {
   const bool shares = options_.batch_size > 2 && decoder.packing(0, /*training=*/true).shares_prefix;
   return {.longest_row = course_.training.totals.most_together,
@@ -218,16 +237,19 @@ Outcome FineTuning::describe() const {
   std::string lines = fmt::format("model:   {} ({}), by {}\ndata:    {}\n", base_.name, decoder.config.family,
                                   options_.method, data::summarize(course_.training));
   if (!course_.validation.examples.empty()) lines += fmt::format("eval:    {}\n", data::summarize(course_.validation));
+  lines += fmt::format("steps:   {} of {} rows{}{}\n", loop_settings.steps, options_.batch_size,
+                       length_note_.empty() ? "" : ": ", length_note_);
   return {.json = {{"rows", course_.training.examples.size()},
+                   {"epochs", static_cast<double>(loop_settings.steps) / static_cast<double>(steps_per_epoch())},
                    {"tokens", totals.tokens},
                    {"trained_tokens", totals.trained_tokens}},
-          .text = lines + fmt::format("steps:   {} of {} rows\n", loop_settings.steps, options_.batch_size)};
+          .text = lines};
 }
 
 std::string FineTuning::model_card() const {
   const int64_t vocabulary = decoder.config.vocabulary;
   return ModelCard{
-      .base_name = base_.name,
+      .base_name = public_model_name(base_.name),
       .base_is_on_hub = !base_.revision.empty(),
       .method = options_.method,
       .rows = course_.training.examples.size(),
@@ -242,14 +264,9 @@ std::string FineTuning::model_card() const {
 void FineTuning::set_hooks(train::LoopHooks& hooks) {
   hooks.rows = [this](int64_t step) {
     const uint64_t step_key = derive(derive(options_.seed, "dropout"), step);
-    const std::vector<int64_t> rows = course_.rows_of(step);
-    step_examples_.resize(rows.size());
-    std::vector<model::Row> chosen;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      step_examples_[i] = course_.training.examples[rows[i]];
-      chosen.push_back({&step_examples_[i], derive(step_key, rows[i])});
-    }
-    return chosen;
+    const auto rows = std::make_shared<const std::vector<int64_t>>(course_.rows_of(step));
+    return train::StepRows({rows->size(), [this, rows](size_t i) { return course_.training.examples[(*rows)[i]]; }},
+                           [step_key, rows](size_t i) { return derive(step_key, (*rows)[i]); });
   };
   hooks.name_rows = [this](int64_t step) {
     std::vector<std::string> places;

@@ -27,6 +27,8 @@ class FineTuning : public Run {
   Course load_course();
   void train_unlearned_tokens(const Survey& training, bool follows_recipe);
   train::Workload workload(int64_t shared_prefix) const;
+  void resolve_length();
+  std::string run_yaml();
   std::string model_card() const;
 
   TrainOptions& options_;
@@ -34,7 +36,7 @@ class FineTuning : public Run {
   std::string start_checksum_;  // Of --init-adapter.
   ModelText text_;
   Course course_;
-  std::vector<data::Example> step_examples_;  // Those asked for last.
+  std::string length_note_;  // Why the run has its length, if no option says.
 };
 
 }  // namespace graft::cli

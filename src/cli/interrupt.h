@@ -2,37 +2,53 @@
 
 #include <atomic>
 #include <csignal>
+#include <map>
+
+#include "base/signals.h"
 
 namespace graft::cli {
 
-// While it lives, the first SIGINT or SIGTERM is only noted, so that a run can finish its step and save. A second
-// SIGINT ends the process.
+// While it lives, a signal that asks the program to stop is only noted, so that a run can finish its step and save. A
+// second SIGINT ends the process.
 class InterruptGuard {
  public:
-  InterruptGuard() {
-    struct sigaction action{};
-    action.sa_handler = [](int signal) { received = signal; };
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGTERM, &action, &old_term_);
-    action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
-    sigaction(SIGINT, &action, &old_int_);
+  // Whether a write to a pipe that nobody reads any more also counts as a request to stop.
+  enum class ClosedPipe { kLeftAlone, kStops };
+
+  explicit InterruptGuard(ClosedPipe closed_pipe = ClosedPipe::kLeftAlone) {
+    for (const int signal : kStopSignals) catch_signal(signal);
+    if (closed_pipe == ClosedPipe::kStops) catch_signal(SIGPIPE);
   }
   InterruptGuard(const InterruptGuard&) = delete;
   InterruptGuard& operator=(const InterruptGuard&) = delete;
   ~InterruptGuard() {
-    sigaction(SIGTERM, &old_term_, nullptr);
-    sigaction(SIGINT, &old_int_, nullptr);
+    for (const auto& [signal, action] : earlier_actions_) sigaction(signal, &action, nullptr);
   }
 
-  int signal() const { return received; }  // 0 if none came.
+  // The first that came, or 0. Ctrl-C on a pipeline is followed by a SIGPIPE, which is only its consequence.
+  int signal() const { return received; }
 
  private:
+  void catch_signal(int signal) {
+    struct sigaction& earlier = earlier_actions_[signal];
+    sigaction(signal, nullptr, &earlier);
+    // `nohup` ignores SIGHUP so that the program goes on. A shell also ignores SIGINT in its background jobs, but
+    // whoever then sends one means it.
+    if (earlier.sa_handler == SIG_IGN && signal != SIGINT && signal != SIGTERM) return;
+    struct sigaction action{};
+    action.sa_handler = [](int number) {
+      int none = 0;
+      received.compare_exchange_strong(none, number);
+    };
+    action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
+    sigaction(signal, &action, nullptr);
+  }
+
   // A signal handler can reach nothing but a global, and it may run on another thread than the reader.
   static inline std::atomic<int> received = 0;
   static_assert(std::atomic<int>::is_always_lock_free);
 
-  struct sigaction old_term_{};
-  struct sigaction old_int_{};
+  std::map<int, struct sigaction> earlier_actions_;
 };
 
 }  // namespace graft::cli

@@ -2,7 +2,10 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include <utility>
+
 #include "base/error.h"
+#include "base/log.h"
 #include "cli/option_values.h"
 #include "cli/yaml_file.h"
 
@@ -16,11 +19,24 @@ std::string replaced(std::string text, char from, char to) {
   return text;
 }
 
+// A run.yaml names the copy of the chat template in the run's folder. When that folder has moved, so has the copy.
+std::string template_of_run(const std::string& named, const YAML::Node& run_yaml, const fs::path& run_folder) {
+  const fs::path copy = fs::absolute(run_folder / kTemplateFile).lexically_normal();
+  const fs::path path = named;
+  if (!path.is_absolute() || path == copy || !fs::exists(copy)) return named;
+  // Another run may have taken the old place, so a file that is still there proves nothing.
+  const fs::path output = (fs::path(run_yaml["output"].as<std::string>("")) / "").lexically_normal().parent_path();
+  if (path.filename() == kTemplateFile && path.parent_path().filename() == output.filename()) return copy;
+  if (fs::exists(path)) return named;
+  log::info("{} is gone, so the chat template is the run's copy, {}", named, copy.string());
+  return copy;
+}
+
 }  // namespace
 
 std::string Option::key() const { return replaced(name, '-', '_'); }
 
-void read_config(const Options& options, const std::string& path) {
+void read_config(const Options& options, const std::string& path, const Words& moot_keys) {
   const std::string text = read_yaml_file(path);
   YAML::Node root;
   try {
@@ -59,14 +75,21 @@ void read_config(const Options& options, const std::string& path) {
     } else {
       add(entry.second);
     }
+    const auto is_moot = [&](const std::string& name) { return std::ranges::count(moot_keys, name) > 0; };
+    if (is_moot(option->name) || is_moot(fmt::format("{}={}", option->name, entry.second.Scalar()))) continue;
+    if (key == "chat_template" && words.size() == 1 && std::as_const(root)["format_version"])
+      words[0] = template_of_run(words[0], root, fs::path(path).parent_path());
     assign(*option, words, place);
   }
 }
 
-std::string to_yaml(const Options& options) {
+std::string to_yaml(const Options& options, const Json& instead) {
   std::string text = fmt::format("format_version: {}\n", kRunFormat);
   // JSON's values are YAML's too, and its quoting keeps a user's text from being read as anything else.
-  for (const Option& option : options) text += fmt::format("{}: {}\n", option.key(), option.value().dump());
+  for (const Option& option : options) {
+    const Json value = instead.contains(option.name) ? instead[option.name] : option.value();
+    text += fmt::format("{}: {}\n", option.key(), value.dump());
+  }
   return text;
 }
 

@@ -5,6 +5,10 @@
 
 namespace graft::cli {
 
-void read_config(const Options& options, const std::string& path);
+// In a run's folder, the chat template that it was given.
+inline constexpr const char* kTemplateFile = "chat_template.jinja";
+
+// The file's values for `moot_keys`, which are written as in a Precedence, are passed over.
+void read_config(const Options& options, const std::string& path, const std::vector<std::string>& moot_keys = {});
 
 }  // namespace graft::cli

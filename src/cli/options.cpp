@@ -45,7 +45,8 @@ Words unguarded(Words words) {
 
 }  // namespace
 
-bool parse_options(const Usage& usage, const Options& options, Arguments arguments) {
+bool parse_options(const Usage& usage, const Options& options, Arguments arguments,
+                   const std::vector<Precedence>& precedences) {
   if (asks_for_completions(arguments)) {
     print_completions(options);
     return false;
@@ -72,7 +73,16 @@ bool parse_options(const Usage& usage, const Options& options, Arguments argumen
                      suggestion(word.substr(std::min(word.size(), word.find_first_not_of('-'))), names, "--"));
   }
 
-  if (config->count() > 0) read_config(options, unguarded(config->results()).back());
+  Words moot_keys;
+  for (size_t i = 0; i < options.size(); ++i) {
+    if (flags[i]->results().empty()) continue;
+    const std::string& name = options[i].name;
+    for (const auto& [flag, over_keys] : precedences) {
+      if (flag == name || flag == fmt::format("{}={}", name, flags[i]->results().back()))
+        moot_keys.insert(moot_keys.end(), over_keys.begin(), over_keys.end());
+    }
+  }
+  if (config->count() > 0) read_config(options, unguarded(config->results()).back(), moot_keys);
   for (size_t i = 0; i < options.size(); ++i) {
     const Option& option = options[i];
     const Words words = unguarded(flags[i]->results());

@@ -37,14 +37,22 @@ struct Usage {
   std::string example;
 };
 
+// A flag that makes some keys of --config moot, because it is their alternative: --epochs, and the file's max_steps.
+// Each entry is an option's name, or "name=value" if only that value is meant.
+struct Precedence {
+  std::string flag;
+  std::vector<std::string> over_keys;
+};
+
 using Options = std::vector<Option>;
 using Arguments = std::span<const std::string>;
 
 // Sets the targets from --config and then from the flags, which win. Returns false if it printed --help instead.
-[[nodiscard]] bool parse_options(const Usage& usage, const Options& options, Arguments arguments);
+[[nodiscard]] bool parse_options(const Usage& usage, const Options& options, Arguments arguments,
+                                 const std::vector<Precedence>& precedences = {});
 
-// A file that --config reads back.
-std::string to_yaml(const Options& options);
+// A file that --config reads back. `instead` has values, by option name, to write in place of the targets'.
+std::string to_yaml(const Options& options, const Json& instead = Json::object());
 
 // "; did you mean X?", or nothing if no name is close.
 std::string suggestion(std::string_view word, const std::vector<std::string>& names, std::string_view prefix = "");

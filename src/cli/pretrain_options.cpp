@@ -130,8 +130,6 @@ void PretrainOptions::declare_idle(Options& options) {
                                                                      {"optimizer", {"adam"}},
                                                                      {"data-impl", {"mmap", "infer"}},
                                                                      {"distributed-backend", {"nccl", "gloo"}},
-                                                                     {"tokenizer-type", {}},
-                                                                     {"make-vocab-size-divisible-by", {}},
                                                                      {"num-workers", {}}};
   for (const auto& [name, choices] : valued)
     options.push_back({.name = name, .target = &idle_value_, .help = help, .placeholder = "X", .choices = choices});
@@ -150,9 +148,49 @@ Options PretrainOptions::all() {
        {.name = "use-checkpoint-opt_param-scheduler",
         .target = &use_checkpoint_scheduler,
         .help = "On resuming, follow the checkpoint's",
-        .aliases = {"use-checkpoint-opt-param-scheduler"}}});
+        .aliases = {"use-checkpoint-opt-param-scheduler"}},
+       {.name = "tokenizer-type",
+        .target = &tokenizer_type,
+        .help = "Checked against the tokenizer's options",
+        .choices = {"GPT2BPETokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "GPTSentencePieceTokenizer",
+                    "Llama2Tokenizer", "Llama3Tokenizer", "TikTokenizer", "NullTokenizer"}},
+       {.name = "make-vocab-size-divisible-by",
+        .target = &vocabulary_multiple,
+        .help = "Checked against the vocabulary, which is never padded",
+        .placeholder = "N",
+        .least = 1,
+        .below = 1 << 16}});
   declare_idle(options);
   return options;
+}
+
+std::vector<Precedence> PretrainOptions::precedences() {
+  std::vector<Precedence> all = RunOptions::precedences();
+  all.insert(all.end(), {{"lr-warmup-iters", {"lr-warmup-fraction"}},
+                         {"lr-warmup-fraction", {"lr-warmup-iters"}},
+                         {"fp16=true", {"bf16", "precision"}},
+                         {"bf16=true", {"fp16", "precision"}},
+                         {"fp16=false", {"precision=fp16"}},
+                         {"bf16=false", {"precision=bf16"}},
+                         {"precision", {"fp16", "bf16"}},
+                         {"initial-loss-scale", {"loss-scale"}},
+                         {"tokenizer", {"vocab-file", "merge-file"}},
+                         {"vocab-file", {"tokenizer"}},
+                         {"weight-decay", {"start-weight-decay", "end-weight-decay", "weight-decay-incr-style"}}});
+  for (const std::string style : {"constant", "linear", "cosine", "inverse-square-root"})
+    all.push_back({"lr-decay-style=" + style, {"lr-wsd-decay-iters"}});
+  return all;
+}
+
+void PretrainOptions::check_vocabulary(int64_t size) const {
+  if (!vocabulary_multiple) return;
+  const int64_t padded = kernels::round_up(size, *vocabulary_multiple * tensor_parallel_size);
+  if (padded == size) return;
+  throw InputError(
+      "--make-vocab-size-divisible-by {}: Megatron would pad the {} tokens to {}, which changes the loss, and Graft "
+      "doesn't pad. Leave the flag out{}",
+      *vocabulary_multiple, size, padded,
+      model.empty() ? fmt::format(", or give --vocab-size {} for Megatron's model", padded) : "");
 }
 
 void PretrainOptions::check() {
@@ -165,6 +203,12 @@ void PretrainOptions::check() {
             "use-checkpoint-opt_param-scheduler");
   exclusive(!tokenizer.empty() && !vocab_file.empty(), "tokenizer", "vocab-file");
   if (vocab_file.empty() != merge_file.empty()) throw InputError("--vocab-file and --merge-file go together");
+  if (!vocab_file.empty() && !tokenizer_type.empty() && tokenizer_type != "GPT2BPETokenizer") {
+    throw InputError("--tokenizer-type {}: --vocab-file is read as GPT2BPETokenizer's; name any other with --tokenizer",
+                     tokenizer_type);
+  }
+  if (tokenizer_type == "NullTokenizer" && !tokenizer.empty())
+    throw InputError("--tokenizer-type NullTokenizer means that there is no tokenizer; leave out it or --tokenizer");
   if (fp16 || bf16) {
     const char* half = fp16 ? "fp16" : "bf16";
     exclusive(compute.precision != "auto" && compute.precision != half, half, "precision");

@@ -55,11 +55,17 @@ struct PretrainOptions : RunOptions {
   std::string load;
   bool override_scheduler = false;
   bool use_checkpoint_scheduler = false;
+  // These two are only checked: a run is refused where Megatron would act on them.
+  std::string tokenizer_type;
+  std::optional<int64_t> vocabulary_multiple;
 
   Options of_run();
   Options all();
+  static std::vector<Precedence> precedences();
   // Throws an InputError for options that contradict each other, and settles those that say the same thing twice.
   void check();
+  // Throws an InputError if Megatron would pad a vocabulary of this size.
+  void check_vocabulary(int64_t size) const;
   train::MegatronSchedule schedule(int64_t steps, int64_t batch_size) const;
 
  private:

@@ -41,6 +41,8 @@ Pretraining::Pretraining(PretrainOptions& given, const parallel::Launch& launch,
   trainer_settings.counts_zeros = options_.log_num_zeros_in_grad;
 
   const std::string model_fingerprint = load_model();
+  options_.check_vocabulary(decoder.config.vocabulary);
+  read_companions(text_.folder, text_.stops);
   find_documents();
   text_.format.reset();
   open_corpus();
@@ -52,16 +54,9 @@ Pretraining::Pretraining(PretrainOptions& given, const parallel::Launch& launch,
   note_order();
   // Domino halves the micro-batch.
   const int64_t rows = trainer_settings.overlap.batches ? kernels::ceil_div(micro_batch, 2) : micro_batch;
-  const int64_t held_samples = batch_size_ * std::max<int64_t>(options_.eval_iters, 1);  // As ids and labels.
-  plan_memory({.pretraining = true,
-               .longest_row = length_,
-               .step_tokens = batch_size_ * length_,
-               .process_bytes = held_samples * (length_ + 1) * 8},
-              rows * length_);
+  plan_memory({.pretraining = true, .longest_row = length_, .step_tokens = batch_size_ * length_}, rows * length_);
 
-  companions.text_folder = text_.folder;
-  companions.stop_tokens = text_.stops;
-  companions.run_yaml = to_yaml(options_.of_run());
+  companions.run_yaml = to_yaml(options_.of_run(), options_.recorded_instead);
   companions.model_card = fmt::format(
       "---\nlibrary_name: transformers\npipeline_tag: text-generation\ntags: [graft]\n---\n\n"
       "Pretrained with Graft on {}.\n\n`run.yaml` has every setting. To try it, run this in its folder:\n\n"
@@ -121,7 +116,7 @@ void Pretraining::write_gpt_config() {
 std::string Pretraining::load_model() {
   fs::path folder = new_model_.path();
   if (!options_.model.empty()) {
-    const hub::ModelFolder found = hub::resolve_model(options_.model, hub::ModelFiles::kWithoutWeights);
+    const hub::ModelFolder found = find_base_model(options_.model);
     if (model::read_config(found.path).prequantized && !options_.from_scratch)
       throw InputError("--model {}: is stored in NF4, which can't train; take the original model", options_.model);
     options_.model = found.pinned();
@@ -197,7 +192,7 @@ void Pretraining::note_order() {
   const auto order_of = [&](int64_t count) -> Json {
     uint64_t hash = 0;
     for (int64_t i = 0; i < std::min(count, corpus_.training.size()); ++i)
-      hash = checksum(fmt::format("{:016x}", data::checksum_of(examples(corpus_.training, i, 1)[0])), hash);
+      hash = checksum(fmt::format("{:016x}", data::checksum_of(example(corpus_.training, i))), hash);
     return {{"samples", count}, {"checksum", fmt::format("{:016x}", hash)}};
   };
   run_state["order"] = order_of(std::min(kSamples, loop_settings.steps * batch_size_));
@@ -206,16 +201,19 @@ void Pretraining::note_order() {
     log::warn("the new --train-iters spans another number of epochs, so as in Megatron the samples are in a new order");
 }
 
-std::span<const data::Example> Pretraining::examples(const data::CorpusSamples& samples, int64_t first, int64_t count) {
-  examples_.resize(count);
-  for (data::Example& example : examples_) {
-    example.labels = example.ids = samples[first++];
-    example.labels[0] = data::kIgnored;
-    for (int64_t i = 0; options_.eod_mask_loss && i < length_; ++i) {
-      if (example.ids[i] == options_.eod_id) example.labels[i + 1] = data::kIgnored;
-    }
+data::Example Pretraining::example(const data::CorpusSamples& samples, int64_t index) const {
+  data::Example sample;
+  sample.labels = sample.ids = samples[index];
+  sample.labels[0] = data::kIgnored;
+  for (int64_t i = 0; options_.eod_mask_loss && i < length_; ++i) {
+    if (sample.ids[i] == options_.eod_id) sample.labels[i + 1] = data::kIgnored;
   }
-  return examples_;
+  return sample;
+}
+
+train::Examples Pretraining::examples(const data::CorpusSamples& samples, int64_t first, int64_t count) const {
+  return {static_cast<size_t>(count),
+          [this, samples, first](size_t i) { return example(samples, first + static_cast<int64_t>(i)); }};
 }
 
 Outcome Pretraining::describe() const {
@@ -230,10 +228,8 @@ Outcome Pretraining::describe() const {
 void Pretraining::set_hooks(train::LoopHooks& hooks) {
   hooks.rows = [this](int64_t step) {
     const uint64_t step_key = derive(derive(options_.seed, "dropout"), step);
-    std::vector<model::Row> rows;
-    for (const data::Example& example : examples(corpus_.training, (step - 1) * batch_size_, batch_size_))
-      rows.push_back({&example, derive(step_key, rows.size())});
-    return rows;
+    return train::StepRows(examples(corpus_.training, (step - 1) * batch_size_, batch_size_),
+                           [step_key](size_t i) { return derive(step_key, i); });
   };
   hooks.name_rows = [this](int64_t step) {
     return fmt::format("samples {} to {}", (step - 1) * batch_size_, step * batch_size_ - 1);
@@ -262,7 +258,13 @@ void Pretraining::before_steps() {
 
 void Pretraining::after_steps(const train::Trainer& trainer, const train::LoopHooks& hooks, Outcome& outcome) {
   if (corpus_.test.size() == 0) return;
-  const double loss = trainer.evaluate(examples(corpus_.test, 0, options_.eval_iters * batch_size_)).loss;
+  const train::Evaluation test =
+      trainer.evaluate(examples(corpus_.test, 0, options_.eval_iters * batch_size_), hooks.signal);
+  if (test.signal != 0) {
+    outcome.status = 128 + test.signal;
+    return;
+  }
+  const double loss = test.loss;
   hooks.record({{"step", loop_settings.steps}, {"test_loss", loss}});
   outcome.json["test_loss"] = loss;
   outcome.text += fmt::format(", test loss {:.4f}", loss);

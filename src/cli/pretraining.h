@@ -25,7 +25,8 @@ class Pretraining final : public Run {
   void open_corpus();
   void choose_schedule();
   void note_order();
-  std::span<const data::Example> examples(const data::CorpusSamples& samples, int64_t first, int64_t count);
+  data::Example example(const data::CorpusSamples& samples, int64_t index) const;
+  train::Examples examples(const data::CorpusSamples& samples, int64_t first, int64_t count) const;
 
   PretrainOptions& options_;
   TemporaryFolder new_model_;  // The files of a GPT that flags describe.
@@ -33,7 +34,6 @@ class Pretraining final : public Run {
   int64_t length_ = 0;
   int64_t batch_size_ = 0;
   data::Corpus corpus_;
-  std::vector<data::Example> examples_;  // Those asked for last.
 };
 
 }  // namespace graft::cli

@@ -1,6 +1,8 @@
 #include "cli/program.h"
 
 #include <c10/util/Exception.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
@@ -18,9 +20,17 @@ int fail(int status, const char* message) {
   return status;
 }
 
+// A new file takes the lowest free descriptor. If standard error were closed, messages would be written into that file.
+void open_closed_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 }  // namespace
 
 int run_program(int (*dispatch)(Arguments), int argc, char** argv) {
+  open_closed_standard_streams();
   std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is then a write error, with a message, like a full disk.
   stop_cleanly_on_truncated_files();
   try {

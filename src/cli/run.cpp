@@ -7,17 +7,20 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "cli/interrupt.h"
+#include "cli/option_file.h"
 #include "jobs/status_report.h"
 #include "model/adapter.h"
 #include "model/loading.h"
 #include "model/placing.h"
 #include "model/sharding.h"
 #include "ops/cuda/device.h"
+#include "text/text_files.h"
 
 namespace graft::cli {
 namespace {
 
 constexpr const char* kModelFile = "model.safetensors";
+constexpr const char* kAdapterConfigName = "adapter_config.json";
 
 int64_t largest_of(int64_t value, const parallel::Group& group) {
   const Tensor values = at::tensor(value);
@@ -43,6 +46,12 @@ void write_beside_checkpoints(std::string_view resume_option, const Write& write
 
 }  // namespace
 
+hub::ModelFolder find_base_model(const std::string& name) {
+  if (std::error_code unreadable; fs::path(name).is_absolute() && !fs::exists(name, unreadable) && !unreadable)
+    throw InputError("{}: no such folder. If the model has moved, give its new place as --model", name);
+  return hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
+}
+
 Run::Run(RunOptions& given, const parallel::Launch& launch, parallel::Groups groups, const fs::path& load)
     : common(given), launch(launch), groups(groups), checkpoints_(given.output, given.keep) {
   common.check();
@@ -51,8 +60,10 @@ Run::Run(RunOptions& given, const parallel::Launch& launch, parallel::Groups gro
   if (!common.max_memory.empty()) budget_bytes_ = parse_size(common.max_memory, "--max-memory");
   if (!common.output.empty()) {
     if (!common.dry_run) check_not_in_use(common.output);  // Now, and not after the data has been read.
+    check_no_foreign_run(common.output);
     checkpoints_seen_ = checkpoints_.steps();
     if (common.resume) checkpoint = checkpoints_.newest();
+    continues_output_ = checkpoint.has_value();
     if (!common.state_only || common.resume)
       check_output(common.output, common.resume, !checkpoints_seen_.empty(), checkpoint.has_value());
   }
@@ -75,6 +86,14 @@ void Run::take_decoder(model::Decoder loaded, const fs::path& folder, bool train
   common.resolve_dropout(decoder.config.dropout);
   companions.model_folder = folder;
   companions.base_vocabulary = decoder.config.vocabulary;
+}
+
+void Run::read_companions(const fs::path& text_folder, const std::vector<int32_t>& stop_tokens) {
+  const TemporaryFolder staged;
+  text::copy_text_files(text_folder, staged.path());
+  write_generation_config(companions.model_folder, stop_tokens, staged.path());
+  if (!adapter) model::save_config(decoder, companions.model_folder, staged.path());
+  companions.of_model = read_files(staged.path());
 }
 
 void Run::plan_memory(train::Workload workload, std::optional<int64_t> micro_batch_tokens) {
@@ -148,7 +167,7 @@ void Run::check_ranks_agree() const {
 
 void Run::open_folder() {
   const int64_t done = checkpoint ? checkpoint->step : 0;
-  folder_.emplace(common.output);
+  folder_.emplace(common.output, continues_output_ ? checkpoint->files : Json::object());
   if (checkpoints_.steps() != checkpoints_seen_) {
     throw InputError("--output {}: another run saved a checkpoint there while this one started; start again",
                      common.output);
@@ -159,36 +178,96 @@ void Run::open_folder() {
   checkpoints_.set_aside_after(done);  // Before any write: an unfinished one may be what fills the disk.
   if (common.resume && !checkpoint && !checkpoints_seen_.empty())
     log::warn("no checkpoint in {} is whole, so the run starts again from step 1", common.output);
+  check_disk_space();
   write_beside_checkpoints(resume_option(), [&] {
-    folder_->start_metrics_after(done);
-    write_file(fs::path(common.output) / "run.yaml", companions.run_yaml);
+    folder_->start_metrics_after(done, /*validates_again=*/!checkpoint || train::awaits_validation(*checkpoint));
+    if (common.state_only) return write_file(fs::path(common.output) / "run.yaml", companions.run_yaml);
+    // run.yaml names this copy, so a run that is cut off must have it too.
+    if (const auto copy = companions.of_model.find(kTemplateFile);
+        copy != companions.of_model.end() && common.recorded_instead.contains("chat-template"))
+      folder_->write_unless_edited(copy->first, copy->second);
+    folder_->replace("run.yaml", companions.run_yaml);
   });
+}
 
+// A disk that is too small should say so now, not at the first checkpoint.
+void Run::check_disk_space() const {
   if (common.state_only) return;
-  // A disk that is too small should say so now, not at the first checkpoint.
-  const int64_t weights = plan_.trained_parameters * 4;
-  const int64_t needed = weights + (loop_settings.patience > 0 ? 4 : 3) * weights * (checkpoint ? 1 : common.keep + 1);
   std::error_code unknown;
-  const auto available = fs::space(common.output, unknown).available;
-  if (!unknown && std::cmp_less(available, needed)) {
-    log::warn("{} has {} free, but the result and the checkpoints may need {}", common.output,
-              format_bytes(static_cast<int64_t>(available)), format_bytes(needed));
+  const fs::space_info space = fs::space(common.output, unknown);
+  if (unknown || space.capacity == 0) return;  // Some network file systems give no figures.
+  const auto available = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+
+  const int64_t result_bytes = plan_.trained_parameters * 4;
+  // A checkpoint has the weights, AdamW's two moments, and with --patience the best weights.
+  const int64_t checkpoint_bytes = (loop_settings.patience > 0 ? 4 : 3) * result_bytes;
+  if (!checkpoint && available < result_bytes + checkpoint_bytes) {
+    throw InputError("--output {}: has {} free, but the result and one checkpoint need {}; choose a larger disk",
+                     common.output, format_bytes(available), format_bytes(result_bytes + checkpoint_bytes));
+  }
+  // A new checkpoint is written before the oldest is removed. A resumed run already has its older ones.
+  const int64_t needed = result_bytes + checkpoint_bytes * (checkpoint ? 1 : common.keep + 1);
+  if (available < needed) {
+    log::warn("{} has {} free, but the result and the checkpoints may need {}", common.output, format_bytes(available),
+              format_bytes(needed));
   }
 }
 
+// `into` is a new checkpoint's folder or the run's own. On all ranks but the first it is empty.
 void Run::write_result(const train::Trainer& trainer, const fs::path& into) {
+  const bool is_run_folder = folder_ && into == common.output;
   if (folder_) {
     folder_->sync_metrics();
-    companions.write(into, decoder.config.vocabulary);
+    for (const auto& [name, bytes] : companions.all(decoder.config.vocabulary)) {
+      if (is_run_folder) {
+        folder_->write_unless_edited(name, bytes);
+      } else {
+        fs::create_directories((into / name).parent_path());
+        write_file(into / name, bytes);
+      }
+    }
   }
-  if (adapter) {
-    formats::PeftAdapter whole = *adapter;
-    whole.tensors = model::adapter_tensors(decoder, groups.tensor);
-    if (folder_) formats::write_peft_adapter(into, whole);
-    return;
+  if (!adapter)
+    return train::write_together(into, kModelFile, trainer.parameters().by_name(trainer.parameters().weights()));
+
+  formats::PeftAdapter whole = *adapter;
+  whole.tensors = model::adapter_tensors(decoder, groups.tensor);
+  if (!folder_) return;
+  // The adapter's config must match its weights, so an edited one can't stay. The last checkpoint has the right one.
+  if (const std::vector<int64_t> steps = checkpoints_.steps(); is_run_folder && !steps.empty())
+    folder_->replace(kAdapterConfigName, read_file(checkpoints_.folder_of(steps.front()) / kAdapterConfigName));
+  formats::write_peft_adapter(into, whole);
+}
+
+// A result that is of no use is an error, and one that may be of some use opens the summary with what is wrong.
+void Run::add_verdict(const train::Verdict& verdict, Outcome& outcome) const {
+  using Kind = train::Verdict::Kind;
+  const std::string rise = fmt::format("rose from {:.4f} to {:.4f}", verdict.start_loss, verdict.end_loss);
+  outcome.json["worse_than_start"] = verdict.kind != Kind::kNoWorse;
+  switch (verdict.kind) {
+    case Kind::kNoWorse:
+      return;
+    case Kind::kWorseOnValidation:
+      outcome.text = fmt::format(
+          "The run ended worse than it began: the validation loss {}. Try --patience, fewer --epochs or more data.\n{}",
+          rise, outcome.text);
+      return;
+    case Kind::kWorseOnTraining:
+      outcome.text = fmt::format(
+          "The run ended worse than it began: the loss on its first rows {}. Try a lower learning rate.\n{}", rise,
+          outcome.text);
+      return;
+    case Kind::kDiverged:
+      throw Error(
+          "the run ended far worse than it began: the loss on its first rows {}. Its weights were saved, but are of no "
+          "use; start again with a lower --lr",
+          rise);
+    case Kind::kStartIsBest:
+      throw Error(
+          "nothing was learned: the validation loss was {:.4f} at the start, and the same or worse after it, so {} "
+          "holds the starting weights. Try a lower --lr, a smaller --eval-every or a larger --patience",
+          verdict.start_loss, common.output);
   }
-  train::write_together(into, kModelFile, trainer.parameters().by_name(trainer.parameters().weights()));
-  if (folder_) model::save_config(decoder, companions.model_folder, into);
 }
 
 Outcome Run::train() {
@@ -211,7 +290,7 @@ Outcome Run::train() {
   for (size_t rank = 0; rank < on_ranks.size() && (!adapter || on_ranks.size() > 1); ++rank)
     log::info("number of parameters on tensor-parallel rank {}: {}", rank, on_ranks[rank]);
 
-  const InterruptGuard interrupt;
+  const InterruptGuard interrupt(InterruptGuard::ClosedPipe::kStops);
   jobs::StatusReport status(loop_settings.steps, folder_.has_value());
   train::LoopHooks hooks{.record =
                              [&](Json line) {
@@ -233,7 +312,11 @@ Outcome Run::train() {
   }
   const train::Loop::State& state = loop.state();
   if (const int signal = loop.run(); signal != 0) {
-    log::info("stopped after step {} and saved a checkpoint; {} continues", state.step, resume_option());
+    if (state.step == 0) {
+      log::info("stopped before step 1; {} starts the run again", resume_option());
+    } else {
+      log::info("stopped after step {} and saved a checkpoint; {} continues", state.step, resume_option());
+    }
     return {128 + signal};
   }
   if (!common.state_only)
@@ -242,20 +325,37 @@ Outcome Run::train() {
   outcome.json.update(
       {{"output", common.output}, {"steps", state.step}, {"loss", state.loss}, {"parameters_on_ranks", on_ranks}});
   outcome.text = fmt::format("Saved {} after {} steps: loss {:.4f}", common.output, state.step, state.loss);
+  if (continues_output_ && state.step == checkpoint->step) {
+    outcome.text = fmt::format("Nothing was left to train: {} had already taken its {} steps. Loss {:.4f}",
+                               common.output, state.step, state.loss);
+  }
   if (state.eval_loss) {
     outcome.json["eval_loss"] = *state.eval_loss;
     outcome.text += fmt::format(", validation loss {:.4f}", *state.eval_loss);
   }
+  if (state.start_eval_loss) {
+    outcome.json["start_eval_loss"] = *state.start_eval_loss;
+    outcome.text += fmt::format(" ({:.4f} at the start)", *state.start_eval_loss);
+  }
   after_steps(trainer, hooks, outcome);
-  status.finish();
+  if (outcome.status != 0) {
+    log::info("stopped after the last step, with the result saved; {} finishes the run", resume_option());
+    return {outcome.status};
+  }
+  const train::Verdict verdict = train::judge(trainer, state, loop_settings, hooks);
   if (state.updates < state.step) outcome.text += fmt::format(", {} steps skipped", state.step - state.updates);
+  // This also waits for the first rank to finish writing, which another rank's error would cut short.
   const int64_t peak = largest_of(peak_memory_of(backend->device()), groups.all);
   outcome.json["peak_memory_bytes"] = peak;
   outcome.text += ", peak memory " + format_bytes(peak);
+  add_verdict(verdict, outcome);
+  status.finish();
   return outcome;
 }
 
 Outcome Run::go() {
+  if (!common.output.empty() && !continues_output_ && !common.state_only)
+    check_files_are_free(common.output, companions.all(decoder.config.vocabulary), common.resume);
   check_ranks_agree();
   return common.dry_run ? plan() : train();
 }

@@ -4,9 +4,11 @@
 #include "cli/run_folder.h"
 #include "cli/run_options.h"
 #include "formats/peft.h"
+#include "hub/hub.h"
 #include "parallel/world.h"
 #include "train/loop.h"
 #include "train/memory_plan.h"
+#include "train/verdict.h"
 
 namespace graft::cli {
 
@@ -37,6 +39,8 @@ class Run {
   Run(RunOptions& given, const parallel::Launch& launch, parallel::Groups groups, const fs::path& load = {});
 
   void take_decoder(model::Decoder loaded, const fs::path& folder, bool trains_whole);
+  // Reads the files that every save will write. The decoder must have its final vocabulary.
+  void read_companions(const fs::path& text_folder, const std::vector<int32_t>& stop_tokens);
   // Fills in the rest of the workload, and takes the plan that suits every rank.
   void plan_memory(train::Workload workload, std::optional<int64_t> micro_batch_tokens);
 
@@ -45,6 +49,7 @@ class Run {
   virtual void set_hooks(train::LoopHooks& hooks) = 0;
   virtual std::string_view resume_option() const { return "--resume"; }
   virtual void before_steps() {}  // Of a run that isn't resumed.
+  // If a signal interrupts it, it sets the outcome's status.
   virtual void after_steps(const train::Trainer& /*trainer*/, const train::LoopHooks& /*hooks*/, Outcome& /*outcome*/) {
   }
 
@@ -65,15 +70,21 @@ class Run {
   Outcome plan() const;
   void check_ranks_agree() const;
   void open_folder();
+  void check_disk_space() const;
   void write_result(const train::Trainer& trainer, const fs::path& into);
+  void add_verdict(const train::Verdict& verdict, Outcome& outcome) const;
   Outcome train();
 
   train::Checkpoints checkpoints_;
   std::vector<int64_t> checkpoints_seen_;
+  bool continues_output_ = false;  // The checkpoint is from --output, and not from another run's folder.
   int64_t budget_bytes_ = 0;
   train::MemoryPlan plan_;
   std::optional<RunFolder> folder_;  // The first rank's alone.
 };
+
+// hub::resolve_model without the weights. If a local folder is missing, the error says what to do about a run.yaml.
+hub::ModelFolder find_base_model(const std::string& name);
 
 // Starts the local ranks and waits for them, or is one rank and goes.
 template <class KindOfRun, class ItsOptions>

@@ -1,15 +1,24 @@
-// A run's folder, apart from its weights and checkpoints: the lock, run.yaml, the metrics and what serving needs.
+// A run's folder, apart from its weights and checkpoints: the lock, the metrics, and the care that no file of
+// anyone else's is lost there.
 #pragma once
 
 #include <optional>
 
 #include "base/json.h"
+#include "cli/companions.h"
 #include "report/event_file.h"
 
 namespace graft::cli {
 
-// Throws an InputError if a run here would overwrite something. Touches nothing.
+// Throws an InputError if the folder holds checkpoints or metrics that another program wrote.
+void check_no_foreign_run(const fs::path& folder);
+
+// Throws an InputError if the folder holds a run or a model that this one doesn't continue. Touches nothing.
 void check_output(const fs::path& folder, bool resume, bool has_checkpoints, bool continues_one);
+
+// For a run that starts from step 1. Throws an InputError if the folder has a file that one of `files` would replace,
+// or that would be read as part of the result's tokenizer. `resume` allows what an earlier start of the run left.
+void check_files_are_free(const fs::path& folder, const Files& files, bool resume);
 
 // Throws an InputError if another run holds the folder. Any number of ranks may ask at once.
 void check_not_in_use(const fs::path& folder);
@@ -17,15 +26,26 @@ void check_not_in_use(const fs::path& folder);
 // Holds the folder for one run, and creates it if need be. Removes the files that a killed run left half written.
 class RunFolder {
  public:
-  explicit RunFolder(const fs::path& folder);
+  // `written_before` has the checksums of the files of the checkpoint that the run continues, by name. A file in the
+  // folder that doesn't match its checksum there is the user's.
+  RunFolder(const fs::path& folder, Json written_before);
 
-  // Drops the lines after `step`, which a run that was cut off wrote after its last checkpoint.
-  void start_metrics_after(int64_t step);
+  // Leaves a file of the user's as it is.
+  void write_unless_edited(const fs::path& name, const std::string& bytes) const;
+  // For a file that must describe this run. If the one there is the user's, it is kept as NAME.edited.
+  void replace(const fs::path& name, const std::string& bytes) const;
+
+  // Drops the lines after `step`, which a run that was cut off wrote after its last checkpoint, and that step's own
+  // validation if it is to be done again.
+  void start_metrics_after(int64_t step, bool validates_again);
   void record(const Json& line);
   void sync_metrics();
 
  private:
+  bool would_lose_an_edit(const fs::path& name, const std::string& bytes) const;
+
   fs::path folder_;
+  Json written_before_;
   File lock_;
   std::optional<File> metrics_;
   std::optional<report::EventFile> events_;
@@ -33,17 +53,5 @@ class RunFolder {
 
 // The model's generation_config.json, with these stop tokens.
 void write_generation_config(const fs::path& model_folder, const std::vector<int32_t>& stops, const fs::path& folder);
-
-// The files that go with the weights, in the run's folder and in every checkpoint.
-struct Companions {
-  fs::path text_folder;  // Where the tokenizer and the template came from.
-  fs::path model_folder;
-  std::vector<int32_t> stop_tokens;
-  int64_t base_vocabulary = 0;
-  std::string run_yaml;
-  std::string model_card;
-
-  void write(const fs::path& folder, int64_t vocabulary) const;
-};
 
 }  // namespace graft::cli

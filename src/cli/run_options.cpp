@@ -52,11 +52,18 @@ void RunOptions::declare_of_start(Options& options) {
        {.name = "json", .target = &json, .help = "Print the result, or the plan, as JSON"}});
 }
 
+// A run.yaml has the precision that `auto` chose, and int16 is only for the CPU's fused kernels.
+std::vector<Precedence> RunOptions::precedences() {
+  return {{"device=cuda", {"precision=int16"}}, {"kernels=reference", {"precision=int16"}}};
+}
+
 void RunOptions::check() const {
   if (output.empty() && (!dry_run || resume)) throw InputError("--output is required: the folder for the run's files");
 }
 
 void RunOptions::resolve_dropout(model::DropoutRates& rates) {
+  if (!hidden_dropout) recorded_instead["hidden-dropout"] = nullptr;
+  if (!attention_dropout) recorded_instead["attention-dropout"] = nullptr;
   if (hidden_dropout) rates.embedding = rates.hidden = static_cast<float>(*hidden_dropout);
   if (attention_dropout) rates.attention = static_cast<float>(*attention_dropout);
   if (rates.embedding == rates.hidden) hidden_dropout = as_written(rates.hidden);  // One number can't record two.

@@ -6,7 +6,7 @@
 
 namespace graft::cli {
 
-// Those whose default depends on the model or the data start unset, and are resolved in place, so that run.yaml
+// Those whose default depends on the model or the data start unset, and are resolved in place, so that a checkpoint
 // records what was used.
 struct RunOptions {
   std::string output;
@@ -34,6 +34,11 @@ struct RunOptions {
   // `output` holds only what resuming needs. A new run replaces it, and the result is for a hook to save.
   bool state_only = false;
 
+  // What run.yaml says in place of resolved values, by option name. A value that follows from another option stays
+  // null there, so that it follows again when the file is used with another model or length.
+  Json recorded_instead = Json::object();
+
+  static std::vector<Precedence> precedences();
   void declare_of_run(Options& options);
   void declare_of_start(Options& options);
   void check() const;

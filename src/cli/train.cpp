@@ -9,7 +9,7 @@ int train_command(Arguments arguments) {
   TrainOptions options;
   const Usage usage{"train", "Fine-tunes a model with LoRA, QLoRA, DoRA, QDoRA or in full.",
                     "graft train --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --output runs/first"};
-  if (!parse_options(usage, options.all(), arguments)) return 0;
+  if (!parse_options(usage, options.all(), arguments, TrainOptions::precedences())) return 0;
   options.check();
   Outcome outcome = run_on_ranks<FineTuning>(usage, options, arguments);
   // The run is gone by now, so the export has the memory to itself.

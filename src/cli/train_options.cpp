@@ -5,6 +5,15 @@
 #include "train/learning_rate.h"
 
 namespace graft::cli {
+namespace {
+
+// When no length is given, the data is repeated until the run reaches the first of these. The default rate needs about
+// a hundred steps to teach a task. The other two limits are against learning a few rows, or long texts, by heart.
+constexpr int64_t kEnoughSteps = 100;
+constexpr int64_t kEnoughTrainedTokens = 100'000;
+constexpr int64_t kMostChosenEpochs = 20;
+
+}  // namespace
 
 Options TrainOptions::of_run() {
   // clang-format off
@@ -25,7 +34,8 @@ Options TrainOptions::of_run() {
   options.push_back(allow_different_base_option(allow_different_base));
   options.insert(options.end(), {
       {.name = "batch-size", .target = &batch_size, .help = "Rows in one optimiser step", .placeholder = "N", .least = 1},
-      {.name = "epochs", .target = &epochs, .help = "Passes over the data", .placeholder = "N", .least = 1,
+      {.name = "epochs", .target = &epochs, 
+       .help = "Passes over the data (default: 1, or for small data enough for 100 steps)", .placeholder = "N", .least = 1,
        .below = 1e9, .affects_result = false},
       {.name = "max-steps", .target = &max_steps, .help = "The number of steps, in place of --epochs",
        .placeholder = "N", .least = 1, .affects_result = false},
@@ -66,6 +76,27 @@ Options TrainOptions::all() {
   return options;
 }
 
+std::vector<Precedence> TrainOptions::precedences() {
+  std::vector<Precedence> all = RunOptions::precedences();
+  all.insert(all.end(), {{"epochs", {"max-steps"}},
+                         {"max-steps", {"epochs"}},
+                         {"eval-data", {"eval-split"}},
+                         {"eval-split", {"eval-data"}}});
+  for (const std::string schedule : {"cosine", "linear", "constant", "inverse-sqrt"})
+    all.push_back({"schedule=" + schedule, {"decay-steps"}});
+
+  Precedence full_tuning{"method=full", {"precision=int16"}};
+  AdapterOptions unused;
+  Options of_adapter;
+  unused.declare(of_adapter);
+  for (const Option& option : of_adapter) {
+    // A starting adapter is part of the model, so dropping it would silently train another one.
+    if (option.name != "init-adapter") full_tuning.over_keys.push_back(option.name);
+  }
+  all.push_back(std::move(full_tuning));
+  return all;
+}
+
 void TrainOptions::check() {
   Options of_adapter;
   adapter.declare(of_adapter);
@@ -86,9 +117,26 @@ void TrainOptions::inherit(const Json& settings) {
   if (full() != (settings.at("method") == "full")) return;
   if (const Json& length = settings.at("max-length"); !input.max_length && !length.is_null()) input.max_length = length;
   if (compute.precision == "auto") compute.precision = settings.at("precision");
-  if (!warmup_steps) warmup_steps = settings.at("warmup-steps");
-  if (!decay_steps && schedule == "wsd" && !settings.at("decay-steps").is_null())
-    decay_steps = settings.at("decay-steps");
+  inherited_warmup_steps = settings.at("warmup-steps").get<int64_t>();
+  if (const Json& earlier = settings.at("decay-steps"); !earlier.is_null())
+    inherited_decay_steps = earlier.get<int64_t>();
+}
+
+std::string TrainOptions::choose_length(int64_t steps_per_epoch, int64_t trained_tokens,
+                                        std::optional<int64_t> earlier_steps) {
+  if (epochs || max_steps) return "";
+  if (earlier_steps) {
+    if (*earlier_steps % steps_per_epoch == 0) {
+      epochs = *earlier_steps / steps_per_epoch;
+    } else {
+      max_steps = earlier_steps;
+    }
+    return "the length that the run already had";
+  }
+  epochs = std::min({kernels::ceil_div(kEnoughSteps, steps_per_epoch),
+                     kernels::ceil_div(kEnoughTrainedTokens, std::max<int64_t>(trained_tokens, 1)), kMostChosenEpochs});
+  if (*epochs == 1) return "1 epoch";
+  return fmt::format("{} epochs, chosen because the data is small; --epochs sets another number", *epochs);
 }
 
 train::LoopSettings TrainOptions::resolve_loop(int64_t steps_per_epoch) {
@@ -98,11 +146,21 @@ train::LoopSettings TrainOptions::resolve_loop(int64_t steps_per_epoch) {
                                                {"constant", Shape::kConstant},
                                                {"inverse-sqrt", Shape::kInverseSqrt},
                                                {"wsd", Shape::kWarmupStableDecay}};
-  const int64_t steps = max_steps.value_or(epochs * steps_per_epoch);
+  const int64_t steps = max_steps.value_or(epochs.value_or(1) * steps_per_epoch);
+  // run.yaml leaves out a count that follows from the length, so that it follows from a new length too.
+  const auto settle_count = [&](const char* name, std::optional<int64_t>& count, std::optional<int64_t> inherited,
+                                int64_t usual) {
+    if (count) return;
+    count = inherited.value_or(usual);
+    if (count == usual) recorded_instead[name] = nullptr;
+  };
   // The warm-up starts from 0, so a run of one step would learn nothing with it.
-  if (!warmup_steps) warmup_steps = std::min(kernels::ceil_div(3 * steps, 100), steps - 1);
-  if (schedule == "wsd" && !decay_steps)
-    decay_steps = std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - *warmup_steps, 0));
+  settle_count("warmup-steps", warmup_steps, inherited_warmup_steps,
+               std::min(kernels::ceil_div(3 * steps, 100), steps - 1));
+  if (schedule == "wsd") {
+    settle_count("decay-steps", decay_steps, inherited_decay_steps,
+                 std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - *warmup_steps, 0)));
+  }
   if (decay_steps && *warmup_steps + *decay_steps > steps) {
     throw InputError("--warmup-steps {} and --decay-steps {} don't fit in the run's {} steps", *warmup_steps,
                      *decay_steps, steps);

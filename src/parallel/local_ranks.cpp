@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/signals.h"
 #include "parallel/node.h"
 
 namespace graft::parallel {
@@ -16,12 +17,15 @@ namespace {
 // After a failure the others end by themselves, unless they are stopped or haven't met yet.
 constexpr double kSecondsToFollow = 5;
 
+bool asks_to_stop(int signal) { return signal == SIGPIPE || std::ranges::count(kStopSignals, signal) > 0; }
+
 // While it lives, these signals wait to be taken.
 class HeldSignals {
  public:
   HeldSignals() {
     sigemptyset(&held_);
-    for (const int signal : {SIGINT, SIGTERM, SIGTSTP, SIGCHLD}) sigaddset(&held_, signal);
+    for (const int signal : kStopSignals) sigaddset(&held_, signal);
+    for (const int signal : {SIGPIPE, SIGTSTP, SIGCHLD}) sigaddset(&held_, signal);
     pthread_sigmask(SIG_BLOCK, &held_, &before_);
   }
   HeldSignals(const HeldSignals&) = delete;
@@ -46,11 +50,10 @@ struct Rank {
   std::optional<ChildProcess> process;
   bool killed_here = false;
 
-  // 128 + SIGINT or SIGTERM is a checkpoint, on which the ranks have agreed.
+  // A status of 128 + a signal that asks to stop means a checkpoint, on which the ranks have agreed.
   bool failed() {
     const auto end = process->end();
-    return end &&
-           (end->signal != 0 || (end->status != 0 && end->status != 128 + SIGINT && end->status != 128 + SIGTERM));
+    return end && (end->signal != 0 || (end->status != 0 && !asks_to_stop(end->status - 128)));
   }
 };
 
@@ -111,7 +114,7 @@ std::vector<int> supervise(Ranks& ranks, const HeldSignals& signals) {
   std::optional<Stopwatch> since_failure;
   while (!std::ranges::all_of(ranks, [](Rank& rank) { return rank.process->end().has_value(); })) {
     const int signal = signals.next();
-    if (signal == SIGINT || signal == SIGTERM) {
+    if (asks_to_stop(signal)) {
       passed_on.push_back(signal);
       send_all(signal);
     } else if (signal == SIGTSTP) {  // Ctrl-Z, until `fg`.

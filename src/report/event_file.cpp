@@ -16,6 +16,7 @@ namespace graft::report {
 namespace {
 
 enum EventField : uint8_t { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
+constexpr std::string_view kPrefix = "events.out.tfevents.graft.";
 constexpr int kSummaryValue = 1;
 constexpr int kValueTag = 1;
 constexpr int kValueNumber = 2;
@@ -55,7 +56,6 @@ std::string checked(const std::string& bytes) {
 // TensorBoard reads files in the order of their names. The usual time in the name could repeat, or fall when a run
 // moves to another machine, so these are numbered.
 fs::path next_event_path(const fs::path& folder) {
-  constexpr std::string_view kPrefix = "events.out.tfevents.graft.";
   int64_t last = 0;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
@@ -67,6 +67,12 @@ fs::path next_event_path(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool has_event_file(const fs::path& folder) {
+  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+    return entry.path().filename().string().starts_with(kPrefix);
+  });
+}
 
 EventFile::EventFile(const fs::path& folder, int64_t first_step)
     : file_(next_event_path(folder), O_WRONLY | O_CREAT | O_EXCL) {

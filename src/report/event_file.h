@@ -19,4 +19,7 @@ class EventFile {
   File file_;
 };
 
+// Whether an EventFile has been opened in this folder.
+bool has_event_file(const fs::path& folder);
+
 }  // namespace graft::report

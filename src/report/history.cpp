@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/home_paths.h"
 
 namespace graft::report {
 namespace {
@@ -16,8 +17,8 @@ void read_settings(const fs::path& path, History& history) {
       throw InputError("{}: must hold lines of the form `key: value`", path.string());
     for (const auto& entry : root) {
       if (entry.second.IsNull() || entry.first.Scalar() == "format_version") continue;
-      history.settings.emplace_back(entry.first.Scalar(),
-                                    entry.second.IsScalar() ? entry.second.Scalar() : YAML::Dump(entry.second));
+      const std::string value = entry.second.IsScalar() ? entry.second.Scalar() : YAML::Dump(entry.second);
+      history.settings.emplace_back(entry.first.Scalar(), without_home_folders(value));
     }
   } catch (const YAML::Exception& error) {
     throw InputError("{}:{}: not valid YAML: {}", path.string(), error.mark.line + 1, error.msg);
@@ -49,7 +50,7 @@ void read_metrics(const fs::path& path, History& history) {
 History History::read(const fs::path& folder) {
   if (!fs::is_regular_file(folder / "metrics.jsonl"))
     throw InputError("{}: has no metrics.jsonl; name the folder that was a run's --output", folder.string());
-  History history{.name = folder.string()};
+  History history{.name = without_home_folders(folder.string())};
   for (const Curve& curve : kCurves) history.curves[curve.key] = {};
   read_metrics(folder / "metrics.jsonl", history);
   if (fs::exists(folder / "run.yaml")) read_settings(folder / "run.yaml", history);

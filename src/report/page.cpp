@@ -118,6 +118,8 @@ std::string settings_tables(std::span<const History> runs) {
 
 }  // namespace
 
+bool is_page(std::string_view html) { return html.find("<title>Graft report</title>") != std::string_view::npos; }
+
 std::string draw_page(std::span<const History> runs) {
   std::string html(kHead);
   for (size_t i = 0; i < runs.size(); ++i) {

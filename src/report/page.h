@@ -9,4 +9,7 @@ namespace graft::report {
 // One HTML page, with no script and nothing to fetch.
 std::string draw_page(std::span<const History> runs);
 
+// Whether draw_page wrote this text.
+bool is_page(std::string_view html);
+
 }  // namespace graft::report

@@ -31,6 +31,19 @@ void verify(const Settings& manifest, const fs::path& folder) {
   }
 }
 
+// Hidden files don't count: file managers and NFS leave them everywhere.
+bool holds_only_listed_files(const fs::path& folder) {
+  if (!fs::is_regular_file(folder / kManifest)) return false;
+  const Json manifest = Json::parse(read_file(folder / kManifest), nullptr, /*allow_exceptions=*/false);
+  if (!manifest.contains("files")) return false;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    const std::string name = entry.path().lexically_relative(folder).string();
+    if (entry.is_directory() || name == kManifest || entry.path().filename().string().starts_with('.')) continue;
+    if (!manifest["files"].contains(name)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 fs::path Checkpoints::folder_of(int64_t step) const { return run_folder_ / fmt::format("{}{}", kPrefix, step); }
@@ -46,6 +59,17 @@ std::vector<int64_t> Checkpoints::steps() const {
   }
   std::ranges::sort(found, std::greater());
   return found;
+}
+
+bool Checkpoints::is_ours(int64_t step) const {
+  const fs::path folder = folder_of(step);
+  if (!fs::is_directory(folder)) return false;
+  // One of these names could be another trainer's too, and one may be what the damage took.
+  const auto names = {kManifest, "optimizer.safetensors", "run.yaml"};
+  const auto is_there = [&](const char* name) {
+    return fs::exists(folder / name) || fs::exists(folder / exporting::kAsTrainedFolder / name);
+  };
+  return std::ranges::count_if(names, is_there) >= 2 || fs::is_empty(folder);
 }
 
 void Checkpoints::save(int64_t step, const Json& state, const std::function<void(const fs::path&)>& write_files) const {
@@ -73,6 +97,7 @@ void Checkpoints::save(int64_t step, const Json& state, const std::function<void
   }
   const std::vector<int64_t> all = steps();
   for (size_t i = keep_; i < all.size(); ++i) {
+    if (!holds_only_listed_files(folder_of(all[i]))) continue;
     fs::rename(folder_of(all[i]), unfinished);  // So that a kill can't leave half of it under its name.
     fs::remove_all(unfinished);
   }
@@ -89,7 +114,7 @@ std::optional<Checkpoint> Checkpoints::newest() const {
       if (version > kFormatVersion)
         throw InputError("{}: is in format {}, from a newer Graft; resume with that", folder.string(), version);
       verify(manifest, folder);
-      return Checkpoint{folder, step, manifest.json()["state"]};
+      return Checkpoint{folder, step, manifest.json()["state"], manifest.json()["files"]};
     } catch (const InputError& error) {
       if (version > kFormatVersion) throw;
       log::warn("passing over a damaged checkpoint: {}", error.what());

@@ -11,6 +11,7 @@ struct Checkpoint {
   fs::path folder;
   int64_t step = 0;
   Json state;
+  Json files;  // Each file's name and its checksum.
 };
 
 // The folders `checkpoint-N` of a run. One is written aside, synced and renamed, so it is whole or it is absent;
@@ -21,9 +22,11 @@ class Checkpoints {
 
   Checkpoints(fs::path run_folder, int64_t keep) : run_folder_(std::move(run_folder)), keep_(keep) {}
 
-  // Older ones are removed only once the new one is safe.
+  // Older ones are removed only once the new one is safe, and never one to which someone has added files.
   void save(int64_t step, const Json& state, const std::function<void(const fs::path& folder)>& write_files) const;
   std::vector<int64_t> steps() const;  // Of all that are there, whole or not; newest first.
+  // Whether Graft wrote this one, even if it has been damaged since. Other trainers use the same names for theirs.
+  bool is_ours(int64_t step) const;
   // The newest that verifies, with a warning for each newer one that doesn't.
   std::optional<Checkpoint> newest() const;
   // Renames those after `step`, which didn't verify, so that they can't displace good ones; removes unfinished ones.

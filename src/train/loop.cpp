@@ -20,6 +20,8 @@ std::optional<double> optional_of(const Json& value) {
 
 }  // namespace
 
+bool awaits_validation(const Checkpoint& checkpoint) { return checkpoint.state.value("validation_pending", false); }
+
 void write_together(const fs::path& folder, const std::string& name, std::vector<formats::PlannedTensor> tensors) {
   if (!folder.empty()) return formats::stream_safetensors(folder / name, std::move(tensors));
   for (const formats::PlannedTensor& tensor : tensors) tensor.compute();
@@ -51,6 +53,9 @@ void Loop::save() const {
                 {"best_eval_loss", or_null(state_.best_eval_loss)},
                 {"best_step", state_.best_step},
                 {"evaluations_since_best", state_.evaluations_since_best},
+                {"start_loss", or_null(state_.start_loss)},
+                {"start_eval_loss", or_null(state_.start_eval_loss)},
+                {"validation_pending", state_.validation_pending},
                 {"run", hooks_.run_state}};
   if (const auto& scaler = settings_.scaler)
     state["scaler"] = {
@@ -76,7 +81,10 @@ void Loop::restore(const Checkpoint& checkpoint) {
             optional_of(saved.at("eval_loss")),
             optional_of(saved.at("best_eval_loss")),
             saved.at("best_step"),
-            saved.at("evaluations_since_best")};
+            saved.at("evaluations_since_best"),
+            optional_of(saved.value("start_loss", Json())),
+            optional_of(saved.value("start_eval_loss", Json())),
+            awaits_validation(checkpoint)};
   if (auto& scaler = settings_.scaler) {
     scaler->scale = saved.at("scaler").at("scale");
     scaler->clean_steps = saved.at("scaler").at("clean_steps");
@@ -111,11 +119,11 @@ std::string Loop::take_step() {
   kernels::AdamWStep update = settings_.update(state_.step, state_.updates);
   update.step = state_.updates + 1;
   const int64_t step = ++state_.step;
-  PreparedStep prepared = next_ ? *std::move(next_) : trainer_.prepare(hooks_.rows(step));
-  state_.consumed_samples += prepared.rows;
+  const PreparedStep prepared = next_ ? *std::move(next_) : trainer_.prepare(hooks_.rows(step));
+  state_.consumed_samples += static_cast<int64_t>(prepared.rows.examples.count);
   std::optional<LossScaler>& scaler = settings_.scaler;
   const QueuedStep queued =
-      trainer_.queue(std::move(prepared), update, settings_.clip, scaler ? std::optional(scaler->scale) : std::nullopt);
+      trainer_.queue(prepared, update, settings_.clip, scaler ? std::optional(scaler->scale) : std::nullopt);
   prepare_next();
   const StepReport report = queued.report();
   const double seconds = watch.seconds();
@@ -131,6 +139,7 @@ std::string Loop::take_step() {
   if (!report.applied) line["skipped"] = true;
   hooks_.record(std::move(line));
 
+  if (step == 1 && std::isfinite(report.loss)) state_.start_loss = report.loss;
   const bool scale_was_too_high = scaler && scaler->can_fall() && std::isfinite(report.loss);
   if (scaler) scaler->update(!report.applied);
 
@@ -151,54 +160,86 @@ std::string Loop::take_step() {
   return fmt::format("loss {:.4f}  {:.0f} tokens/s", report.loss, static_cast<double>(report.tokens) / seconds);
 }
 
-void Loop::validate() {
-  const double loss = trainer_.evaluate(hooks_.validation(state_.step)).loss;
+// Returns the signal that cut the validation short, or 0.
+int Loop::validate() {
+  const Evaluation evaluation = trainer_.evaluate(hooks_.validation(state_.step), hooks_.signal);
+  if (evaluation.signal != 0) return evaluation.signal;
+  const double loss = evaluation.loss;
   hooks_.record({{"step", state_.step}, {"eval_loss", number(loss)}});
   log::info("step {}: validation loss {:.4f}", state_.step, loss);
+  state_.validation_pending = false;
   state_.eval_loss = std::isfinite(loss) ? std::optional(loss) : std::nullopt;
+  if (state_.step == 0) {
+    state_.start_eval_loss = state_.best_eval_loss = state_.eval_loss;
+    return 0;
+  }
   if (!state_.eval_loss && !(best_weights_.defined() && state_.best_eval_loss)) {
     throw Error("stopped at step {}: the validation loss is {}. Earlier checkpoints are intact; lower --lr",
                 state_.step, loss);
   }
   ++state_.evaluations_since_best;
-  if (!state_.eval_loss || (state_.best_eval_loss && loss >= *state_.best_eval_loss)) return;
+  if (!state_.eval_loss || (state_.best_eval_loss && loss >= *state_.best_eval_loss)) return 0;
   state_.best_eval_loss = loss;
   state_.best_step = state_.step;
   state_.evaluations_since_best = 0;
   if (best_weights_.defined()) best_weights_.copy_(trainer_.parameters().weights());
+  return 0;
+}
+
+// Does what follows a step's update. If a signal interrupts the validation, it is returned, and a resumed run starts
+// here.
+int Loop::finish_step() {
+  if (const int signal = state_.validation_pending ? validate() : 0; signal != 0) return signal;
+  if (hooks_.after_step) hooks_.after_step(trainer_, state_.step);
+  return 0;
+}
+
+void Loop::take_best_weights() {
+  if (!best_weights_.defined() || !state_.best_eval_loss || state_.best_step == state_.step) return;
+  log::info("the result is step {}'s, whose validation loss of {:.4f} was the best", state_.best_step,
+            *state_.best_eval_loss);
+  trainer_.parameters().weights().copy_(best_weights_);
+  trainer_.weights_changed();
+  state_.eval_loss = state_.best_eval_loss;
 }
 
 int Loop::run() {
+  // A signal here needs no checkpoint: either no step has been taken, or the run has just been restored from one.
+  if (state_.step == 0 && settings_.validates_start && hooks_.validation) {
+    if (const int signal = validate(); signal != 0) return signal;
+  } else if (state_.validation_pending) {
+    if (const int signal = finish_step(); signal != 0) return signal;
+  }
+
   const auto due = [&](int64_t every) { return every > 0 && state_.step % every == 0; };
   Progress progress("step", settings_.steps, Progress::Unit::kItems, state_.step);
   Stopwatch since_save;
   while (!finished()) {
     const std::string note = take_step();
     progress.update(state_.step, note);
-    if (hooks_.validation && (due(settings_.eval_every) || finished())) validate();
-    if (hooks_.after_step) hooks_.after_step(trainer_, state_.step);
+    state_.validation_pending = hooks_.validation && (due(settings_.eval_every) || finished());
+    if (const int signal = finish_step(); signal != 0) {
+      save();
+      return signal;
+    }
     // Signals and clocks are each rank's own, but all must stop and save at one step.
     const bool overdue = settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves;
     const Tensor agreed = at::tensor({hooks_.signal(), overdue ? 1 : 0});
     trainer_.groups().all.largest(agreed);
-    const auto signal = agreed[0].item<int>();
+    auto signal = agreed[0].item<int>();
     const bool save_is_due = due(settings_.save_every) || agreed[1].item<bool>();
     // After a skipped step the weights may be the cause, and a checkpoint of them would displace a good one.
     if (finished() ? settings_.ends_with_checkpoint : signal != 0 || (save_is_due && state_.skipped_in_a_row == 0)) {
       save();
       since_save = {};
+      // A signal that came during the save shouldn't have to wait for another step and another save.
+      if (signal == 0) signal = trainer_.agree_on_signal(hooks_.signal());
     }
     if (signal != 0 && !finished()) return signal;
   }
   if (state_.updates == 0)
     throw Error("every step overflowed fp16, so nothing was learned; lower the initial loss scale");
-  if (best_weights_.defined() && state_.best_eval_loss && state_.best_step != state_.step) {
-    log::info("the result is step {}'s, whose validation loss of {:.4f} was the best", state_.best_step,
-              *state_.best_eval_loss);
-    trainer_.parameters().weights().copy_(best_weights_);
-    trainer_.weights_changed();
-    state_.eval_loss = state_.best_eval_loss;
-  }
+  take_best_weights();
   return 0;
 }
 

@@ -17,12 +17,13 @@ struct LoopSettings {
   int64_t patience = 0;    // Stop after this many validations without a new best, and keep the best. 0: don't.
   int64_t save_every = 0;  // 0: every ten minutes.
   bool ends_with_checkpoint = true;
+  bool validates_start = false;  // Also validate before step 1. The starting weights can then be the best.
 };
 
 // What the loop is handed.
 struct LoopHooks {
   // A function of the step alone, so that the step is all the data state that a checkpoint needs.
-  std::function<std::vector<model::Row>(int64_t step)> rows;
+  std::function<StepRows(int64_t step)> rows;
   std::function<std::string(int64_t step)> name_rows;
   std::function<Examples(int64_t step)> validation;  // Empty for none.
   std::function<void(Json line)> record;
@@ -32,9 +33,12 @@ struct LoopHooks {
   // but only the first has a folder: the others hand in their shards.
   std::function<void(const fs::path& folder)> write_result;
   std::string weights_file;
-  std::function<int()> signal;  // That this rank has received, or 0.
-  Json run_state;               // Stored in each checkpoint, under "run".
+  SignalCheck signal;  // That this rank has received, or 0.
+  Json run_state;      // Stored in each checkpoint, under "run".
 };
+
+// Whether the run that saved this checkpoint had yet to validate its step.
+bool awaits_validation(const Checkpoint& checkpoint);
 
 // With an empty folder, only takes this rank's part in computing the tensors.
 void write_together(const fs::path& folder, const std::string& name, std::vector<formats::PlannedTensor> tensors);
@@ -52,12 +56,16 @@ class Loop {
     std::optional<double> best_eval_loss;
     int64_t best_step = 0;
     int64_t evaluations_since_best = 0;
+    std::optional<double> start_loss;       // Step 1's loss, which is that of the starting weights.
+    std::optional<double> start_eval_loss;  // The validation loss before step 1.
+    bool validation_pending = false;        // A signal came before this step's validation was finished.
   };
 
   Loop(Trainer& trainer, const Checkpoints& checkpoints, const LoopSettings& settings, LoopHooks hooks);
 
   void restore(const Checkpoint& checkpoint);
-  // Returns the signal that any rank was stopped by, after a checkpoint; with 0, the parameters are the run's result.
+  // Returns the signal that any rank was stopped by, after a checkpoint if a step has been taken. With 0, the
+  // parameters are the run's result.
   int run();
   const State& state() const { return state_; }
 
@@ -65,7 +73,9 @@ class Loop {
   bool finished() const;
   std::string take_step();
   void prepare_next();
-  void validate();
+  int validate();
+  int finish_step();
+  void take_best_weights();
   void save() const;
   std::vector<std::pair<std::string, Tensor>> optimizer_buffers() const;
 

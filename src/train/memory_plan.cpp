@@ -8,6 +8,7 @@
 #include "model/loading.h"
 #include "model/sites.h"
 #include "ops/flash_limits.h"
+#include "train/trainer.h"
 
 namespace graft::train {
 namespace {
@@ -21,6 +22,10 @@ constexpr int64_t kFirstStepBytes = 32 * kMiB;
 // Whatever its size, a micro-batch widens every weight twice and builds its graphs: as long as this many tokens take.
 // From the profile in docs/performance.md, on Zen 3.
 constexpr int64_t kOverheadTokens = 22;
+// A token of a micro-batch that is waiting its turn is up to six int64 values. Those of three chunks can exist at once:
+// the step's first, the one being computed, and the next step's first.
+constexpr int64_t kWaitingTokenBytes = 6 * 8;
+constexpr int64_t kChunksAtOnce = 3;
 constexpr double kCloseToBest = 0.97;
 constexpr int64_t kTokenStep = 32;
 
@@ -135,6 +140,8 @@ int64_t activation_bytes(const model::Decoder& decoder, const Workload& workload
 // The part of a plan that doesn't depend on its choices.
 MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
   MemoryPlan plan{.program_bytes = workload.process_bytes + kFirstStepBytes};
+  plan.program_bytes +=
+      std::min(workload.step_tokens * workload.batches_at_once, kChunkTokens) * kChunksAtOnce * kWaitingTokenBytes;
   const auto element_bytes = [&](const Tensor& frozen) -> int64_t {
     return value_bytes(workload) == 2 && frozen.dim() == 2 ? 2 : frozen.element_size();
   };

@@ -75,6 +75,9 @@ class Graft:
         self.scratch = scratch
 
     def command(self, name, **options):
+        """Small data would get many epochs, so a run with no length gets one. `epochs=None` leaves it to Graft."""
+        if name == "train" and not options.keys() & {"epochs", "max_steps", "config"}:
+            options["epochs"] = 1
         return [str(self.program), name, *flags(options)]
 
     def __call__(self, name, status=0, **options):

@@ -38,8 +38,9 @@ def copy(kept, tmp_path):
 
 
 def check_same_end(ours, theirs, tolerance):
-    """Up to the rounding of another processor."""
-    for line, expected in zip(read_metrics(ours, "step"), read_metrics(theirs, "step"), strict=True):
+    """Up to the rounding of another processor. Release 0.1 didn't validate before step 1."""
+    lines, expected_lines = ([line for line in read_metrics(run, "step") if line["step"] > 0] for run in (ours, theirs))
+    for line, expected in zip(lines, expected_lines, strict=True):
         expected.pop("seconds", None)
         assert {key: line[key] for key in expected} == pytest.approx(expected, rel=tolerance)
     (weights,) = theirs.glob("*model.safetensors")

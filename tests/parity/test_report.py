@@ -99,7 +99,7 @@ def test_the_page_shows_the_runs_curves_and_what_differs(show, runs):
         for number, run in enumerate(runs):
             assert read_off(page, title, number)[0] == curve_of(run, tag)
     differing = {key: values for key, *values in rows_of(page, "differing")}
-    assert differing.keys() == {"", "lr", "max_steps", "warmup_steps"}
+    assert differing.keys() == {"", "lr", "max_steps"}
     assert differing["lr"] == ["0.01", "0.0002"]
     assert ["batch_size", "1"] in rows_of(page, "shared")
     step, best = min(curve_of(runs[0], "eval/loss"), key=lambda point: point[1])
