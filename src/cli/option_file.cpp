@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/option_values.h"
+#include "cli/yaml_checksum.h"
 #include "cli/yaml_file.h"
 
 namespace graft::cli {
@@ -90,7 +91,7 @@ std::string to_yaml(const Options& options, const Json& instead) {
     const Json value = instead.contains(option.name) ? instead[option.name] : option.value();
     text += fmt::format("{}: {}\n", option.key(), value.dump());
   }
-  return text;
+  return with_checksum(text);
 }
 
 }  // namespace graft::cli

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "cli/yaml_checksum.h"
 #include "text/own_files.h"
 #include "train/checkpoints.h"
 
@@ -114,6 +115,7 @@ RunFolder::RunFolder(const fs::path& folder, Json written_before)
 bool RunFolder::would_lose_an_edit(const fs::path& name, const std::string& bytes) const {
   const fs::path path = folder_ / name;
   if (!fs::exists(path) || holds_bytes(path, bytes)) return false;
+  if (name == "run.yaml" && matches_its_checksum(read_file(path))) return false;
   return !written_before_.contains(name.string()) || written_before_[name.string()] != file_checksum(path);
 }
 

@@ -20,7 +20,7 @@ from megatron_harness import random_documents, write_corpus
 sys.path.append(str(Path(__file__).parents[1] / "parallel"))
 from ranks import LIMIT, free_port, until  # noqa: E402
 
-INTERRUPTIONS = int(os.environ.get("GRAFT_INTERRUPTIONS", "5"))
+INTERRUPTIONS = int(os.environ.get("GRAFT_INTERRUPTIONS", "6")) // 2  # For each rank.
 ENDLESS = 1_000_000
 
 
@@ -156,7 +156,8 @@ class TwoRanks(contextlib.ExitStack):
         return found
 
 
-def test_random_interruptions_of_two_ranks_change_nothing(graft, tmp_path, options):
+@pytest.mark.parametrize("rank", [0, 1])
+def test_random_interruptions_of_two_ranks_change_nothing(graft, tmp_path, options, rank):
     steps = 30
     options |= {"max_steps": steps, "save_every": 4, "lora_dropout": 0.1, "use_distributed_optimizer": True}
     options |= {"eval_data": write_rows(tmp_path / "held.jsonl", make_rows(7) * 6), "eval_every": 3, "patience": 9}
@@ -164,11 +165,10 @@ def test_random_interruptions_of_two_ranks_change_nothing(graft, tmp_path, optio
     expected = result_of(options["output"])
     step_seconds = sorted(line["seconds"] for line in read_metrics(options["output"]))[steps // 2]
 
-    rng = random.Random(0)
+    rng = random.Random(rank)
     ways = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL, signal.SIGPIPE]
-    plan = list(itertools.product(ways, [0, 1]))
-    plan = itertools.cycle(plan[::2][:3] + plan[1::2][3:] + plan[1::2][:3] + plan[::2][3:])  # Five cover every way.
-    way, rank = next(plan)
+    plan = itertools.cycle(ways if rank == 0 else reversed(ways))  # Three on each rank then cover every way.
+    way = next(plan)
     landed = collections.Counter()
     in_validation = runs = 0
     while landed.total() < INTERRUPTIONS:
@@ -194,8 +194,8 @@ def test_random_interruptions_of_two_ranks_change_nothing(graft, tmp_path, optio
                 assert_last_step_is_saved(run)
                 last = run / f"checkpoint-{logged(run)}" / "checkpoint.json"
                 in_validation += json.loads(last.read_text())["state"].get("validation_pending", False)
-            landed[way.name, rank] += 1
-            way, rank = next(plan)
+            landed[way.name] += 1
+            way = next(plan)
             if landed.total() == INTERRUPTIONS:
                 break
         assert "warning" not in graft("train", nproc=2, **options).stderr
