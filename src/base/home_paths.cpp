@@ -14,8 +14,12 @@ bool is_in_file_name(char letter) {
   return std::isalnum(byte) != 0 || byte >= 0x80 || std::string_view("._-@").find(letter) != std::string_view::npos;
 }
 
-// The length of the home folder that `text` opens with, or 0.
-size_t home_length(std::string_view text, std::string_view own_home) {
+}  // namespace
+
+size_t home_folder_length(std::string_view text) {
+  const char* variable = std::getenv("HOME");
+  std::string_view own_home = variable != nullptr ? variable : "";
+  while (own_home.ends_with('/')) own_home.remove_suffix(1);
   for (const std::string_view home : {own_home, std::string_view("/root")}) {
     if (!home.empty() && text.starts_with(home) && (text.size() == home.size() || !is_in_file_name(text[home.size()])))
       return home.size();
@@ -27,16 +31,11 @@ size_t home_length(std::string_view text, std::string_view own_home) {
   return 0;
 }
 
-}  // namespace
-
 std::string without_home_folders(const std::string& text) {
-  const char* variable = std::getenv("HOME");
-  std::string_view own_home = variable != nullptr ? variable : "";
-  while (own_home.ends_with('/')) own_home.remove_suffix(1);
   std::string shown;
   for (size_t at = 0; at < text.size();) {
-    const bool starts_path = at == 0 || !is_in_file_name(text[at - 1]);
-    const size_t length = starts_path ? home_length(std::string_view(text).substr(at), own_home) : 0;
+    const bool starts_path = text[at] == '/' && (at == 0 || !is_in_file_name(text[at - 1]));
+    const size_t length = starts_path ? home_folder_length(std::string_view(text).substr(at)) : 0;
     shown += length > 0 ? '~' : text[at];
     at += std::max<size_t>(length, 1);
   }

@@ -1,9 +1,8 @@
 #include "export/published_files.h"
 
 #include <algorithm>
-#include <cctype>
-#include <cstdlib>
 
+#include "base/home_paths.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "text/own_files.h"
@@ -17,33 +16,12 @@ constexpr const char* kDocuments[] = {
     "run.yaml", "added_tokens_info.json", "metrics.jsonl", "trainer_state.json"};
 // clang-format on
 
-bool is_name_letter(unsigned char letter) {
-  return std::isalnum(letter) != 0 || letter == '.' || letter == '_' || letter == '-' || letter == '@' ||
-         letter >= 0x80;
-}
-
-// The length of the home folder that `text` starts with, or 0. That is this user's, or anyone's in the usual places,
-// since a run may have been handed over.
-size_t home_length(std::string_view text) {
-  const auto name_end = [&](size_t from) {
-    return static_cast<size_t>(std::find_if_not(text.begin() + from, text.end(), is_name_letter) - text.begin());
-  };
-  const char* variable = std::getenv("HOME");
-  std::string_view own = variable != nullptr ? variable : "";
-  while (own.ends_with('/')) own.remove_suffix(1);
-  if (own.starts_with('/') && text.starts_with(own) && name_end(own.size()) == own.size()) return own.size();
-  for (const std::string_view homes : {"/home/", "/Users/"}) {
-    if (text.starts_with(homes) && name_end(homes.size()) > homes.size()) return name_end(homes.size());
-  }
-  return 0;
-}
-
 // Replaces each home folder that comes right after one of the characters `after`.
 std::string with_tildes(std::string_view text, std::string_view after) {
   std::string result;
   for (size_t at = 0; at < text.size();) {
     const bool starts_path = text[at] == '/' && at > 0 && after.find(text[at - 1]) != std::string_view::npos;
-    const size_t length = starts_path ? home_length(text.substr(at)) : 0;
+    const size_t length = starts_path ? home_folder_length(text.substr(at)) : 0;
     result += length > 0 ? '~' : text[at];
     at += std::max<size_t>(length, 1);
   }
@@ -63,7 +41,7 @@ void drop_tokenizer_paths(const fs::path& file) {
   Json kept = config;
   for (const auto& [key, value] : config.items()) {
     const bool names_path = key.ends_with("_file") || key.ends_with("name_or_path") || key == "cache_dir";
-    if (names_path && value.is_string() && home_length(value.get_ref<const std::string&>()) > 0) kept.erase(key);
+    if (names_path && value.is_string() && home_folder_length(value.get_ref<const std::string&>()) > 0) kept.erase(key);
   }
   if (kept.size() < config.size()) write_json(file, kept);
 }
