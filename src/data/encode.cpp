@@ -29,13 +29,14 @@ Example encode_text(const TextFormat& format, std::string_view raw, TextKind kin
 // What a model with no chat template is given: the turns, with a blank line after the system prompt and each answer.
 std::string plain_prompt(const TextFormat& format, const text::Chat& chat, size_t count) {
   const Json& messages = chat.messages;
-  const bool has_more = !chat.tools.is_null() || chat.arguments.contains("documents") ||
+  const bool has_more = !chat.tools.is_null() ||
+                        std::any_of(chat.arguments.begin(), chat.arguments.end(), text::holds_text) ||
                         std::any_of(messages.begin(), messages.end(), [](const Json& message) {
                           return message.contains("tool_calls") || !message.value("content", Json()).is_string();
                         });
   if (has_more) {
     throw InputError(
-        "the model has no chat template, so it can't be given tools or documents; train it with "
+        "the model has no chat template, so it can't be given tools, documents or other arguments; train it with "
         "--chat-template chatml");
   }
   std::string prompt = format.system.empty() || text::has_role(messages.at(0), "system") ? "" : format.system + "\n\n";

@@ -30,7 +30,9 @@ text::Encoding encode_continuation(const text::Tokenizer& tokenizer, std::string
                                    const text::Encoding& of_prompt, std::string_view text) {
   constexpr size_t kContextTokens = 4;
   size_t first = of_prompt.ids.size();
-  while (first > 0 && of_prompt.ids.size() - first < kContextTokens && !tokenizer.is_added(of_prompt.ids[--first])) {
+  while (first > 0 && of_prompt.ids.size() - first < kContextTokens) {
+    --first;
+    if (tokenizer.is_added(of_prompt.ids[first])) break;
   }
   size_t begin = first < of_prompt.ids.size() ? of_prompt.spans[first].begin : 0;
   while (begin > 0 && begin < prompt.size() && (prompt[begin] & 0xC0) == 0x80)
@@ -94,7 +96,9 @@ const text::Encoding& PromptEncoder::encode(const text::Tokenizer& tokenizer, st
   auto& [ids, spans] = encoding_;
   const auto shared = static_cast<size_t>(std::ranges::mismatch(text_, prompt).in1 - text_.begin());
   size_t kept = ids.size();
-  while (kept > 0 && !(spans[--kept].end < shared && tokenizer.is_special(ids[kept]))) {
+  while (kept > 0) {
+    --kept;
+    if (spans[kept].end < shared && tokenizer.is_special(ids[kept])) break;
   }
   const size_t offset = kept > 0 ? spans[kept].begin : 0;
   text::Encoding rest = tokenizer.encode(prompt.substr(offset), Specials::kNone);

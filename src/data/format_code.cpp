@@ -89,8 +89,8 @@ class FormatCodeParser {
     constexpr uint32_t kLastGregorian = 0x1FFFF;
     FormatSection& section = sections_.back();
     uint32_t number = 0;
-    const char* end = locale.data() + locale.size();
-    if (std::from_chars(locale.data(), end, number, 16).ptr == end) {
+    const char* end = std::to_address(locale.end());
+    if (std::from_chars(std::to_address(locale.begin()), end, number, 16).ptr == end) {
       section.is_english = (number & kLanguageBits) == kEnglish;
       section.is_supported &= number != kSystemTime && number != kSystemDate && number <= kLastGregorian;
     } else {

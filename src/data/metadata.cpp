@@ -103,6 +103,11 @@ bool is_metadata(const Field& field) {
   }
   if (words.empty()) return false;
   if (is_one_of(words.back(), {"meta", "metadata", "info"})) return words.back() != "info" || field.second.is_object();
+  // A task may be a category, such as "summarisation", or an instruction. A line or a key may be text too.
+  if (is_one_of(words.back(), {"task", "line", "row", "key"}) && field.second.is_string() &&
+      trimmed(text_of(field)).find(' ') != std::string_view::npos) {
+    return false;
+  }
   const bool is_count_or_flag = words.size() > 1 && is_one_of(words.front(), {"n", "num", "is", "has", "score"});
   // The last word says what a column is: "question_id" is an id, but "source_text" is a text.
   return (is_count_or_flag || is_listed(kMetadataWords, words.back())) && is_short(field.second);

@@ -130,7 +130,7 @@ class Unpickler {
   template <class Integer>
   Integer number() {
     Integer value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    std::ranges::copy(take(sizeof value), reinterpret_cast<char*>(&value));
     return value;
   }
 

@@ -20,6 +20,7 @@ TEST_F(RowParts, WellKnownDataSetsNeedNoFlag) {
   const std::string messages = R"([{"role": "user", "content": "Why so?"}, {"role": "assistant", "content": "Thus."}])";
   const std::string turns = R"([{"from": "human", "value": "Why so?", "weight": 0.0},
                                 {"from": "gpt", "value": "Thus.", "weight": 1.0}])";
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): long rows take several lines.
   for (const std::string& row : std::vector<std::string>{
            R"({"instruction": "Why so?", "input": "", "output": "Thus.", "text": "Below is an instruction that )"
            R"(describes a task. Write a response that appropriately completes the request.\n\n### Instruction:\n)"
@@ -35,6 +36,7 @@ TEST_F(RowParts, WellKnownDataSetsNeedNoFlag) {
            R"("question": "Why so?", "answer": "Thus."})"}) {
     EXPECT_EQ(log_of([&] { EXPECT_EQ(said(row), "Why so?\n«Thus.»\n"); }), "") << row;
   }
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   EXPECT_EQ(show(R"({"id": "1", "url": "https://x", "title": "Ox", "text": "T"})"), "<s>«T</s>»");
 }
 
@@ -57,14 +59,15 @@ TEST_F(RowParts, AColumnThatWouldBeLostStopsTheRunWithItsFlag) {
            {pair + R"(, "text": "Is it 17? It was 16. B")", "text"},
            {pair + R"(, "source": "The shop at the end of the lane first opened its doors in the spring of 1999.")",
             "source"},
+           {pair + R"(, "task": "Answer in French")", "task"},
            {pair + R"(, "chosen": "x", "rejected": "y")", "chosen,rejected"},
            {R"("text": "It is good", "label": "good")", "label"},
            {chat + R"(, "label": false)", "label"},
            {chat + R"(, "images": ["a.png"])", "images"},
            {chat + R"(, "weight": 0.5)", "weight"}}) {
     options.ignore_columns = "";
-    const std::string good_row = R"({"question": "Q", "answer": "A"})";
-    EXPECT_THAT(loading(good_row + "{" + columns + "}"), refused_with("--ignore-columns " + flag));
+    EXPECT_THAT(loading(fmt::format(R"({{"question": "Q", "answer": "A"}}{{{}}})", columns)),
+                refused_with("--ignore-columns " + flag));
     options.ignore_columns = flag.starts_with('\'') ? "it's here" : flag;
     EXPECT_EQ(load("{" + columns + "}").examples.size(), 1) << columns;
   }

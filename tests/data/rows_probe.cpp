@@ -55,7 +55,7 @@ int main(int argc, char** argv) try {
     Json results = Json::array();
     data::PromptEncoder prompts;
     for (const Json& row : request["rows"]) results.push_back(data::encode_row(row, format, prompts));
-    std::cout << Json{{"stops", format.stops}, {"results", results}}.dump() << std::endl;
+    std::cout << Json{{"stops", format.stops}, {"results", results}}.dump() << '\n' << std::flush;
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

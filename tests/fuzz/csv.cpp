@@ -35,7 +35,7 @@ Target csv(const fs::path& scratch) {
   return {run,
           {"t.csv\nq,a\n1,\"x,\"\"y\"\"\r\nz\"\n\n,\nq,a\n\"open,2\n3\n4,5,6\n",
            "t.csv\n\xEF\xBB\xBFsep=;\r\nA title\r\n\r\n# note\r\nid; q; a;\r\n1; \"é\"; x;\r\n",
-           "t.tsv\nq\ta\n\"so\" it is\t1\n2\t3\r", "t.csv\nq|a\ncaf\xE9|\x80 \x93x\x94\n",
+           "t.tsv\nq\ta\n\"so\" it is\t1\n2\t3\r", "t.csv\nq|a\ncafé|€ “x”\n",
            "t.csv\n" + as_utf16(u"\uFEFFq\ta\r\né\t🙂\r\n"), "t.txt\none\n\n two\r\n", "t\ntext\nalone\n",
            "t\n{\"q\": \"1\", \"a\": [2, {\"b\": null}]}\n{\"q\": 3\n", "t.txt\n[{\"q\": \"\\u00e9\"},\n{\"a\": 1e3}]"},
           {"q", "a", "text", "\"", "\"\"", ",", ", ", ";", "\t", "|", "\r", "\r\n", "sep=", "#", "\xEF\xBB\xBF",

@@ -286,4 +286,5 @@ def test_other_writers_csv_is_read_as_python_reads_it(data, shared_data, name):
         rows = [{key.strip(): value for key, value in row.items()} for row in csv.DictReader(text)]
     expected = [(row["c_birth_country"], row["c_email_address"]) for row in rows]
     flags = ["--columns", "prompt=c_birth_country,completion=c_email_address", "--skip-bad-rows"]
+    flags += ["--ignore-columns", "all"]
     assert data.pairs(file, *flags) == [pair for pair in expected if all(pair)] != []

@@ -121,7 +121,7 @@ def test_the_runtimes_train_with_their_own_commands(client, example_model, tmp_p
 
     sources = ["--model-uri", "hf://meta-llama/Llama-3.2-1B-Instruct", "--dataset-uri", "hf://tatsu-lab/alpaca"]
     name = run("graft", "job", "submit", "--framework", "graft", *sources).strip()
-    assert len(read_metrics(Path(finish(client, name).workspace) / "output")) == -(-ROWS // 8)
+    assert len(read_metrics(Path(finish(client, name).workspace) / "output")) == 6 * -(-ROWS // 8)  # Small data.
 
 
 def test_a_system_prompt_reaches_tune_as_text(client, example_model):

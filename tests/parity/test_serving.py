@@ -117,8 +117,9 @@ def test_every_feature_of_peft_is_served(build, tmp_path, tiny, name, layout):
         check_until_mixed(family, server, 3)
 
 
-def test_vllms_layout_of_new_tokens(build, graft, tmp_path, with_all_kinds):
-    family = with_all_kinds("gpt2")
+def test_vllms_layout_of_new_tokens(build, graft, tmp_path):
+    tied = make_model(tmp_path / "model", "llama", tie_word_embeddings=True)
+    family = Family(tmp_path, tied, {"new-tokens": KINDS["new-tokens"]})
     graft("export", adapter=family.adapters["new-tokens"], to="vllm-0.11", output=tmp_path / "old")
     assert (tmp_path / "old" / "new_embeddings.safetensors").exists()
     with serve(build, family.model, {"new-tokens": tmp_path / "old"}) as server:

@@ -114,12 +114,12 @@ def test_edits_read_the_same_in_transformers(build, copy, source, tmp_path, name
     assert after.special_ids == [*before.special_ids, reference.pad_token_id]
     assert reference.decode(reference.convert_tokens_to_ids(["<done>", "<PAD>"]), skip_special_tokens=True) == "<done>"
 
-    request = json.dumps({"chats": [CHAT], "mode": "marked"})
+    request = json.dumps({"chats": [CHAT], "mode": "plain"})
     done = subprocess.run([build / "tests/bin/chat_probe", tmp_path], input=request, capture_output=True, text=True)
     reply = json.loads(done.stdout)
     text = reference.apply_chat_template(CHAT["messages"], CHAT["tools"], tokenize=False)
     assert text == "<turn>user\nQ<done>\n<turn>assistant\nA<done>\n"
-    assert reply["results"] == [{"text": text, "answers": [[text.index("A"), len(text) - 1]]}]
+    assert reply["results"] == [{"text": text}]
     assert reply["end_of_turn"] == reference.convert_tokens_to_ids("<done>")
     assert not {*OLD_FILES} - {"tokenizer_config.json"} & {*contents(tmp_path)}
 

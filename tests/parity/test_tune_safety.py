@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from harness import write_rows
 from serving_harness import serve, wait_for
-from test_tune import BAD_INPUT, FAST, LORA, contents
+from test_tune import BAD_INPUT, FAST, FULL, LORA, contents
 from torchtune_harness import Tune, alpaca_rows, make_llama, make_qwen, model_overrides, read_log
 
 SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "head_dim": 16}
@@ -222,6 +222,17 @@ def test_a_restarted_pod_resumes_with_the_same_command(tune, command, llama, tmp
     assert (read_log(out)[0]["step"] > 3) == (stop == "SIGTERM")
     assert contents(out / "epoch_11") == expected
     assert (out / "epoch_0/notes.txt").exists() and not list(out.glob("superseded*"))
+
+
+@pytest.mark.parametrize("recipe", [(*LORA, *FAST), FULL], ids=["lora", "full"])
+def test_the_base_may_vanish_during_a_run(tune, command, llama, tmp_path, out, recipe):
+    base = shutil.copytree(llama, tmp_path / "base")
+    words = [tune.program, *command("epochs=12", model=base, recipe=recipe)]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        wait_for((out / "epoch_0").exists, "the first epoch")
+        shutil.rmtree(base)
+        assert not (out / "epoch_11").exists()
+    assert process.returncode == 0 and contents(out / "epoch_11").keys() == contents(out / "epoch_0").keys()
 
 
 def test_a_disk_that_is_too_small_stops_the_run_before_it_starts(tune, command, tmp_path, out):

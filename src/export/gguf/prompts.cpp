@@ -102,7 +102,7 @@ std::vector<bool> marked_stretches(const Tokenizer& tokenizer, std::string_view 
 std::optional<std::string> word_without_mark_after(const Tokenizer& tokenizer) {
   for (int32_t id = 0; id < tokenizer.size(); ++id) {
     if (!tokenizer.is_added(id) || tokenizer.is_special(id)) continue;
-    const std::string word = tokenizer.decode({id});
+    std::string word = tokenizer.decode({id});
     if (marked_stretches(tokenizer, word + "a") == std::vector{false}) return word;
   }
   return std::nullopt;

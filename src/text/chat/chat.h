@@ -16,6 +16,12 @@ struct Chat {
   Json arguments;                 // Further variables of the template, such as enable_thinking: an object, or null.
 };
 
+// Switches are sent to any model, whether its template has them or not, but an argument with text would be missed.
+inline bool holds_text(const Json& argument) {
+  return argument.is_string() ? !argument.get_ref<const std::string&>().empty()
+                              : argument.is_structured() && !argument.empty();
+}
+
 // Comparing a Json with a string would allocate one.
 inline bool has_role(const Json& message, std::string_view role) {
   const auto found = message.find(std::string_view("role"));

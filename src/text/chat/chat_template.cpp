@@ -36,14 +36,12 @@ struct Variant {
 
   bool reads(std::string_view variable) const { return variables.contains(variable); }
 
-  // Switches are sent to any model, whether it has them or not, but text that no template reads would be lost.
   void check_arguments(const Chat& chat) const {
     if (!chat.arguments.is_object()) return;
     for (const auto& [name, value] : chat.arguments.get_ref<const Json::object_t&>()) {
       if (name == "messages" || name == "tools" || name == "add_generation_prompt")
         throw InputError("{:?} can't be an argument of the chat template; leave it out of chat_template_kwargs", name);
-      const bool holds_text = value.is_string() ? value != "" : value.is_structured() && !value.empty();
-      if (holds_text && !reads(name) && name != "documents") {
+      if (holds_text(value) && !reads(name) && name != "documents") {
         throw InputError(
             "{}: the chat template has no argument {:?}; use another with --chat-template, or train "
             "without with --ignore-columns chat_template_kwargs",

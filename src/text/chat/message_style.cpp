@@ -80,7 +80,8 @@ Json restyled_message(Json message, const MessageStyle& style) {
       Json& arguments = call["function"]["arguments"];
       if (style.arguments_as_text && !arguments.is_string()) arguments = spaced_json(arguments);
     }
-    if (style.calls_need_null_content && message["content"] == "") message["content"] = nullptr;
+    if (style.calls_need_null_content && message["content"].is_string() && !holds_text(message["content"]))
+      message["content"] = nullptr;
   }
   if (style.content_as_parts && message["content"].is_string())
     message["content"] = Json::array({{{"type", "text"}, {"text", std::move(message["content"])}}});

@@ -138,9 +138,9 @@ def test_large_bodies_are_held_up_to_a_limit_that_spares_small_ones(start, conne
     with start(max_body_size=size) as server:
         uploads = [connect(server, post_headers(size) + b" " * (size - 1000)) for _ in range(32)]
         with trickling(*uploads):
-            deadline = time.monotonic() + 5
-            while (response := large()).status == 200 and time.monotonic() < deadline:
-                pass
+            # An upload that is still being read may be the one that is refused, so another takes its place.
+            while (response := large()).status == 200 and len(uploads) < 200:
+                uploads.append(connect(server, post_headers(size) + b" " * (size - 1000)))
             assert error_of(response, 429) and server.complete("abc", max_tokens=1).token_ids
         for upload in uploads:
             upload.close()
