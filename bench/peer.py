@@ -1,4 +1,4 @@
-"""The peer: transformers + PEFT in fp32, set up for speed. Trains for a few steps and prints one line of JSON."""
+"""The peer: transformers + PEFT, set up for speed. Trains for a few steps and prints one line of JSON."""
 
 import argparse
 import itertools
@@ -60,12 +60,13 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--compile", action="store_true", help="torch.compile each layer")
     parser.add_argument("--pack", type=int, default=0, help="tokens in a pass; 0 is one row at a time")
+    parser.add_argument("--bf16", action="store_true", help="bf16 weights, under autocast")
     args = parser.parse_args()
 
     transformers.AttentionInterface.register("row_by_row", attend_row_by_row)
     attention = "row_by_row" if args.pack else "sdpa"
     base = transformers.AutoModelForCausalLM.from_pretrained(
-        args.model, dtype=torch.float32, attn_implementation=attention
+        args.model, dtype=torch.bfloat16 if args.bf16 else torch.float32, attn_implementation=attention
     )
     model = peft.PeftModel.from_pretrained(base, args.adapter, is_trainable=True).train()
     if args.compile:
@@ -82,7 +83,8 @@ def main() -> None:
         trained_tokens = sum(label != -100 for row in batch for label in row["labels"][1:])
         loss = 0.0
         for pack in packs(batch, args.pack):
-            part = summed_loss(base, pack, args.pack > 0) / trained_tokens
+            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=args.bf16):
+                part = summed_loss(base, pack, args.pack > 0) / trained_tokens
             part.backward()
             loss += part.item()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)

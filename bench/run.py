@@ -3,11 +3,13 @@
 import argparse
 import json
 import os
+import re
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,11 @@ import tokenizing
 from contenders import GRAFT, ROOT, Contender, Result, Workload, first_step, graft, output_of, peer, race
 from workloads import MODEL, Workloads
 
-FP32, INT16 = graft("--precision", "fp32"), graft("--precision", "int16")
-BEST_PEER = peer("--compile", "--pack", 4096)
-PLAIN_PEER = peer("--compile", tuned_malloc=False)
+DEFAULT, FP32, INT8 = graft(), graft("--precision", "fp32"), graft("--precision", "int8")
+# Where the processor multiplies bf16, that is the peer's fastest precision.
+PEER_PRECISION = "bf16" if re.search("avx512_bf16|amx_bf16", Path("/proc/cpuinfo").read_text()) else "fp32"
+BEST_PEER = peer("--compile", "--pack", 4096, *(["--bf16"] if PEER_PRECISION == "bf16" else []))
+BF16_ERROR = 1e-2  # In a loss, as a share of it.
 
 
 def table(header: list[str], rows: Iterable[list[object]]) -> None:
@@ -34,7 +38,8 @@ def table(header: list[str], rows: Iterable[list[object]]) -> None:
 
 def check_losses(results: dict[str, Result]) -> None:
     """A speed counts only if both sides computed the same thing."""
-    for name, tolerance in [("LoRA, fp32", 1e-4), ("LoRA, int16", 1e-3), ("plain peer", 1e-4)]:
+    for name, own_error in [("LoRA, fp32", 1e-4), ("LoRA, default", 1e-3), ("LoRA, int8", 2e-2)]:
+        tolerance = max(own_error, BF16_ERROR if PEER_PRECISION == "bf16" else 0)
         if name in results:
             worst = max(abs(a / b - 1) for a, b in zip(results[name].losses, results["best peer"].losses, strict=True))
             if not worst <= tolerance:
@@ -44,7 +49,8 @@ def check_losses(results: dict[str, Result]) -> None:
 
 
 def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> None:
-    results = race(work, {"LoRA, fp32": FP32, "best peer": BEST_PEER, "LoRA, int16": INT16} | others, rounds)
+    results = race(work, {"LoRA, default": DEFAULT, "best peer": BEST_PEER, "LoRA, int8": INT8} | others, rounds)
+    print(f"The best peer is in {PEER_PRECISION}.\n")
     best = results["best peer"]
     table(
         ["", "tokens/s", "range", "of the best peer", "peak MiB", "planned MiB"],
@@ -63,11 +69,15 @@ def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> N
     check_losses(results)
 
 
-def standard(loads: Workloads, rounds: int) -> None:
-    others = {"DoRA, int16": graft("--precision", "int16", "--method", "dora")}
-    others["QLoRA, int16"] = graft("--precision", "int16", "--method", "qlora")
+OTHER_METHODS = {"DoRA": graft("--method", "dora"), "QLoRA": graft("--method", "qlora")}
 
-    side_by_side(loads.standard(steps=4), rounds, others | {"plain peer": PLAIN_PEER})
+
+def standard(loads: Workloads, rounds: int) -> None:
+    side_by_side(loads.standard(steps=4), rounds, OTHER_METHODS | {"LoRA, fp32": FP32})
+
+
+def standard_1b(loads: Workloads, rounds: int) -> None:
+    side_by_side(loads.standard_1b(steps=3), rounds, OTHER_METHODS)
 
 
 def rows_512(loads: Workloads, rounds: int) -> None:
@@ -80,7 +90,7 @@ def rows_2048(loads: Workloads, rounds: int) -> None:
 
 def threads(loads: Workloads, rounds: int) -> None:
     """Two programs side by side share nothing but the machine, so they show what its second core is worth."""
-    one = graft("--precision", "int16", "--threads", 1)
+    one = graft("--threads", 1)
 
     def two_programs(work: Workload) -> dict[str, Any]:
         with ThreadPoolExecutor(2) as pool:
@@ -88,7 +98,7 @@ def threads(loads: Workloads, rounds: int) -> None:
         steps = zip(first["steps"], second["steps"], strict=True)
         return first | {"steps": [a | {"seconds": 1 / (1 / a["seconds"] + 1 / b["seconds"])} for a, b in steps]}
 
-    contenders = {"one thread": one, "two threads": graft("--precision", "int16", "--threads", 2)}
+    contenders = {"one thread": one, "two threads": graft("--threads", 2)}
     results = race(loads.standard(steps=3), contenders | {"two programs of one thread": two_programs}, rounds)
     single = results["one thread"].speed
     table(
@@ -100,7 +110,7 @@ def threads(loads: Workloads, rounds: int) -> None:
 def memory(loads: Workloads, rounds: int) -> None:
     """One run each: peak memory doesn't vary."""
 
-    def row(name: str, work: Workload, contender: Contender = INT16) -> list[object]:
+    def row(name: str, work: Workload, contender: Contender = DEFAULT) -> list[object]:
         report = contender(work)
         peak, planned, last = report["peak_memory_bytes"], report["planned_memory_bytes"], report["steps"][-1]
         speed = last["tokens"] / last["seconds"]
@@ -118,7 +128,13 @@ def memory(loads: Workloads, rounds: int) -> None:
     rows.append(row("a row of 2048 tokens, --max-memory 1GiB", loads.dense(2048, 1, 1), graft("--max-memory", "1GiB")))
     rows.append(row("GSM8K, full fine-tuning", loads.standard(2, 4), graft("--method", "full")))
     qlora = graft("--method", "qlora", "--lora-rank", 64, "--max-memory", "2.5GiB")
-    rows.append(row("Llama-3.2-1B's shape, QLoRA rank 64, 512 tokens, --max-memory 2.5GiB", loads.llama_1b(2), qlora))
+    rows.append(
+        row(
+            "Llama-3.2-1B's shape, QLoRA rank 64, 512 tokens, --max-memory 2.5GiB",
+            replace(loads.dense(512, 2, 1), model=loads.llama_1b(), adapter=None),
+            qlora,
+        )
+    )
     table(["", "peak MiB", "planned MiB", "plan's error", "blocks recomputed", "tokens/s, last step"], rows)
 
 
@@ -164,7 +180,7 @@ def serve_bias(loads: Workloads, rounds: int) -> None:
 
 
 def convergence(loads: Workloads, batch_size: int) -> None:
-    """Validation loss after 200 steps, on the first 100 test rows. Both adapters are evaluated in fp32."""
+    """Validation loss after 200 steps, on the first 100 test rows. The adapters are evaluated in fp32."""
     held_out = loads.write("held-out", (loads.gsm8k / "test.jsonl").read_text().splitlines()[:100])
 
     def loss(*flags: object) -> float:
@@ -180,13 +196,15 @@ def convergence(loads: Workloads, batch_size: int) -> None:
             )
             return loss("--adapter", run)
 
-    rows: list[list[object]] = [[precision, f"{loss_after_training(precision):.6f}"] for precision in ("fp32", "int16")]
+    rows: list[list[object]] = [
+        [precision, f"{loss_after_training(precision):.6f}"] for precision in ("fp32", "auto", "int8")
+    ]
     table(["", "validation loss"], [["before training", f"{loss('--model', loads.model):.6f}"], *rows])
 
 
 def main() -> None:
-    timed: list[Callable[[Workloads, int], None]] = [standard, rows_512, rows_2048, threads, memory, start, tokenizer]
-    timed += [many_rows, pretrain, domino, serve, serve_many, serve_bias]
+    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, rows_512, rows_2048, threads, memory]
+    timed += [start, tokenizer, many_rows, pretrain, domino, serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -25,11 +25,15 @@ class Workloads:
         self.rows = output_of(
             GRAFT, "data", "--model", self.model, "--data", gsm8k / "train.jsonl", "--json"
         ).splitlines()
-        self.adapter = WORK / "start"  # A step at rate 0 leaves a fresh adapter.
-        if not (self.adapter / "adapter_config.json").exists():
-            data = self.write("start", self.rows[:1])
-            flags = ["--output", self.adapter, "--lr", 0, "--epochs", 1]
-            output_of(GRAFT, "train", "--model", self.model, "--data", data, *flags)
+        self.adapter = self.fresh_adapter(self.model, "start")
+
+    def fresh_adapter(self, model: Path, name: str) -> Path:
+        """A step at rate 0 leaves one."""
+        folder = WORK / name
+        if not (folder / "adapter_config.json").exists():
+            flags = ["--data", self.write("start", self.rows[:1]), "--lr", 0, "--max-steps", 1]
+            output_of(GRAFT, "train", "--model", model, "--output", folder, *flags)
+        return folder
 
     def write(self, name: str, lines: list[str]) -> Path:
         path = WORK / f"{name}.jsonl"
@@ -48,7 +52,7 @@ class Workloads:
         data = self.write("dense", [json.dumps({"input_ids": row, "labels": [-100, *row[1:]]}) for row in rows])
         return Workload(self.model, data, steps, batch_size, self.adapter)
 
-    def llama_1b(self, steps: int) -> Workload:
+    def llama_1b(self) -> Path:
         """Llama-3.2-1B's shape, with random weights."""
         folder = WORK / "llama-1b"
         if not (folder / "model.safetensors").exists():
@@ -60,7 +64,11 @@ class Workloads:
             transformers.AutoModelForCausalLM.from_config(
                 transformers.LlamaConfig(**shape), dtype=torch.bfloat16
             ).save_pretrained(folder)
-        return replace(self.dense(512, steps, 1), model=folder, adapter=None)
+        return folder
+
+    def standard_1b(self, steps: int) -> Workload:
+        model = self.llama_1b()
+        return replace(self.standard(steps, batch_size=4), model=model, adapter=self.fresh_adapter(model, "start-1b"))
 
     def texts(self) -> list[str]:
         lines = (self.gsm8k / "train.jsonl").read_text().splitlines()
