@@ -33,21 +33,34 @@ void frozen_product(benchmark::State& state) {
 
   const int64_t columns = forward ? depth : width;
   Stored weight{
-      weights.data(), state.range(5) != 0 ? Format::kNF4 : Format::kBF16, forward ? width : depth, columns, columns, 0,
+      weights.data(), state.range(5) == 1 ? Format::kNF4 : Format::kBF16, forward ? width : depth, columns, columns, 0,
       scales.data()};
+  const auto arithmetic = static_cast<Arithmetic>(state.range(4));
+  std::vector<Arena::Buffer<float>> rooms;
+  std::vector<Prepared> prepared;
+  for (Stored each = weight;
+       state.range(5) == 2 && arithmetic != Arithmetic::kFp32 && each.offset + depth * width <= kWeightValues;
+       each.offset += depth * width) {
+    rooms.push_back(arena.make<float>(prepared_size(depth, width, arithmetic)));
+    prepared.push_back(prepare(context, each, forward, arithmetic, rooms.back().get()));
+  }
   for ([[maybe_unused]] auto turn : state) {
     weight.offset = (weight.offset + depth * width) % (kWeightValues / (depth * width) * depth * width);
-    const Term term{
-        .a = {x.get(), tokens, depth, depth}, .b = weight, .transpose_b = forward, .int16 = state.range(4) != 0};
+    const Term term{.a = {x.get(), tokens, depth, depth},
+                    .b = weight,
+                    .transpose_b = forward,
+                    .arithmetic = arithmetic,
+                    .prepared = prepared.empty() ? Prepared() : prepared[weight.offset / (depth * width)]};
     multiply(context, Product{{y.get(), tokens, width, width}, {term}});
   }
   state.counters["FLOP/s"] = {2.0 * static_cast<double>(tokens * depth * width),
                               benchmark::Counter::kIsIterationInvariantRate};
 }
 
+// `arithmetic` is fp32, int16 or int8, and `weights` is bf16, NF4 or prepared.
 BENCHMARK(frozen_product)
-    ->ArgNames({"tokens", "depth", "width", "forward", "int16", "nf4"})
-    ->ArgsProduct({{6, 480}, {576, 1536}, {1536}, {1, 0}, {0, 1}, {0, 1}})
+    ->ArgNames({"tokens", "depth", "width", "forward", "arithmetic", "weights"})
+    ->ArgsProduct({{6, 480}, {576, 2048}, {1536}, {1, 0}, {0, 1, 2}, {0, 1, 2}})
     ->Unit(benchmark::kMicrosecond);
 
 }  // namespace

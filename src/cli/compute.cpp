@@ -20,6 +20,18 @@ at::ScalarType type_of(const std::string& precision) {
   return precision == "bf16" ? at::kBFloat16 : precision == "fp16" ? at::kHalf : at::kFloat;
 }
 
+ops::Precision cpu_precision(const std::string& precision) {
+  if (precision == "int16-int8") return ops::Precision::kInt16Int8;
+  if (precision == "int8") return ops::Precision::kInt8;
+  return precision == "int16" ? ops::Precision::kInt16 : ops::Precision::kFp32;
+}
+
+// Of the precisions that err no more than bf16.
+std::string fastest_for_frozen_weights() {
+  if (!kernels::cpu::int16_is_faster()) return "fp32";
+  return kernels::cpu::int8_is_faster() ? "int16-int8" : "int16";
+}
+
 std::string why_no_gpu() {
   if (ops::cuda::build_description().empty()) return "this build runs on the CPU only (`make CUDA=1` makes the other)";
   const std::vector<ops::cuda::Gpu> gpus = ops::cuda::gpus();
@@ -29,7 +41,8 @@ std::string why_no_gpu() {
 }
 
 std::unique_ptr<ops::Backend> start_gpu(Compute& compute) {
-  if (compute.precision == "int16") throw InputError("--precision int16 is for the CPU; with --device cuda, use bf16");
+  if (compute.is_integer())
+    throw InputError("--precision {} is for the CPU; with --device cuda, use bf16", compute.precision);
   if (!Compute::has_gpu()) throw InputError("--device cuda: {}; use --device cpu", why_no_gpu());
   if (compute.precision == "auto") compute.precision = "bf16";
   const at::Device gpu = ops::cuda::select_gpu(compute.local_rank);
@@ -57,7 +70,7 @@ void Compute::declare(Options& options) {
                                  {.name = "precision",
                                   .target = &precision,
                                   .help = "Of products with weights; auto is the fastest that errs no more than bf16",
-                                  .choices = {"auto", "fp32", "int16", "bf16", "fp16"}}});
+                                  .choices = {"auto", "fp32", "int16", "int16-int8", "int8", "bf16", "fp16"}}});
 }
 
 int Compute::thread_count() const {
@@ -68,14 +81,14 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
   at::set_num_threads(thread_count());
   if (device == "cuda" || (may_use_gpu() && has_gpu())) return start_gpu(*this);
   if (device == "auto" && !ops::cuda::gpus().empty())
-    log::warn("running on the CPU: {}", has_gpu() ? "--precision int16 is not for a GPU" : why_no_gpu());
+    log::warn("running on the CPU: {}",
+              has_gpu() ? fmt::format("--precision {} is not for a GPU", precision) : why_no_gpu());
   if (may_use_gpu()) check_for_unused_gpu("--device cpu");
   const bool fused = kernels == "fused";
-  if (precision == "auto")
-    precision = fused && work == Work::kFrozenWeights && kernels::cpu::int16_is_faster() ? "int16" : "fp32";
-  if (precision == "int16" && !fused) throw InputError("--precision int16 needs --kernels fused");
-  if (precision == "int16" && work == Work::kTrainedWeights) {
-    throw InputError("--precision int16 is for frozen weights, and this run has none; use fp32");
+  if (precision == "auto") precision = fused && work == Work::kFrozenWeights ? fastest_for_frozen_weights() : "fp32";
+  if (is_integer() && !fused) throw InputError("--precision {} needs --kernels fused", precision);
+  if (is_integer() && work == Work::kTrainedWeights) {
+    throw InputError("--precision {} is for frozen weights, and this run has none; use fp32", precision);
   }
   if (is_half()) {
     const at::ScalarType type = type_of(precision);
@@ -83,7 +96,7 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
     return std::make_unique<ops::HalfPrecision<ops::CpuBackend>>(type, ops::Precision::kFp32);
   }
   if (!fused) return std::make_unique<ops::Backend>();
-  return std::make_unique<ops::CpuBackend>(precision == "int16" ? ops::Precision::kInt16 : ops::Precision::kFp32);
+  return std::make_unique<ops::CpuBackend>(cpu_precision(precision));
 }
 
 }  // namespace graft::cli

@@ -11,7 +11,7 @@ namespace graft::cli {
 // What the matrix products will mostly be, which decides `--precision auto`.
 enum class Work {
   kFrozenWeights,   // Many tokens at once through weights that don't train.
-  kTrainedWeights,  // int16 is only for frozen weights.
+  kTrainedWeights,  // Integers are only for frozen weights.
   kGeneration,      // Too few tokens at once to repay rounding the weights.
 };
 
@@ -25,9 +25,10 @@ struct Compute {
 
   static int64_t gpu_count();  // Of those that this build can use.
   static bool has_gpu() { return gpu_count() > 0; }
-  bool may_use_gpu() const { return device != "cpu" && precision != "int16"; }
+  bool may_use_gpu() const { return device != "cpu" && !is_integer(); }
   void declare(Options& options);
   int thread_count() const;
+  bool is_integer() const { return precision.starts_with("int"); }
   bool is_half() const { return precision == "bf16" || precision == "fp16"; }
   // Sets the number of threads, and replaces an `auto` precision with its choice. An `auto` device stays, so that
   // run.yaml suits any machine.

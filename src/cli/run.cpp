@@ -103,6 +103,8 @@ void Run::plan_memory(train::Workload workload, std::optional<int64_t> micro_bat
   workload.keeps_best = loop_settings.patience > 0;
   workload.reference_kernels = common.compute.kernels == "reference";
   workload.half_precision = common.compute.is_half();
+  // NF4 is chosen to save memory, and `tune` merges the stored weights at each epoch's end.
+  if (adapter && !quantized && !common.state_only) workload.prepared_bytes = backend->prepared_bytes();
   workload.on_gpu = backend->device().is_cuda();
   workload.threads = static_cast<int>(largest_of(common.compute.thread_count(), groups.all));
   workload.tensor_ranks = groups.tensor.size();
@@ -138,6 +140,7 @@ Outcome Run::plan() const {
                        {"trained_parameters", plan_.trained_parameters},
                        {"micro_batch_tokens", plan_.micro_batch_tokens},
                        {"recomputed_blocks", plan_.recomputed_blocks},
+                       {"prepares_weights", plan_.prepares_weights},
                        {"planned_memory_bytes", plan_.peak_bytes()},
                        {"precision", common.compute.precision}});
   outcome.text +=
@@ -277,6 +280,7 @@ Outcome Run::train() {
   model::shard(decoder, groups.tensor, quantized ? backend.get() : nullptr);
   model::place(decoder, *backend, /*weights_train=*/!adapter);
   decoder.refresh(*backend, groups.tensor);
+  if (plan_.prepares_weights) model::prepare_frozen_weights(decoder, *backend);
   std::vector<model::Parameter> parameters = adapter ? model::adapter_parameters(decoder) : decoder.base_parameters();
   for (model::Parameter& parameter : parameters) parameter.decays |= common.decays_all;
   train::Trainer trainer(decoder, std::move(parameters), *backend, groups, trainer_settings);

@@ -54,7 +54,8 @@ void RunOptions::declare_of_start(Options& options) {
 
 // A run.yaml has the precision that `auto` chose, and int16 is only for the CPU's fused kernels.
 std::vector<Precedence> RunOptions::precedences() {
-  return {{"device=cuda", {"precision=int16"}}, {"kernels=reference", {"precision=int16"}}};
+  return {{"device=cuda", {"precision=int16", "precision=int16-int8"}},
+          {"kernels=reference", {"precision=int16", "precision=int16-int8"}}};
 }
 
 void RunOptions::check() const {

@@ -85,7 +85,7 @@ std::vector<Precedence> TrainOptions::precedences() {
   for (const std::string schedule : {"cosine", "linear", "constant", "inverse-sqrt"})
     all.push_back({"schedule=" + schedule, {"decay-steps"}});
 
-  Precedence full_tuning{"method=full", {"precision=int16"}};
+  Precedence full_tuning{"method=full", {"precision=int16", "precision=int16-int8"}};
   AdapterOptions unused;
   Options of_adapter;
   unused.declare(of_adapter);

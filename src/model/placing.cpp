@@ -41,4 +41,24 @@ void place(Decoder& decoder, const ops::Backend& backend, bool weights_train) {
   }
 }
 
+std::vector<Projection*> frozen_projections(Decoder& decoder) {
+  const auto trains = [&](const Projection& each) {
+    return decoder.overlaid_and_trained.contains(each.name + ".weight");
+  };
+  std::vector<Projection*> frozen = decoder.projections();
+  Vocabulary& vocabulary = decoder.vocabulary;
+  if (!decoder.config.tied_head || !trains(vocabulary.embedding)) frozen.push_back(&vocabulary.head);
+  std::erase_if(frozen, [&](const Projection* each) { return trains(*each); });
+  return frozen;
+}
+
+void prepare_frozen_weights(Decoder& decoder, const ops::Backend& backend) {
+  for (Projection* projection : frozen_projections(decoder)) {
+    const Tensor stored = projection->weight.values;
+    projection->weight =
+        backend.prepare(projection->weight, /*replaces_values=*/projection != &decoder.vocabulary.head);
+    formats::release_pages(stored);
+  }
+}
+
 }  // namespace graft::model

@@ -31,6 +31,7 @@ Tensor look_up(const Projection& table, const Tensor& ids, int64_t padding) {
 Projection Vocabulary::head_in_use(const Config& config) const {
   Projection used = head;
   if (config.tied_head) used.weight = ops::Weight::of(embedding.weight.values);
+  used.weight.prepared = head.weight.prepared;
   return used;
 }
 

@@ -168,6 +168,15 @@ class Backend {
   virtual Tensor paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                                  const Pages& pages) const;
 
+  // The bytes that each value of a frozen weight takes once it is prepared. Zeros if the backend prepares none.
+  struct PreparedBytes {
+    int64_t forward = 0;
+    int64_t backward = 0;
+  };
+  virtual PreparedBytes prepared_bytes() const { return {}; }
+  // A frozen weight that gives the same results faster. With `replaces_values` it serves `linear` alone, and otherwise
+  // only its backward pass is prepared.
+  virtual Weight prepare(Weight weight, bool /*replaces_values*/) const { return weight; }
   virtual Tensor row_squares(const Weight& weight) const;
   // bitsandbytes' NF4 with exact scales; see double_quantized.
   virtual Weight quantize_nf4(const Weight& weight) const;

@@ -16,6 +16,12 @@ struct Weight {
   // what is said of NF4 weights holds for FP4 ones too.
   const std::array<float, 16>* code_values = &kernels::kNf4Codes;
 
+  // Copies of a frozen weight in the layouts that a backend's kernels read for x Wᵀ and for dy W. Either may be
+  // undefined. With both, `values` has no elements.
+  struct Prepared {
+    Tensor forward, backward;
+  } prepared;
+
   static Weight of(const Tensor& values, bool transposed = false) {
     return {values, {}, values.size(transposed ? 1 : 0), values.size(transposed ? 0 : 1), transposed};
   }

@@ -6,6 +6,7 @@
 
 #include "base/progress.h"
 #include "model/loading.h"
+#include "model/placing.h"
 #include "model/sites.h"
 #include "ops/flash_limits.h"
 #include "train/trainer.h"
@@ -188,6 +189,21 @@ MemoryPlan parameter_bytes(model::Decoder& decoder, const Workload& workload) {
   return plan;
 }
 
+// What preparing the frozen weights adds. It is negative where they are stored in more bytes than they then take.
+int64_t preparation_bytes(model::Decoder& decoder, const Workload& workload) {
+  constexpr double kWithScales = 1.01;
+  int64_t bytes = 0;
+  for (const model::Projection* projection : model::frozen_projections(decoder)) {
+    const ops::Weight& weight = projection->weight;
+    const bool replaces_values = projection != &decoder.vocabulary.head;
+    const int64_t values = weight.out * weight.in / workload.tensor_ranks;
+    const int64_t each = workload.prepared_bytes.backward + (replaces_values ? workload.prepared_bytes.forward : 0);
+    bytes += static_cast<int64_t>(kWithScales * static_cast<double>(values * each));
+    if (replaces_values) bytes -= values * weight.values.element_size();
+  }
+  return bytes;
+}
+
 MemoryPlan with_choices(MemoryPlan plan, const model::Decoder& decoder, const Workload& workload, int64_t tokens,
                         int64_t recomputed_blocks) {
   plan.micro_batch_tokens = tokens;
@@ -256,6 +272,12 @@ MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_
     if (tokens == fewest || (best && best->recomputed_blocks == 0)) break;
   }
   if (!best) refuse(decoder, workload, budget_bytes, plan);
+  // Preparing saves a few per cent, which is less than any recomputation that made room for it would cost.
+  if (workload.prepared_bytes.forward > 0) {
+    const int64_t more = preparation_bytes(decoder, workload);
+    best->prepares_weights = best->peak_bytes() + more <= budget_bytes;
+    if (best->prepares_weights) best->frozen_bytes += more;
+  }
   return *best;
 }
 

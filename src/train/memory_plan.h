@@ -13,7 +13,8 @@ struct Workload {
   bool keeps_best = false;
   bool reference_kernels = false;
   bool half_precision = false;
-  bool on_gpu = false;  // The plan is then for its memory.
+  bool on_gpu = false;                         // The plan is then for its memory.
+  ops::Backend::PreparedBytes prepared_bytes;  // Zeros if frozen weights must stay as they are stored.
   int threads = 1;
   int64_t tensor_ranks = 1;
   int64_t optimizer_ranks = 1;  // That share its state.
@@ -28,6 +29,7 @@ struct Workload {
 struct MemoryPlan {
   int64_t micro_batch_tokens = 0;
   int64_t recomputed_blocks = 0;
+  bool prepares_weights = false;  // It changes no bit of the result.
 
   int64_t trained_parameters = 0;
   int64_t program_bytes = 0;  // With the data.

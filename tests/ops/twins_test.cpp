@@ -21,6 +21,14 @@ using Operation = std::function<Tensor(const Backend&, const Inputs&)>;
 constexpr double kRounding = 2e-5;
 constexpr double kInt16Error = 1e-3;  // bf16 operands would be off by about 4e-3 here.
 
+constexpr double kInt8Error = 3e-2;
+
+double tolerance_of(Precision precision, bool is_gradient) {
+  if (precision == Precision::kFp32) return kRounding;
+  return precision == Precision::kInt8 || (precision == Precision::kInt16Int8 && is_gradient) ? kInt8Error
+                                                                                              : kInt16Error;
+}
+
 class Twins : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
  protected:
   Twins() {
@@ -45,7 +53,7 @@ class Twins : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
     const Inputs expected = run(Backend());
     const Inputs actual = run(CpuBackend(precision));
     for (size_t i = 0; i < expected.size(); ++i) {
-      EXPECT_TRUE(is_close(actual[i], expected[i], precision == Precision::kFp32 ? kRounding : kInt16Error))
+      EXPECT_TRUE(is_close(actual[i], expected[i], tolerance_of(precision, /*is_gradient=*/i > 0)))
           << "result " << i << " (0 is the value, then the gradients); first input " << inputs[0].sizes();
     }
   }
@@ -85,7 +93,8 @@ TEST_P(Twins, LinearWithFrozenWeightsAndAdapters) {
     const Inputs inputs = {random({tokens, in}), random({rank, in}, 0.3), random({first.out, rank}),
                            random({3, in}),      random({second.out, 3}), random({tokens, in})};
     compare(inputs, linear);
-    compare(inputs, linear, Precision::kInt16);
+    for (const Precision precision : {Precision::kInt16, Precision::kInt16Int8, Precision::kInt8})
+      compare(inputs, linear, precision);
   }
 }
 
@@ -124,6 +133,43 @@ TEST_P(Twins, Int16ErrsLessThanBf16BesideOutliers) {
   const Tensor in_bf16 = x.to(at::kBFloat16).to(at::kDouble).mm(w.to(at::kDouble).t());
   const Tensor in_int16 = CpuBackend(Precision::kInt16).linear(x, {{Weight::of(w)}});
   EXPECT_LT((in_int16 - exact).norm().item<double>(), (in_bf16 - exact).norm().item<double>() / 2);
+}
+
+TEST_P(Twins, Int8SpreadsOutliersAndHidesNothingThatIsNotFinite) {
+  const CpuBackend fast(Precision::kInt8);
+  const Tensor x = random({50, 576});
+  x.select(1, 17).mul_(100);
+  const Tensor w = random({100, 576});
+  w.select(1, 17).zero_();  // So the outlier only gets in the way. Unrotated, it would leave the rest 2 bits.
+  const Tensor exact = x.mm(w.t());
+  EXPECT_LT((fast.linear(x, {{Weight::of(w)}}) - exact).norm().item<double>(), 0.06 * exact.norm().item<double>());
+  for (const double size : {1e-25, -1e25})
+    EXPECT_TRUE(is_close(fast.linear(w * size, {{Weight::of(w)}}) / size, w.mm(w.t()), kInt8Error)) << size;
+  for (const float bad : {NAN, INFINITY}) {
+    x[0][300] = bad;
+    EXPECT_FALSE(fast.linear(x, {{Weight::of(w)}})[0].isfinite().any().item<bool>());
+    EXPECT_FALSE(fast.linear(w, {{Weight::of(x)}}).t()[0].isfinite().any().item<bool>());
+  }
+}
+
+// The memory plan may decide either way when a run is resumed.
+TEST_P(Twins, PreparedWeightsGiveTheSameBits) {
+  for (int trial = 0; trial < 6; ++trial) {
+    const CpuBackend fast(std::array{Precision::kInt16, Precision::kInt16Int8, Precision::kInt8}[trial % 3]);
+    const int64_t in = random_size(1, 1500);
+    const Weight weight = frozen(random_size(1, 1500), in, trial % 4);
+    const Weight head = frozen(random_size(4000, 9000), 40, 1);
+    const Tensor x = random({random_size(1, 40), in});
+    const Tensor down = random({weight.out, 40}, 0.01);
+    const Tensor labels = at::randint(head.out, {x.size(0)}, at::kLong);
+    const auto results = [&](const Weight& of_block, const Weight& of_head) {
+      const Tensor leaf = x.clone().requires_grad_();
+      const Tensor loss = fast.head_loss(fast.linear(leaf, {{of_block}}).mm(down), of_head, labels, {});
+      loss.backward();
+      return at::cat({loss.detach().view({1}), leaf.grad().flatten()});
+    };
+    EXPECT_TRUE(results(fast.prepare(weight, true), fast.prepare(head, false)).equal(results(weight, head)));
+  }
 }
 
 TEST_P(Twins, Attention) {
@@ -178,6 +224,7 @@ TEST_P(Twins, HeadLoss) {
       };
       compare({random({tokens, hidden}, 0.5)}, with_frozen);
       compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
+      compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16Int8);
       compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
               [&](const Backend& backend, const Inputs& x) {
                 return backend.head_loss(x[0], Weight::of(x[1]), labels, {cap});

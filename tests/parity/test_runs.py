@@ -125,7 +125,7 @@ def test_weights_that_are_not_finite_fail_the_run(graft, tmp_path, tiny, rows_fi
     weights = load_file(tiny("llama") / "model.safetensors")
     weights["model.layers.0.mlp.up_proj.weight"][3, 3] = float("nan")
     save_file(weights, model / "model.safetensors")
-    for precision in ["fp32", "int16"]:
+    for precision in ["fp32", "int16", "int16-int8"]:
         run = tmp_path / precision
         log = graft("train", 1, model=model, data=rows_file, output=run, max_steps=9, precision=precision).stderr
         assert "rows.jsonl:3" in log

@@ -124,13 +124,12 @@ def test_validation_and_early_stopping_keep_the_best(graft, tmp_path, tiny, rows
 
 
 @pytest.mark.unsanitized
-def test_int16_gradients_err_less_than_bf16_autocast(graft, tmp_path, smollm, shared_data):
+def test_integer_gradients_err_less_than_bf16_autocast(graft, tmp_path, smollm, shared_data):
     lines = graft("data", model=smollm, data=shared_data / "gsm8k" / "test.jsonl", json=True, limit=1, max_length=120)
     rows = [json.loads(lines.stdout)]
     start = make_adapter(tmp_path / "start", smollm, 0.005, r=16, lora_alpha=32)
-    options = {"init_adapter": start, "max_steps": 1, "lr": 0, "clip_grad": 0, "precision": "int16"}
-    graft("train", model=smollm, data=write_rows(tmp_path / "rows.jsonl", rows), output=tmp_path / "run", **options)
-    means = load_file(tmp_path / "run" / "checkpoint-1" / "optimizer.safetensors")  # A tenth of the first gradient.
+    data = write_rows(tmp_path / "rows.jsonl", rows)
+    options = {"model": smollm, "data": data, "init_adapter": start, "max_steps": 1, "lr": 0, "clip_grad": 0}
 
     reference = peft.PeftModel.from_pretrained(load_model(smollm), start, is_trainable=True)
     trained = {name.replace(".default", ""): p for name, p in reference.named_parameters() if p.requires_grad}
@@ -141,7 +140,10 @@ def test_int16_gradients_err_less_than_bf16_autocast(graft, tmp_path, smollm, sh
         return torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(trained.values()))])
 
     exact = gradient(autocast=False)
-    ours = (torch.cat([10 * means["mean." + name].flatten() for name in trained]) - exact).norm() / exact.norm()
     theirs = (gradient(autocast=True) - exact).norm() / exact.norm()
-    print(f"relative error of the gradient: int16 {ours:.2e}, bf16 autocast {theirs:.2e}")
-    assert ours <= theirs
+    for precision in ("int16", "int16-int8"):
+        graft("train", output=tmp_path / precision, precision=precision, **options)
+        means = load_file(tmp_path / precision / "checkpoint-1" / "optimizer.safetensors")  # A tenth of the gradient.
+        ours = (torch.cat([10 * means["mean." + name].flatten() for name in trained]) - exact).norm() / exact.norm()
+        print(f"relative error of the gradient: {precision} {ours:.2e}, bf16 autocast {theirs:.2e}")
+        assert ours <= theirs

@@ -68,15 +68,17 @@ void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, flo
   for (int64_t first = 0; first < head.weight.rows; first += logits.columns) {
     const Stored weight = head.weight.slice_rows(first, std::min(logits.columns, head.weight.rows - first));
     const Matrix slice = logits.slice_columns(0, weight.rows);
-    multiply(context, Product{slice, {{.a = head.x, .b = weight, .transpose_b = true, .int16 = head.int16}}});
+    multiply(context, Product{slice, {{.a = head.x, .b = weight, .transpose_b = true, .arithmetic = head.forward}}});
     context.for_ranges(tokens, weight.rows, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t t = begin; t < end; ++t) {
         const float correction = absorb(softmaxes[t], slice.row(t), weight.rows, head.labels[t] - first, head.cap);
         if (d_x.data != nullptr && first > 0 && correction != 1) scale_into(d_x.row(t), correction, hidden, d_x.row(t));
       }
     });
-    if (d_x.data != nullptr)
-      multiply(context, Product{d_x, {{.a = slice, .b = weight, .int16 = head.int16}}, first > 0});
+    if (d_x.data == nullptr) continue;
+    const Term of_slice{
+        .a = slice, .b = weight, .arithmetic = head.backward, .prepared = head.prepared_backward.from_depth(first)};
+    multiply(context, Product{d_x, {of_slice}, first > 0});
   }
   if (head.combine) combine_ranks(head, softmaxes);
   context.for_ranges(tokens, d_logits ? logits.columns : hidden, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -121,9 +123,9 @@ struct Chunk {
 // A frozen head takes many tokens and a slice of the vocabulary, which stays in L3. The weight's gradient needs
 // finished softmaxes, so a trained head takes whole rows of fewer tokens.
 Chunk chunk_for(int64_t tokens, int64_t vocabulary, bool weight_gradient) {
-  const int64_t most_tokens = weight_gradient ? 256 : 1024;
+  const int64_t most_tokens = weight_gradient ? 256 : 512;
   return {ceil_div(tokens, ceil_div(tokens, most_tokens)),
-          weight_gradient ? vocabulary : std::min<int64_t>(vocabulary, 1920)};
+          weight_gradient ? vocabulary : std::min<int64_t>(vocabulary, 3 * kSliceDepth)};
 }
 
 }  // namespace
@@ -135,8 +137,9 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
   const auto buffer = context.arena->make<float>(chunk.tokens * stride);
   for (int64_t first = 0; first < head.x.rows; first += chunk.tokens) {
     const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);
-    const HeadLoss part{
-        head.x.slice_rows(first, tokens), head.weight, head.labels + first, head.int16, head.cap, head.combine};
+    HeadLoss part = head;
+    part.x = head.x.slice_rows(first, tokens);
+    part.labels += first;
     const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
     HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first,
                                      d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);

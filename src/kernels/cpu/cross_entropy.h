@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "kernels/cpu/stored.h"
+#include "kernels/cpu/matmul.h"
 
 namespace graft::kernels::cpu {
 
@@ -12,7 +12,9 @@ struct HeadLoss {
   ConstMatrix x;          // [tokens, hidden]
   Stored weight;          // [vocabulary, hidden]
   const int64_t* labels;  // [tokens]
-  bool int16 = false;
+  Arithmetic forward = Arithmetic::kFp32;
+  Arithmetic backward = Arithmetic::kFp32;  // Of d_x.
+  Prepared prepared_backward;
   float cap = 0;  // The logits' soft cap, or 0.
   // Where `weight` is one rank's part of the vocabulary, replaces values with the ranks' largest or with their sum.
   // Labels may then lie outside it, and d_x is this rank's term.

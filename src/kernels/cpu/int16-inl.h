@@ -1,4 +1,4 @@
-// Products in block-scaled 16-bit integers.
+// Rounds the operands of a product to block-scaled 16-bit integers.
 //
 // A block is one row of A, or one column of B, over a stretch of the depth. It is scaled to a Euclidean length of
 // kLength. Then no element overflows 16 bits and, by Cauchy-Schwarz, no dot product overflows 32, however long the
@@ -12,13 +12,13 @@
 #endif
 
 #include <cmath>
-#include <cstring>
 
-#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/integer_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
+inline constexpr int64_t kInt16Depth = 640;  // Of a block.
 inline constexpr float kLength = 32760;
 // Added to every length, so that zeros need no special case. A block shorter than this loses precision.
 inline constexpr float kShortest = 1e-30F;
@@ -37,29 +37,28 @@ HWY_INLINE float block_length(float squares, const float* values, int64_t count,
 // The low 16 bits of each lane are x * factor, rounded to the nearest integer.
 HWY_INLINE auto rounded_bits(V x, V factor) { return hn::BitCast(kU32, hn::MulAdd(x, factor, splat(0x1.8p23F))); }
 
-// Writes `count` values, then zeros up to a multiple of kPanel. Returns the scale, which is NaN or infinite if any
-// value is, so that a product doesn't hide them.
-HWY_INLINE float quantize_row(const float* values, int64_t count, int16_t* out) {
+// Writes one row of A's chunks. The scale is NaN or infinite if any value is, so that a product doesn't hide them.
+HWY_INLINE RowScale int16_row(const float* values, int64_t count, int32_t* words) {
+  constexpr int64_t kInChunk = 2 * kChunkWords;
   const float length = block_length(dot(values, values, count), values, count, 1);
   const V factor = splat(kLength / length);
   const auto store = [&](V first, V second, int64_t at) HWY_ATTR {
     const auto low = hn::BitCast(kI16, rounded_bits(first, factor));
     const auto high = hn::BitCast(kI16, rounded_bits(second, factor));
-    hn::StoreU(hn::ConcatEven(kI16, high, low), kI16, out + at);
+    hn::Store(hn::BitCast(kI32, hn::ConcatEven(kI16, high, low)), kI32,
+              words + at / kInChunk * kChunkSize + at % kInChunk / 2);
+  };
+  const auto load_padded = [&](int64_t at) HWY_ATTR {
+    return at < count ? hn::LoadN(kF, values + at, std::min(kLanes, count - at)) : hn::Zero(kF);
   };
   int64_t at = 0;
   for (; at + kPanel <= count; at += kPanel) store(hn::LoadU(kF, values + at), hn::LoadU(kF, values + at + kLanes), at);
-  if (at < count) {
-    const int64_t first = std::min(kLanes, count - at);
-    store(hn::LoadN(kF, values + at, first), hn::LoadN(kF, values + at + first, count - at - first), at);
-  }
-  return length / kLength;
+  for (; at < round_up(count, kInChunk); at += kPanel) store(load_padded(at), load_padded(at + kLanes), at);
+  return {length / kLength};
 }
 
-// An integer panel is a row of kPanel float scales, then a row for each pair of depths with the pair side by side.
-constexpr int64_t int16_panel_rows(int64_t depth) { return 1 + ceil_div(depth, 2); }
-
-HWY_INLINE void quantize_panel(const float* panel, int64_t depth, float* out) {
+// From a panel [depth][kPanel] of floats.
+HWY_INLINE void int16_panel(const float* panel, int64_t depth, float* out) {
   V squares[4] = {hn::Zero(kF), hn::Zero(kF), hn::Zero(kF), hn::Zero(kF)};
   const auto square = [&](int64_t k, auto i) HWY_ATTR {
     const V value = hn::Load(kF, panel + k * kPanel + i * kLanes);
@@ -87,63 +86,8 @@ HWY_INLINE void quantize_panel(const float* panel, int64_t depth, float* out) {
       hn::Store(hn::BitCast(kF, hn::OddEven(odd, even)), kF, out + (1 + k / 2) * kPanel + half * kLanes);
     });
   }
-}
-
-// sum + a[2i] * b[2i] + a[2i + 1] * b[2i + 1]
-template <class Pairs, class Sums>
-HWY_INLINE Sums add_pair_products(Pairs a, Pairs b, Sums sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-  Sums unused = hn::Zero(kI32);
-  return hn::ReorderWidenMulAccumulate(kI32, a, b, sum, unused);  // One VNNI instruction.
-#elif HWY_TARGET == HWY_AVX2
-  // The tile leaves one register for the product. GCC would do all 12 multiplications first and spill, at half the
-  // speed.
-  __m256i product;
-  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum.raw), "=&x"(product) : "x"(a.raw), "x"(b.raw));
-  return sum;
-#else
-  return hn::Add(sum, hn::WidenMulPairwiseAdd(kI32, a, b));
-#endif
-}
-
-// Rows of A from quantize_row, with a scale for each.
-struct Int16Rows {
-  const int16_t* data;
-  int64_t stride;
-  const float* scales;
-};
-
-// `alpha` is a reference, and the function is closed to optimisation across calls, because the loop needs every
-// register.
-template <int Rows>
-[[gnu::noipa]] HWY_FLATTEN void int16_tile(const Int16Rows& a, const float* panel, int64_t depth, const float& alpha,
-                                           const TileOutput& c) {
-  hn::Vec<decltype(kI32)> sums[2][Rows];
-  unrolled<Rows>([&](auto i) HWY_ATTR {
-    sums[0][i] = sums[1][i] = hn::Zero(kI32);
-    hwy::Prefetch(c.data + i * c.stride);
-  });
-  const int16_t* column = a.data;
-  const int64_t stride = a.stride;
-  for (const float *b = panel + kPanel, *end = b + ceil_div(depth, 2) * kPanel; b != end; b += kPanel, column += 2) {
-    const auto b_left = hn::BitCast(kI16, hn::Load(kF, b));
-    const auto b_right = hn::BitCast(kI16, hn::Load(kF, b + kLanes));
-    unrolled<Rows>([&](auto i) HWY_ATTR {
-      int32_t pair = 0;
-      std::memcpy(&pair, column + i * stride, sizeof pair);
-      const auto value = hn::BitCast(kI16, hn::Set(kI32, pair));
-      sums[0][i] = add_pair_products(value, b_left, sums[0][i]);
-      sums[1][i] = add_pair_products(value, b_right, sums[1][i]);
-    });
-  }
-  V scaled[2][Rows];
-  unrolled<2>([&](auto half) HWY_ATTR {
-    const V column_scales = hn::Mul(hn::Load(kF, panel + half * kLanes), splat(alpha));
-    unrolled<Rows>([&](auto i) HWY_ATTR {
-      scaled[half][i] = hn::Mul(hn::Mul(hn::ConvertTo(kF, sums[half][i]), column_scales), splat(a.scales[i]));
-    });
-  });
-  store_tile(scaled[0], scaled[1], c);
+  std::fill(out + (1 + ceil_div(depth, 2)) * kPanel, out + integer_panel_rows(depth, Arithmetic::kInt16) * kPanel,
+            0.0F);
 }
 
 }  // namespace graft::kernels::cpu::HWY_NAMESPACE

@@ -7,8 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/int16-inl.h"
-#include "kernels/cpu/widen-inl.h"
+#include "kernels/cpu/panels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
@@ -16,47 +15,60 @@ namespace {
 
 // The block of B is kBlockColumns by kBlockDepth floats: 264 KiB, half of Zen 3's L2 cache. A piece of a term is
 // shallower, which leaves room for an adapter's piece behind it and keeps 6 rows of A in half of L1.
-constexpr int64_t kBlockColumns = 96;
 constexpr int64_t kBlockDepth = 704;
-constexpr int64_t kMostPieceDepth = 640;
 constexpr int64_t kNarrow = 48;          // A transposed A with rows this short is read in place.
 constexpr int64_t kFewestTaskRows = 48;  // With fewer, widening the block again costs more than another thread gains.
 
-// Equal pieces, in whole NF4 blocks.
-int64_t piece_depth(int64_t depth) { return round_up(ceil_div(depth, ceil_div(depth, kMostPieceDepth)), kNf4Block); }
+static_assert(kSliceColumns % kPanel == 0 && kSliceDepth % kInt16Depth == 0 && kSliceDepth % kInt8Depth == 0);
 
-// A in 16-bit integers, piece by piece: values [piece][row][depth of a piece], scales [piece][row].
+// A in integers: for each tile of rows, the chunks of its whole depth, and each piece's scales.
 class QuantizedRows {
  public:
-  QuantizedRows(const Context& context, ConstMatrix a)
+  QuantizedRows(const Context& context, ConstMatrix a, Arithmetic arithmetic)
       : a_(a),
-        depth_(piece_depth(a.columns)),
-        values_(context.arena->make<int16_t>(round_up(a.columns, depth_) * a.rows)),
-        scales_(context.arena->make<float>(ceil_div(a.columns, depth_) * a.rows)) {
-    context.for_ranges(a.rows, a.columns, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t row = begin; row < end; ++row) {
-        for (int64_t k = 0; k < a.columns; k += depth_) {
-          const int64_t at = index(row, k);
-          scales_[at] = quantize_row(a.row(row) + k, std::min(depth_, a.columns - k), &values_[at * depth_]);
-        }
-      }
-    });
+        arithmetic_(arithmetic),
+        piece_depth_(piece_depth(a.columns, arithmetic)),
+        pieces_(ceil_div(a.columns, piece_depth_)),
+        chunks_(chunks_in(a.columns, arithmetic)),
+        words_(context.arena->make<int32_t>(ceil_div(a.rows, kIntegerRows) * chunks_ * kChunkSize)),
+        scales_(context.arena->make<RowScale>(round_up(a.rows, kIntegerRows) * pieces_)) {
+    context.for_ranges(ceil_div(a.rows, kIntegerRows), kIntegerRows * a.columns,
+                       [&](int64_t begin, int64_t end) HWY_ATTR {
+                         for (int64_t row = begin * kIntegerRows; row < end * kIntegerRows; ++row) quantize(row);
+                       });
   }
 
-  bool holds(ConstMatrix a) const {
-    return a.data == a_.data && a.rows == a_.rows && a.columns == a_.columns && a.stride == a_.stride;
+  bool holds(const Term& term) const {
+    const ConstMatrix& a = term.a;
+    return a.data == a_.data && a.rows == a_.rows && a.columns == a_.columns && a.stride == a_.stride &&
+           term.arithmetic == arithmetic_;
   }
-  Int16Rows from(int64_t row, int64_t k) const {
-    return {&values_[index(row, k) * depth_], depth_, &scales_[index(row, k)]};
+  // `row` starts a tile.
+  IntegerRows from(int64_t row, int64_t piece, int64_t first_chunk, int64_t chunks) const {
+    return {&words_[(row * chunks_ + first_chunk * kIntegerRows) * kChunkWords],
+            &scales_[row * pieces_ + piece * kIntegerRows], chunks};
   }
 
  private:
-  int64_t index(int64_t row, int64_t k) const { return k / depth_ * a_.rows + row; }
+  // The rows that pad the last tile repeat A's last.
+  void quantize(int64_t row) {
+    const float* values = a_.row(std::min(row, a_.rows - 1));
+    const int64_t in_tile = row % kIntegerRows;
+    int32_t* words = &words_[((row - in_tile) * chunks_ + in_tile) * kChunkWords];
+    RowScale* scale = &scales_[(row - in_tile) * pieces_ + in_tile];
+    const int64_t piece_size = chunks_in(piece_depth_, arithmetic_) * kChunkSize;
+    for (int64_t k = 0; k < a_.columns; k += piece_depth_, words += piece_size, scale += kIntegerRows) {
+      const int64_t count = std::min(piece_depth_, a_.columns - k);
+      *scale =
+          arithmetic_ == Arithmetic::kInt8 ? int8_row(values + k, count, words) : int16_row(values + k, count, words);
+    }
+  }
 
   ConstMatrix a_;
-  int64_t depth_;
-  Arena::Buffer<int16_t> values_;
-  Arena::Buffer<float> scales_;
+  Arithmetic arithmetic_;
+  int64_t piece_depth_, pieces_, chunks_;
+  Arena::Buffer<int32_t> words_;
+  Arena::Buffer<RowScale> scales_;
 };
 
 // A transposed A, tile by tile: [row / kTileRows][depth][kTileRows]. As it is stored, a tile has a cache line for each
@@ -96,10 +108,13 @@ struct Piece {
   const Term* term;
   const QuantizedRows* quantized;  // Null unless the term is in integers.
   const PackedRows* packed;        // May be null.
+  int64_t index;                   // Among the term's pieces.
   int64_t begin;
   int64_t depth;
+  int64_t first_chunk;  // In integers, those of `begin` and `depth`.
+  int64_t chunks;
 
-  int64_t panel_rows() const { return quantized != nullptr ? int16_panel_rows(depth) : depth; }
+  int64_t rows() const { return panel_rows(depth, term->arithmetic); }
 };
 
 // A rectangle of one product's C.
@@ -110,70 +125,31 @@ struct Task {
   int64_t column_begin, columns;
 };
 
-// Makes a panel [depth][kPanel] of B from kPanel of its stored rows, or fewer and zeros.
-template <class Reader>
-void widen_transposed(Reader reader, const Piece& piece, int64_t first_row, int64_t rows, float* panel) {
-  constexpr int64_t kStretch = 128;  // The rows and their transpose stay in L1.
-  const Stored& b = piece.term->b;
-  HWY_ALIGN float widened[kPanel * kStretch];
-  if (rows < kPanel) std::fill_n(widened, kPanel * kStretch, 0.0F);
-  for (int64_t k = 0; k < piece.depth; k += kStretch) {
-    const int64_t count = std::min(kStretch, piece.depth - k);
-    for (int64_t j = 0; j < rows; ++j) {
-      const int64_t first = b.offset + (first_row + j) * b.stride + piece.begin + k;
-      if (first_row + j + kPanel < b.rows) prefetch(reader, first + kPanel * b.stride, count);
-      widen_into(reader, first, count, widened + j * kStretch);
-    }
-    transpose_into_panel(widened, kStretch, count, panel + k * kPanel);
-  }
-}
+// Where a piece's panels for a task's columns are.
+struct Panels {
+  const float* data;
+  int64_t step;
+};
 
-// Makes the panels of B's stored columns [first_column, first_column + columns), padded with zeros.
-template <class Reader>
-void widen_plain(Reader reader, const Piece& piece, int64_t first_column, int64_t columns, float* panels) {
-  constexpr int64_t kRowsAhead = 12;
-  const Stored& b = piece.term->b;
-  const int64_t panel_size = piece.depth * kPanel;
-  if (columns % kPanel != 0) std::fill_n(panels + columns / kPanel * panel_size, panel_size, 0.0F);
-  for (int64_t k = 0; k < piece.depth; ++k) {
-    const int64_t first = b.offset + (piece.begin + k) * b.stride + first_column;
-    if (piece.begin + k + kRowsAhead < b.rows) prefetch(reader, first + kRowsAhead * b.stride, columns);
-    float* row = panels + k * kPanel;
-    widen(reader, first, columns, [=](uint64_t j) { return row + j / kPanel * panel_size + j % kPanel; });
-  }
-}
-
-// Fills `panels` with the task's columns of a piece. `floats` is room for them in single precision.
-void fill_panels(const Task& task, const Piece& piece, float* floats, float* panels) {
-  const bool int16 = piece.quantized != nullptr;
-  with_reader(piece.term->b, [&](auto reader) HWY_ATTR {
-    if (!piece.term->transpose_b) widen_plain(reader, piece, task.column_begin, task.columns, int16 ? floats : panels);
-    for (int64_t j = 0; j < task.columns; j += kPanel) {
-      float* panel = panels + j * piece.panel_rows();
-      if (piece.term->transpose_b) {
-        widen_transposed(reader, piece, task.column_begin + j, std::min(kPanel, task.columns - j),
-                         int16 ? floats : panel);
-      }
-      if (int16) quantize_panel(floats + (piece.term->transpose_b ? 0 : j * piece.depth), piece.depth, panel);
-    }
-  });
-}
-
-// Runs up to kTileRows rows of A over a piece's panels.
-template <int Rows>
-void multiply_rows(const Task& task, const Piece& piece, const float* panels, int64_t row, bool accumulate) {
+// Those that were prepared, or else ones that are filled now, in `room`.
+Panels panels_for(const Task& task, const Piece& piece, float* room) {
   const Term& term = *piece.term;
-  const Matrix& c = task.product->c;
-  const auto output = [&](int64_t j) {
-    return TileOutput{c.row(row) + task.column_begin + j, c.stride, std::min(kPanel, task.columns - j), accumulate};
-  };
-  if (piece.quantized != nullptr) {
-    const Int16Rows a = piece.quantized->from(row, piece.begin);
-    for (int64_t j = 0; j < task.columns; j += kPanel) {
-      int16_tile<Rows>(a, panels + j * piece.panel_rows(), piece.depth, term.alpha, output(j));
-    }
-    return;
+  if (const Prepared& prepared = term.prepared; prepared.data != nullptr) {
+    const int64_t step = prepared_rows(prepared.whole_depth, term.arithmetic) * kPanel;
+    return {prepared.data + (prepared.first_column + task.column_begin) / kPanel * step +
+                prepared_rows(prepared.first_depth + piece.begin, term.arithmetic) * kPanel,
+            step};
   }
+  const int64_t step = piece.rows() * kPanel;
+  fill_panels({term.b, term.transpose_b, piece.begin, piece.depth, task.column_begin, task.columns}, term.arithmetic,
+              room, step);
+  return {room, step};
+}
+
+// Runs up to kTileRows rows of A over a piece's panels. `c` is those rows of the task's columns.
+template <int Rows>
+void multiply_floats(const Piece& piece, Panels panels, int64_t row, Matrix c, bool accumulate) {
+  const Term& term = *piece.term;
   float gathered[kMostPieceDepth * Rows];
   Strided a{gathered, 1, Rows};
   if (!term.transpose_a) {
@@ -187,27 +163,65 @@ void multiply_rows(const Task& task, const Piece& piece, const float* panels, in
     for (int64_t k = 0; k < piece.depth; ++k, from += term.a.stride)
       hwy::CopyBytes<Rows * sizeof(float)>(from, gathered + k * Rows);
   }
-  for (int64_t j = 0; j < task.columns; j += kPanel) {
-    float_tile<Rows>(a, panels + j * piece.depth, kPanel, piece.depth, term.alpha, output(j));
+  for (int64_t j = 0; j < c.columns; j += kPanel, panels.data += panels.step) {
+    float_tile<Rows>(a, panels.data, kPanel, piece.depth, term.alpha,
+                     {c.data + j, c.stride, std::min(kPanel, c.columns - j), accumulate});
   }
+}
+
+// `c` has room for kIntegerRows rows of whole panels.
+template <Arithmetic Kind>
+void multiply_integers(const Piece& piece, Panels panels, int64_t row, Matrix c, bool accumulate) {
+  const IntegerRows a = piece.quantized->from(row, piece.index, piece.first_chunk, piece.chunks);
+  const auto tile = 2 * c.rows > kIntegerRows ? integer_tile<Kind, kIntegerRows> : integer_tile<Kind, kIntegerRows / 2>;
+  for (int64_t j = 0; j < c.columns; j += kPanel, panels.data += panels.step)
+    tile(a, panels.data, {c.data + j, c.stride, kPanel, accumulate});
+}
+
+void multiply_piece(const Piece& piece, Panels panels, int64_t row, Matrix c, bool accumulate) {
+  if (piece.term->arithmetic == Arithmetic::kInt8)
+    return multiply_integers<Arithmetic::kInt8>(piece, panels, row, c, accumulate);
+  if (piece.term->arithmetic == Arithmetic::kInt16)
+    return multiply_integers<Arithmetic::kInt16>(piece, panels, row, c, accumulate);
+  for (int64_t i = 0; i < c.rows; i += kTileRows) {
+    with_rows(c.rows - i, [&](auto rows) HWY_ATTR {
+      multiply_floats<rows>(piece, panels, row + i, c.slice_rows(i, rows), accumulate);
+    });
+  }
+}
+
+// Adds up the pieces of one block for up to kIntegerRows rows. Integer pieces are shallow, so they are summed in a
+// buffer: rows of C are far apart, and would evict one another from the cache between pieces.
+void multiply_block(std::span<const Piece> pieces, std::span<const Panels> panels, int64_t row, Matrix c,
+                    bool accumulate) {
+  if (std::ranges::all_of(pieces, [](const Piece& piece) { return piece.quantized == nullptr; })) {
+    for (size_t i = 0; i < pieces.size(); ++i) multiply_piece(pieces[i], panels[i], row, c, accumulate || i > 0);
+    return;
+  }
+  alignas(64) float buffer[kIntegerRows * kBlockColumns];
+  const Matrix sums{buffer, c.rows, round_up(c.columns, kPanel), kBlockColumns};
+  if (pieces[0].quantized == nullptr) std::ranges::fill(buffer, 0.0F);  // It leaves out the rows that pad the tile.
+  for (int64_t i = 0; i < c.rows; ++i) {
+    for (int64_t j = 0; j < c.columns; j += 16) hwy::Prefetch(c.row(i) + j);
+  }
+  for (size_t i = 0; i < pieces.size(); ++i) multiply_piece(pieces[i], panels[i], row, sums, i > 0);
+  for (int64_t i = 0; i < c.rows; ++i) (accumulate ? add_into : scale_into)(sums.row(i), 1, c.columns, c.row(i));
 }
 
 void run_task(const Task& task) {
   alignas(64) float block[kBlockColumns * kBlockDepth];
-  alignas(64) float floats[kBlockColumns * kMostPieceDepth];
+  const Matrix c = task.product->c.slice_columns(task.column_begin, task.columns);
+  std::vector<Panels> panels;
   for (size_t first = 0, last = 0; first < task.pieces.size(); first = last) {
-    for (int64_t used = 0; last < task.pieces.size() && used + task.pieces[last].panel_rows() <= kBlockDepth; ++last) {
-      fill_panels(task, task.pieces[last], floats, block + used * kBlockColumns);
-      used += task.pieces[last].panel_rows();
+    panels.clear();
+    for (int64_t used = 0; last < task.pieces.size() && used + task.pieces[last].rows() <= kBlockDepth; ++last) {
+      panels.push_back(panels_for(task, task.pieces[last], block + used * kBlockColumns));
+      used += task.pieces[last].rows();
     }
-    for (int64_t row = task.row_begin; row < task.row_end; row += kTileRows) {
-      with_rows(task.row_end - row, [&](auto rows) HWY_ATTR {
-        const float* panels = block;
-        for (size_t i = first; i < last; ++i) {
-          multiply_rows<rows>(task, task.pieces[i], panels, row, task.product->accumulate || i > 0);
-          panels += task.pieces[i].panel_rows() * kBlockColumns;
-        }
-      });
+    for (int64_t row = task.row_begin; row < task.row_end; row += kIntegerRows) {
+      multiply_block(task.pieces.subspan(first, last - first), panels, row,
+                     c.slice_rows(row, std::min(kIntegerRows, task.row_end - row)),
+                     task.product->accumulate || first > 0);
     }
   }
 }
@@ -218,7 +232,7 @@ void add_tasks(const Product& product, std::span<const Piece> pieces, int64_t th
   const int64_t blocks = ceil_div(c.columns, kBlockColumns);
   const int64_t wanted = blocks >= 8 * threads ? 1 : threads / std::gcd(blocks, threads);
   const int64_t splits = std::clamp<int64_t>(c.rows / kFewestTaskRows, 1, wanted);
-  const int64_t rows = round_up(ceil_div(c.rows, splits), kTileRows);
+  const int64_t rows = round_up(ceil_div(c.rows, splits), kIntegerRows);
   for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
     for (int64_t row = 0; row < c.rows; row += rows) {
       tasks.push_back(
@@ -229,25 +243,47 @@ void add_tasks(const Product& product, std::span<const Piece> pieces, int64_t th
 
 void multiply_all(const Context& context, std::span<const Product> products) {
   std::deque<QuantizedRows> quantized;  // Q, K and V share theirs.
-  const auto quantize = [&](ConstMatrix a) HWY_ATTR {
-    const auto found = std::ranges::find_if(quantized, [&](const QuantizedRows& rows) { return rows.holds(a); });
-    return found != quantized.end() ? &*found : &quantized.emplace_back(context, a);
+  const auto quantize = [&](const Term& term) HWY_ATTR {
+    const auto found = std::ranges::find_if(quantized, [&](const QuantizedRows& rows) { return rows.holds(term); });
+    return found != quantized.end() ? &*found : &quantized.emplace_back(context, term.a, term.arithmetic);
   };
   std::deque<PackedRows> packed;
   std::vector<std::vector<Piece>> pieces(products.size());
   std::vector<Task> tasks;
   for (size_t i = 0; i < products.size(); ++i) {
     for (const Term& term : products[i].terms) {
-      const QuantizedRows* rows = term.int16 ? quantize(term.a) : nullptr;
+      const QuantizedRows* rows = term.arithmetic != Arithmetic::kFp32 ? quantize(term) : nullptr;
       const PackedRows* tiles =
           PackedRows::repays(term, products[i].c) ? &packed.emplace_back(context, term.a) : nullptr;
-      const int64_t step = piece_depth(term.depth());
-      for (int64_t k = 0; k < term.depth(); k += step)
-        pieces[i].push_back({&term, rows, tiles, k, std::min(step, term.depth() - k)});
+      const int64_t step = piece_depth(term.depth(), term.arithmetic);
+      for (int64_t k = 0; k < term.depth(); k += step) {
+        const int64_t depth = std::min(step, term.depth() - k);
+        pieces[i].push_back(
+            {&term, rows, tiles, k / step, k, depth, chunks_in(k, term.arithmetic), chunks_in(depth, term.arithmetic)});
+      }
     }
     add_tasks(products[i], pieces[i], context.threads, tasks);
   }
   context.run(std::ssize(tasks), [&](int64_t task) HWY_ATTR { run_task(tasks[task]); });
+}
+
+// The layout is [panel][piece], so that the pieces of a block are one stream for each panel.
+int64_t size_when_prepared(int64_t depth, int64_t columns, Arithmetic arithmetic) {
+  return prepared_rows(depth, arithmetic) * round_up(columns, kPanel);
+}
+
+void prepare_panels(const Context& context, const Stored& b, bool transpose_b, Arithmetic arithmetic, float* room) {
+  const int64_t depth = transpose_b ? b.columns : b.rows;
+  const int64_t columns = transpose_b ? b.rows : b.columns;
+  const int64_t piece = piece_depth(depth, arithmetic);
+  const int64_t step = prepared_rows(depth, arithmetic) * kPanel;
+  context.run(ceil_div(columns, kBlockColumns), [&](int64_t task) HWY_ATTR {
+    const int64_t column = task * kBlockColumns;
+    for (int64_t k = 0; k < depth; k += piece) {
+      fill_panels({b, transpose_b, k, std::min(piece, depth - k), column, std::min(kBlockColumns, columns - column)},
+                  arithmetic, room + column / kPanel * step + prepared_rows(k, arithmetic) * kPanel, step);
+    }
+  });
 }
 
 }  // namespace
@@ -258,6 +294,17 @@ HWY_AFTER_NAMESPACE();
 namespace graft::kernels::cpu {
 
 HWY_EXPORT(multiply_all);
+HWY_EXPORT(size_when_prepared);
+HWY_EXPORT(prepare_panels);
+
+int64_t prepared_size(int64_t depth, int64_t columns, Arithmetic arithmetic) {
+  return HWY_DYNAMIC_DISPATCH(size_when_prepared)(depth, columns, arithmetic);
+}
+
+Prepared prepare(const Context& context, const Stored& b, bool transpose_b, Arithmetic arithmetic, float* room) {
+  HWY_DYNAMIC_DISPATCH(prepare_panels)(context, b, transpose_b, arithmetic, room);
+  return {room, transpose_b ? b.columns : b.rows};
+}
 
 void multiply(const Context& context, std::span<const Product> products) {
   HWY_DYNAMIC_DISPATCH(multiply_all)(context, products);

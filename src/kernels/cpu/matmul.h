@@ -1,15 +1,38 @@
-// Sums of matrix products whose right operands are read where and as they are stored.
+// Sums of matrix products.
 //
-// A thread widens one block of B, small enough for its L2 cache, and runs every row of A over it. So a weight is never
-// expanded or copied whole, the mapped file serves both x Wᵀ and dy W, and NF4 is only another way to fill the block.
+// A thread takes one block of B, small enough for its L2 cache, and runs every row of A over it. It fills the block
+// from B as that is stored, so a weight needs no second copy, one serves both x Wᵀ and dy W, and NF4 is only another
+// way to fill the block. Where memory allows, a frozen weight's blocks are instead prepared once. The results are the
+// same bits.
 #pragma once
 
 #include <span>
 #include <vector>
 
+#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/stored.h"
 
 namespace graft::kernels::cpu {
+
+// Any slice of a right operand in integers starts at a multiple of these, if it is to be rounded as the whole is.
+inline constexpr int64_t kSliceColumns = 32;
+inline constexpr int64_t kSliceDepth = 1280;
+
+// A right operand [depth, columns] in the layout that the integer tiles read, or a slice of one.
+struct Prepared {
+  const float* data = nullptr;  // Null if there is none.
+  int64_t whole_depth = 0;
+  int64_t first_depth = 0;
+  int64_t first_column = 0;
+
+  Prepared from_depth(int64_t first) const { return {data, whole_depth, first_depth + first, first_column}; }
+  Prepared from_column(int64_t first) const { return {data, whole_depth, first_depth, first_column + first}; }
+};
+
+// The size, in floats, of the room that `prepare` needs.
+int64_t prepared_size(int64_t depth, int64_t columns, Arithmetic arithmetic);
+// `room` is aligned to 64 bytes, and must outlive the result.
+Prepared prepare(const Context& context, const Stored& b, bool transpose_b, Arithmetic arithmetic, float* room);
 
 // alpha * A * B, either of which may be stored transposed.
 struct Term {
@@ -18,7 +41,8 @@ struct Term {
   Stored b;
   bool transpose_b = false;
   float alpha = 1;
-  bool int16 = false;  // See int16-inl.h. Not with transpose_a.
+  Arithmetic arithmetic = Arithmetic::kFp32;  // Integers are not for transpose_a, and alpha must then be 1.
+  Prepared prepared;                          // If it has data, B's own isn't read.
 
   int64_t depth() const { return transpose_a ? a.rows : a.columns; }
 };

@@ -8,5 +8,7 @@ namespace graft::kernels::cpu {
 std::string simd_target();
 // Whether it multiplies pairs of 16-bit integers faster than floats.
 bool int16_is_faster();
+// Than int16.
+bool int8_is_faster();
 
 }  // namespace graft::kernels::cpu

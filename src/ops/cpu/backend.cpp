@@ -17,6 +17,12 @@
 namespace graft::ops {
 namespace {
 
+using cpu::Arithmetic;
+
+std::string_view name_of(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kFp32 ? "fp32" : arithmetic == Arithmetic::kInt16 ? "int16" : "int8";
+}
+
 void run_on_aten_threads(int64_t count, const std::function<void(int64_t)>& task) {
   std::atomic<int64_t> next = 0;
   at::parallel_for(0, std::min<int64_t>(count, at::get_num_threads()), 1, [&](int64_t, int64_t) {
@@ -27,12 +33,37 @@ void run_on_aten_threads(int64_t count, const std::function<void(int64_t)>& task
 }  // namespace
 
 CpuBackend::CpuBackend(Precision precision)
-    : precision_(precision),
+    : forward_(precision == Precision::kFp32   ? Arithmetic::kFp32
+               : precision == Precision::kInt8 ? Arithmetic::kInt8
+                                               : Arithmetic::kInt16),
+      backward_(precision == Precision::kInt16Int8 ? Arithmetic::kInt8 : forward_),
       arena_(std::make_shared<Arena>()),
       context_{at::get_num_threads(), run_on_aten_threads, arena_.get()} {}
 
 std::string CpuBackend::description() const {
-  return fmt::format("{} kernels, {}", cpu::simd_target(), precision_ == Precision::kInt16 ? "int16" : "fp32");
+  const std::string backward = backward_ == forward_ ? "" : fmt::format(" forward and {} backward", name_of(backward_));
+  return fmt::format("{} kernels, {}{}", cpu::simd_target(), name_of(forward_), backward);
+}
+
+Backend::PreparedBytes CpuBackend::prepared_bytes() const {
+  if (forward_ == Arithmetic::kFp32) return {};
+  return {forward_ == Arithmetic::kInt8 ? 1 : 2, backward_ == Arithmetic::kInt8 ? 1 : 2};
+}
+
+Weight CpuBackend::prepare(Weight weight, bool replaces_values) const {
+  if (forward_ == Arithmetic::kFp32) return weight;
+  const auto prepared_for = [&](bool forward) {
+    const Arithmetic arithmetic = forward ? forward_ : backward_;
+    Tensor room = empty({forward ? cpu::prepared_size(weight.in, weight.out, arithmetic)
+                                 : cpu::prepared_size(weight.out, weight.in, arithmetic)});
+    cpu::prepare(context_, stored(weight), forward != weight.transposed, arithmetic, floats(room));
+    return room;
+  };
+  weight.prepared.backward = prepared_for(/*forward=*/false);
+  if (!replaces_values) return weight;
+  weight.prepared.forward = prepared_for(/*forward=*/true);
+  weight.values = at::empty({0}, weight.values.options());
+  return weight;
 }
 
 Tensor CpuBackend::empty(at::IntArrayRef sizes) const {

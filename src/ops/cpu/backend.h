@@ -2,13 +2,19 @@
 
 #include <memory>
 
+#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/stored.h"
 #include "ops/backend.h"
 
 namespace graft::ops {
 
 // The arithmetic of products with frozen weights. Everything else is always fp32.
-enum class Precision { kFp32, kInt16 };
+enum class Precision {
+  kFp32,
+  kInt16,
+  kInt16Int8,  // The forward pass in int16, and the backward pass in int8.
+  kInt8,
+};
 
 // The Highway kernels, on ATen's threads. It must outlive any graph that it has a part in.
 class CpuBackend : public Backend {
@@ -32,6 +38,8 @@ class CpuBackend : public Backend {
   void rescale(std::span<const PatchedRows> runs, const Tensor& y) const override;
   Tensor paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                          const Pages& pages) const override;
+  PreparedBytes prepared_bytes() const override;
+  Weight prepare(Weight weight, bool replaces_values) const override;
   Tensor row_squares(const Weight& weight) const override;
   Weight quantize_nf4(const Weight& weight) const override;
   Tensor sum_of_squares(const Tensor& values) const override;
@@ -41,12 +49,15 @@ class CpuBackend : public Backend {
   std::vector<Tensor> linear_backward(const Tensor& d_y, const struct SavedLinear& saved) const;
 
   Tensor empty(at::IntArrayRef sizes) const;  // f32, from the arena.
-  bool in_int16(const Weight& weight) const {
-    return precision_ == Precision::kInt16 && !weight.values.requires_grad();
+  kernels::cpu::Arithmetic forward_in(const Weight& weight) const {
+    return weight.values.requires_grad() ? kernels::cpu::Arithmetic::kFp32 : forward_;
+  }
+  kernels::cpu::Arithmetic backward_in(const Weight& weight) const {
+    return weight.values.requires_grad() ? kernels::cpu::Arithmetic::kFp32 : backward_;
   }
 
-  Precision precision_;
-  std::shared_ptr<Arena> arena_;  // Shared with its tensors.
+  kernels::cpu::Arithmetic forward_, backward_;  // Of frozen weights.
+  std::shared_ptr<Arena> arena_;                 // Shared with its tensors.
   kernels::cpu::Context context_;
 };
 

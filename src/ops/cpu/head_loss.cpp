@@ -11,7 +11,13 @@ Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& 
   const Tensor losses = empty({x.size(0)});
   const Tensor d_x = needs_gradient(x) ? empty(x.sizes()) : Tensor();
   const Tensor d_head = needs_gradient(head.values) ? empty(head.values.sizes()) : Tensor();
-  cpu::HeadLoss work{view(x), stored(head), labels.data_ptr<int64_t>(), in_int16(head), static_cast<float>(loss.cap)};
+  cpu::HeadLoss work{.x = view(x),
+                     .weight = stored(head),
+                     .labels = labels.data_ptr<int64_t>(),
+                     .forward = forward_in(head),
+                     .backward = backward_in(head),
+                     .prepared_backward = prepared_backward(head),
+                     .cap = static_cast<float>(loss.cap)};
   if (loss.shards != nullptr) {
     work.combine = [&](std::span<float> values, bool largest) {
       const Tensor shared = at::from_blob(values.data(), {std::ssize(values)}, at::kFloat);

@@ -25,8 +25,6 @@ struct SavedLinear {
 
 namespace {
 
-constexpr int64_t kPieceColumns = 32;  // A whole number of tiles.
-
 // After x, each part has these inputs.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
@@ -44,8 +42,10 @@ cpu::Product weight_gradient(const Tensor& into, bool transposed, cpu::ConstMatr
 // The same product, for the columns of its result that `piece` is to hold.
 cpu::Product piece_of(cpu::Product product, int64_t first, const Tensor& piece) {
   product.c = view(piece);
-  for (cpu::Term& term : product.terms)
+  for (cpu::Term& term : product.terms) {
+    term.prepared = term.prepared.from_column(first);
     term.b = term.transpose_b ? term.b.slice_rows(first, piece.size(1)) : term.b.slice_columns(first, piece.size(1));
+  }
   return product;
 }
 
@@ -66,9 +66,12 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
     const Weight& weight = part.weight;
     auto& kept = saved.parts.emplace_back(SavedLinear::Part{
         weight, data_of(part.a), data_of(part.b), {}, static_cast<float>(part.scale), column, {}, part.overlap});
-    expand.push_back(
-        {view(y).slice_columns(column, weight.out),
-         {{.a = view(x.value), .b = stored(weight), .transpose_b = !weight.transposed, .int16 = in_int16(weight)}}});
+    expand.push_back({view(y).slice_columns(column, weight.out),
+                      {{.a = view(x.value),
+                        .b = stored(weight),
+                        .transpose_b = !weight.transposed,
+                        .arithmetic = forward_in(weight),
+                        .prepared = prepared_forward(weight)}}});
     const Tensor adapter_input = part.adapter_input ? part.adapter_input->value : Tensor();
     if (part.a.defined()) {
       if (part.adapter_input) kept.adapter_input = part.adapter_input->keep();
@@ -82,7 +85,7 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
   }
   cpu::multiply(context_, shrink);
   if (const LinearOverlap* overlap = parts[0].overlap; overlap != nullptr && overlap->pieces > 1 && parts.size() == 1) {
-    const int64_t step = kernels::round_up(kernels::ceil_div(width, overlap->pieces), kPieceColumns);
+    const int64_t step = kernels::round_up(kernels::ceil_div(width, overlap->pieces), cpu::kSliceColumns);
     for (int64_t first = 0; first < width; first += step) {
       const Tensor piece = empty({tokens, std::min(step, width - first)});
       cpu::multiply(context_, piece_of(expand[0], first, piece));
@@ -111,7 +114,11 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
   for (const SavedLinear::Part& part : saved.parts) {
     const Weight& weight = part.weight;
     const cpu::ConstMatrix d_out = view(d_y).slice_columns(part.column, weight.out);
-    d_x.push_back({.a = d_out, .b = stored(weight), .transpose_b = weight.transposed, .int16 = in_int16(weight)});
+    d_x.push_back({.a = d_out,
+                   .b = stored(weight),
+                   .transpose_b = weight.transposed,
+                   .arithmetic = backward_in(weight),
+                   .prepared = prepared_backward(weight)});
     if (const Tensor sum = gradient_buffer(weight.values); sum.defined()) {
       cpu::Product product = weight_gradient(sum, weight.transposed, d_out, x());
       product.accumulate = true;

@@ -1,7 +1,7 @@
 // Tensors as the kernels see them. A view doesn't keep its tensor alive, and that of an undefined tensor is null.
 #pragma once
 
-#include "kernels/cpu/stored.h"
+#include "kernels/cpu/matmul.h"
 #include "ops/backend.h"
 
 namespace graft::ops {
@@ -32,8 +32,12 @@ inline cpu::Stored stored(const Weight& weight) {
   const auto format = type == at::kFloat  ? cpu::Format::kF32
                       : type == at::kHalf ? cpu::Format::kF16
                                           : cpu::Format::kBF16;
-  return {values.data_ptr(), format, values.size(0), values.size(1), values.size(1)};
+  const int64_t columns = weight.transposed ? weight.out : weight.in;
+  return {values.data_ptr(), format, weight.transposed ? weight.in : weight.out, columns, columns};
 }
+
+inline cpu::Prepared prepared_forward(const Weight& weight) { return {floats(weight.prepared.forward), weight.in}; }
+inline cpu::Prepared prepared_backward(const Weight& weight) { return {floats(weight.prepared.backward), weight.out}; }
 
 inline cpu::Dropout view(const Dropout& dropout) {
   return {dropout.probability, dropout.site, dropout.probability > 0 ? dropout.keys.data_ptr<int64_t>() : nullptr,
