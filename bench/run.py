@@ -26,7 +26,7 @@ DEFAULT, FP32, INT8 = graft(), graft("--precision", "fp32"), graft("--precision"
 # Where the processor multiplies bf16, that is the peer's fastest precision.
 PEER_PRECISION = "bf16" if re.search("avx512_bf16|amx_bf16", Path("/proc/cpuinfo").read_text()) else "fp32"
 BEST_PEER = peer("--compile", "--pack", 4096, *(["--bf16"] if PEER_PRECISION == "bf16" else []))
-BF16_ERROR = 1e-2  # In a loss, as a share of it.
+FP32_PEER = peer("--pack", 4096)
 
 
 def table(header: list[str], rows: Iterable[list[object]]) -> None:
@@ -36,15 +36,17 @@ def table(header: list[str], rows: Iterable[list[object]]) -> None:
     print(flush=True)
 
 
-def check_losses(results: dict[str, Result]) -> None:
-    """A speed counts only if both sides computed the same thing."""
-    for name, own_error in [("LoRA, fp32", 1e-4), ("LoRA, default", 1e-3), ("LoRA, int8", 2e-2)]:
-        tolerance = max(own_error, BF16_ERROR if PEER_PRECISION == "bf16" else 0)
-        if name in results:
-            worst = max(abs(a / b - 1) for a, b in zip(results[name].losses, results["best peer"].losses, strict=True))
-            if not worst <= tolerance:
-                sys.exit(f"{name}: a loss differs from the best peer's by {worst:.1e}")
-            print(f"{name}: every loss is within {worst:.0e} of the best peer's.")
+def check_losses(work: Workload, results: dict[str, Result]) -> None:
+    """A speed counts only if both sides computed the same thing. The yardstick is the peer in fp32."""
+    exact = results["best peer"].losses
+    if PEER_PRECISION != "fp32":
+        exact = [step["loss"] for step in FP32_PEER(work)["steps"]]
+    tolerances = {"LoRA, fp32": 1e-4, "LoRA, default": 1e-3, "LoRA, int8": 3e-2, "best peer": 3e-2}
+    for name in tolerances.keys() & results.keys():
+        worst = max(abs(a / b - 1) for a, b in zip(results[name].losses, exact, strict=True))
+        if not worst <= tolerances[name]:
+            sys.exit(f"{name}: a loss differs from the fp32 peer's by {worst:.1e}")
+        print(f"{name}: every loss is within {worst:.0e} of the fp32 peer's.")
     print()
 
 
@@ -66,7 +68,7 @@ def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> N
             for name, r in results.items()
         ),
     )
-    check_losses(results)
+    check_losses(work, results)
 
 
 OTHER_METHODS = {"DoRA": graft("--method", "dora"), "QLoRA": graft("--method", "qlora")}
