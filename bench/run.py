@@ -38,9 +38,7 @@ def table(header: list[str], rows: Iterable[list[object]]) -> None:
 
 def check_losses(work: Workload, results: dict[str, Result]) -> None:
     """A speed counts only if both sides computed the same thing. The yardstick is the peer in fp32."""
-    exact = results["best peer"].losses
-    if PEER_PRECISION != "fp32":
-        exact = [step["loss"] for step in FP32_PEER(work)["steps"]]
+    exact = results["best peer"].losses if PEER_PRECISION == "fp32" else [s["loss"] for s in FP32_PEER(work)["steps"]]
     tolerances = {"LoRA, fp32": 1e-4, "LoRA, default": 1e-3, "LoRA, int8": 3e-2, "best peer": 3e-2}
     for name in tolerances.keys() & results.keys():
         worst = max(abs(a / b - 1) for a, b in zip(results[name].losses, exact, strict=True))
