@@ -52,11 +52,14 @@ std::vector<Projection*> frozen_projections(Decoder& decoder) {
   return frozen;
 }
 
+bool preparing_replaces_values(const Decoder& decoder, const Projection& projection) {
+  return &projection != &decoder.vocabulary.head;
+}
+
 void prepare_frozen_weights(Decoder& decoder, const ops::Backend& backend) {
   for (Projection* projection : frozen_projections(decoder)) {
     const Tensor stored = projection->weight.values;
-    projection->weight =
-        backend.prepare(projection->weight, /*replaces_values=*/projection != &decoder.vocabulary.head);
+    projection->weight = backend.prepare(projection->weight, preparing_replaces_values(decoder, *projection));
     formats::release_pages(stored);
   }
 }

@@ -195,7 +195,7 @@ int64_t preparation_bytes(model::Decoder& decoder, const Workload& workload) {
   int64_t bytes = 0;
   for (const model::Projection* projection : model::frozen_projections(decoder)) {
     const ops::Weight& weight = projection->weight;
-    const bool replaces_values = projection != &decoder.vocabulary.head;
+    const bool replaces_values = model::preparing_replaces_values(decoder, *projection);
     const int64_t values = weight.out * weight.in / workload.tensor_ranks;
     const int64_t each = workload.prepared_bytes.backward + (replaces_values ? workload.prepared_bytes.forward : 0);
     bytes += static_cast<int64_t>(kWithScales * static_cast<double>(values * each));
