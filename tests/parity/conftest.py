@@ -56,6 +56,13 @@ def smollm(download):
     return download(SMOLLM)
 
 
+@pytest.fixture(scope="module")
+def tune(build):
+    from torchtune_harness import Tune
+
+    return Tune(build)
+
+
 @pytest.fixture(scope="session")
 def authority(tmp_path_factory):
     """A folder with a test authority (trusted/ca.pem) and a certificate for 127.0.0.1 that it signed."""

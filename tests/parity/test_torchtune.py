@@ -16,7 +16,6 @@ from safetensors.torch import load_file
 from text_harness import random_texts
 from torchtune_harness import (
     Torchtune,
-    Tune,
     alpaca_rows,
     make_llama,
     make_qwen,
@@ -39,11 +38,6 @@ def real(tmp_path_factory):
     torchtune = Torchtune(tmp_path_factory.mktemp("hf"))
     yield torchtune
     torchtune.close()
-
-
-@pytest.fixture(scope="module")
-def tune(build):
-    return Tune(build)
 
 
 @pytest.fixture(scope="module")

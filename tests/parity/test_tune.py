@@ -14,7 +14,7 @@ import torch
 import yaml
 from harness import IDS, load_model
 from safetensors.torch import load_file
-from torchtune_harness import Tune, alpaca_rows, make_llama, make_qwen, model_overrides, read_log, write_parquet
+from torchtune_harness import alpaca_rows, make_llama, make_qwen, model_overrides, read_log, write_parquet
 
 sys.path.append(str(Path(__file__).parents[1] / "hub"))
 from hub_user import TOKEN, User, contents  # noqa: E402
@@ -24,11 +24,6 @@ BAD_INPUT = 2
 LORA = ["lora_finetune_single_device", "--config", "llama3_2/1B_lora_single_device"]
 FULL = ["full_finetune_single_device", "--config", "llama3_2/1B_full_single_device"]
 FAST = ["optimizer.lr=3e-3", "lr_scheduler.num_warmup_steps=1", "model.lora_rank=4", "model.lora_alpha=12"]
-
-
-@pytest.fixture(scope="module")
-def tune(build):
-    return Tune(build)
 
 
 @pytest.fixture(scope="module")

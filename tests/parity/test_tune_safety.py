@@ -10,18 +10,13 @@ import pytest
 from harness import write_rows
 from serving_harness import serve, wait_for
 from test_tune import BAD_INPUT, FAST, FULL, LORA, contents
-from torchtune_harness import Tune, alpaca_rows, make_llama, make_qwen, model_overrides, read_log
+from torchtune_harness import alpaca_rows, make_llama, make_qwen, model_overrides, read_log
 
 SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "head_dim": 16}
 INSTRUCT = ["dataset=torchtune.datasets.instruct_dataset"]
 CHAT = ["dataset=torchtune.datasets.chat_dataset", "dataset.conversation_column=messages"]
 CHAT += ["dataset.conversation_style=openai"]
 ONE_ROW_A_STEP = ["batch_size=1", "gradient_accumulation_steps=1", "shuffle=False", "dataset.source=json"]
-
-
-@pytest.fixture(scope="module")
-def tune(build):
-    return Tune(build)
 
 
 @pytest.fixture(scope="module")
