@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from availability import skip_unless_ci
 from huggingface_hub import HfApi, get_cached_repo_tree, hf_hub_download, scan_cache_dir, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import WeakFileLock
@@ -443,7 +444,7 @@ class TestHuggingfaceHub:
         user.env = dict(os.environ, HF_HUB_CACHE=user.cache)
         process = user.start(name, "tokenizer")
         if process.wait(120) == UNREACHABLE:
-            pytest.skip(process.stderr.read())
+            skip_unless_ci(process.stderr.read())
         folder, pinned = user.finish(process)
         assert pinned == f"hf://{name}@{theirs.name}"
         ours = contents(folder)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
-import pytest
 import torch
+from availability import skip_unless_ci
 from harness import make_model
 from text_harness import train_ranks, write_config, write_ranks
 
@@ -145,7 +145,7 @@ def install_torchtune():
         result = subprocess.run([sys.executable, "-m", "pip", "install", *options], capture_output=True, text=True)
         if result.returncode != 0:
             shutil.rmtree(partial, ignore_errors=True)
-            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"no torchtune: {result.stderr[-500:]}")
+            skip_unless_ci(f"no torchtune: {result.stderr[-500:]}")
         partial.rename(folder)
     return folder
 

@@ -1,4 +1,4 @@
-"""Fixtures for the comparisons with outside tools."""
+"""Fixtures that all the folders of tests share."""
 
 import functools
 import os
@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from availability import skip_unless_ci
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,13 +29,13 @@ def shared_data():
     """Public data sets, kept beside the checkout."""
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is missing")
+        skip_unless_ci(f"{folder} is missing")
     return folder
 
 
 @pytest.fixture(scope="session")
 def download():
-    """download(name, weights=True) gives a hub model's folder, or skips the test."""
+    """download(name, weights=True) gives a hub model's folder. A failed download skips the test, or fails it in CI."""
     from huggingface_hub import snapshot_download
 
     @functools.cache
@@ -44,7 +45,7 @@ def download():
         try:
             return Path(snapshot_download(name, allow_patterns=patterns))
         except Exception as error:
-            pytest.skip(f"{name} can't be downloaded: {error}")
+            skip_unless_ci(f"{name} can't be downloaded: {error}")
 
     return fetch
 
@@ -86,7 +87,7 @@ def browser():
 
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if program is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not installed")
+        skip_unless_ci("Chromium is not installed")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, timeout=PATIENCE * 1000)
