@@ -11,6 +11,11 @@ target_compile_options(graft_options INTERFACE -Wall -Wextra -Wno-missing-field-
                                                $<$<BOOL:${GRAFT_WERROR}>:-Werror>)
 # So that another checkout compiles to the same objects, and finds them in ccache.
 target_compile_options(graft_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>)
+# On Arm, GCC's defaults are an unsigned char, and a * b + c in one rounding. Formats that are compared bit for bit with
+# other tools' must come out as they do on x86. The kernels ask for their multiply-adds by name.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  target_compile_options(graft_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fsigned-char -ffp-contract=off>)
+endif()
 # GCC takes a source that a unit includes for a header.
 target_compile_options(graft_options INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 

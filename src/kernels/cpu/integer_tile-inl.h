@@ -10,6 +10,7 @@
 #endif
 
 #include "kernels/cpu/arithmetic.h"
+#include "kernels/cpu/simd.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,8 +49,15 @@ using Sums = hn::Vec<std::remove_const_t<decltype(kI32)>>;
 
 // The x86 forms are assembly because GCC otherwise surrounds each VNNI instruction with two register copies, and on
 // AVX2 does all the multiplications first and spills. Either halves the speed.
-template <Arithmetic Kind>
+template <Arithmetic Kind, bool DotProduct>
 HWY_INLINE Sums add_word_products(Sums a, Sums b, Sums sum) {
+#if HWY_ARCH_ARM_A64
+  if constexpr (DotProduct) {
+    // The compiler's target lacks SDOT, so that the rest runs on any Arm. This form reads only the first word of `a`.
+    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum.raw) : "w"(b.raw), "w"(a.raw[0]));
+    return sum;
+  }
+#endif
   if constexpr (Kind == Arithmetic::kInt16) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "v"(a.raw));
@@ -82,8 +90,11 @@ struct IntegerRows {
 
 // C = A * B, or C += A * B, for a whole, aligned panel of C. The function is closed to optimisation across calls
 // because the loop needs every register.
-template <Arithmetic Kind, int Rows>
+template <Arithmetic Kind, int Rows, bool DotProduct = false>
 [[gnu::noipa]] HWY_FLATTEN void integer_tile(const IntegerRows& a, const float* panel, const TileOutput& c) {
+  if constexpr (HWY_ARCH_ARM_A64 && Kind == Arithmetic::kInt8 && !DotProduct) {
+    if (has_dot_product()) return integer_tile<Kind, Rows, true>(a, panel, c);
+  }
   Sums sums[2][Rows];
   unrolled<Rows>([&](auto i) HWY_ATTR {
     sums[0][i] = sums[1][i] = Kind == Arithmetic::kInt8 ? hn::Set(kI32, a.scales[i].first_sum) : hn::Zero(kI32);
@@ -96,8 +107,8 @@ template <Arithmetic Kind, int Rows>
       const Sums b_right = hn::BitCast(kI32, hn::Load(kF, b + kLanes));
       unrolled<Rows>([&](auto i) HWY_ATTR {
         const Sums word = hn::Set(kI32, column[i * kChunkWords]);
-        sums[0][i] = add_word_products<Kind>(word, b_left, sums[0][i]);
-        sums[1][i] = add_word_products<Kind>(word, b_right, sums[1][i]);
+        sums[0][i] = add_word_products<Kind, DotProduct>(word, b_left, sums[0][i]);
+        sums[1][i] = add_word_products<Kind, DotProduct>(word, b_right, sums[1][i]);
       });
     }
   }
