@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(graft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GRAFT_CORE_ONLY "Build only the engine, which needs LibTorch and header-only libraries" OFF)
+option(GRAFT_KERNELS_ONLY "Build only the CPU kernels and their tests, which need no LibTorch" OFF)
 option(GRAFT_CUDA "Build for NVIDIA GPUs, which needs a LibTorch for CUDA and nvcc" OFF)
 set(GRAFT_CUDA_ARCHITECTURES "80;90" CACHE STRING "The kernels' targets. A newer GPU compiles them at first use")
 option(GRAFT_TESTS "Define the test, benchmark and demo targets (they are not part of `all`)" ON)
@@ -10,6 +11,14 @@ option(GRAFT_WERROR "Treat warnings as errors" OFF)
 option(GRAFT_FUZZ "Define the libFuzzer programs; scripts/fuzz.sh supplies the compiler and its flags" OFF)
 
 include(cmake/Targets.cmake)
+
+if(GRAFT_KERNELS_ONLY)
+  enable_testing()
+  add_subdirectory(src/base)
+  add_subdirectory(src/kernels/cpu)
+  add_subdirectory(tests)
+  return()
+endif()
 
 add_subdirectory(src)
 if(NOT GRAFT_CORE_ONLY)

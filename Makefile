@@ -85,6 +85,11 @@ gpu-check:
 gpu-kit:
 	@scripts/gpu-kit.sh .gpu-kit
 
+# The CPU kernels, built for aarch64 and tested under QEMU.
+.PHONY: arm-check
+arm-check:
+	@JOBS=$(JOBS) scripts/with-env.sh arm scripts/arm-check.sh
+
 .PHONY: install package package-check
 install: PREFIX ?= /usr/local
 install: all

@@ -66,6 +66,7 @@ if [ "${2:-}" != --where ] && [ ! -e "$prefix/.complete" ]; then
     specification >"$prefix.yml"
     # So that it can be built on a machine that has no driver, such as a cluster's login node.
     [ "$name" != cuda ] || export CONDA_OVERRIDE_CUDA=12.9
+    [ "$name" != arm-libraries ] || export CONDA_SUBDIR=linux-aarch64
     "$tool" env create --yes --prefix "$prefix" --file "$prefix.yml" >&2
     touch "$prefix/.complete"
   fi

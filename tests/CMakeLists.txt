@@ -1,4 +1,11 @@
-find_package(GTest REQUIRED)
+if(GRAFT_GOOGLETEST_SOURCE) # For a cross build, which has no GoogleTest built for its processor.
+  add_subdirectory(${GRAFT_GOOGLETEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  foreach(library gtest gtest_main gmock)
+    target_compile_options(${library} PRIVATE -O0)
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 add_custom_target(graft_tests)
 
@@ -20,6 +27,13 @@ function(graft_test name)
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
+
+if(NOT GRAFT_CORE_ONLY)
+  add_subdirectory(kernels)
+endif()
+if(GRAFT_KERNELS_ONLY)
+  return()
+endif()
 
 graft_test(core_test SOURCES base/arena_test.cpp formats/path_pattern_test.cpp formats/safetensors_test.cpp
                              formats/weights_file_test.cpp infer/scheduler_test.cpp train/training_test.cpp

@@ -1,0 +1,31 @@
+#include "kernels/cpu/simd.h"
+
+#include <hwy/targets.h>
+
+#include <cstdlib>
+
+#include "kernels/support.h"
+
+namespace graft::kernels::cpu {
+namespace {
+
+using Simd = Kernels;
+GRAFT_ON_EVERY_TARGET(Simd);
+
+TEST_P(Simd, NamesItsInstructionSetAndWhichIntegersAreFaster) {
+  // `make arm-check` says what the processor that it emulates has.
+  if (const char* expected = std::getenv("GRAFT_EXPECTED_SIMD")) {
+    EXPECT_EQ(simd_target(), expected);
+  }
+  if (HWY_ARCH_ARM_A64) {
+    EXPECT_EQ(int8_is_faster(), simd_target() == "NEON_DOTPROD");
+    EXPECT_FALSE(int16_is_faster());
+  } else {
+    EXPECT_EQ(simd_target(), hwy::TargetName(GetParam()));
+    EXPECT_EQ(int8_is_faster(), GetParam() <= HWY_AVX3_DL);  // Better targets have lower bits.
+    EXPECT_TRUE(int16_is_faster());
+  }
+}
+
+}  // namespace
+}  // namespace graft::kernels::cpu
