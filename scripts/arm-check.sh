@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the CPU kernels for aarch64, and runs their tests under QEMU, on processors with and without the dot product.
-# Usage: with-env.sh arm arm-check.sh [GOOGLETEST-OPTIONS...]      (or `make arm-check`)
+# Usage: with-env.sh arm arm-check.sh      (or `make arm-check`)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -55,7 +55,7 @@ for processor_and_target in cortex-a72:NEON neoverse-n1:NEON_DOTPROD neoverse-v1
   echo "== $processor"
   # QEMU logs each block of instructions when it first reaches it.
   log=$build/$processor.log
-  GRAFT_EXPECTED_SIMD=$target emulate -cpu "$processor" -d in_asm -D "$log" $program --gtest_brief=1 "$@"
+  GRAFT_EXPECTED_SIMD=$target emulate -cpu "$processor" -d in_asm -D "$log" $program --gtest_brief=1
   if [ "$target" = NEON_DOTPROD ]; then
     echo "Functions in which SDOT ran:"
     functions_with_sdot '^IN:' <"$log" | grep _tile || fail "no tile ran an SDOT instruction on $processor."
