@@ -54,7 +54,8 @@ class Head : public Kernels {
 GRAFT_ON_EVERY_TARGET(Head);
 
 // Tokens, hidden size and vocabulary. The kernel cuts the last two shapes into chunks of tokens and of the vocabulary.
-constexpr int64_t kHeadShapes[][3] = {{1, 1, 1}, {17, 70, 45}, {530, 9, 13}, {5, 12, 4001}};
+// About half of that vocabulary lies past the first chunk, so that some tokens find their largest logit there.
+constexpr int64_t kHeadShapes[][3] = {{1, 1, 1}, {17, 70, 45}, {530, 9, 13}, {8, 7, 7001}};
 
 TEST_P(Head, FrozenInEveryArithmetic) {
   for (int index = 0; const auto& [tokens, hidden, vocabulary] : kHeadShapes) {
