@@ -61,6 +61,11 @@ sanitize: python
 	scripts/sanitize.sh address
 	scripts/sanitize.sh thread
 
+# The option tables of the manual, from the programs' --help.
+.PHONY: docs
+docs: all
+	$(TEST_ENV) python scripts/option_tables.py build/bin >docs/options.md
+
 format:
 	@$(TEST_ENV) clang-format -i $(CXX_FILES)
 	$(TEST_ENV) ruff check --fix --select I
@@ -70,7 +75,7 @@ bench: configure
 	@$(BUILD) graft graft_benchmarks
 	$(TEST_ENV) python bench/run.py $(BENCH)
 
-# Each of FUZZ for SECONDS, under libFuzzer: see docs/limits.md.
+# Each of FUZZ for SECONDS, under libFuzzer: see docs/testing.md.
 .PHONY: fuzz
 fuzz: FUZZ ?= corpus csv jinja overrides pickle requests safetensors tokenizer
 fuzz: SECONDS ?= 600

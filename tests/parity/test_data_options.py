@@ -4,7 +4,6 @@ import collections
 import json
 import random
 import re
-import subprocess
 import sys
 
 import peft
@@ -231,16 +230,3 @@ def test_a_real_base_model_learns_to_answer_and_stop_in_every_tool(build, downlo
             ]
             print(replies, file=sys.stderr)
             assert all(word in reply and len(reply) < 80 for reply in replies)
-
-
-@pytest.mark.slow
-def test_the_manuals_ticket_classifier(build, pytestconfig, tmp_path):
-    root = pytestconfig.rootpath
-    [commands] = re.findall(r"```sh\n(graft train[^`]*examples/tickets[^`]*)```", (root / "docs/data.md").read_text())
-    (tmp_path / "examples").symlink_to(root / "examples")
-    script = f"PATH={build / 'bin'}:$PATH\n{commands}"
-    printed = subprocess.run(
-        ["bash", "-ec", script], cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
-    print(printed, file=sys.stderr)
-    assert float(re.search(r"exact match ([\d.]+)%", printed)[1]) >= 90

@@ -1,4 +1,4 @@
-"""The vLLM layouts in vLLM itself. GRAFT_VLLM names Pythons that have it, separated by colons: see docs/export.md."""
+"""The vLLM layouts in vLLM itself. GRAFT_VLLM names Pythons that have it, separated by colons: see docs/testing.md."""
 
 import json
 import os

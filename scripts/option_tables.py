@@ -1,0 +1,79 @@
+"""Prints docs/options.md, made from the --help of the programs in a folder. `make docs` runs this.
+
+Usage: option_tables.py build/bin
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+INTRODUCTION = """\
+# Options
+
+<!-- `make docs` generates this page from --help. To change it, edit the option's declaration in src/. -->
+
+This page lists every option of every command, as `--help` prints it.
+
+- Each flag of `graft` is also a key of the YAML file that `--config FILE` names: `--batch-size 4` is `batch_size: 4`.
+  [Training](training.md#options-and-config-files) says which wins when both are given.
+- `...` means that the option takes several values, as in `--data a.jsonl b.jsonl`.
+- A `SIZE` is a number of bytes, or has a unit, as in `2.5GiB` or `800MB`.
+"""
+# In --help, an option's description starts in this column. It starts on the next line if the flag is too wide.
+DESCRIPTION_COLUMN = 30
+# Every command of `graft` has these, so the introduction covers them.
+COMMON_OPTIONS = ("--help", "--config FILE")
+
+
+def help_pages(program: Path, *command: str) -> Iterator[tuple[str, str]]:
+    """Yields the name and the help of each command, and goes into commands that have actions, such as `job`."""
+    text = subprocess.run([program, *command, "--help"], stdout=subprocess.PIPE, text=True, check=True).stdout
+    if re.match(r"Usage: .* (COMMAND|ACTION) \[", text):
+        for name in re.findall(r"^  (\w+)  ", text, re.MULTILINE):
+            yield from help_pages(program, *command, name)
+    else:
+        yield " ".join([program.name, *command]), text
+
+
+def parse_options(listing: str) -> list[tuple[str, str]]:
+    """Returns each option's flags with their placeholder, and its description on one line."""
+    options: list[tuple[str, list[str]]] = []
+    for line in listing.replace("-h,", "   ", 1).splitlines():
+        flags, description = line[:DESCRIPTION_COLUMN], line[DESCRIPTION_COLUMN:]
+        if flags.strip():
+            if line.endswith(" "):  # The flags fill the line.
+                flags, description = line, ""
+            options.append((flags.strip(), []))
+        if description:
+            options[-1][1].append(description.strip())
+    return [(flags, " ".join(lines)) for flags, lines in options if flags not in COMMON_OPTIONS]
+
+
+def as_markdown(prose: str) -> str:
+    """Sets flags, variables, addresses and quoted Jinja or JSON as code, where Markdown leaves them alone."""
+    return re.sub(r"'\{.*\}'|--[a-z][\w-]*|\$[A-Z_]+|~/[\w./]+|\S*://\S*[^\s,;]", r"`\g<0>`", prose)
+
+
+def section(command: str, text: str) -> str:
+    body, example = text.rsplit("Example: ", 1)
+    if body.startswith("Usage: "):  # `tune` has torchtune's arguments, and lists them in its usage line.
+        usage, summary = body.removeprefix("Usage: ").split("\n", 1)
+        details = f"Usage: `{usage}`"
+    else:
+        summary, listing = body.split(f"{command} [OPTIONS]\n\n\nOPTIONS:\n")
+        rows = [[f"`{flags}`", as_markdown(description)] for flags, description in parse_options(listing)]
+        lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
+        details = "\n".join(["| Option | Meaning |", "|---|---|", *lines])
+    return f"## `{command}`\n\n{as_markdown(summary.strip())}\n\n```sh\n{example.strip()}\n```\n\n{details}\n"
+
+
+def options_page(programs: Path) -> str:
+    pages = dict([*help_pages(programs / "graft"), *help_pages(programs / "tune")])
+    contents = ",\n".join(f"[`{command}`](#{command.replace(' ', '-')})" for command in pages)
+    return "\n".join([INTRODUCTION, f"Commands: {contents}.\n", *(section(*page) for page in pages.items())])
+
+
+if __name__ == "__main__":
+    print(options_page(Path(sys.argv[1])), end="")
