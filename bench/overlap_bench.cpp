@@ -1,6 +1,7 @@
 // One rank of bench/overlap.py: times a step of full training under each kind of overlap.
 // Usage: overlap_bench MODEL_FOLDER ROWS LENGTH MODE...
 #include <ATen/Parallel.h>
+#include <unistd.h>
 
 #include "base/progress.h"
 #include "base/random.h"
@@ -38,7 +39,7 @@ void run(const std::vector<std::string>& arguments) {
   const int64_t count = std::stol(arguments.at(1));
   const int64_t length = std::stol(arguments.at(2));
   const parallel::Launch launch = parallel::detect_launch();
-  const parallel::World world(launch, launch.size);
+  const parallel::World world(launch, launch.size, _exit);
   MeteredGroup shards(world.groups().tensor);
   at::set_num_threads(1);
   const ops::CpuBackend backend(ops::Precision::kFp32);

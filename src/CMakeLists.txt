@@ -1,6 +1,7 @@
 # Each folder depends only on folders above it.
 add_subdirectory(base)
 if(NOT GRAFT_CORE_ONLY)
+  add_subdirectory(options)
   add_subdirectory(kernels/cpu)
   add_subdirectory(text/tokenizer)
   add_subdirectory(text/chat)
@@ -42,6 +43,12 @@ graft_library(graft_core
   PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)
 add_subdirectory(ops/cuda)
 
+# The part of the training workflow that needs only the engine, so that the check on a GPU can run it too.
+graft_library(graft_execute
+  SOURCES workflows/run/execute.cpp workflows/run/memory.cpp workflows/run/summary.cpp
+  PUBLIC graft_core
+  PRIVATE graft_cuda)
+
 if(NOT GRAFT_CORE_ONLY)
   graft_library(graft_cpu_ops
     SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
@@ -49,5 +56,7 @@ if(NOT GRAFT_CORE_ONLY)
     PUBLIC graft_core graft_cpu_kernels)
   add_subdirectory(export)
   add_subdirectory(server)
+  add_subdirectory(workflows)
+  add_subdirectory(frontends)
   add_subdirectory(cli)
 endif()

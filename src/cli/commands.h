@@ -1,7 +1,7 @@
 // Each takes the arguments after its name and returns the exit status.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/arguments.h"
 
 namespace graft::cli {
 
@@ -19,11 +19,5 @@ int job_command(Arguments arguments);
 int runtime_command(Arguments arguments);
 int report_command(Arguments arguments);
 int completion_command(Arguments arguments);
-
-// Thrown to unwind an export that a signal has stopped, so that it leaves nothing half made.
-struct Interrupted : std::exception {
-  explicit Interrupted(int number) : signal(number) {}
-  int signal;
-};
 
 }  // namespace graft::cli

@@ -3,18 +3,18 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "cli/commands.h"
-#include "cli/compute.h"
 #include "kernels/cpu/simd.h"
 #include "ops/cuda/device.h"
 #include "parallel/nccl.h"
+#include "workflows/inputs/compute.h"
 
 namespace graft::cli {
 namespace {
 
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-Json examine(Compute& compute) {
-  const auto backend = compute.start(Work::kFrozenWeights);
+Json examine(workflows::Compute& compute) {
+  const auto backend = compute.start(workflows::Work::kFrozenWeights);
   Json gpus = Json::array();
   for (const auto& [name, capability, bytes] : ops::cuda::gpus())
     gpus.push_back({{"name", name}, {"capability", capability}, {"memory_bytes", bytes}});
@@ -57,7 +57,7 @@ void print(const Json& found) {
 }  // namespace
 
 int doctor_command(Arguments arguments) {
-  Compute compute;
+  workflows::Compute compute;
   bool json = false;
   Options options = {{.name = "json", .target = &json, .help = "Print the result as JSON"}};
   compute.declare(options);

@@ -3,8 +3,10 @@
 #include <atomic>
 #include <csignal>
 #include <map>
+#include <memory>
 
 #include "base/signals.h"
+#include "workflows/stop.h"
 
 namespace graft::cli {
 
@@ -50,5 +52,13 @@ class InterruptGuard {
 
   std::map<int, struct sigaction> earlier_actions_;
 };
+
+// Lets a workflow hold an InterruptGuard for as long as it needs one.
+inline workflows::ListenForStop signal_listener(
+    InterruptGuard::ClosedPipe closed_pipe = InterruptGuard::ClosedPipe::kLeftAlone) {
+  return [closed_pipe]() -> workflows::StopSignal {
+    return [guard = std::make_shared<InterruptGuard>(closed_pipe)] { return guard->signal(); };
+  };
+}
 
 }  // namespace graft::cli

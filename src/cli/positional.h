@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/options.h"
+#include "cli/arguments.h"
 
 namespace graft::cli {
 

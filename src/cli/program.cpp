@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/bus_error.h"
-#include "cli/commands.h"
+#include "workflows/stop.h"
 
 namespace graft::cli {
 namespace {
@@ -36,7 +36,7 @@ int run_program(int (*dispatch)(Arguments), int argc, char** argv) {
   try {
     const int status = dispatch(std::vector<std::string>(argv + 1, argv + argc));
     return std::fflush(stdout) == 0 ? status : fail(1, "standard output can't be written");
-  } catch (const Interrupted& stop) {
+  } catch (const workflows::Interrupted& stop) {
     return fail(128 + stop.signal, "interrupted; nothing was exported");
   } catch (const InputError& error) {
     return fail(2, error.what());

@@ -10,8 +10,6 @@ namespace graft::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kBetweenLooksForSignal{50};
-// The last second of the timeout: open requests are told, and the system then needs the rest to free a model's memory.
-constexpr std::chrono::milliseconds kTimeToExit{1000};
 constexpr std::chrono::milliseconds kTimeToTellRequests{600};
 
 // A handler is needed, and not the default action, which a container's first process doesn't have.
@@ -21,19 +19,14 @@ void exit_on_next_signal() {
 
 }  // namespace
 
-std::chrono::milliseconds drain_time(std::chrono::seconds timeout) {
-  constexpr std::chrono::years kLongest{1};  // So that no deadline overflows.
-  return std::max<std::chrono::milliseconds>(std::min<std::chrono::seconds>(timeout, kLongest) - kTimeToExit, {});
-}
-
-ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine, std::chrono::seconds timeout)
-    : watcher_([this, &server, &engine, timeout](const std::stop_token& engine_ended) {
+ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine, std::chrono::milliseconds drain_time)
+    : watcher_([this, &server, &engine, drain_time](const std::stop_token& engine_ended) {
         using Clock = std::chrono::steady_clock;
         while (interrupt_.signal() == 0 && !engine_ended.stop_requested())
           std::this_thread::sleep_for(kBetweenLooksForSignal);
         if (interrupt_.signal() == 0) return server.stop();  // The engine failed, and so have its requests.
 
-        const auto deadline = Clock::now() + drain_time(timeout) + kTimeToTellRequests;
+        const auto deadline = Clock::now() + drain_time + kTimeToTellRequests;
         // `timeout`, and a launcher whose whole group is signalled, deliver one request to stop twice.
         std::this_thread::sleep_for(kBetweenLooksForSignal);
         exit_on_next_signal();

@@ -8,14 +8,11 @@
 
 namespace graft::cli {
 
-// The part of --shutdown-timeout in which open requests go on. The rest is for telling them, and for the exit.
-std::chrono::milliseconds drain_time(std::chrono::seconds timeout);
-
 // It lives while the engine runs. After SIGTERM or SIGINT it stops the server and then the engine. If either is still
-// busy at the timeout, or a second signal comes, it ends the process. Destroying it stops the server too.
+// busy soon after `drain_time`, or a second signal comes, it ends the process. Destroying it stops the server too.
 class ShutdownOnSignal {
  public:
-  ShutdownOnSignal(server::Server& server, infer::Engine& engine, std::chrono::seconds timeout);
+  ShutdownOnSignal(server::Server& server, infer::Engine& engine, std::chrono::milliseconds drain_time);
 
  private:
   InterruptGuard interrupt_;

@@ -1,25 +1,31 @@
-#include "base/log.h"
 #include "cli/commands.h"
-#include "cli/fine_tuning.h"
-#include "cli/train_export.h"
+#include "cli/interrupt.h"
+#include "cli/printing.h"
+#include "cli/ranks.h"
+#include "workflows/export/after_training.h"
+#include "workflows/fine_tune/fine_tune.h"
+#include "workflows/run/run.h"
 
 namespace graft::cli {
 
 int train_command(Arguments arguments) {
-  TrainOptions options;
+  workflows::FineTuneSpec spec;
+  bool json = false;
+  const Options options = with_option(spec.options(), json_switch(json, "Print the result, or the plan, as JSON"));
   const Usage usage{"train", "Fine-tunes a model with LoRA, QLoRA, DoRA, QDoRA or in full.",
                     "graft train --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --output runs/first"};
-  if (!parse_options(usage, options.all(), arguments, TrainOptions::precedences())) return 0;
-  options.check();
-  Outcome outcome = run_on_ranks<FineTuning>(usage, options, arguments);
-  // The run is gone by now, so the export has the memory to itself.
-  if (!outcome.text.empty() && !options.export_target.empty() && !options.dry_run) {
-    log::info("saved {}; exporting it", options.output);
-    const std::string folder = export_finished_run(options.export_target, options.output).string();
-    outcome.json["export"] = folder;
-    outcome.text += fmt::format("\nExported to {}", folder);
-  }
-  return outcome.print(options.json);
+  if (!parse_options(usage, options, arguments, workflows::FineTuneSpec::precedences())) return 0;
+  spec.check();
+  if (const auto status = launch_ranks(usage.command, arguments, spec.run)) return *status;
+
+  const parallel::Launch launch = parallel::detect_launch();
+  workflows::Outcome outcome = train_as_rank(launch, spec.run.tensor_parallel_size, [&](const workflows::Host& host) {
+    workflows::Plan plan = workflows::plan_fine_tuning(spec, host);
+    return workflows::run(plan, host);
+  });
+  if (!spec.export_target.empty() && launch.rank == 0 && outcome.stop_signal == 0 && !spec.run.dry_run)
+    workflows::export_finished_run(spec.export_target, spec.run.output, signal_listener(), outcome.report);
+  return print_rank_outcome(launch, outcome, json);
 }
 
 }  // namespace graft::cli

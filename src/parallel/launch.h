@@ -42,6 +42,9 @@ struct Launch {
   int threads() const;
 };
 
+// Ends the process at once with this exit status, and doesn't return. The program supplies it.
+using EndProcess = std::function<void(int status)>;
+
 // From the variables of start_local_ranks, torchrun, mpirun or srun. Without any, one process.
 Launch detect_launch(const Variables& variables = environment());
 

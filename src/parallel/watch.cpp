@@ -43,8 +43,8 @@ void write_line(int descriptor, const std::string& line) {
 
 }  // namespace
 
-Watch::Watch(const Launch& launch, std::string layout)
-    : launch_(launch), layout_(std::move(layout)), thread_([this] { run(); }) {}
+Watch::Watch(const Launch& launch, std::string layout, EndProcess end_process)
+    : launch_(launch), layout_(std::move(layout)), end_process_(std::move(end_process)), thread_([this] { run(); }) {}
 
 Watch::~Watch() {
   {
@@ -245,7 +245,7 @@ void Watch::stop(int status, const std::string& message) {
   over_ = true;
   if (failing_) return;  // The main thread is on its way out, with an error of its own.
   write_line(launch_.notices.value_or(errors_.number()), "error: " + message);
-  _exit(status);
+  end_process_(status);
 }
 
 }  // namespace graft::parallel

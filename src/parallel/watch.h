@@ -14,13 +14,13 @@ namespace graft::parallel {
 // A thread that knows whether the other ranks are alive, whatever they are computing. Each rank keeps a connection
 // to rank 0, on which both say something every second, and rank 0 passes on what it learns.
 //
-// When a rank is lost, this thread names it and ends the process. An exception couldn't do that in time: the main
+// When a rank is lost, this thread names it and calls `end_process`. An exception couldn't do that in time: the main
 // thread may be deep in a step, or in a collective that can't be cancelled. Files are written atomically, so it is
 // safe.
 class Watch {
  public:
   // Ranks whose `layout` differs are refused.
-  Watch(const Launch& launch, std::string layout);
+  Watch(const Launch& launch, std::string layout, EndProcess end_process);
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   ~Watch();
@@ -55,6 +55,7 @@ class Watch {
 
   const Launch launch_;
   const std::string layout_;
+  const EndProcess end_process_;
   const Descriptor errors_ = Descriptor::copy_of(2);  // Standard error, from before this rank was muted.
 
   std::mutex mutex_;

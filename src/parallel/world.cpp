@@ -145,14 +145,15 @@ struct World::Parts {
   }
 };
 
-World::World(const Launch& launch, int64_t tensor_size) : parts_(std::make_unique<Parts>()) {
+World::World(const Launch& launch, int64_t tensor_size, EndProcess end_process) : parts_(std::make_unique<Parts>()) {
   Parts& parts = *parts_;
   std::string address;
   if (launch.size > 1) {
     // c10d logs each broken connection, with a stack trace.
     if (std::getenv("TORCH_CPP_LOG_LEVEL") == nullptr) FLAGS_caffe2_log_level = kOnlyFatal;
     parts.watch.emplace(launch,
-                        fmt::format("one of {} ranks with a tensor-parallel size of {}", launch.size, tensor_size));
+                        fmt::format("one of {} ranks with a tensor-parallel size of {}", launch.size, tensor_size),
+                        std::move(end_process));
     address = parts.meet(launch);
   }
   if (tensor_size < 1 || launch.size % tensor_size != 0) {

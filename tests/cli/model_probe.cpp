@@ -1,15 +1,16 @@
 // For the parity tests: writes a model's logits for some ids, and its projections' weights as the kernels read them.
 #include <ATen/ops/eye.h>
 
-#include "cli/tuned_model.h"
+#include "cli/arguments.h"
 #include "formats/safetensors.h"
+#include "workflows/inputs/tuned_model.h"
 
 namespace graft::cli {
 namespace {
 
 int probe(Arguments arguments) {
-  ModelOptions model;
-  Compute compute;
+  workflows::ModelSpec model;
+  workflows::Compute compute;
   std::vector<std::string> ids;
   std::string output;
   bool weights = false;
@@ -18,8 +19,8 @@ int probe(Arguments arguments) {
   compute.declare(options);
   if (!parse_options({}, options, arguments)) return 0;
 
-  const auto backend = compute.start(Work::kGeneration);
-  TunedModel tuned(model, *backend);
+  const auto backend = compute.start(workflows::Work::kGeneration);
+  workflows::TunedModel tuned(model, *backend);
   data::Example example;
   for (const std::string& id : ids) example.ids.push_back(std::stoi(id));
 

@@ -2,21 +2,23 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "cli/tune/config.h"
 #include "cli/tune/invocation.h"
-#include "cli/tune/samples.h"
-#include "cli/tune/yaml.h"
+#include "frontends/torchtune/config/config.h"
+#include "frontends/torchtune/config/yaml.h"
+#include "frontends/torchtune/dataset/samples.h"
 
 namespace graft::cli::tune {
 namespace {
 
+using namespace torchtune;
+
 Json steps_of(const Recipe& recipe, int64_t ranks) {
-  const Course course = load_course(recipe, INT32_MAX, ranks, 2);
+  const workflows::TrainingData loaded = load_training_data(recipe, INT32_MAX, ranks, 2);
   Json steps = Json::array();
-  for (int64_t step = 1; step <= recipe.epochs * course.steps_per_epoch; ++step) {
+  for (int64_t step = 1; step <= recipe.epochs * loaded.steps_per_epoch; ++step) {
     Json& rows = steps.emplace_back(Json::array());
-    for (const int64_t row : course.rows_of(step))
-      rows.push_back({course.training.examples[row].ids, course.training.examples[row].labels});
+    for (const int64_t row : loaded.rows_of(step))
+      rows.push_back({loaded.training.examples[row].ids, loaded.training.examples[row].labels});
   }
   return steps;
 }

@@ -16,8 +16,9 @@ if(GRAFT_FUZZ)
   graft_fuzzer(corpus LIBRARIES graft_corpus)
   graft_fuzzer(csv LIBRARIES graft_data)
   graft_fuzzer(jinja LIBRARIES graft_chat)
-  graft_fuzzer(overrides FILES cli/suggestion.cpp cli/tune/built_in.cpp cli/tune/config.cpp cli/tune/recipe.cpp
-                               cli/tune/unused_keys.cpp cli/tune/yaml.cpp data/ignored_columns.cpp
+  set(config_readers built_in.cpp config.cpp recipe.cpp unused_keys.cpp yaml.cpp)
+  list(TRANSFORM config_readers PREPEND frontends/torchtune/config/)
+  graft_fuzzer(overrides FILES ${config_readers} options/suggestion.cpp data/ignored_columns.cpp
                LIBRARIES graft_tokenizer yaml-cpp::yaml-cpp)
   set(weights_readers formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
                       formats/weights_file.cpp formats/zip_directory.cpp)
@@ -29,7 +30,7 @@ if(GRAFT_FUZZ)
 else()
   graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp jinja.cpp overrides.cpp pickle.cpp
                                  requests.cpp safetensors.cpp tokenizer.cpp
-             LIBRARIES graft_server graft_tune_text)
+             LIBRARIES graft_server graft_torchtune_text)
   set_target_properties(replay_test PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Nothing builds it here. It lists the entry points for clang-tidy.
   add_library(fuzzer_entry OBJECT EXCLUDE_FROM_ALL fuzzer.cpp)

@@ -1,14 +1,14 @@
 // An input is tune's config, as YAML or by a built-in name, and then each of its overrides.
 #include "base/error.h"
-#include "cli/tune/config.h"
-#include "cli/tune/recipe.h"
-#include "cli/tune/yaml.h"
+#include "frontends/torchtune/config/config.h"
+#include "frontends/torchtune/config/recipe.h"
+#include "frontends/torchtune/config/yaml.h"
 #include "fuzz/target.h"
 
 namespace graft::fuzz {
 namespace {
 
-namespace tune = cli::tune;
+namespace tune = torchtune;
 
 void read_overrides(std::string_view bytes) {
   const std::vector<std::string> parts = split(bytes);

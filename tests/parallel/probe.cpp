@@ -1,6 +1,7 @@
 // One rank of a scripted run, for tests/parity/test_launch.py: ranks_probe SCENE [NAME=NUMBER...]
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
+#include <unistd.h>
 
 #include <map>
 #include <numeric>
@@ -75,7 +76,7 @@ int play(std::span<const std::string> arguments) {
   launch.patience = {seconds(numbers["arrival"]), seconds(numbers["silence"])};
   const bool chosen = numbers["who"] == launch.rank || numbers["who"] < 0;
   if (scene == "refuse-early" && chosen) throw InputError("no such file");
-  const World world(launch, numbers["tensor"]);
+  const World world(launch, numbers["tensor"], _exit);
   const Groups groups = world.groups();
   check_all(groups, launch, numbers["tensor"]);
   fmt::print("rank {} of {}, {} here, {} threads\n", launch.rank, launch.size, launch.local_size, launch.threads());

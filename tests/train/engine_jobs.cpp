@@ -1,23 +1,20 @@
 #include "train/engine_jobs.h"
 
+#include <unistd.h>
+
 #include "base/random.h"
 #include "base/settings.h"
-#include "base/system.h"
 #include "model/adapter.h"
 #include "model/loading.h"
-#include "model/placing.h"
-#include "model/sharding.h"
 #include "ops/cuda/device.h"
 #include "parallel/world.h"
-#include "train/loop.h"
-#include "train/memory_plan.h"
+#include "workflows/run/execute.h"
+#include "workflows/run/memory.h"
 
 namespace graft {
 namespace {
 
 namespace cuda = ops::cuda;
-
-constexpr const char* kWeightsFile = "weights.safetensors";
 
 // The job's own, or `batch_size` random ones of `length` tokens.
 std::vector<data::Example> examples_of(const Settings& job, int64_t vocabulary) {
@@ -50,66 +47,51 @@ void draw_weights(model::Decoder& decoder, const ops::Backend& backend, bool qua
   }
 }
 
-Json run_job(const Settings& job, const ops::Backend& backend, parallel::Groups groups, bool shards_optimizer) {
+workflows::ModelToTrain model_of(const Settings& job) {
   const auto method = job.get<std::string>("method");
-  const bool full = method == "full";
-  const bool quantized = method.starts_with('q');
-  const bool random = job.get("random_weights", false);
-  const bool on_gpu = backend.device().is_cuda();
-  model::Decoder decoder = (random ? model::blank_decoder : model::load_decoder)(job.get<std::string>("model"));
+  const auto load = job.get("random_weights", false) ? model::blank_decoder : model::load_decoder;
+  workflows::ModelToTrain trained{.decoder = load(job.get<std::string>("model")), .quantized = method.starts_with('q')};
   if (job.has("adapter")) {
-    model::continue_adapter(decoder, formats::read_peft_adapter(job.get<std::string>("adapter")), 0);
-  } else if (!full) {
-    model::start_adapter(decoder, {.dora = method.ends_with("dora")}, 0);
+    const formats::PeftAdapter start = formats::read_peft_adapter(job.get<std::string>("adapter"));
+    trained.adapter = formats::PeftAdapter{.config = model::continue_adapter(trained.decoder, start, 0)};
+  } else if (method != "full") {
+    const formats::LoraConfig config{.dora = method.ends_with("dora")};
+    trained.adapter = formats::PeftAdapter{.config = model::start_adapter(trained.decoder, config, 0)};
   }
+  return trained;
+}
 
-  const std::vector<data::Example> examples = examples_of(job, decoder.config.vocabulary);
+// Plans a run that takes the same rows at every step, and executes it as `graft train` does.
+Json run_job(const Settings& job, const std::string& precision, std::unique_ptr<ops::Backend>& backend,
+             const workflows::Host& host) {
+  workflows::Plan plan{.spec = {.output = job.get<std::string>("output", ""), .compute = {.precision = precision}},
+                       .backend = std::move(backend),
+                       .model = model_of(job),
+                       .trainer = {.shards_optimizer = host.launch.size > 1},
+                       .loop = {.steps = job.size("steps"),
+                                .update = [](int64_t, int64_t) { return kernels::AdamWStep{2e-4}; },
+                                .clip = job.get("clip", 0.0)}};
+  const std::vector<data::Example> examples = examples_of(job, plan.model.decoder.config.vocabulary);
   std::vector<model::Row> rows;
-  train::Workload workload{.full = full,
-                           .quantized = quantized,
-                           .half_precision = backend.activations().dtype() != at::kFloat,
-                           .on_gpu = true};
+  // A rehearsal on the CPU also plans as for a GPU, one with no limit on its memory.
+  workflows::MemoryRequest request{.workload = {.on_gpu = true}};
+  if (plan.backend->device().is_cpu()) request.budget_bytes = std::numeric_limits<int64_t>::max();
   for (const data::Example& example : examples) {
     rows.push_back({&example});
-    workload.longest_row = std::max(workload.longest_row, example.size());
-    workload.step_tokens += example.size();
+    request.workload.longest_row = std::max(request.workload.longest_row, example.size());
+    request.workload.step_tokens += example.size();
   }
-  const int64_t budget = on_gpu ? cuda::memory_of(backend.device()).free : std::numeric_limits<int64_t>::max();
-  const train::MemoryPlan plan = train::plan_memory(decoder, workload, budget, {});
-
-  if (random) draw_weights(decoder, backend, quantized);
-  model::shard(decoder, groups.tensor, quantized && !random ? &backend : nullptr);
-  model::place(decoder, backend, full);
-  decoder.refresh(backend, groups.tensor);
-  train::Trainer trainer(decoder, full ? decoder.base_parameters() : model::adapter_parameters(decoder), backend,
-                         groups,
-                         {.micro_batch_tokens = plan.micro_batch_tokens,
-                          .recomputed_blocks = plan.recomputed_blocks,
-                          .shards_optimizer = shards_optimizer});
+  plan.rows = {.training = [&](int64_t) { return rows; }, .name_rows = [](int64_t) { return "all"; }};
+  workflows::plan_memory(plan, host, request);
+  if (job.get("random_weights", false))
+    draw_weights(plan.model.decoder, *plan.backend, std::exchange(plan.model.quantized, false));
 
   Json steps = Json::array();
-  const train::Checkpoints checkpoints(job.get<std::string>("output", ""), 1);
-  train::Loop(trainer, checkpoints,
-              {.steps = job.size("steps"),
-               .update = [](int64_t, int64_t) { return kernels::AdamWStep{2e-4}; },
-               .clip = job.get("clip", 0.0),
-               .ends_with_checkpoint = job.has("output")},
-              {.rows = [&](int64_t) { return rows; },
-               .name_rows = [](int64_t) { return "all"; },
-               .record = [&](Json line) { steps.push_back(std::move(line)); },
-               .write_result =
-                   [&](const fs::path& into) {
-                     train::write_together(into, kWeightsFile,
-                                           trainer.parameters().by_name(trainer.parameters().weights()));
-                   },
-               .weights_file = kWeightsFile,
-               .signal = [] { return 0; }})
-      .run();
-  return {{"steps", steps},
-          {"micro_batch_tokens", plan.micro_batch_tokens},
-          {"recomputed_blocks", plan.recomputed_blocks},
-          {"planned_memory_bytes", plan.peak_bytes()},
-          {"peak_memory_bytes", on_gpu ? cuda::memory_of(backend.device()).peak : peak_memory()}};
+  const workflows::Observer recorder{.on_metrics = [&](const Json& line) { steps.push_back(line); }};
+  Json result = workflows::execute(plan, host, {recorder}).report.json;
+  result["steps"] = steps;
+  backend = std::move(plan.backend);  // The next job uses it too.
+  return result;
 }
 
 }  // namespace
@@ -118,17 +100,18 @@ int run_engine_jobs(const std::vector<std::string>& arguments) {
   const Settings file = Settings::read(arguments.at(0));
   if (const auto status = parallel::start_local_ranks(file.size("ranks", 1), arguments)) return *status;
   const parallel::Launch launch = parallel::detect_launch();
-  const parallel::World world(launch, file.size("tensor_parallel_size", 1));
-  const at::ScalarType type = file.get<std::string>("precision") == "fp32" ? at::kFloat : at::kBFloat16;
-  const auto backend = file.get<std::string>("device") == "cuda"
-                           ? cuda::make_backend(cuda::select_gpu(launch.local_rank), type)
-                           : cuda::make_emulated_backend(type);
+  const parallel::World world(launch, file.size("tensor_parallel_size", 1), _exit);
+  const auto precision = file.get<std::string>("precision");
+  const at::ScalarType type = precision == "fp32" ? at::kFloat : at::kBFloat16;
+  std::unique_ptr<ops::Backend> backend = file.get<std::string>("device") == "cuda"
+                                              ? cuda::make_backend(cuda::select_gpu(launch.local_rank), type)
+                                              : cuda::make_emulated_backend(type);
   // A run would fall back to the twin, and the comparison would then say nothing of the kernel.
   for (const cuda::Check& check : cuda::checks_of(*backend)) {
     if (!check.passed()) throw Error("{}: {}", check.name, check.failure);
   }
   for (const Json& job : file.json().at("jobs"))
-    fmt::print("{}\n", run_job({job, file.place()}, *backend, world.groups(), launch.size > 1).dump());
+    fmt::print("{}\n", run_job({job, file.place()}, precision, backend, {launch, world.groups()}).dump());
   return 0;
 }
 

@@ -1,7 +1,7 @@
 // What the actions of `graft job` and `graft runtime` have in common.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/arguments.h"
 #include "jobs/client.h"
 
 namespace graft::cli {

@@ -5,13 +5,15 @@
 #include <cstdlib>
 
 #include "base/log.h"
-#include "cli/tune/config.h"
 #include "cli/tune/invocation.h"
-#include "cli/tune/yaml.h"
+#include "frontends/torchtune/config/config.h"
+#include "frontends/torchtune/config/yaml.h"
 #include "hub/copy.h"
 
 namespace graft::cli::tune {
 namespace {
+
+using namespace torchtune;
 
 // A command's words, from which its options are taken one by one.
 class Words {

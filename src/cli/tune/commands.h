@@ -1,7 +1,7 @@
 // Each takes the arguments after its name and returns the exit status.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/arguments.h"
 
 namespace graft::cli::tune {
 

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "cli/tune/recipe.h"
 #include "cli/tune/torchrun.h"
+#include "frontends/torchtune/config/recipe.h"
 
 namespace graft::cli::tune {
 
 // What follows `tune run`: [TORCHRUN-OPTIONS] RECIPE --config CONFIG [key=value | ~key]...
 struct Invocation {
   TorchrunOptions torchrun;
-  Recipe recipe;
+  torchtune::Recipe recipe;
 };
 
 Invocation read_invocation(Arguments arguments);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/process.h"
-#include "cli/options.h"
+#include "cli/arguments.h"
 
 namespace graft::cli::tune {
 

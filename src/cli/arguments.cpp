@@ -1,0 +1,102 @@
+#include "cli/arguments.h"
+
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "base/error.h"
+#include "cli/completion.h"
+#include "options/option_file.h"
+
+namespace graft::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+template <class... Types>
+bool targets(const Option& option) {
+  return (std::holds_alternative<Types*>(option.target) || ...);
+}
+
+CLI::Option* declare(CLI::App& app, const Option& option) {
+  const Json value = option.value();
+  std::string help = option.help;
+  if (!value.is_null() && !value.is_boolean())
+    help += fmt::format(" (default: {})", value.is_string() ? value.get<std::string>() : value.dump());
+  std::string names = "--" + option.name;
+  for (const std::string& alias : option.aliases) names += ",--" + alias;
+  CLI::Option* flag = app.add_option(names)->description(help);
+  if (targets<bool, std::optional<bool>>(option)) return flag->expected(0)->take_last();
+  flag->type_name(option.choices.empty() ? option.placeholder : fmt::format("{}", fmt::join(option.choices, "|")));
+  return targets<Words>(option) ? flag->expected(1, -1)->allow_extra_args()->take_all()
+                                : flag->expected(1)->take_last();
+}
+
+// CLI11 would read the value "[PAD]" as a list that holds "PAD". No argument has a zero byte, so one hides its end.
+Words guarded(Words words) {
+  for (std::string& word : words) word += word.ends_with(']') ? std::string(1, '\0') : "";
+  return words;
+}
+
+Words unguarded(Words words) {
+  for (std::string& word : words) std::erase(word, '\0');
+  return words;
+}
+
+}  // namespace
+
+Options with_option(Options options, Option added, std::string_view next) {
+  options.insert(std::ranges::find(options, next, &Option::name), std::move(added));
+  return options;
+}
+
+bool parse_options(const Usage& usage, const Options& options, Arguments arguments,
+                   const std::vector<Precedence>& precedences) {
+  if (asks_for_completions(arguments)) {
+    print_completions(options);
+    return false;
+  }
+  CLI::App app(usage.summary, "graft " + usage.command);
+  app.allow_extras();
+  const CLI::Option* config =
+      app.add_option("--config")->description("A YAML file of these options; flags win")->type_name("FILE");
+  std::vector<const CLI::Option*> flags;
+  for (const Option& option : options) flags.push_back(declare(app, option));
+  try {
+    app.parse(guarded({arguments.rbegin(), arguments.rend()}));
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}\nExample: {}\n", app.help(), usage.example);  // As a footer it would be wrapped, and not paste.
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}; see `graft {} --help`", error.what(), usage.command);
+  }
+  if (const Words extra = unguarded(app.remaining()); !extra.empty()) {
+    const std::string word = extra[0].substr(0, extra[0].find('='));
+    Words names(options.size());
+    std::ranges::transform(options, names.begin(), &Option::name);
+    throw InputError("{} is not an option of `graft {}`{}", word, usage.command,
+                     suggestion(word.substr(std::min(word.size(), word.find_first_not_of('-'))), names, "--"));
+  }
+
+  Words cancelled_keys;
+  for (size_t i = 0; i < options.size(); ++i) {
+    if (flags[i]->results().empty()) continue;
+    const std::string& name = options[i].name;
+    for (const auto& [flag, keys] : precedences) {
+      if (flag == name || flag == fmt::format("{}={}", name, flags[i]->results().back()))
+        cancelled_keys.insert(cancelled_keys.end(), keys.begin(), keys.end());
+    }
+  }
+  if (config->count() > 0) read_option_file(options, unguarded(config->results()).back(), cancelled_keys);
+  for (size_t i = 0; i < options.size(); ++i) {
+    const Option& option = options[i];
+    const Words words = unguarded(flags[i]->results());
+    if (!words.empty()) option.set(targets<Words>(option) ? words : Words{words.back()}, "--" + option.name);
+    if (option.required && option.value().is_null())
+      throw InputError("--{} is required; for example: {}", option.name, usage.example);
+  }
+  return true;
+}
+
+}  // namespace graft::cli

@@ -1,0 +1,29 @@
+// The recipes, and the configs that come with them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace graft::torchtune {
+
+struct RecipeKind {
+  std::string_view name;
+  std::string_view class_name;  // In the first log line.
+  bool full = false;
+  bool distributed = false;
+};
+
+inline constexpr RecipeKind kRecipes[] = {
+    {"full_finetune_single_device", "FullFinetuneRecipeSingleDevice", true, false},
+    {"full_finetune_distributed", "FullFinetuneRecipeDistributed", true, true},
+    {"lora_finetune_single_device", "LoRAFinetuneRecipeSingleDevice", false, false},
+    {"lora_finetune_distributed", "LoRAFinetuneRecipeDistributed", false, true}};
+
+const RecipeKind* find_recipe(std::string_view name);  // Null if there is none.
+std::vector<std::string> built_in_names(const RecipeKind& recipe);
+std::optional<Json> built_in_config(std::string_view name);
+
+}  // namespace graft::torchtune

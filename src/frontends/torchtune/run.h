@@ -1,0 +1,19 @@
+// Runs a torchtune recipe as a fine-tuning spec, with observers that write torchtune's files and logs.
+#pragma once
+
+#include "frontends/torchtune/config/recipe.h"
+#include "workflows/report.h"
+
+namespace graft::workflows {
+struct Host;
+}  // namespace graft::workflows
+
+namespace graft::torchtune {
+
+// Every rank must call it.
+workflows::Outcome run_recipe(const Recipe& recipe, const workflows::Host& host);
+
+// Rewrites the options that an error from the workflow names as the keys that set them in a config.
+std::string with_config_keys(std::string message);
+
+}  // namespace graft::torchtune

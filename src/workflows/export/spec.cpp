@@ -1,0 +1,52 @@
+#include "workflows/export/export.h"
+
+namespace graft::workflows {
+
+Options ExportSpec::options() {
+  Options options = {{.name = "to",
+                      .target = &to,
+                      .help = "The layout; vllm is the newest vLLM's",
+                      .choices = {"merged", "vllm", "vllm-0.11", "vllm-0.12", "gguf"},
+                      .required = true},
+                     {.name = "output", .target = &output, .help = "A new or empty folder", .placeholder = "DIR"},
+                     {.name = "in-place",
+                      .target = &in_place,
+                      .help = "vLLM: rewrite RUN and its checkpoints, and keep their former files in as-trained/"},
+                     {.name = "merge", .target = &merge, .help = "gguf: write a whole model, not an adapter"},
+                     {.name = "dtype",
+                      .target = &dtype,
+                      .help = "Of the weights (default: the base's for a model; an adapter isn't rounded)",
+                      .choices = {"fp32", "bf16", "fp16", "q8_0"}},
+                     {.name = "max-shard-size",
+                      .target = &max_shard_size,
+                      .help = "merged: the most weights in one file (default: 5GB)",
+                      .placeholder = "SIZE"}};
+  model.declare(options);
+  data.declare(options);
+  Option& rows = *std::ranges::find(options, "data", &Option::name);
+  rows.required = false;
+  rows.help = "Rows to measure the export's loss on (default: the run's own, if they can still be read)";
+  compute.declare(options);
+  return options;
+}
+
+void ExportSpec::check() const {
+  const auto refuse_if = [](bool wrong, const char* message) {
+    if (wrong) throw InputError("{}", message);
+  };
+  const bool vllm = to.starts_with("vllm");
+  refuse_if(model.adapter.empty() && model.model.empty(), "name what to export: graft export RUN --to TARGET ...");
+  refuse_if(in_place && !vllm, "--in-place is for the vLLM targets; give --output");
+  refuse_if(in_place && !output.empty(), "give --output or --in-place, not both");
+  refuse_if(!in_place && output.empty(), vllm ? "--output or --in-place is required" : "--output is required");
+  refuse_if(in_place && (!dtype.empty() || !model.text.chat_template.empty()),
+            "--in-place changes only the layout; with --dtype or --chat-template, give --output");
+  refuse_if(merge && vllm, "--merge is for --to gguf; vLLM serves the model that --to merged writes");
+  refuse_if(dtype == "q8_0" && to != "gguf", "--dtype q8_0 is for --to gguf");
+  refuse_if(!max_shard_size.empty() && to != "merged", "--max-shard-size is for --to merged");
+  refuse_if(compute.device == "cuda", "--device cuda: an export is computed on the CPU; leave it out");
+  refuse_if(compute.precision != "auto" && compute.precision != "fp32",
+            "--precision: an export is computed in fp32; --dtype sets the type that it is saved in");
+}
+
+}  // namespace graft::workflows

@@ -1,0 +1,209 @@
+#include "workflows/fine_tune/fine_tune.h"
+
+#include <fmt/ranges.h>
+
+#include "base/home_paths.h"
+#include "base/log.h"
+#include "data/report.h"
+#include "model/adapter.h"
+#include "options/option_file.h"
+#include "train/sampler.h"
+#include "workflows/export/after_training.h"
+#include "workflows/fine_tune/model.h"
+#include "workflows/fine_tune/model_card.h"
+#include "workflows/fine_tune/schedule.h"
+#include "workflows/run/memory.h"
+#include "workflows/run/planning.h"
+#include "workflows/run/resuming.h"
+
+namespace graft::workflows {
+namespace {
+
+constexpr std::string_view kTrainCommand = "train";
+
+// A resumed run takes the earlier run's values for the options that the user left open and that were resolved then.
+// Returns the earlier settings, or null if there are none to inherit.
+Json inherit_settings(FineTuneSpec& spec, const Start& start) {
+  if (!start.checkpoint) return nullptr;
+  const Json& earlier = earlier_settings(kTrainCommand, *start.checkpoint);
+  if (spec.full() != (earlier.at("method") == "full")) return nullptr;
+  if (const Json& length = earlier.at("max-length"); !spec.data.max_length && !length.is_null())
+    spec.data.max_length = length;
+  if (spec.run.compute.precision == "auto") spec.run.compute.precision = earlier.at("precision");
+  return earlier;
+}
+
+// Makes local paths absolute, so that run.yaml means the same from any folder.
+void make_absolute(std::vector<std::string>& sources) {
+  for (std::string& source : sources) {
+    if (source.find("://") == std::string::npos) source = fs::absolute(source).lexically_normal().string();
+  }
+}
+
+TrainingData read_training_data(FineTuneSpec& spec, const LoadedModel& model) {
+  const std::vector<double> shares = spec.data.shares();
+  const auto load = [&](std::vector<std::string>& sources, data::Split split) {
+    data::Dataset dataset = spec.data.load(sources, split, model.trained.decoder.config, model.text.format,
+                                           spec.run.compute.thread_count());
+    make_absolute(sources);
+    return dataset;
+  };
+  TrainingData data{.training = load(spec.data.sources, data::Split::kTrain)};
+  if (!spec.eval_data.empty()) data.validation = load(spec.eval_data, data::Split::kValidation);
+  if (spec.eval_split.value_or(0) > 0)
+    data.validation = hold_out(data.training, *spec.eval_split, derive(spec.seed, "split"));
+  const auto sample_with = [&](auto sampler) {
+    data.steps_per_epoch = sampler.steps_per_epoch();
+    data.rows_of = [sampler](int64_t step) mutable { return sampler.rows_of(step); };
+  };
+  const uint64_t key = derive(spec.seed, "order");
+  if (shares.empty()) {
+    sample_with(train::EpochSampler(std::ssize(data.training.examples), spec.batch_size, !spec.no_shuffle, key));
+    return data;
+  }
+  const std::vector<int64_t> sizes = data.training.source_sizes();
+  if (const auto empty = std::ranges::find(sizes, 0); empty != sizes.end()) {
+    throw InputError("--data-weights: {} has no row to train on; leave it out",
+                     spec.data.sources[empty - sizes.begin()]);
+  }
+  sample_with(train::MixtureSampler(sizes, shares, spec.batch_size, !spec.no_shuffle, key));
+  return data;
+}
+
+RowSource row_source_of(const std::shared_ptr<const TrainingData>& data, int64_t seed) {
+  RowSource source;
+  source.training = [data, seed](int64_t step) {
+    const uint64_t step_key = derive(derive(seed, "dropout"), step);
+    const auto rows = std::make_shared<const std::vector<int64_t>>(data->rows_of(step));
+    return train::StepRows({rows->size(), [data, rows](size_t i) { return data->training.examples[(*rows)[i]]; }},
+                           [step_key, rows](size_t i) { return derive(step_key, (*rows)[i]); });
+  };
+  source.name_rows = [data](int64_t step) {
+    std::vector<std::string> places;
+    for (const int64_t row : data->rows_of(step)) places.push_back(data->training.places()[row]);
+    return fmt::format("{}", fmt::join(places, ", "));
+  };
+  if (!data->validation.examples.empty()) source.validation = [data](int64_t) { return data->validation.examples; };
+  return source;
+}
+
+void check_planned_export(const FineTuneSpec& spec, LoadedModel& model) {
+  if (spec.export_target.empty()) return;
+  model::Decoder& decoder = model.trained.decoder;
+  std::optional<formats::PeftAdapter> adapter = model.trained.adapter;
+  if (adapter) adapter->tensors = model::adapter_tensors(decoder);
+  check_train_export(
+      spec.export_target,
+      {decoder, adapter ? &*adapter : nullptr, model.base.path, model.text.folder, model.text.stops, spec.quantized()},
+      spec.run.output);
+}
+
+std::string model_card_of(const FineTuneSpec& spec, const LoadedModel& model, const TrainingData& data) {
+  const int64_t vocabulary = model.trained.decoder.config.vocabulary;
+  const std::optional<data::TextFormat>& format = model.text.format;
+  return ModelCard{.base_name = public_model_name(model.base.name),
+                   .base_is_on_hub = !model.base.revision.empty(),
+                   .method = spec.method,
+                   .rows = data.training.examples.size(),
+                   .is_adapter = model.trained.adapter.has_value(),
+                   .on_nf4 = model.trained.quantized,
+                   .grown_vocabulary = vocabulary > model.base_vocabulary ? std::optional(vocabulary) : std::nullopt,
+                   .has_tokenizer = format.has_value(),
+                   .has_chat_template = format && format->chat_template}
+      .markdown();
+}
+
+// A template file is recorded as the run's own copy, since the original may change or be out of a colleague's reach.
+void record_template_copy(FineTuneSpec& spec, const Files& saved) {
+  const std::string& given = spec.text.chat_template;
+  if (!saved.contains(kTemplateFile) || !fs::exists(given) || fs::is_directory(given)) return;
+  spec.run.recorded_instead["chat-template"] =
+      fs::absolute(fs::path(spec.run.output) / kTemplateFile).lexically_normal().string();
+}
+
+// Checkpoints hold this text, so it must never change.
+std::string recipe_fingerprint(const FineTuneSpec& spec, int64_t steps_per_epoch) {
+  if (!spec.recipe) return "";
+  const kernels::AdamWStep& adam = spec.recipe->adam;
+  return Json{steps_per_epoch, adam.beta1, adam.beta2, adam.epsilon, spec.recipe->cosine_cycles}.dump();
+}
+
+Report describe_fine_tuning(const FineTuneSpec& spec, const LoadedModel& model, const TrainingData& data, int64_t steps,
+                            const std::string& length_note) {
+  std::string lines = fmt::format("model:   {} ({}), by {}\ndata:    {}\n", model.base.name,
+                                  model.trained.decoder.config.family, spec.method, data::summarize(data.training));
+  if (!data.validation.examples.empty()) lines += fmt::format("eval:    {}\n", data::summarize(data.validation));
+  lines +=
+      fmt::format("steps:   {} of {} rows{}{}\n", steps, spec.batch_size, length_note.empty() ? "" : ": ", length_note);
+  return {.json = {{"rows", data.training.examples.size()},
+                   {"epochs", static_cast<double>(steps) / static_cast<double>(data.steps_per_epoch)},
+                   {"tokens", data.training.totals.tokens},
+                   {"trained_tokens", data.training.totals.trained_tokens}},
+          .text = lines};
+}
+
+}  // namespace
+
+Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
+  spec.check();
+  spec.run.check();
+  Start start = find_start(spec.run);
+  const Json inherited = inherit_settings(spec, start);
+  spec.run.compute.place_on(host.launch);
+  auto backend = spec.run.compute.start(spec.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
+
+  LoadedModel model = load_for_fine_tuning(spec, host.groups);
+  const int64_t vocabulary = model.trained.decoder.config.vocabulary;
+  SavedFiles files{.tokenizer_and_config = read_tokenizer_and_config(model.trained, model.base.path, model.text),
+                   .base_vocabulary = model.base_vocabulary,
+                   .vocabulary = vocabulary};
+
+  const auto data = std::make_shared<const TrainingData>(spec.recipe ? std::move(spec.recipe->data)
+                                                                     : read_training_data(spec, model));
+  const DataSurvey training = survey(data->training, vocabulary);
+  train_unlearned_tokens(model, training, spec, start);
+  check_planned_export(spec, model);
+  files.model_card = model_card_of(spec, model, *data);
+  model.text.format.reset();  // The tokenizer is large, and must not count in the memory plan.
+
+  std::optional<int64_t> earlier_steps;
+  if (start.checkpoint) earlier_steps = start.checkpoint->state.at("run").at("steps").get<int64_t>();
+  const std::string length_note = choose_length(spec, *data, earlier_steps);
+  const train::LoopSettings loop = resolve_schedule(spec, data->steps_per_epoch, inherited);
+
+  const Json identity = identify_run(kTrainCommand, spec.recorded_options(),
+                                     {{"model", model.base_fingerprint},
+                                      {"starting adapter", model.starting_adapter_checksum},
+                                      {"training data", training.fingerprint},
+                                      {"validation data", survey(data->validation, vocabulary).fingerprint},
+                                      {"recipe", recipe_fingerprint(spec, data->steps_per_epoch)}},
+                                     loop.steps);
+  if (start.checkpoint) check_same_run(identity, *start.checkpoint, spec.run.wording);
+  if (earlier_steps && *earlier_steps != loop.steps) {
+    log::warn("the run had {} steps and now has {}; from here the learning rate follows the new length", *earlier_steps,
+              loop.steps);
+  }
+  record_template_copy(spec, files.tokenizer_and_config);
+  files.run_yaml = to_yaml(spec.recorded_options(), spec.run.recorded_instead);
+
+  const bool shares_prefix = spec.batch_size > 2 && model.trained.decoder.packing(0, /*training=*/true).shares_prefix;
+  const train::Workload workload{.longest_row = data->training.totals.most_together,
+                                 .longest_validation_row = data->validation.totals.most_together,
+                                 .shared_prefix = shares_prefix ? training.shared_prefix : 0,
+                                 .step_tokens = data->training.totals.tokens / data->steps_per_epoch};
+  const Report description = describe_fine_tuning(spec, model, *data, loop.steps, length_note);
+  Plan plan{.spec = spec.run,
+            .start = std::move(start),
+            .backend = std::move(backend),
+            .model = std::move(model.trained),
+            .rows = row_source_of(data, spec.seed),
+            .trainer = trainer_settings_of(spec.run),
+            .loop = loop,
+            .identity = identity,
+            .files = std::move(files),
+            .description = description};
+  plan_memory(plan, host, {workload, spec.micro_batch_tokens, spec.run.memory_budget()});
+  return plan;
+}
+
+}  // namespace graft::workflows

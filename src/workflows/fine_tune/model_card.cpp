@@ -1,0 +1,56 @@
+#include "workflows/fine_tune/model_card.h"
+
+#include <fmt/format.h>
+
+#include "base/json.h"
+
+namespace graft::workflows {
+namespace {
+
+std::string loading_in_python(const ModelCard& card) {
+  if (!card.is_adapter) return "model = transformers.AutoModelForCausalLM.from_pretrained(folder)\n";
+  std::string code = "base = peft.PeftConfig.from_pretrained(folder)\n";
+  if (card.on_nf4) {
+    code +=
+        "nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", "
+        "bnb_4bit_use_double_quant=True)\n";
+  }
+  code += fmt::format(
+      "model = transformers.AutoModelForCausalLM.from_pretrained(os.path.expanduser(base.base_model_name_or_path), "
+      "revision=base.revision{})\n",
+      card.on_nf4 ? ", quantization_config=nf4" : "");
+  if (card.grown_vocabulary) code += fmt::format("model.resize_token_embeddings({})\n", *card.grown_vocabulary);
+  return code + "model = peft.PeftModel.from_pretrained(model, folder)\n";
+}
+
+// PEFT keeps the base's generation config, which may not have the token that the adapter learned to stop at.
+std::string generating_in_python(const ModelCard& card) {
+  return fmt::format(
+      "tokenizer = transformers.AutoTokenizer.from_pretrained(folder)\n"
+      "stops = transformers.GenerationConfig.from_pretrained(folder).eos_token_id\n\n"
+      "prompt = \"Hello\"\n{}"
+      "output = model.generate(**inputs.to(model.device), eos_token_id=stops, max_new_tokens=256)\n"
+      "print(tokenizer.decode(output[0, inputs[\"input_ids\"].shape[1] :], skip_special_tokens=True))\n",
+      card.has_chat_template ? "chat = [{\"role\": \"user\", \"content\": prompt}]\n"
+                               "inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, "
+                               "return_dict=True, return_tensors=\"pt\")\n"
+                             : "inputs = tokenizer(prompt, return_tensors=\"pt\")\n");
+}
+
+}  // namespace
+
+std::string ModelCard::markdown() const {
+  const std::string quoted_base = Json(base_name).dump();
+  // The hub refuses a card whose base_model is a local path.
+  const std::string origin = base_is_on_hub ? fmt::format("base_model: {}\n", quoted_base) : "";
+  return fmt::format(
+      "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
+      "Fine-tuned with Graft ({}) on {} rows, from:\n\n    {}\n\n"
+      "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n"
+      "Or in Python:\n\n```python\n{}import transformers\n\nfolder = \".\"\n{}{}```\n",
+      origin, is_adapter ? "peft" : "transformers", method, method, rows, quoted_base,
+      is_adapter ? "import os\n\nimport peft\n" : "", loading_in_python(*this),
+      has_tokenizer ? generating_in_python(*this) : "");
+}
+
+}  // namespace graft::workflows

@@ -1,0 +1,23 @@
+// The README.md of a fine-tuning run.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace graft::workflows {
+
+struct ModelCard {
+  std::string base_name;
+  bool base_is_on_hub = false;
+  std::string method;
+  size_t rows = 0;
+  bool is_adapter = false;
+  bool on_nf4 = false;
+  std::optional<int64_t> grown_vocabulary;  // Set if the adapter has more tokens than its base.
+  bool has_tokenizer = false;
+  bool has_chat_template = false;
+
+  std::string markdown() const;
+};
+
+}  // namespace graft::workflows

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/types.h"
+#include "workflows/fine_tune/adapter_spec.h"
+#include "workflows/fine_tune/training_data.h"
+#include "workflows/inputs/data_spec.h"
+#include "workflows/inputs/model_text.h"
+#include "workflows/run/spec.h"
+
+namespace graft::workflows {
+
+// What a torchtune recipe decides that no option can. A run with one also follows torchtune in that it trains no
+// embedding rows unasked, and doesn't validate before step 1.
+struct RecipeSpec {
+  TrainingData data;           // Takes the place of the options for the data and its order.
+  kernels::AdamWStep adam;     // Only its betas and its epsilon count.
+  double cosine_cycles = 0.5;  // With 0, the rate is constant after the warm-up.
+};
+
+// A fine-tuning run, as the user asks for it.
+struct FineTuneSpec {
+  RunSpec run;
+  std::string model, method, export_target;
+  DataSpec data;
+  TextSpec text;
+  std::optional<int64_t> embedding_multiple;
+  AdapterSpec adapter;
+  bool allow_different_base = false;
+
+  int64_t batch_size = 8;
+  std::optional<int64_t> epochs, max_steps;
+  int64_t seed = 0;
+  bool no_shuffle = false;
+
+  double lr = 2e-4;
+  std::string schedule = "cosine";
+  std::optional<int64_t> warmup_steps, decay_steps;
+  double weight_decay = 0;
+
+  std::vector<std::string> eval_data;
+  std::optional<double> eval_split;
+  std::optional<int64_t> eval_every, patience, micro_batch_tokens;
+
+  std::optional<RecipeSpec> recipe;
+
+  Options recorded_options();  // Those that run.yaml records.
+  Options options();           // All of them.
+  static std::vector<Precedence> precedences();
+
+  bool full() const { return method == "full"; }
+  bool quantized() const { return method == "qlora" || method == "qdora"; }
+
+  // Throws an InputError for options that contradict each other. It reads no file.
+  void check() const;
+};
+
+}  // namespace graft::workflows

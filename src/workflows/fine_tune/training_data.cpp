@@ -1,0 +1,87 @@
+#include "workflows/fine_tune/training_data.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "data/sequences.h"
+#include "model/batch.h"
+#include "train/sampler.h"
+
+namespace graft::workflows {
+
+namespace {
+
+// Chooses up to `count` rows. Rows with the same checksum form a group, which is chosen whole or not at all. Groups are
+// tried in the shuffled order of their first rows: `ranks` has each row's place in it. If none fits, the smallest is
+// chosen. Returns a mark for each row.
+std::vector<bool> choose_groups(const data::Dataset& dataset, uint64_t (*checksum_of)(const data::Example&),
+                                const std::vector<int64_t>& ranks, int64_t count) {
+  using Member = std::pair<uint64_t, int64_t>;  // A checksum and a row.
+  std::vector<Member> members;
+  members.reserve(ranks.size());
+  for (const data::Example& example : dataset.examples) members.emplace_back(checksum_of(example), members.size());
+  std::ranges::sort(members);
+  const auto group_at = [&](int64_t first) {
+    return std::ranges::equal_range(members, members[first].first, {}, &Member::first);
+  };
+  std::vector<int64_t> groups;  // Where each starts in `members`.
+  for (int64_t first = 0; first < std::ssize(members); first += std::ssize(group_at(first))) groups.push_back(first);
+  std::ranges::sort(groups, {}, [&](int64_t first) { return ranks[members[first].second]; });
+
+  std::vector<bool> marks(ranks.size());
+  int64_t room = count;
+  const auto mark = [&](int64_t first) {
+    for (const Member& member : group_at(first)) marks[member.second] = true;
+    room -= std::ssize(group_at(first));
+  };
+  for (auto group = groups.begin(); group != groups.end() && room > 0; ++group) {
+    if (std::ssize(group_at(*group)) <= room) mark(*group);
+  }
+  if (room == count) mark(std::ranges::min(groups, {}, [&](int64_t first) { return group_at(first).size(); }));
+  return marks;
+}
+
+uint64_t whole_row_checksum(const data::Example& example) { return data::checksum_of(example); }
+
+}  // namespace
+
+data::Dataset hold_out(data::Dataset& training, double share, uint64_t key) {
+  const int64_t rows = std::ssize(training.examples);
+  const int64_t count = std::max<int64_t>(1, std::llround(share * static_cast<double>(rows)));
+  if (count >= rows) throw InputError("--eval-split {} leaves none of the {} rows to train on", share, rows);
+  const std::vector<int64_t> ranks = train::permutation(rows, key);
+  // Chats that open alike share an answer, so their first prompt decides. If most rows have the same one, as when every
+  // chat opens with "Hello", it can't split them, and the last prompt decides, or failing that the whole row.
+  for (const auto checksum_of : {data::first_prompt_checksum, data::last_prompt_checksum, whole_row_checksum}) {
+    const std::vector<bool> marks = choose_groups(training, checksum_of, ranks, count);
+    const int64_t marked = std::ranges::count(marks, true);
+    const bool is_last_way = checksum_of == whole_row_checksum;
+    if (marked < rows && (is_last_way || 4 * marked >= count)) return training.take(marks);
+  }
+  throw InputError("--eval-split {}: all {} rows are copies of one, so none is left to validate on", share, rows);
+}
+
+DataSurvey survey(const data::Dataset& dataset, int64_t vocabulary) {
+  const data::Example first = dataset.examples.empty() ? data::Example() : dataset.examples[0];
+  DataSurvey found{.is_trained = std::vector<bool>(vocabulary), .shared_prefix = first.size()};
+  std::vector<bool> used(vocabulary);
+  uint64_t hash = 0;
+  for (const data::Example& example : dataset.examples) {
+    hash = data::checksum_of(example, hash);
+    for (const int32_t id : example.ids) {
+      if (used.at(id)) continue;
+      used[id] = true;
+      found.ids.push_back(id);
+    }
+    for (const int32_t label : example.labels) {
+      if (label != data::kIgnored) found.is_trained.at(label) = true;
+    }
+    const std::array<model::Row, 2> pair = {{{&first}, {&example}}};
+    found.shared_prefix = std::min(found.shared_prefix, model::common_prefix(pair));
+  }
+  found.fingerprint = fmt::format("{:016x}", hash);
+  return found;
+}
+
+}  // namespace graft::workflows

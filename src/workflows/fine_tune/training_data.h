@@ -1,0 +1,31 @@
+// The data set of a fine-tuning run, and its sampler.
+#pragma once
+
+#include <functional>
+
+#include "data/dataset.h"
+
+namespace graft::workflows {
+
+struct TrainingData {
+  data::Dataset training, validation;
+  int64_t steps_per_epoch = 0;
+  // The sampler: returns the indices in `training` of a step's rows. Steps count from 1.
+  std::function<std::vector<int64_t>(int64_t step)> rows_of;
+};
+
+// Moves a seeded choice of the rows out of `training`, and returns them. Rows with the same prompt stay together, or
+// validation would measure what was learned by heart. Both parts keep their order.
+data::Dataset hold_out(data::Dataset& training, double share, uint64_t key);
+
+// What planning must know about all the rows of a data set. They are on disk, so one pass finds it all.
+struct DataSurvey {
+  std::string fingerprint;       // Of the tokens and labels, so data may move or be saved another way, but not change.
+  std::vector<int64_t> ids;      // Each token id that occurs, in the order of first occurrence.
+  std::vector<bool> is_trained;  // For each id of the vocabulary, whether it is ever a label.
+  int64_t shared_prefix = 0;     // The length of the prefix that all rows share, as model::common_prefix counts it.
+};
+
+DataSurvey survey(const data::Dataset& dataset, int64_t vocabulary);
+
+}  // namespace graft::workflows

@@ -1,0 +1,57 @@
+#include "workflows/inputs/adapter_base.h"
+
+#include <fmt/ranges.h>
+
+#include "workflows/inputs/run_settings.h"
+
+namespace graft::workflows {
+namespace {
+
+// Where the settings of the run that wrote an adapter would be. `tune` keeps them beside its epochs.
+fs::path settings_folder_of(const fs::path& adapter) {
+  const fs::path folder = fs::canonical(adapter);
+  const bool is_epoch = folder.filename().string().starts_with("epoch_") && !holds_run_settings(folder);
+  return is_epoch ? folder.parent_path() / "recipe_state" : folder;
+}
+
+}  // namespace
+
+Option allow_different_base_option(bool& target) {
+  return {.name = "allow-different-base",
+          .target = &target,
+          .help = "Put an adapter on other weights than those that it was trained against",
+          .affects_result = false};
+}
+
+std::optional<bool> trained_on_nf4(const fs::path& adapter) {
+  if (const auto record = formats::read_base_record(adapter)) return record->nf4;
+  // The adapters of release 0.1 have no record, but their run's settings name the method.
+  std::string method;
+  read_run_settings(settings_folder_of(adapter), {{.name = "method", .target = &method}});
+  if (method.empty()) return std::nullopt;
+  return method == "qlora" || method == "qdora";
+}
+
+std::optional<std::string> check_adapter_base(const fs::path& adapter, const BaseInUse& base) {
+  std::vector<std::string> differences;
+  if (const auto record = formats::read_base_record(adapter); record && !record->weights.matches(base.weights)) {
+    differences.push_back(fmt::format("was trained on other weights than those of {}", base.name));
+    if (!base.may_differ) {
+      throw InputError("{}: {}. Give the model that it was trained on, or --allow-different-base to use this one",
+                       adapter.string(), differences.back());
+    }
+  }
+  if (const std::optional<bool> nf4 = trained_on_nf4(adapter); nf4 && *nf4 != base.nf4) {
+    differences.emplace_back(*nf4 ? "was trained on NF4 weights, but the base is unquantised"
+                                  : "was trained on unquantised weights, but the base is in NF4");
+    if (!base.quantization_was_chosen && !base.may_differ) {
+      throw InputError("{}: {}. {}", adapter.string(), differences.back(),
+                       *nf4 ? "Give --quantization nf4 to match it, or --quantization none to accept the difference"
+                            : "Give an unquantised model to match it, or --quantization nf4 to accept the difference");
+    }
+  }
+  if (differences.empty()) return std::nullopt;
+  return fmt::format("it {}", fmt::join(differences, "; it "));
+}
+
+}  // namespace graft::workflows

@@ -1,0 +1,48 @@
+// The options that choose the device, the threads and the kernels.
+#pragma once
+
+#include <memory>
+
+#include "base/system.h"
+#include "options/option.h"
+#include "parallel/launch.h"
+
+namespace graft::ops {
+class Backend;
+}  // namespace graft::ops
+
+namespace graft::workflows {
+
+// What the matrix products will mostly be. It decides what an `auto` precision means.
+enum class Work {
+  kFrozenWeights,   // Many tokens at once through weights that don't train.
+  kTrainedWeights,  // The weights train, which rules out integer products.
+  kGeneration,      // Too few tokens at once to repay rounding the weights.
+};
+
+struct Compute {
+  std::string device = "auto";
+  std::optional<int64_t> threads;
+  std::string kernels = "fused";
+  std::string precision = "auto";
+  std::optional<int> usual_threads;  // The default for `threads`: this rank's share of the cores.
+  int64_t local_rank = 0;            // Which of the machine's GPUs to take.
+
+  static int64_t gpu_count();  // Counts only the GPUs that this build can use.
+  static bool has_gpu() { return gpu_count() > 0; }
+  bool may_use_gpu() const { return device != "cpu" && !is_integer(); }
+  void declare(Options& options);
+  // Takes this rank's share of the machine: its cores and its GPU.
+  void place_on(const parallel::Launch& launch) {
+    usual_threads = launch.threads();
+    local_rank = launch.local_rank;
+  }
+  int thread_count() const { return threads ? static_cast<int>(*threads) : usual_threads.value_or(usable_cores()); }
+  bool is_integer() const { return precision.starts_with("int"); }
+  bool is_half() const { return precision == "bf16" || precision == "fp16"; }
+  // Sets the number of threads, and replaces an `auto` precision with its choice. An `auto` device stays, so that
+  // run.yaml suits any machine.
+  std::unique_ptr<ops::Backend> start(Work work);
+};
+
+}  // namespace graft::workflows

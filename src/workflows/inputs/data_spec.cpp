@@ -1,0 +1,130 @@
+#include "workflows/inputs/data_spec.h"
+
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+#include "base/log.h"
+#include "data/names.h"
+#include "data/token_cache.h"
+#include "workflows/inputs/run_settings.h"
+
+namespace graft::workflows {
+
+void DataSpec::declare(Options& options) {
+  // A resumed run compares the tokenised rows instead of most of these options, so that the data may move.
+  options.insert(
+      options.end(),
+      {{.name = "data",
+        .target = &sources,
+        .help =
+            "JSON, Parquet, Arrow, CSV, xlsx or text: files, folders, globs, hf://owner/name[/path] or s3://bucket/key",
+        .placeholder = "PATH",
+        .required = true,
+        .affects_result = false},
+       {.name = "columns",
+        .target = &columns,
+        .help = "For rows whose shape isn't recognised: prompt=question,completion=answer",
+        .placeholder = "MAP"},
+       {.name = "prompt-template",
+        .target = &prompt_template,
+        .help = "Jinja that makes the prompt of a row's columns: '{{ subject }}: {{ body }}'",
+        .placeholder = "JINJA",
+        .affects_result = false},
+       {.name = "completion-template",
+        .target = &completion_template,
+        .help = R"(The same for the answer: '{{ {"team": team} | tojson }}')",
+        .placeholder = "JINJA",
+        .affects_result = false},
+       {.name = "ignore-columns",
+        .target = &ignore_columns,
+        .help = "Columns and keys of turns to leave out; all: any that has no use",
+        .placeholder = "A,B|all",
+        .affects_result = false},
+       {.name = "encoding",
+        .target = &encoding,
+        .help = "Of text files that are neither UTF-8 nor marked by a BOM, such as windows-1252",
+        .placeholder = "NAME",
+        .affects_result = false},
+       {.name = "train-on", .target = &train_on, .help = "Which tokens are learned", .choices = {"answers", "all"}},
+       {.name = "max-length",
+        .target = &max_length,
+        .help = "Cut longer rows on the right (default: rows are whole, up to the model's limit)",
+        .placeholder = "N",
+        .least = 2},
+       {.name = "skip-bad-rows",
+        .target = &skip_bad_rows,
+        .help = "Count and list the rows that can't be read, instead of stopping at the first",
+        .affects_result = false}});
+}
+
+void DataSpec::declare_weights(Options& options) {
+  options.push_back({.name = "data-weights",
+                     .target = &weights,
+                     .help = "Each --data source's share of the rows (default: its own number of rows)",
+                     .placeholder = "W"});
+}
+
+std::vector<double> DataSpec::shares() const {
+  if (!weights.empty() && weights.size() != sources.size()) {
+    throw InputError("--data-weights has {} values, but --data has {} sources; give one for each", weights.size(),
+                     sources.size());
+  }
+  std::vector<double> shares;
+  for (const std::string& word : weights) {
+    double& weight = shares.emplace_back();
+    if (std::from_chars(word.data(), word.data() + word.size(), weight).ptr != word.data() + word.size() ||
+        !std::isnormal(weight) || weight < 0) {
+      throw InputError("--data-weights: '{}' is not a number above 0", word);
+    }
+  }
+  const double total = std::reduce(shares.begin(), shares.end());
+  for (double& share : shares) share /= total;
+  return shares;
+}
+
+void DataSpec::remember(const fs::path& run) {
+  const bool names_columns = !columns.empty() || !prompt_template.empty() || !completion_template.empty();
+  Options options;
+  declare(options);
+  std::erase_if(options, [&](const Option& option) {
+    if (data::is_one_of(option.name, {"columns", "prompt-template", "completion-template"})) return names_columns;
+    // A column that the run left out may be one that the user now names.
+    return !option.value().is_null() ||
+           !(option.name == "encoding" || (option.name == "ignore-columns" && !names_columns));
+  });
+  read_run_settings(run, options);
+  columns_are_remembered = !names_columns;
+}
+
+data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
+                             const std::optional<data::TextFormat>& format, int threads) const {
+  // RoPE has an angle for any position, so a longer context can be taught; a learned table just ends.
+  if (!config.rope && max_length > config.max_positions) {
+    throw InputError("--max-length {}: the model has only {} positions", *max_length, config.max_positions);
+  }
+  data::Dataset dataset =
+      data::load_dataset(paths, format ? &*format : nullptr,
+                         {.columns = columns,
+                          .prompt_template = prompt_template,
+                          .completion_template = completion_template,
+                          .columns_are_optional = columns_are_remembered,
+                          .ignore_columns = ignore_columns,
+                          .encoding = encoding,
+                          .train_on = train_on == "all" ? data::TrainOn::kAll : data::TrainOn::kAnswers,
+                          .max_length = max_length,
+                          .model_length = config.max_positions,
+                          .vocabulary_size = config.vocabulary,
+                          .skip_bad_rows = skip_bad_rows,
+                          .threads = threads,
+                          .split = split,
+                          .cache = data::token_cache_folder()});
+  const size_t listed = std::min(dataset.bad.size(), most_bad_rows_listed);
+  for (size_t row = 0; row < listed; ++row) log::warn("skipped {}", dataset.bad[row]);
+  if (listed < dataset.bad.size()) {
+    log::warn("skipped {} more; `graft data --skip-bad-rows` lists them all", dataset.bad.size() - listed);
+  }
+  return dataset;
+}
+
+}  // namespace graft::workflows

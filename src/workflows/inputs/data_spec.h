@@ -1,0 +1,36 @@
+// The options that say what data to read, and how.
+#pragma once
+
+#include "data/load.h"
+#include "model/config.h"
+#include "options/option.h"
+
+namespace graft::workflows {
+
+struct DataSpec {
+  std::vector<std::string> sources;
+  std::vector<std::string> weights;
+  std::string columns;
+  std::string prompt_template;
+  std::string completion_template;
+  std::string ignore_columns;
+  std::string encoding;
+  std::string train_on = "answers";
+  std::optional<int64_t> max_length;
+  bool skip_bad_rows = false;
+  bool columns_are_remembered = false;  // See data::DatasetOptions::columns_are_optional.
+  size_t most_bad_rows_listed = 20;
+
+  void declare(Options& options);
+  // Adds the sources' weights, for a workflow that samples rows at random.
+  void declare_weights(Options& options);
+  // Returns each source's share of the rows. The shares sum to 1; there are none if no weights were given.
+  std::vector<double> shares() const;
+  // Gives the options that say how rows are read, where they are unset, the values in a run's folder.
+  void remember(const fs::path& run);
+  // Reads and tokenises `paths`, and warns of the rows that were skipped as bad.
+  data::Dataset load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
+                     const std::optional<data::TextFormat>& format, int threads) const;
+};
+
+}  // namespace graft::workflows

@@ -1,0 +1,115 @@
+#include "workflows/inputs/tuned_model.h"
+
+#include "base/log.h"
+#include "hub/hub.h"
+#include "model/adapter_loading.h"
+#include "model/identity.h"
+#include "model/loading.h"
+#include "model/placing.h"
+#include "workflows/inputs/adapter_base.h"
+
+namespace graft::workflows {
+namespace {
+
+fs::path named_base_of(const formats::PeftAdapter& adapter, const fs::path& folder) {
+  if (adapter.base_model.empty()) throw InputError("{}: doesn't name its base model; give --model", folder.string());
+  try {
+    return hub::resolve_model(hub::ModelFolder{{}, adapter.base_model, adapter.base_revision}.pinned()).path;
+  } catch (const InputError& error) {
+    throw InputError("{}. It is the base of {}; if it has moved, give its new place as --model", error.what(),
+                     folder.string());
+  }
+}
+
+// torchtune's epoch folders hold an adapter beside weights that it is already merged into. An adapter without a record
+// gives that away only by naming another folder as its base.
+void check_not_applied_twice(const ModelFolders& folders) {
+  const formats::PeftAdapter& adapter = *folders.adapter;
+  std::error_code missing;
+  if (adapter.base_record || adapter.base_model.empty() ||
+      !fs::equivalent(folders.base_folder, folders.adapter_folder, missing) ||
+      fs::equivalent(folders.base_folder, adapter.base_model, missing))
+    return;
+  throw InputError(
+      "{}: its adapter is for {}, and may already be merged into the weights beside it. Give the folder as only one of "
+      "--model and --adapter; or add --allow-different-base to apply the adapter to those weights",
+      folders.adapter_folder.string(), adapter.base_model);
+}
+
+}  // namespace
+
+void ModelSpec::declare(Options& options) {
+  options.insert(options.end(),
+                 {{.name = "model",
+                   .target = &model,
+                   .help = "A folder, [hf://]owner/name[@revision] or s3://bucket/folder (default: the adapter's base)",
+                   .placeholder = "MODEL"},
+                  {.name = "adapter",
+                   .target = &adapter,
+                   .help = "A run, a checkpoint or any PEFT LoRA adapter",
+                   .placeholder = "ADAPTER"},
+                  {.name = "quantization",
+                   .target = &quantization,
+                   .help = "Of the base (default: as the adapter was trained)",
+                   .choices = {"none", "nf4"}},
+                  allow_different_base_option(allow_different_base)});
+  text.declare_template(options);
+}
+
+TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend)
+    : ModelFolders(spec.model, spec.adapter), decoder(model::load_decoder(base_folder)) {
+  nf4 = is_nf4(decoder.config, spec.quantization);
+  if (adapter) {
+    if (!spec.allow_different_base) check_not_applied_twice(*this);
+    const BaseInUse base{base_folder.string(), model::identify(decoder), nf4, !spec.quantization.empty(),
+                         spec.allow_different_base};
+    if (const auto difference = check_adapter_base(adapter_folder, base))
+      log::warn("{}: {}", adapter_folder.string(), *difference);
+    model::load_adapter(decoder, *adapter);
+  }
+  ModelText text = load_model_text(base_folder, adapter_folder, spec.text);
+  format = std::move(text.format);
+  stops = std::move(text.stops);
+  text_folder = text.folder;
+  edited_text_ = text.edited;
+  if (nf4) model::quantize(decoder, backend);
+  model::place(decoder, backend);
+  decoder.refresh(backend);
+}
+
+ModelFolders::ModelFolders(const std::string& model, const std::string& named_adapter) {
+  if (model.empty() && named_adapter.empty()) throw InputError("--model or --adapter is required");
+  const auto resolve = [](const std::string& source) {
+    return source.empty() ? fs::path() : hub::resolve_model(source).path;
+  };
+  fs::path& base = base_folder = resolve(model);
+  adapter_folder = resolve(named_adapter);
+  // A run's folder may be named by either option, whether it holds an adapter or a whole model.
+  if (adapter_folder.empty() && formats::holds_adapter(base) && !fs::exists(base / "config.json"))
+    std::swap(base, adapter_folder);
+  if (base.empty() && !formats::holds_adapter(formats::adapter_files_in(adapter_folder)) &&
+      fs::exists(adapter_folder / "config.json"))
+    std::swap(base, adapter_folder);
+  if (adapter_folder.empty() && formats::holds_adapter(base)) {
+    log::info("{}: using the model's weights alone; --adapter without --model puts the adapter there on its own base",
+              base.string());
+  }
+  if (adapter_folder.empty()) return;
+
+  adapter = formats::read_peft_adapter(adapter_folder);
+  if (base.empty()) base = named_base_of(*adapter, adapter_folder);
+}
+
+bool ModelFolders::is_nf4(const model::Config& config, const std::string& quantization) const {
+  if (config.prequantized && quantization == "none")
+    throw InputError("--quantization none: {} is stored in NF4; give the original as --model", base_folder.string());
+  if (config.prequantized || !quantization.empty()) return quantization != "none";
+  return adapter && trained_on_nf4(adapter_folder).value_or(false);
+}
+
+const data::TextFormat& TunedModel::text() const {
+  if (!format) throw InputError("the model has no tokenizer, so it can't read or write text");
+  return *format;
+}
+
+}  // namespace graft::workflows

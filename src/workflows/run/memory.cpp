@@ -1,0 +1,63 @@
+#include "workflows/run/memory.h"
+
+#include <malloc.h>
+
+#include "base/system.h"
+#include "ops/cuda/device.h"
+
+namespace graft::workflows {
+namespace {
+
+train::Workload completed(train::Workload workload, const Plan& plan, parallel::Groups groups) {
+  const RunSpec& spec = plan.spec;
+  const ModelToTrain& model = plan.model;
+  workload.full = !model.adapter;
+  workload.quantized = model.quantized;
+  workload.keeps_best = plan.loop.patience > 0;
+  workload.reference_kernels = spec.compute.kernels == "reference";
+  workload.half_precision = spec.compute.is_half();
+  // NF4 is chosen to save memory, and `tune` merges the stored weights at each epoch's end.
+  if (model.adapter && !model.quantized && !spec.state_only) workload.prepared_bytes = plan.backend->prepared_bytes();
+  workload.on_gpu |= plan.backend->device().is_cuda();
+  workload.threads = static_cast<int>(max_over_ranks(spec.compute.thread_count(), groups.all));
+  workload.tensor_ranks = groups.tensor.size();
+  workload.optimizer_ranks = plan.trainer.shards_optimizer ? groups.data.size() : 1;
+  workload.batches_at_once = plan.trainer.overlap.batches ? 2 : 1;
+  workload.step_tokens /= groups.data.size() * workload.batches_at_once;
+  workload.process_bytes += max_over_ranks(resident_memory(), groups.all);
+  return workload;
+}
+
+int64_t available_memory(at::Device device, const parallel::Launch& launch) {
+  return device.is_cuda() ? ops::cuda::memory_of(device).free : usable_memory() / launch.local_size;
+}
+
+}  // namespace
+
+void plan_memory(Plan& plan, const Host& host, const MemoryRequest& request) {
+  const parallel::Groups groups = host.groups;
+  malloc_trim(0);  // The tokenizer and the readers' buffers have been freed, and must not count as resident.
+  const train::Workload workload = completed(request.workload, plan, groups);
+  const int64_t own_budget =
+      request.budget_bytes ? *request.budget_bytes : available_memory(plan.backend->device(), host.launch);
+  plan.memory_budget = min_over_ranks(own_budget, groups.all);
+
+  // A resumed run keeps its plan, and so its rounding, unless the layout has changed.
+  Json layout = {groups.all.size(), groups.tensor.size(), workload.optimizer_ranks, workload.batches_at_once};
+  if (workload.on_gpu) layout.push_back("gpu");
+  train::FixedChoices fixed{request.micro_batch_tokens, plan.spec.recompute_blocks};
+  const std::optional<train::Checkpoint>& checkpoint = plan.start.checkpoint;
+  if (const Json earlier = checkpoint ? checkpoint->state.at("run").at("plan") : Json::object();
+      earlier.value("layout", Json()) == layout) {
+    fixed = {fixed.micro_batch_tokens.value_or(earlier.at("micro_batch_tokens").get<int64_t>()),
+             fixed.recomputed_blocks.value_or(earlier.at("recomputed_blocks").get<int64_t>())};
+  }
+  plan.memory = train::plan_memory(plan.model.decoder, workload, plan.memory_budget, fixed);
+  plan.trainer.micro_batch_tokens = plan.memory.micro_batch_tokens;
+  plan.trainer.recomputed_blocks = plan.memory.recomputed_blocks;
+  plan.identity["plan"] = {{"micro_batch_tokens", plan.memory.micro_batch_tokens},
+                           {"recomputed_blocks", plan.memory.recomputed_blocks},
+                           {"layout", layout}};
+}
+
+}  // namespace graft::workflows

@@ -1,0 +1,67 @@
+#include "workflows/run/spec.h"
+
+#include "base/error.h"
+
+namespace graft::workflows {
+
+void RunSpec::declare_recorded(Options& options) {
+  // clang-format off
+  options.insert(options.end(), {
+      {.name = "output", .target = &output, .help = "The run's folder", .placeholder = "DIR", .affects_result = false},
+      {.name = "hidden-dropout", .target = &hidden_dropout,
+       .help = "On the embeddings and on each half block's output (default: the model's)", .placeholder = "P",
+       .below = 0.999},
+      {.name = "attention-dropout", .target = &attention_dropout,
+       .help = "On the attention weights (default: the model's)", .placeholder = "P", .below = 0.999},
+      {.name = "clip-grad", .target = &clip_grad, .help = "The largest gradient norm; 0 turns clipping off",
+       .placeholder = "X"},
+      {.name = "save-every", .target = &save_every, .help = "Steps between checkpoints (default: ten minutes)",
+       .placeholder = "N", .least = 1, .affects_result = false},
+      {.name = "keep", .target = &keep, .help = "Checkpoints to keep", .placeholder = "N", .least = 1,
+       .affects_result = false},
+
+      {.name = "nproc", .target = &nproc, .help = "Start this many ranks on this machine", .placeholder = "N",
+       .least = 1, .below = 1025, .affects_result = false},
+      {.name = "tensor-parallel-size", .target = &tensor_parallel_size,
+       .help = "Ranks that share one copy of the model; the rest is data parallel", .placeholder = "T", .least = 1,
+       .below = 1 << 16, .affects_result = false},
+      {.name = "overlap", .target = &overlap, .help = "How to keep computing during tensor-parallel sums",
+       .choices = {"none", "batch", "weight", "hybrid"}, .affects_result = false},
+      {.name = "use-distributed-optimizer", .target = &use_distributed_optimizer,
+       .help = "Share the optimiser's state out between the data-parallel ranks", .affects_result = false},
+
+      {.name = "max-memory", .target = &max_memory,
+       .help = "Each rank's budget, such as 2.5GiB (default: its share of the machine's memory, or its GPU's)",
+       .placeholder = "SIZE", .affects_result = false},
+      {.name = "recompute-blocks", .target = &recompute_blocks,
+       .help = "Blocks whose activations are recomputed, in place of the plan's choice", .placeholder = "N",
+       .affects_result = false}});
+  // clang-format on
+  compute.declare(options);
+}
+
+void RunSpec::declare_start(Options& options) {
+  options.insert(
+      options.end(),
+      {{.name = "resume", .target = &resume, .help = "Continue from the newest whole checkpoint in --output, or start"},
+       {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"}});
+}
+
+// A run.yaml has the precision that `auto` chose, and int16 is only for the CPU's fused kernels.
+std::vector<Precedence> RunSpec::precedences() {
+  return {{"device=cuda", {"precision=int16", "precision=int16-int8"}},
+          {"kernels=reference", {"precision=int16", "precision=int16-int8"}}};
+}
+
+void RunSpec::check() const {
+  if (output.empty() && (!dry_run || resume)) throw InputError("--output is required: the folder for the run's files");
+  memory_budget();
+}
+
+std::optional<int64_t> RunSpec::memory_budget() const {
+  if (max_memory.empty()) return std::nullopt;
+  const int64_t bytes = parse_size(max_memory, "--max-memory");
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
+
+}  // namespace graft::workflows
