@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
+#include "data/cache/token_file.h"
 #include "data/notice.h"
-#include "data/token_file.h"
 
 namespace graft::data {
 

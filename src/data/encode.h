@@ -3,7 +3,7 @@
 
 #include "data/exchange_tokens.h"
 #include "data/load.h"
-#include "data/record.h"
+#include "data/shapes/record.h"
 
 namespace graft::data {
 

@@ -6,9 +6,9 @@
 #include <ctime>
 
 #include "base/checksum.h"
+#include "data/cache/token_cache.h"
 #include "data/row_encoder.h"
-#include "data/token_cache.h"
-#include "hub/data_files.h"
+#include "data/sources/data_files.h"
 
 namespace graft::data {
 namespace {
@@ -46,7 +46,7 @@ std::string cache_key(const std::vector<fs::path>& files, const TextFormat* form
         fmt::format(" {} {}", *format->files_checksum, format->clock == TextFormat::Clock::kDate ? local_date() : "");
   }
   for (const fs::path& file : files) {
-    all += fmt::format("\n{:?} {} {}", hub::format_extension(file.string()), fs::file_size(file), file_checksum(file));
+    all += fmt::format("\n{:?} {} {}", format_extension(file.string()), fs::file_size(file), file_checksum(file));
   }
   return fmt::format("{:016x}{:016x}", checksum(all, 0), checksum(all, 1));
 }

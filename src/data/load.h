@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "data/sources.h"
+#include "data/sources/sources.h"
 #include "data/text_format.h"
 
 namespace graft::data {

@@ -9,8 +9,8 @@
 #include <variant>
 
 #include "data/encode.h"
-#include "data/rows.h"
-#include "hub/data_files.h"
+#include "data/readers/rows.h"
+#include "data/sources/data_files.h"
 
 namespace graft::data {
 namespace {
@@ -180,7 +180,7 @@ class RowEncoder {
       chunk.columns->prepare(row.columns);
       const Layout& layout = chunk.columns->recognise(row.columns);
       TextKind kind = row.is_continued ? TextKind::kUnfinishedRunningText : TextKind::kRunningText;
-      if (layout.shape != Shape::kText || hub::format_extension(files_[chunk.file].string()) != ".txt")
+      if (layout.shape != Shape::kText || format_extension(files_[chunk.file].string()) != ".txt")
         kind = TextKind::kRow;
       EncodedRecord record =
           encode_record(read_record(row.columns, layout, *chunk.columns), format_, options_, kind, prompts);

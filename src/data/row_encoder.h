@@ -1,8 +1,8 @@
 // Reads data files and encodes their rows, on several threads and a few rows at a time.
 #pragma once
 
-#include "data/columns.h"
 #include "data/load.h"
+#include "data/shapes/columns.h"
 
 namespace graft::data {
 

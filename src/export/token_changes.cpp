@@ -2,7 +2,7 @@
 
 #include <ATen/ops/constant_pad_nd.h>
 
-#include "text/tokenizer/load.h"
+#include "text/tokenizer/files/load.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace graft::exporting {

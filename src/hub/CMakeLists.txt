@@ -1,16 +1,14 @@
 find_package(Arrow REQUIRED GLOBAL)
 find_package(CURL REQUIRED GLOBAL)
 find_package(OpenSSL REQUIRED GLOBAL)
-find_package(yaml-cpp REQUIRED GLOBAL)
 # These come with Arrow.
 find_library(AWS_CORE aws-cpp-sdk-core REQUIRED)
 find_library(AWS_CRT aws-crt-cpp REQUIRED)
 find_library(AWS_STS aws-cpp-sdk-sts REQUIRED)
 
 graft_library(graft_hub
-  SOURCES address.cpp bucket.cpp cache.cpp cache_files.cpp copy.cpp data_card.cpp data_files.cpp http.cpp hub.cpp
-          listing.cpp partial_blob.cpp remote.cpp s3.cpp select_data.cpp select_model.cpp settings.cpp snapshot.cpp
-          splits.cpp
+  SOURCES address.cpp bucket.cpp cache.cpp cache_files.cpp copy.cpp http.cpp hub.cpp listing.cpp partial_blob.cpp
+          remote.cpp s3.cpp select_model.cpp selection.cpp settings.cpp snapshot.cpp
   PUBLIC graft_base
-  PRIVATE Arrow::arrow_shared CURL::libcurl OpenSSL::Crypto yaml-cpp::yaml-cpp ${AWS_STS} ${AWS_CORE} ${AWS_CRT})
+  PRIVATE Arrow::arrow_shared CURL::libcurl OpenSSL::Crypto ${AWS_STS} ${AWS_CORE} ${AWS_CRT})
 target_compile_definitions(graft_hub PRIVATE GRAFT_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,9 @@
 #include "hub/hub.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <span>
 
 #include "base/log.h"
 #include "hub/remote.h"
@@ -26,22 +29,6 @@ ModelFolder fetch_s3_model(std::string uri, ModelFiles files) {
   });
   while (uri.ends_with('/')) uri.pop_back();
   return {snapshot.folder, uri};
-}
-
-Snapshot fetch_s3_data(const std::string& uri, Split split) {
-  return fetch_s3_snapshot(uri, [&](const Address& address, const Contents& contents) {
-    // As with a local file, the content of one that is named decides its format.
-    const bool is_named = std::ranges::binary_search(contents.paths, address.path);
-    return is_named ? Selection{{address.path}} : select_data_files(address, contents, split);
-  });
-}
-
-Snapshot fetch_hub_data(const std::string& uri, Split split) {
-  const auto address =
-      uri.starts_with(kScheme) ? parse_address(uri.substr(kScheme.size()), RepoKind::kDataset) : std::nullopt;
-  if (!address) throw InputError("{}: is not of the form hf://owner/name[@revision][/path]", uri);
-  return fetch_snapshot(*address,
-                        [&](const Contents& contents) { return select_data_files(*address, contents, split); });
 }
 
 std::optional<ModelFolder> local_model(const std::string& source) {
@@ -83,14 +70,11 @@ ModelFolder resolve_model(const std::string& source, ModelFiles files) {
   }
 }
 
-std::vector<fs::path> fetch_data(const std::string& uri, Split split) {
-  const Snapshot snapshot = uri.starts_with(kS3Scheme) ? fetch_s3_data(uri, split) : fetch_hub_data(uri, split);
-  if (!snapshot.selection.note.empty()) log::info("{}: {}", uri, snapshot.selection.note);
-
-  std::vector<fs::path> files;
-  files.reserve(snapshot.selection.paths.size());
-  for (const std::string& path : snapshot.selection.paths) files.push_back(snapshot.folder / path);
-  return files;
+std::string a_few(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 4;
+  if (names.empty()) return "nothing";
+  const std::string more = names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "";
+  return fmt::format("{}{}", fmt::join(std::span(names).first(std::min(kShown, names.size())), ", "), more);
 }
 
 }  // namespace graft::hub

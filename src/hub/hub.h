@@ -1,4 +1,4 @@
-// Turns what a user wrote for a model, an adapter or data into local paths, downloading if need be.
+// Turns what a user wrote for a model or an adapter into a local folder, downloading if need be.
 #pragma once
 
 #include <string>
@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "hub/splits.h"
 
 namespace graft::hub {
 
@@ -30,7 +29,7 @@ enum class ModelFiles { kAll, kWithoutWeights };
 // A model or an adapter: a folder, `hf://owner/name[@revision]`, `owner/name` or `s3://bucket/folder`.
 ModelFolder resolve_model(const std::string& source, ModelFiles files = ModelFiles::kAll);
 
-// `hf://owner/name[@revision][/path]` or `s3://bucket[/path]`: the data files at or under that path or glob, sorted.
-std::vector<fs::path> fetch_data(const std::string& uri, Split split = Split::kTrain);
+// Lists names for a message: "a, b, c, d and 3 more".
+std::string a_few(const std::vector<std::string>& names);
 
 }  // namespace graft::hub

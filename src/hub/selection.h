@@ -22,9 +22,14 @@ struct Selection {
   std::string note;  // For the user, if they might have expected other files.
 };
 
-// All throw InputError if the contents don't hold what is needed.
+// Whether a glob matches the path or a folder above it. `**` stands for any number of folders.
+bool path_matches(std::string_view pattern, std::string_view path);
+
+// Throws an InputError if `contents` may lack some of the repository's files.
+void check_listed(const Address& address, const Contents& contents);
+
+// These throw an InputError if the contents don't hold what is needed. data/sources/ selects the files to train on.
 Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files);
-Selection select_data_files(const Address& address, const Contents& contents, Split split = Split::kTrain);
 // For a copy that other programs read too. A model then has its original vocabulary; data has every split and format.
 Selection select_model_copy(const Address& address, const Contents& contents, ModelFiles files);
 Selection select_data_copy(const Address& address, const Contents& contents);

@@ -8,9 +8,10 @@ file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@PAGE@)page\"\n" @ONLY)
 
 # It needs no LibTorch, and leaves the engine's symbols to the program that links it.
 graft_library(graft_server
-  SOURCES access.cpp adapter_paths.cpp api_error.cpp body.cpp generation.cpp metrics.cpp models.cpp prompt_length.cpp
-          query.cpp reply_format.cpp sampling_defaults.cpp server.cpp stop_strings.cpp
-  SOURCES connection.cpp dispatcher.cpp http.cpp
+  SOURCES access.cpp adapter_paths.cpp generation.cpp metrics.cpp models.cpp server.cpp stop_strings.cpp
+          api/api_error.cpp api/body.cpp api/prompt_length.cpp api/query.cpp api/reply_format.cpp
+          api/sampling_defaults.cpp
+  SOURCES http/connection.cpp http/dispatcher.cpp http/http.cpp
   PUBLIC graft_data
   PRIVATE Threads::Threads)
 target_include_directories(graft_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <strings.h>
 
-#include "server/api_error.h"
+#include "server/api/api_error.h"
 
 namespace graft::server {
 namespace {

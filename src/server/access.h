@@ -1,7 +1,7 @@
 // Who may ask.
 #pragma once
 
-#include "server/http.h"
+#include "server/http/http.h"
 
 namespace graft::server {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/api_error.h"
+#include "server/api/api_error.h"
 
 namespace graft::server {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <deque>
 
+#include "server/api/query.h"
 #include "server/metrics.h"
-#include "server/query.h"
 #include "server/stop_strings.h"
 #include "text/detokenizer.h"
 

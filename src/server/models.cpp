@@ -5,7 +5,7 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
-#include "server/api_error.h"
+#include "server/api/api_error.h"
 #include "text/text_files.h"
 
 namespace graft::server {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "server/api_error.h"
+#include "server/api/api_error.h"
 
 namespace graft::server {
 

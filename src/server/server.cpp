@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "server/access.h"
 #include "server/adapter_paths.h"
-#include "server/body.h"
+#include "server/api/body.h"
+#include "server/api/reply_format.h"
 #include "server/open_requests.h"
-#include "server/reply_format.h"
 #include "server/workers.h"
 
 namespace graft::server {

@@ -5,7 +5,7 @@
 
 #include "data/text_format.h"
 #include "infer/engine.h"
-#include "server/sampling_defaults.h"
+#include "server/api/sampling_defaults.h"
 
 namespace graft::server {
 

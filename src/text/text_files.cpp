@@ -8,8 +8,8 @@
 #include "text/chat/jinja/template.h"
 #include "text/chat/template_files.h"
 #include "text/own_files.h"
-#include "text/tokenizer/save.h"
-#include "text/tokenizer/source.h"
+#include "text/tokenizer/files/save.h"
+#include "text/tokenizer/files/source.h"
 
 namespace graft::text {
 namespace {

@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/system.h"
-#include "data/corpus_encoding.h"
-#include "data/sources.h"
+#include "data/corpus/encoding.h"
+#include "data/sources/sources.h"
 #include "hub/hub.h"
 #include "workflows/inputs/threads_option.h"
 

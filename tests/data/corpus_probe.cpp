@@ -2,7 +2,7 @@
 #include <iostream>
 
 #include "base/json.h"
-#include "data/corpus_samples.h"
+#include "data/corpus/samples.h"
 
 namespace {
 

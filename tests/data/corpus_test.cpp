@@ -4,8 +4,8 @@
 #include <numeric>
 #include <random>
 
-#include "data/corpus_files.h"
-#include "data/corpus_samples.h"
+#include "data/corpus/files.h"
+#include "data/corpus/samples.h"
 #include "support/files.h"
 
 namespace graft::data {

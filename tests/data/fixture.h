@@ -4,8 +4,8 @@
 #include <string>
 
 #include "data/load.h"
+#include "data/readers/rows.h"
 #include "data/report.h"
-#include "data/rows.h"
 #include "support/files.h"
 
 namespace graft::data {

@@ -1,8 +1,8 @@
 // Files that could be read as something other than what their author sees.
 #include <random>
 
-#include "data/cell_format.h"
 #include "data/fixture.h"
+#include "data/readers/xlsx/cell_format.h"
 
 namespace graft::data {
 namespace {

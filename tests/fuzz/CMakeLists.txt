@@ -18,12 +18,12 @@ if(GRAFT_FUZZ)
   graft_fuzzer(jinja LIBRARIES graft_chat)
   set(config_readers built_in.cpp config.cpp recipe.cpp unused_keys.cpp yaml.cpp)
   list(TRANSFORM config_readers PREPEND frontends/torchtune/config/)
-  graft_fuzzer(overrides FILES ${config_readers} options/suggestion.cpp data/ignored_columns.cpp
+  graft_fuzzer(overrides FILES ${config_readers} options/suggestion.cpp data/shapes/ignored_columns.cpp
                LIBRARIES graft_tokenizer yaml-cpp::yaml-cpp)
   set(weights_readers formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
                       formats/weights_file.cpp formats/zip_directory.cpp)
   graft_fuzzer(pickle FILES ${weights_readers} LIBRARIES torch)
-  graft_fuzzer(requests FILES server/body.cpp server/query.cpp server/reply_format.cpp LIBRARIES graft_data)
+  graft_fuzzer(requests FILES server/api/body.cpp server/api/query.cpp server/api/reply_format.cpp LIBRARIES graft_data)
   graft_fuzzer(safetensors FILES formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
                                  ${weights_readers} model/config.cpp model/rope.cpp LIBRARIES torch)
   graft_fuzzer(tokenizer LIBRARIES graft_tokenizer)

@@ -1,8 +1,8 @@
 // An input is an indexed corpus: its two files, and perhaps the shares of its splits.
 #include <algorithm>
 
-#include "data/corpus_files.h"
-#include "data/corpus_samples.h"
+#include "data/corpus/files.h"
+#include "data/corpus/samples.h"
 #include "fuzz/target.h"
 
 namespace graft::fuzz {

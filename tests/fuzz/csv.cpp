@@ -1,5 +1,5 @@
 // An input is a table or a text, under a name that gives its extension.
-#include "data/rows.h"
+#include "data/readers/rows.h"
 #include "fuzz/target.h"
 
 namespace graft::fuzz {

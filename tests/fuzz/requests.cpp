@@ -1,7 +1,7 @@
 // An input is the body of a request for completions, of either route. No server runs.
 #include "fuzz/target.h"
-#include "server/api_error.h"
-#include "server/reply_format.h"
+#include "server/api/api_error.h"
+#include "server/api/reply_format.h"
 
 namespace graft::fuzz {
 namespace {

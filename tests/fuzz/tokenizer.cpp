@@ -5,7 +5,7 @@
 
 #include "fuzz/target.h"
 #include "text/detokenizer.h"
-#include "text/tokenizer/save.h"
+#include "text/tokenizer/files/save.h"
 #include "text/tokenizer/unicode.h"
 
 namespace graft::fuzz {

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "data/sources/remote.h"
 #include "hub/hub.h"
 
 namespace {
@@ -19,7 +20,7 @@ int main(int argc, char** argv) try {
   if (argc != 3) throw graft::InputError("usage: hub_probe model|tokenizer|data SOURCE");
   const std::string_view kind = argv[1];
   if (kind == "data") {
-    for (const auto& path : hub::fetch_data(argv[2])) std::puts(path.c_str());
+    for (const auto& path : graft::data::fetch_data(argv[2], graft::data::Split::kTrain)) std::puts(path.c_str());
     return 0;
   }
   const auto model =

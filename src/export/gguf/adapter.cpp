@@ -5,7 +5,7 @@
 #include "export/gguf/prompts.h"
 #include "export/gguf/slots.h"
 #include "model/sites.h"
-#include "text/tokenizer/load.h"
+#include "text/tokenizer/files/load.h"
 
 namespace graft::exporting {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "text/tokenizer/added_words.h"
+#include "text/tokenizer/files/added_words.h"
 
 namespace graft::exporting::gguf {
 namespace {

@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "export/gguf/prompts.h"
 #include "export/gguf/splitting.h"
-#include "text/tokenizer/load.h"
+#include "text/tokenizer/files/load.h"
+#include "text/tokenizer/files/source.h"
 #include "text/tokenizer/parts.h"
-#include "text/tokenizer/source.h"
 
 namespace graft::exporting::gguf {
 namespace {

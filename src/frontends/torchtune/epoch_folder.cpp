@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "base/log.h"
-#include "data/sources.h"
+#include "data/sources/sources.h"
 #include "export/merged.h"
 #include "export/narrowing.h"
 #include "export/published_files.h"

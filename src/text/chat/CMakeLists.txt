@@ -1,8 +1,8 @@
 graft_library(graft_jinja
-  SOURCES jinja/arithmetic.cpp jinja/builtins.cpp jinja/comparison.cpp jinja/containers.cpp
-          jinja/expression_parser.cpp jinja/expressions.cpp jinja/filters.cpp jinja/lexer.cpp jinja/limits.cpp
-          jinja/list_filters.cpp jinja/methods.cpp jinja/predicates.cpp jinja/printing.cpp jinja/statement_parser.cpp
-          jinja/statements.cpp jinja/strings.cpp jinja/template.cpp jinja/text.cpp jinja/unicode.cpp jinja/value.cpp
+  SOURCES jinja/arithmetic.cpp jinja/builtins.cpp jinja/comparison.cpp jinja/containers.cpp jinja/expressions.cpp
+          jinja/filters.cpp jinja/limits.cpp jinja/list_filters.cpp jinja/methods.cpp jinja/predicates.cpp
+          jinja/printing.cpp jinja/statements.cpp jinja/strings.cpp jinja/template.cpp jinja/text.cpp jinja/unicode.cpp
+          jinja/value.cpp jinja/parser/expression_parser.cpp jinja/parser/lexer.cpp jinja/parser/statement_parser.cpp
   PUBLIC graft_base
   PRIVATE PkgConfig::UTF8PROC)
 

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "data/cache/token_cache.h"
 #include "data/names.h"
-#include "data/token_cache.h"
 #include "workflows/inputs/run_settings.h"
 
 namespace graft::workflows {

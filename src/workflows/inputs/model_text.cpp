@@ -8,7 +8,7 @@
 #include "text/chat/chatml.h"
 #include "text/own_files.h"
 #include "text/text_files.h"
-#include "text/tokenizer/load.h"
+#include "text/tokenizer/files/load.h"
 
 namespace graft::workflows {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "data/corpus_samples.h"
+#include "data/corpus/samples.h"
 #include "data/dataset.h"
 #include "options/option_file.h"
 #include "workflows/pretrain/model.h"

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "text/text_files.h"
-#include "text/tokenizer/load.h"
+#include "text/tokenizer/files/load.h"
 
 int main(int argc, char** argv) try {
   if (argc == 2) {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "support/files.h"
-#include "text/tokenizer/load.h"
+#include "text/tokenizer/files/load.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace graft::text {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "data/ignored_columns.h"
+#include "data/shapes/ignored_columns.h"
 #include "frontends/torchtune/config/built_in.h"
 #include "frontends/torchtune/config/yaml.h"
 

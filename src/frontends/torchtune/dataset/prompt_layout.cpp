@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "text/chat/jinja/unicode.h"
+#include "text/tokenizer/files/source.h"
 #include "text/tokenizer/parts.h"
-#include "text/tokenizer/source.h"
 
 namespace graft::torchtune {
 namespace {

@@ -6,8 +6,9 @@
 #include <sstream>
 
 #include "data/names.h"
-#include "data/sources.h"
-#include "hub/data_files.h"
+#include "data/sources/data_files.h"
+#include "data/sources/remote.h"
+#include "data/sources/sources.h"
 #include "hub/hub.h"
 
 namespace graft::torchtune {
@@ -56,7 +57,7 @@ bool is_loader(const DataSource& source) { return data::is_one_of(source.source,
 
 // Empty for a file that none reads.
 std::string_view loader_of(const fs::path& file) {
-  const std::string extension = hub::format_extension(file.string());
+  const std::string extension = data::format_extension(file.string());
   if (data::is_one_of(extension, {".json", ".jsonl", ".ndjson"})) return "json";
   if (extension == ".parquet") return "parquet";
   if (extension == ".arrow") return "arrow";
@@ -65,16 +66,16 @@ std::string_view loader_of(const fs::path& file) {
 
 // The folders and the files of a data set tell its splits by their names.
 Paths of_split(const DataSource& source, const std::string& split, const Paths& files, const fs::path& root) {
-  const hub::Label wanted = hub::label_of(split);
-  const auto labelled = [&](hub::Label label) {
+  const data::Label wanted = data::label_of(split);
+  const auto labelled = [&](data::Label label) {
     Paths chosen;
     std::ranges::copy_if(files, std::back_inserter(chosen), [&](const fs::path& file) {
-      return hub::label_of(file.lexically_relative(root).string()) == label;
+      return data::label_of(file.lexically_relative(root).string()) == label;
     });
     return chosen;
   };
   Paths chosen = data::is_one_of(split, {"train", "validation", "test"}) ? labelled(wanted) : Paths();
-  if (chosen.empty() && split == "train") chosen = labelled(hub::Label::kNone);
+  if (chosen.empty() && split == "train") chosen = labelled(data::Label::kNone);
   if (chosen.empty()) {
     throw InputError("{0}.split: no {1} file in {2} is of a split named {3}; name the files as {0}.data_files",
                      source.key, is_loader(source) ? source.source : "data", root.string(), split);
@@ -95,7 +96,7 @@ Paths folder_files(const DataSource& source, const fs::path& folder) {
     if (is_loader(source) ? loader == source.source : !loader.empty()) names.push_back(file.lexically_relative(folder));
   }
   Paths files;
-  for (const std::string& name : hub::in_best_format(hub::data_among(names))) files.push_back(folder / name);
+  for (const std::string& name : data::in_best_format(data::data_among(names))) files.push_back(folder / name);
   return files;
 }
 
@@ -123,7 +124,7 @@ Paths files_of(const DataSource& source, const std::string& split) {
     return data::find_files(named, data::Split::kTrain);
   }
   if (!folder.string().starts_with("hf://")) return of_split(source, split, folder_files(source, folder), folder);
-  const Paths files = hub::fetch_data(folder, split == "train" ? hub::Split::kTrain : hub::Split::kValidation);
+  const Paths files = data::fetch_data(folder, split == "train" ? data::Split::kTrain : data::Split::kValidation);
   fs::path snapshot = files.front();
   while (snapshot.has_relative_path() && snapshot.parent_path().filename() != "snapshots")
     snapshot = snapshot.parent_path();

@@ -1,7 +1,7 @@
 // The rows that Hugging Face's load_dataset would give.
 #pragma once
 
-#include "data/rows.h"
+#include "data/readers/rows.h"
 #include "frontends/torchtune/config/recipe.h"
 
 namespace graft::torchtune {

@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "data/content_parts.h"
-#include "data/fields.h"
+#include "data/shapes/content_parts.h"
+#include "data/shapes/fields.h"
 #include "frontends/torchtune/dataset/unread_parts.h"
 
 namespace graft::torchtune {

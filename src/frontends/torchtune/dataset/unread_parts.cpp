@@ -1,6 +1,6 @@
 #include "frontends/torchtune/dataset/unread_parts.h"
 
-#include "data/unread_columns.h"
+#include "data/shapes/unread_columns.h"
 
 namespace graft::torchtune {
 namespace {

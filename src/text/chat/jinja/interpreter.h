@@ -3,7 +3,7 @@
 #include <forward_list>
 #include <vector>
 
-#include "text/chat/jinja/syntax.h"
+#include "text/chat/jinja/parser/syntax.h"
 #include "text/chat/jinja/template.h"
 
 namespace graft::jinja {

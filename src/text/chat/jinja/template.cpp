@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "text/chat/jinja/interpreter.h"
-#include "text/chat/jinja/syntax.h"
+#include "text/chat/jinja/parser/syntax.h"
 
 namespace graft::jinja {
 namespace {

@@ -1,0 +1,55 @@
+// The cells of an xlsx workbook (ECMA-376), with their formats.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "data/readers/xlsx/cell_format.h"
+#include "data/readers/xlsx/zipped_xml.h"
+
+namespace graft::data {
+
+struct SheetCell {
+  enum class Kind { kText, kNumber, kError, kUncalculated };
+
+  std::string_view text;  // As it is stored, in the workbook.
+  int32_t column = 0;     // From 0.
+  Kind kind = Kind::kText;
+  const CellFormat* format = nullptr;  // Owned by the workbook. Null if the text is shown as it is.
+  double number = 0;
+};
+
+// By row number, from 1. Only cells that hold something are there, and a merged cell is in each of its rows.
+using SheetCells = std::map<int64_t, std::vector<SheetCell>>;
+
+class Workbook {
+ public:
+  struct Sheet {
+    std::string name;
+    std::string part;
+  };
+
+  explicit Workbook(const FileBytes& file);
+
+  const std::vector<Sheet>& visible_sheets() const { return sheets_; }
+  SheetCells read(const Sheet& sheet);
+
+ private:
+  class SheetParser;
+
+  void read_shared_strings(const std::string& part);
+  void read_styles(const std::string& part);
+
+  ZippedXml archive_;
+  std::vector<Sheet> sheets_;
+  bool from_1904_ = false;
+  const CellFormat general_{"General", /*from_1904=*/false};
+  std::map<int64_t, CellFormat> formats_;  // By id.
+  std::vector<const CellFormat*> styles_;
+  std::deque<std::string> shared_strings_;
+  std::deque<std::string> other_strings_;
+};
+
+}  // namespace graft::data

@@ -1,0 +1,41 @@
+// The columns, and the keys of turns, that the user allows to go unread.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "data/names.h"
+
+namespace graft::data {
+
+// A row has a part that would go unread. That is no fault of the row, so --skip-bad-rows doesn't pass over it.
+class UnreadPart : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+class IgnoredColumns {
+ public:
+  IgnoredColumns() = default;
+  // Takes a list such as "id,notes", or "all".
+  explicit IgnoredColumns(std::string_view option);
+
+  // Whether the option names this column or key of a turn, which is then never read.
+  bool names(std::string_view name) const {
+    return std::ranges::any_of(names_, [&](const std::string& each) { return same_name(each, trimmed(name)); });
+  }
+  // Whether every column that has no use may go unread.
+  bool allows_all() const { return all_; }
+  // The flag that ignores these too, as it would be typed.
+  std::string flag_with(const std::vector<std::string>& more) const;
+
+ private:
+  std::vector<std::string> names_;
+  bool all_ = false;
+};
+
+// Quotes a word for a shell.
+std::string shell_quoted(std::string_view word);
+
+}  // namespace graft::data

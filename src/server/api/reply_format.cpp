@@ -1,0 +1,190 @@
+#include "server/api/reply_format.h"
+
+#include <fmt/ranges.h>
+
+#include <ctime>
+#include <random>
+
+#include "server/api/body.h"
+
+namespace graft::server {
+namespace {
+
+// JSON has no infinity. OpenAI's stand-in is this.
+double finite(float logprob) { return logprob > -9999 ? logprob : -9999; }
+
+Json usage_json(const Usage& usage) {
+  Json json;
+  json["prompt_tokens"] = usage.prompt_tokens;
+  json["completion_tokens"] = usage.completion_tokens;
+  json["total_tokens"] = usage.prompt_tokens + usage.completion_tokens;
+  json["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens;
+  return json;
+}
+
+}  // namespace
+
+// Collects JSON text, and sends it on whenever a list's items have filled its buffer.
+class ReplyFormat::Writer {
+ public:
+  explicit Writer(Send send) : send_(std::move(send)) {}
+
+  void text(std::string_view json) { buffer_ += json; }
+  void value(const Json& json) { text(to_text(json)); }
+  // Writes an object that isn't empty, without its closing brace, so that more members can follow.
+  void open(const Json& object) {
+    value(object);
+    buffer_.pop_back();
+  }
+  // Writes a member of an object, as a list with what `write_item` writes for each of `items`.
+  template <class Items, class WriteItem>
+  void list(std::string_view name, const Items& items, const WriteItem& write_item, bool is_first_member = false) {
+    constexpr size_t kBufferBytes = 64 << 10;
+    text(fmt::format(R"({}"{}":[)", is_first_member ? "" : ",", name));
+    for (size_t at = 0; at < items.size() && is_wanted_; ++at) {
+      if (at > 0) text(",");
+      write_item(items[at]);
+      if (buffer_.size() >= kBufferBytes) flush();
+    }
+    text("]");
+  }
+  void flush() {
+    is_wanted_ = is_wanted_ && send_(buffer_);
+    buffer_.clear();
+  }
+
+ private:
+  Send send_;
+  std::string buffer_;
+  bool is_wanted_ = true;
+};
+
+std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
+
+ReplyFormat::ReplyFormat(const Query& query) : query_(query) {
+  if (const auto& format = query.model.text->format) detokenizer_.emplace(format->tokenizer);
+  const bool is_chat = query.route == Route::kChat;
+  std::random_device random;
+  head_["id"] = fmt::format("{}-{:08x}{:08x}{:08x}", is_chat ? "chatcmpl" : "cmpl", random(), random(), random());
+  head_["object"] = !is_chat ? "text_completion" : query.stream ? "chat.completion.chunk" : "chat.completion";
+  head_["created"] = std::time(nullptr);
+  head_["model"] = query.model.name;
+}
+
+std::string ReplyFormat::name_of(int32_t token) const {
+  if (query_.names_tokens_by_id) return fmt::format("token_id:{}", token);
+  return text::with_valid_utf8(detokenizer_->bytes_of(token));
+}
+
+void ReplyFormat::write_chat_logprobs(Writer& out, const Gain& gain) const {
+  const auto open_entry = [&](const infer::Scored& scored) {
+    const std::string bytes = detokenizer_->bytes_of(scored.id);
+    out.text(fmt::format(R"({{"token":{},"logprob":{},"bytes":[{}])", to_text(name_of(scored.id)),
+                         to_text(finite(scored.logprob)),
+                         fmt::join(std::vector<unsigned char>(bytes.begin(), bytes.end()), ",")));
+  };
+  const auto write_token = [&](const infer::Token& token) {
+    open_entry(token.chosen);
+    out.list("top_logprobs", token.likeliest, [&](const infer::Scored& scored) {
+      open_entry(scored);
+      out.text("}");
+    });
+    out.text("}");
+  };
+  out.text("{");
+  out.list("content", gain.tokens, write_token, /*is_first_member=*/true);
+  out.text("}");
+}
+
+void ReplyFormat::write_completion_logprobs(Writer& out, const Gain& gain) const {
+  out.text("{");
+  out.list("text_offset", gain.offsets, [&](int64_t offset) { out.value(offset); }, /*is_first_member=*/true);
+  out.list("tokens", gain.tokens, [&](const infer::Token& token) { out.value(name_of(token.chosen.id)); });
+  out.list("token_logprobs", gain.tokens, [&](const infer::Token& token) { out.value(finite(token.chosen.logprob)); });
+  out.list("top_logprobs", gain.tokens, [&](const infer::Token& token) {
+    Json likeliest = Json::object();
+    // Parts of characters share a name, which the likeliest of them keeps.
+    for (const infer::Scored& scored : token.likeliest) likeliest.emplace(name_of(scored.id), finite(scored.logprob));
+    likeliest.emplace(name_of(token.chosen.id), finite(token.chosen.logprob));
+    out.value(likeliest);
+  });
+  out.text("}");
+}
+
+void ReplyFormat::write_choice(Writer& out, const Gain& gain) const {
+  const bool is_chat = query_.route == Route::kChat;
+  const infer::Request& request = query_.requests[gain.index];
+  Json json;
+  json["index"] = gain.index;
+  if (is_chat) {
+    Json& message = json[query_.stream ? "delta" : "message"];
+    if (gain.is_first) message["role"] = "assistant";
+    message["content"] = gain.text;
+  } else {
+    json["text"] = gain.text;
+  }
+  json["finish_reason"] = nullptr;
+  if (gain.finish != infer::Finish::kNotYet) {
+    json["finish_reason"] = gain.finish == infer::Finish::kStop ? "stop" : "length";
+    json["stop_reason"] = gain.stop_reason;
+  }
+  if (query_.returns_token_ids && gain.is_first && !is_chat) json["prompt_token_ids"] = request.prompt;
+  out.open(json);
+  if (query_.returns_token_ids && !gain.tokens.empty())
+    out.list("token_ids", gain.tokens, [&](const infer::Token& token) { out.value(token.chosen.id); });
+  out.text(R"(,"logprobs":)");
+  if (!request.logprobs || gain.tokens.empty()) {
+    out.value(nullptr);
+  } else if (is_chat) {
+    write_chat_logprobs(out, gain);
+  } else {
+    write_completion_logprobs(out, gain);
+  }
+  out.text("}");
+}
+
+void ReplyFormat::write_reply(Writer& out, std::span<const Gain> gains, const std::optional<Json>& usage) const {
+  Json json = head_;
+  if (query_.returns_token_ids && query_.route == Route::kChat && !gains.empty() && gains[0].is_first) {
+    json["prompt_token_ids"] = query_.requests[0].prompt;
+  }
+  if (usage) json["usage"] = *usage;
+  out.open(json);
+  out.list("choices", gains, [&](const Gain& gain) { write_choice(out, gain); });
+  out.text("}");
+  out.flush();
+}
+
+void ReplyFormat::write_whole(std::span<const Gain> choices, const Usage& usage, const Send& send) const {
+  Writer out(send);
+  write_reply(out, choices, std::make_optional<Json>(usage_json(usage)));
+}
+
+std::string ReplyFormat::event_of(std::span<const Gain> gains, const std::optional<Json>& usage) const {
+  std::string data;
+  Writer out([&](std::string_view bytes) {
+    data += bytes;
+    return true;
+  });
+  write_reply(out, gains, usage);
+  return event(data);
+}
+
+std::string ReplyFormat::events(std::vector<Gain> gains) const {
+  std::optional<Json> usage;
+  if (query_.streams_usage) usage.emplace();  // It is null in every event but the last.
+  std::string text;
+  const auto add = [&](const Gain& gain) { text += event_of({&gain, 1}, usage); };
+  for (Gain& gain : gains) {
+    // The role has an event of its own: the official client counts the log-probabilities of a first event twice.
+    if (query_.route == Route::kChat && std::exchange(gain.is_first, false)) add({.index = gain.index});
+    if (!gain.text.empty() || gain.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(gain);
+  }
+  return text;
+}
+
+std::string ReplyFormat::last_events(const Usage& usage) const {
+  return (query_.streams_usage ? event_of({}, std::make_optional<Json>(usage_json(usage))) : "") + event("[DONE]");
+}
+
+}  // namespace graft::server

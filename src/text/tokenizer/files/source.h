@@ -1,0 +1,23 @@
+// The files that may hold a model's vocabulary. All are read as the tokenizer.json that they stand for.
+#pragma once
+
+#include <optional>
+
+#include "text/tokenizer/files/config.h"
+#include "text/tokenizer/node.h"
+
+namespace graft::text {
+
+// The first of tokenizer.json, vocab.json (with merges.txt), tokenizer.model and original/tokenizer.model.
+std::optional<fs::path> find_vocabulary_file(const fs::path& folder);
+
+struct TokenizerSource {
+  fs::path folder;
+  TokenizerConfig config;
+  Node root;
+  bool is_converted;  // Then `root` lacks the configuration's added tokens and a post-processor.
+};
+
+TokenizerSource read_tokenizer_source(const fs::path& folder);
+
+}  // namespace graft::text
