@@ -53,6 +53,7 @@ lint: configure python
 	$(TEST_ENV) ruff check
 	$(TEST_ENV) ruff format --check
 	$(TEST_ENV) mypy
+	$(TEST_ENV) python scripts/check_layers.py
 	$(TEST_ENV) python scripts/tidy.py build
 	$(TEST_ENV) python scripts/tidy.py build/wheel python
 

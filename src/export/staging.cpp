@@ -98,9 +98,9 @@ void StagedFolder::commit() const {
 }
 
 fs::path StagedAdapters::stage(const fs::path& folder) {
-  if (fs::exists(folder / kAsTrainedFolder)) {
+  if (fs::exists(folder / train::kAsTrainedFolder)) {
     throw InputError("{}: holds an earlier adapter, which another export in place would overwrite; move it away",
-                     (folder / kAsTrainedFolder).string());
+                     (folder / train::kAsTrainedFolder).string());
   }
   const fs::path& temporary = temporaries_.emplace_back(folder).path();
   link_files(folder, folder, temporary / "old");
@@ -111,7 +111,7 @@ fs::path StagedAdapters::stage(const fs::path& folder) {
 void StagedAdapters::commit() const {
   for (const TemporaryFolder& temporary : temporaries_) {
     const fs::path folder = temporary.path().parent_path();
-    rename_durably(temporary.path() / "old", folder / kAsTrainedFolder);
+    rename_durably(temporary.path() / "old", folder / train::kAsTrainedFolder);
     // After a crash from here on, the new weights must not load with the old scale.
     fs::remove(folder / "adapter_config.json");
     move_files(temporary.path() / "new", folder);

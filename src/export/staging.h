@@ -4,11 +4,9 @@
 #include <list>
 
 #include "base/files.h"
+#include "train/checkpoints.h"
 
 namespace graft::exporting {
-
-// Where an export in place keeps what an adapter's folder held before.
-inline constexpr const char* kAsTrainedFolder = "as-trained";
 
 // Whether nothing is there, or a folder with nothing of anyone's in it.
 bool is_vacant(const fs::path& path);
@@ -33,7 +31,7 @@ class StagedFolder {
   TemporaryFolder temporary_;
 };
 
-// Replaces the adapters in some folders, and keeps each folder's former files in its kAsTrainedFolder.
+// Replaces the adapters in some folders, and keeps each folder's former files in its train::kAsTrainedFolder.
 class StagedAdapters {
  public:
   // Returns an empty folder for the adapter that will replace the one in `folder`.

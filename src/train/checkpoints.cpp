@@ -6,7 +6,6 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "export/staging.h"
 
 namespace graft::train {
 namespace {
@@ -67,7 +66,7 @@ bool Checkpoints::is_ours(int64_t step) const {
   // One of these names could be another trainer's too, and one may be what the damage took.
   const auto names = {kManifest, "optimizer.safetensors", "run.yaml"};
   const auto is_there = [&](const char* name) {
-    return fs::exists(folder / name) || fs::exists(folder / exporting::kAsTrainedFolder / name);
+    return fs::exists(folder / name) || fs::exists(folder / kAsTrainedFolder / name);
   };
   return std::ranges::count_if(names, is_there) >= 2 || fs::is_empty(folder);
 }
@@ -105,7 +104,7 @@ void Checkpoints::save(int64_t step, const Json& state, const std::function<void
 
 std::optional<Checkpoint> Checkpoints::newest() const {
   for (const int64_t step : steps()) {
-    const fs::path kept = folder_of(step) / exporting::kAsTrainedFolder;  // By an export in place.
+    const fs::path kept = folder_of(step) / kAsTrainedFolder;  // By an export in place.
     const fs::path folder = fs::is_directory(kept) ? kept : folder_of(step);
     int version = 0;
     try {

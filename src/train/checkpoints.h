@@ -7,6 +7,9 @@
 
 namespace graft::train {
 
+// The subfolder in which an export in place keeps the files that a run's or a checkpoint's folder held before.
+inline constexpr const char* kAsTrainedFolder = "as-trained";
+
 struct Checkpoint {
   fs::path folder;
   int64_t step = 0;

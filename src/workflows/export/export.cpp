@@ -123,7 +123,7 @@ class Exporter {
                                ? fmt::format("{} needs no change.", run_name())
                                : fmt::format("Rewrote {} in {}. Each folder's former files are in its {}/; resume "
                                              "another trainer, or merge, from there.",
-                                             adapters(rewritten), run_name(), exporting::kAsTrainedFolder));
+                                             adapters(rewritten), run_name(), train::kAsTrainedFolder));
     return report_;
   }
 
