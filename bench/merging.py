@@ -20,7 +20,7 @@ from huggingface_hub import snapshot_download
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 from workloads import MODEL
 
-sys.path.append(str(ROOT / "tests" / "parity"))
+sys.path.append(str(ROOT / "tests" / "support"))
 import llama_cpp_harness  # noqa: E402
 
 Row = tuple[list[int], int]  # The ids, and where the answer starts.

@@ -70,7 +70,7 @@ def write_plan(work: Workload, path: Path) -> None:
     """Has megatron-core choose the peer's samples and rates beforehand, so that they cost it no time."""
     import torch
 
-    sys.path.append(str(ROOT / "tests" / "parity"))
+    sys.path.append(str(ROOT / "tests" / "support"))
     from megatron_harness import datasets, scheduled_rates
 
     flags: dict[str, Any] = megatron_flags(work)

@@ -11,9 +11,9 @@ reports=$PWD/$build/reports
 in_build() { scripts/with-env.sh build "$@"; }
 
 if [ "$kind" = address ]; then
-  targets=(graft tune graft_demo graft_tests) programs=. files=(tests/parity) workers=2 pin=()
+  targets=(graft tune graft_demo graft_tests) programs=. files=(tests) workers=2 pin=()
 else
-  targets=(graft core_test) programs=core_test files=(tests/parity/server tests/parity/test_serving.py) workers=0
+  targets=(graft core_test) programs=core_test files=(tests/server tests/parity/test_serving.py) workers=0
   # ThreadSanitizer can't see OpenMP's barriers. With one core Graft starts no OpenMP threads, and all of its own.
   pin=(taskset --cpu-list "$(grep -Po 'Cpus_allowed_list:\s*\K\d+' /proc/self/status)")
 fi

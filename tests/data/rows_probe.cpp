@@ -1,4 +1,4 @@
-// Answers tests/parity/test_served_prompts.py, which has too many templates to start the program for each.
+// Answers tests/data/test_served_prompts.py, which has too many templates to start the program for each.
 // Usage: rows_probe TOKENIZER_FOLDER < requests
 // A request is one line of JSON: {"template", "rows"}. The reply is one line too: the stop tokens, and for each row
 // either an error, or its trained sequences and the ids that the server gives the model before each answer.

@@ -1,4 +1,4 @@
-// What needs no server or process. tests/parity/test_jobs_*.py has the rest.
+// What needs no server or process. test_jobs_*.py has the rest.
 #include <gmock/gmock.h>
 
 #include <random>

@@ -1,4 +1,4 @@
-// One rank of a scripted run, for tests/parity/test_launch.py: ranks_probe SCENE [NAME=NUMBER...]
+// One rank of a scripted run, for tests/parallel/test_launch.py: ranks_probe SCENE [NAME=NUMBER...]
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <unistd.h>

@@ -1,15 +1,12 @@
 """graft fetch from a local hub, against huggingface_hub. test_s3.py has its s3:// side."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
+from hub_user import TOKEN, User, contents
 from huggingface_hub import snapshot_download
-
-sys.path.append(str(Path(__file__).parents[1] / "hub"))
-from hub_user import TOKEN, User, contents  # noqa: E402
-from mock_hub import Hub  # noqa: E402
+from mock_hub import Hub
 
 BAD_INPUT = 2
 SDK_IGNORES = "*.msgpack,*.h5,*.bin,*.pt,*.pth"

@@ -2,15 +2,12 @@
 
 import json
 import random
-import sys
 from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1] / "hub"))
-from hub_user import TOKEN, User, contents  # noqa: E402
-from mock_hub import tls_context  # noqa: E402
-from s3_server import BUCKET, KEYS, PUBLIC, STRANGER, Relay, Store  # noqa: E402
+from hub_user import TOKEN, User, contents
+from mock_hub import tls_context
+from s3_server import BUCKET, KEYS, PUBLIC, STRANGER, Relay, Store
 
 FAILED, BAD_INPUT, UNREACHABLE = 1, 2, 3
 PART = 8 << 20

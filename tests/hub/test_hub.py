@@ -4,19 +4,16 @@ import json
 import os
 import random
 import shutil
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 from availability import skip_unless_ci
+from hub_user import TOKEN, User, contents
 from huggingface_hub import HfApi, get_cached_repo_tree, hf_hub_download, scan_cache_dir, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import WeakFileLock
-
-sys.path.append(str(Path(__file__).parents[1] / "hub"))
-from hub_user import TOKEN, User, contents  # noqa: E402
-from mock_hub import Hub, Proxy, blob_name, describe, tls_context  # noqa: E402
+from mock_hub import Hub, Proxy, blob_name, describe, tls_context
 
 FAILED, BAD_INPUT, UNREACHABLE = 1, 2, 3
 WEIGHTS = "model.safetensors"

@@ -5,14 +5,10 @@ import math
 import os
 import signal
 import socket
-import sys
-from pathlib import Path
 
 import pytest
 from harness import Graft, make_rows, read_metrics, write_rows
-
-sys.path.append(str(Path(__file__).parents[1] / "parallel"))
-from ranks import Jobs, free_port, is_gone, until  # noqa: E402
+from ranks import Jobs, free_port, is_gone, until
 
 SILENCE = "silence=3"  # Seconds, in place of 15.
 SHARDED = {"tensor_parallel_size": 2, "overlap": "batch"}

@@ -1,6 +1,7 @@
 """What a release offered and stored, kept in tests/released/VERSION so that later ones are held to it.
 
-To keep a new release: PYTHONPATH=build/python scripts/with-env.sh test python tests/parity/releases.py VERSION
+To keep a new release:
+    PYTHONPATH=build/python:tests/support:tests/cli scripts/with-env.sh test python tests/workflows/releases.py VERSION
 """
 
 import enum

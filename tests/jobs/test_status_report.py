@@ -3,17 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 import threading
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 import yaml
-
-sys.path.append(str(Path(__file__).parents[1] / "hub"))
-from hub_user import TOKEN  # noqa: E402
-from mock_hub import Handler, Server, tls_context  # noqa: E402
+from hub_user import TOKEN
+from mock_hub import Handler, Server, tls_context
 
 ROUTE = "/apis/trainer.kubeflow.org/v1alpha1/namespaces/team/trainjobs/job/status"
 

@@ -4,21 +4,17 @@ import json
 import re
 import shutil
 import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import peft
 import pytest
 import torch
 import yaml
 from harness import IDS, load_model
+from hub_user import TOKEN, User, contents
+from mock_hub import Hub
 from safetensors.torch import load_file
 from torchtune_harness import alpaca_rows, make_llama, make_qwen, model_overrides, read_log, write_parquet
-
-sys.path.append(str(Path(__file__).parents[1] / "hub"))
-from hub_user import TOKEN, User, contents  # noqa: E402
-from mock_hub import Hub  # noqa: E402
 
 BAD_INPUT = 2
 LORA = ["lora_finetune_single_device", "--config", "llama3_2/1B_lora_single_device"]

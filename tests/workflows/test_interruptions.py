@@ -8,17 +8,13 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 from harness import make_rows, read_metrics, result_of, write_rows
 from megatron_harness import random_documents, write_corpus
-
-sys.path.append(str(Path(__file__).parents[1] / "parallel"))
-from ranks import LIMIT, free_port, until  # noqa: E402
+from ranks import LIMIT, free_port, until
 
 INTERRUPTIONS = int(os.environ.get("GRAFT_INTERRUPTIONS", "6")) // 2  # For each rank.
 ENDLESS = 1_000_000
