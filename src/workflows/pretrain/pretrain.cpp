@@ -105,10 +105,10 @@ RowSource corpus_row_source(const data::Corpus& corpus, const PretrainSpec& spec
 
 // As in Megatron, a resumed run whose schedule differs from the checkpoint's must say which of them to follow.
 train::MegatronSchedule choose_schedule(const PretrainSpec& spec, int64_t steps, const Start& start) {
-  const train::MegatronSchedule given = spec.schedule(steps, *spec.global_batch_size);
+  train::MegatronSchedule given = spec.schedule(steps, *spec.global_batch_size);
   if (!start.checkpoint) return given;
   const Json& earlier = start.checkpoint->state.at("run").at("schedule");
-  const auto chosen = spec.use_checkpoint_scheduler ? earlier.get<train::MegatronSchedule>() : given;
+  auto chosen = spec.use_checkpoint_scheduler ? earlier.get<train::MegatronSchedule>() : given;
   const Json values = chosen;
   std::vector<std::string> changes;
   for (const auto& [name, value] : values.items()) {
