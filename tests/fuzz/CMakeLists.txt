@@ -30,7 +30,7 @@ if(GRAFT_FUZZ)
 else()
   graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp jinja.cpp overrides.cpp pickle.cpp
                                  requests.cpp safetensors.cpp tokenizer.cpp
-             LIBRARIES graft_server graft_torchtune_text)
+             LIBRARIES graft_server graft_core graft_corpus graft_torchtune_text)
   set_target_properties(replay_test PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Nothing builds it here. It lists the entry points for clang-tidy.
   add_library(fuzzer_entry OBJECT EXCLUDE_FROM_ALL fuzzer.cpp)
