@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -16,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[1]
 GRAFT = ROOT / "build" / "bin" / "graft"
 # Keeps freed memory, in huge pages, so that PyTorch's steps take few page faults.
 TUNED_MALLOC = "glibc.malloc.mmap_threshold=4294967296:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
+# Where the processor multiplies bf16, that is the peer's fastest precision.
+HAS_BF16 = re.search("avx512_bf16|amx_bf16", Path("/proc/cpuinfo").read_text()) is not None
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ def graft(*flags: object) -> Contender:
 
 def peer(*flags: object, tuned_malloc: bool = True) -> Contender:
     def run(work: Workload) -> dict[str, Any]:
-        command = [sys.executable, ROOT / "bench" / "peer.py", "--model", work.model, "--adapter", work.adapter]
+        command = [sys.executable, ROOT / "bench" / "peer.py", "--model", work.model]
+        command += ["--adapter", work.adapter] if work.adapter else []
         command += ["--data", work.data, "--steps", work.steps, "--batch-size", work.batch_size]
         report: dict[str, Any] = json.loads(
             output_of(*command, *flags, env={"GLIBC_TUNABLES": TUNED_MALLOC} if tuned_malloc else None)
@@ -88,6 +92,14 @@ def peer(*flags: object, tuned_malloc: bool = True) -> Contender:
         return report
 
     return run
+
+
+def check_losses(name: str, losses: list[float], exact: list[float], tolerance: float) -> None:
+    """A speed counts only if both sides computed the same thing. The yardstick is the peer in fp32."""
+    worst = max(abs(a / b - 1) for a, b in zip(losses, exact, strict=True))
+    if not worst <= tolerance:
+        sys.exit(f"{name}: a loss differs from the fp32 peer's by {worst:.1e}")
+    print(f"{name}: every loss is within {worst:.0e} of the fp32 peer's.", flush=True)
 
 
 def race(work: Workload, contenders: dict[str, Contender], rounds: int) -> dict[str, Result]:

@@ -54,13 +54,16 @@ def peak_memory_bytes() -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model", "adapter", "data"):
+    for name in ("model", "data"):
         parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--adapter", type=Path, help="the LoRA adapter to start from; without one, all weights train")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--compile", action="store_true", help="torch.compile each layer")
     parser.add_argument("--pack", type=int, default=0, help="tokens in a pass; 0 is one row at a time")
     parser.add_argument("--bf16", action="store_true", help="bf16 weights, under autocast")
+    parser.add_argument("--autocast", action="store_true", help="fp32 weights, under bf16 autocast")
+    parser.add_argument("--lr", type=float, default=2e-4)
     args = parser.parse_args()
 
     transformers.AttentionInterface.register("row_by_row", attend_row_by_row)
@@ -68,12 +71,13 @@ def main() -> None:
     base = transformers.AutoModelForCausalLM.from_pretrained(
         args.model, dtype=torch.bfloat16 if args.bf16 else torch.float32, attn_implementation=attention
     )
-    model = peft.PeftModel.from_pretrained(base, args.adapter, is_trainable=True).train()
+    model = peft.PeftModel.from_pretrained(base, args.adapter, is_trainable=True) if args.adapter else base
+    model.train()
     if args.compile:
         for layer in base.model.layers:
             layer.compile(dynamic=True)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(parameters, lr=2e-4, weight_decay=0, fused=True)
+    optimizer = torch.optim.AdamW(parameters, lr=args.lr, weight_decay=0, fused=True)
 
     with args.data.open() as lines:
         rows = [json.loads(line) for line in itertools.islice(lines, args.steps * args.batch_size)]
@@ -83,7 +87,7 @@ def main() -> None:
         trained_tokens = sum(label != -100 for row in batch for label in row["labels"][1:])
         loss = 0.0
         for pack in packs(batch, args.pack):
-            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=args.bf16):
+            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=args.bf16 or args.autocast):
                 part = summed_loss(base, pack, args.pack > 0) / trained_tokens
             part.backward()
             loss += part.item()

@@ -8,12 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from contenders import GRAFT, ROOT, TUNED_MALLOC, Contender, Workload, output_of, race
+from contenders import GRAFT, HAS_BF16, ROOT, TUNED_MALLOC, Contender, Workload, check_losses, output_of, race
 
 TEXT = ROOT.parent / "shared" / "data" / "tinyshakespeare" / "input.txt"
 HEADER = ["", "tokens/s", "range", "of the best peer", "peak MiB", "validation loss", "of the peer's"]
 VOCABULARY, LENGTH = 2048, 128
-STEPS, TIMED_STEPS = 300, 16
+STEPS, TIMED_STEPS = 300, 40
 END = "<|endoftext|>"
 
 
@@ -54,16 +54,19 @@ def megatron_flags(work: Workload) -> dict[str, object]:
     return flags | {"eval_interval": work.steps + 1, "eval_iters": max(1, work.steps // 10)}
 
 
-def graft(work: Workload) -> dict[str, Any]:
-    flags = megatron_flags(work) | {"model": work.model, "hidden_dropout": 0, "attention_dropout": 0}
-    words = itertools.chain.from_iterable((f"--{name.replace('_', '-')}", value) for name, value in flags.items())
-    with tempfile.TemporaryDirectory() as run:
-        report: dict[str, Any] = json.loads(
-            output_of(GRAFT, "pretrain", "--output", run, "--precision", "fp32", "--json", *words)
-        )
-        lines = list(map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines()))
-    losses = [line["eval_loss"] for line in lines if "eval_loss" in line]
-    return report | {"steps": [line for line in lines if "loss" in line], "eval_loss": losses[-1]}
+def graft(precision: str) -> Contender:
+    def run(work: Workload) -> dict[str, Any]:
+        flags = megatron_flags(work) | {"model": work.model, "hidden_dropout": 0, "attention_dropout": 0}
+        words = itertools.chain.from_iterable((f"--{name.replace('_', '-')}", value) for name, value in flags.items())
+        with tempfile.TemporaryDirectory() as folder:
+            report: dict[str, Any] = json.loads(
+                output_of(GRAFT, "pretrain", "--output", folder, "--precision", precision, "--json", *words)
+            )
+            lines = list(map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines()))
+        losses = [line["eval_loss"] for line in lines if "eval_loss" in line]
+        return report | {"steps": [line for line in lines if "loss" in line], "eval_loss": losses[-1]}
+
+    return run
 
 
 def write_plan(work: Workload, path: Path) -> None:
@@ -97,21 +100,21 @@ def peer(*flags: str) -> Contender:
 
 def measure(rounds: int, steps: int = STEPS, hidden: int = 256, text: Path = TEXT) -> list[list[object]]:
     """Rows under HEADER. Speeds are of short runs, in turn; losses of one long run of Graft and of the best peer."""
-    contenders: dict[str, Contender] = {
-        "Graft, fp32": graft,
-        "peer, compiled": peer("--compile"),
-        "peer, eager": peer(),
-    }
-    ours, *peers = contenders
+    contenders: dict[str, Contender] = {}
+    for precision in ["bf16", "fp32"] if HAS_BF16 else ["fp32"]:
+        flags = ["--bf16"] if precision == "bf16" else []
+        contenders[f"Graft, {precision}"] = graft(precision)
+        contenders[f"peer, {precision}, compiled"] = peer("--compile", *flags)
+        contenders[f"peer, {precision}, eager"] = peer(*flags)
+    ours = [name for name in contenders if name.startswith("Graft")]
     with tempfile.TemporaryDirectory() as folder:
         model, corpus = prepare(Path(folder), text, hidden)
         results = race(Workload(model, corpus, min(steps, TIMED_STEPS)), contenders, rounds)
-        best = max(peers, key=lambda name: results[name].speed)
-        # A speed counts only if both sides computed the same thing.
-        worst = max(abs(a / b - 1) for a, b in zip(results[ours].losses, results[best].losses, strict=True))
-        if not worst <= 1e-4:
-            sys.exit(f"pretraining: a loss differs from the peer's by {worst:.1e}")
-        losses = {name: contenders[name](Workload(model, corpus, steps))["eval_loss"] for name in (ours, best)}
+        best = max(contenders.keys() - ours, key=lambda name: results[name].speed)
+        for name in ours:
+            tolerance = 1e-4 if name.endswith("fp32") else 3e-3
+            check_losses(name, results[name].losses, results["peer, fp32, eager"].losses, tolerance)
+        losses = {name: contenders[name](Workload(model, corpus, steps))["eval_loss"] for name in (*ours, best)}
     return [
         [
             name,
@@ -120,7 +123,7 @@ def measure(rounds: int, steps: int = STEPS, hidden: int = 256, text: Path = TEX
             f"{result.speed / results[best].speed:.2f}",
             f"{result.peak_mib:.0f}",
             f"{losses[name]:.4f}" if name in losses else "",
-            f"{losses[name] / losses[best] - 1:+.2%}" if name == ours else "",
+            f"{losses[name] / losses[best] - 1:+.2%}" if name in ours else "",
         ]
         for name, result in results.items()
     ]

@@ -1,4 +1,4 @@
-"""The peer for pretraining: transformers' GPT-2 in fp32, set up for speed. Prints one line of JSON."""
+"""The peer for pretraining: transformers' GPT-2, set up for speed. Prints one line of JSON."""
 
 import argparse
 import json
@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("plan", type=Path, help="the batches and rates, from pretraining.py")
     parser.add_argument("--compile", action="store_true", help="torch.compile the model and its loss")
+    parser.add_argument("--bf16", action="store_true", help="train under bf16 autocast")
     args = parser.parse_args()
     plan = torch.load(args.plan)
     transformers.AttentionInterface.register("causal", attend_causally)
@@ -45,7 +46,8 @@ def main() -> None:
     steps = []
     for batch, rate in zip(plan["training"], plan["rates"], strict=True):
         start = time.perf_counter()
-        loss = training_loss(batch)
+        with torch.autocast("cpu", dtype=torch.bfloat16, enabled=args.bf16):
+            loss = training_loss(batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
         for group in optimizer.param_groups:

@@ -1,31 +1,26 @@
 """Measures Graft beside its peers and prints Markdown tables. docs/performance.md has the method and the figures."""
 
 import argparse
-import json
 import os
-import re
 import statistics
-import sys
-import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import accuracy
 import large_data
 import overlap
 import pretraining
 import serving
 import soak
 import tokenizing
-from contenders import GRAFT, ROOT, Contender, Result, Workload, first_step, graft, output_of, peer, race
-from workloads import MODEL, Workloads
+from contenders import HAS_BF16, ROOT, Contender, Result, Workload, check_losses, first_step, graft, peer, race
+from workloads import Workloads
 
 DEFAULT, FP32, INT8 = graft(), graft("--precision", "fp32"), graft("--precision", "int8")
-# Where the processor multiplies bf16, that is the peer's fastest precision.
-PEER_PRECISION = "bf16" if re.search("avx512_bf16|amx_bf16", Path("/proc/cpuinfo").read_text()) else "fp32"
-BEST_PEER = peer("--compile", "--pack", 4096, *(["--bf16"] if PEER_PRECISION == "bf16" else []))
+BEST_PEER = peer("--compile", "--pack", 4096, *(["--bf16"] if HAS_BF16 else []))
 FP32_PEER = peer("--pack", 4096)
 
 
@@ -36,22 +31,8 @@ def table(header: list[str], rows: Iterable[list[object]]) -> None:
     print(flush=True)
 
 
-def check_losses(work: Workload, results: dict[str, Result]) -> None:
-    """A speed counts only if both sides computed the same thing. The yardstick is the peer in fp32."""
-    exact = results["best peer"].losses if PEER_PRECISION == "fp32" else [s["loss"] for s in FP32_PEER(work)["steps"]]
-    tolerances = {"LoRA, fp32": 1e-4, "LoRA, default": 1e-3, "LoRA, int8": 3e-2, "best peer": 3e-2}
-    for name in tolerances.keys() & results.keys():
-        worst = max(abs(a / b - 1) for a, b in zip(results[name].losses, exact, strict=True))
-        if not worst <= tolerances[name]:
-            sys.exit(f"{name}: a loss differs from the fp32 peer's by {worst:.1e}")
-        print(f"{name}: every loss is within {worst:.0e} of the fp32 peer's.")
-    print()
-
-
-def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> None:
-    results = race(work, {"LoRA, default": DEFAULT, "best peer": BEST_PEER, "LoRA, int8": INT8} | others, rounds)
-    print(f"The best peer is in {PEER_PRECISION}.\n")
-    best = results["best peer"]
+def print_speeds(results: dict[str, Result]) -> None:
+    best = max(result.speed for name, result in results.items() if "peer" in name)
     table(
         ["", "tokens/s", "range", "of the best peer", "peak MiB", "planned MiB"],
         (
@@ -59,14 +40,24 @@ def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> N
                 name,
                 f"{r.speed:.0f}",
                 f"{min(r.speeds):.0f} to {max(r.speeds):.0f}",
-                f"{r.speed / best.speed:.2f}",
+                f"{r.speed / best:.2f}",
                 f"{r.peak_mib:.0f}",
                 f"{r.planned_mib:.0f}" if r.planned_mib else "",
             ]
             for name, r in results.items()
         ),
     )
-    check_losses(work, results)
+
+
+def side_by_side(work: Workload, rounds: int, others: dict[str, Contender]) -> None:
+    best = f"best peer, {'bf16' if HAS_BF16 else 'fp32'}"
+    results = race(work, {"LoRA, default": DEFAULT, best: BEST_PEER, "LoRA, int8": INT8} | others, rounds)
+    print_speeds(results)
+    exact = [step["loss"] for step in FP32_PEER(work)["steps"]] if HAS_BF16 else results[best].losses
+    for name, tolerance in {"LoRA, fp32": 1e-4, "LoRA, default": 1e-3, "LoRA, int8": 3e-2, best: 3e-2}.items():
+        if name in results:
+            check_losses(name, results[name].losses, exact, tolerance)
+    print()
 
 
 OTHER_METHODS = {"DoRA": graft("--method", "dora"), "QLoRA": graft("--method", "qlora")}
@@ -86,6 +77,19 @@ def rows_512(loads: Workloads, rounds: int) -> None:
 
 def rows_2048(loads: Workloads, rounds: int) -> None:
     side_by_side(loads.dense(2048, steps=2, batch_size=1), rounds, {})
+
+
+def full(loads: Workloads, rounds: int) -> None:
+    """Of the peers in bf16, one keeps fp32 weights as we do. The other's are bf16, which loses the smallest updates."""
+    work, rate = replace(loads.standard(steps=4), adapter=None), ["--lr", 2e-5]
+    peers = {"fp32 weights under autocast": ["--autocast"], "bf16 weights": ["--bf16"]} if HAS_BF16 else {"fp32": []}
+    contenders = {"full, default": graft("--method", "full", *rate)}
+    contenders |= {f"peer, {name}": peer("--compile", "--pack", 4096, *rate, *flags) for name, flags in peers.items()}
+    results = race(work, contenders, rounds)
+    print_speeds(results)
+    exact = [step["loss"] for step in peer("--pack", 4096, *rate)(work)["steps"]]
+    check_losses("full, default", results["full, default"].losses, exact, 3e-3)
+    print()
 
 
 def threads(loads: Workloads, rounds: int) -> None:
@@ -139,11 +143,16 @@ def memory(loads: Workloads, rounds: int) -> None:
 
 
 def start(loads: Workloads, rounds: int) -> None:
-    def seconds(method: str) -> str:
-        flags = ["--model", MODEL, "--data", loads.gsm8k / "train.jsonl", "--method", method, "--batch-size", 1]
-        return f"{statistics.median(first_step(*flags).seconds for _ in range(rounds)):.2f}"
+    def seconds(*flags: object) -> str:
+        times = [first_step(*flags, "--batch-size", 1).seconds for _ in range(rounds)]
+        return f"{statistics.median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
 
-    table(["", "seconds to the first step"], ([method, seconds(method)] for method in ("lora", "dora", "qlora")))
+    small = ["--model", loads.model, "--data", loads.gsm8k / "train.jsonl"]
+    large = ["--model", loads.llama_1b(), "--data", loads.write("tokenised", loads.rows)]  # It has no tokenizer.
+    table(
+        ["seconds to the first step", "135M", "1B"],
+        ([m, seconds(*small, "--method", m), seconds(*large, "--method", m)] for m in ("lora", "dora", "qlora")),
+    )
 
 
 def tokenizer(loads: Workloads, rounds: int) -> None:
@@ -179,32 +188,19 @@ def serve_bias(loads: Workloads, rounds: int) -> None:
     table(*serving.biases(loads, rounds))
 
 
-def convergence(loads: Workloads, batch_size: int) -> None:
-    """Validation loss after 200 steps, on the first 100 test rows. The adapters are evaluated in fp32."""
-    held_out = loads.write("held-out", (loads.gsm8k / "test.jsonl").read_text().splitlines()[:100])
+def by_model(measure: Callable[[str], dict[str, str]]) -> None:
+    columns = {size: measure(size) for size in accuracy.MODELS}
+    names = next(iter(columns.values()))
+    table(["", *columns], ([name, *(column[name] for column in columns.values())] for name in names))
 
-    def loss(*flags: object) -> float:
-        return float(
-            json.loads(output_of(GRAFT, "eval", "--data", held_out, "--precision", "fp32", "--json", *flags))["loss"]
-        )
 
-    def loss_after_training(precision: str) -> float:
-        with tempfile.TemporaryDirectory() as run:
-            flags = ["--max-steps", 200, "--batch-size", batch_size, "--precision", precision]
-            output_of(
-                GRAFT, "train", "--model", loads.model, "--data", loads.gsm8k / "train.jsonl", "--output", run, *flags
-            )
-            return loss("--adapter", run)
-
-    rows: list[list[object]] = [
-        [precision, f"{loss_after_training(precision):.6f}"] for precision in ("fp32", "auto", "int8")
-    ]
-    table(["", "validation loss"], [["before training", f"{loss('--model', loads.model):.6f}"], *rows])
+def gradients(loads: Workloads, rounds: int) -> None:
+    by_model(lambda size: accuracy.gradient_errors(loads, size))
 
 
 def main() -> None:
-    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, rows_512, rows_2048, threads, memory]
-    timed += [start, tokenizer, many_rows, pretrain, domino, serve, serve_many, serve_bias]
+    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, rows_512, rows_2048, full, threads]
+    timed += [memory, gradients, start, tokenizer, many_rows, pretrain, domino, serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -223,7 +219,7 @@ def main() -> None:
     for name in args.sections or sections:
         print(f"## {name}\n", flush=True)
         if name == "convergence":
-            convergence(loads, args.convergence_batch_size)
+            by_model(lambda size: accuracy.validation_losses(loads, size, args.convergence_batch_size))
         elif name == "soak":
             table(*soak.measure(loads, args.soak_seconds))
         else:
