@@ -3,11 +3,9 @@
 #include <ATen/Parallel.h>
 #include <omp.h>
 
-#include "base/arena.h"
 #include "model/adapter_loading.h"
 #include "model/loading.h"
 #include "model/placing.h"
-#include "model/sharding.h"
 
 namespace graft::infer {
 
@@ -28,30 +26,6 @@ class OneThread {
  private:
   int before_ = at::get_num_threads();
 };
-
-// A product with few rows reads each output's weights in one stretch.
-void store_by_output(model::Decoder& decoder) {
-  for (model::Projection* projection : decoder.projections()) {
-    if (!projection->weight.transposed) continue;
-    const Tensor old = projection->weight.values;
-    projection->weight = ops::Weight::of(old.t().contiguous());
-    formats::release_pages(old);
-  }
-}
-
-// A step with few rows goes as fast as the weights stream, and a mapped file's small pages slow that down.
-void copy_to_huge_pages(model::Decoder& decoder) {
-  std::vector<model::Projection*> streamed = decoder.projections();
-  if (decoder.vocabulary.is_sharded())  // A whole table is in huge pages already.
-    streamed.push_back(decoder.config.tied_head ? &decoder.vocabulary.embedding : &decoder.vocabulary.head);
-  const auto arena = std::make_shared<Arena>();
-  for (model::Projection* projection : streamed) {
-    const Tensor old = projection->weight.values;
-    projection->weight.values =
-        at::from_blob(arena->allocate(old.nbytes()), old.sizes(), [arena](void*) {}, old.options()).copy_(old);
-    formats::release_pages(old);
-  }
-}
 
 model::Batch make_batch(const Step& step) {
   std::vector<int64_t> ids, positions, row_lengths, rows, table, outputs;
@@ -81,14 +55,10 @@ Model::Model(model::Decoder whole, const ops::Backend& backend, const parallel::
              const ModelSettings& settings)
     : backend_(backend), group_(group), settings_(settings), whole_(std::move(whole)), base_(whole_) {
   const at::NoGradGuard no_grad;
-  model::shard(base_, group, settings.nf4 ? &backend : nullptr);
-  store_by_output(base_);
-  model::place(base_, backend);
-  if (settings.copies_weights && backend.device().is_cpu()) copy_to_huge_pages(base_);
-  model::read_into_memory(base_);
+  model::make_ready(base_, backend, group,
+                    {.quantized = settings.nf4, .decodes = true, .streamed = settings.copies_weights});
   // An adapter that is loaded later is compared with the whole tables, and may need them beside the shards.
   for (const model::Projection* table : whole_.tables()) formats::read_into_memory({table->weight.values});
-  base_.refresh(backend, group);
   overlays_.emplace(0, model::take_overlay(base_));
 }
 
@@ -133,9 +103,7 @@ void Model::load(const AdapterVersion& adapter) {
     throw InputError("the adapter '{}' is no longer as it was when it was added ({}); load it again, or restart",
                      adapter.name, cause);
   }
-  model::shard_beside(*adapted, base_, group_);
-  model::place(*adapted, backend_);
-  adapted->refresh(backend_, group_);
+  model::make_ready_beside(*adapted, base_, backend_, group_);
   overlays_.emplace(adapter.fingerprint,
                     model::make_overlay(std::move(*adapted), base_, group_, settings_.fully_sharded));
 }

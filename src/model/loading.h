@@ -7,8 +7,7 @@ namespace graft::model {
 
 // Checks every tensor's presence and shape, but reads almost nothing: the matrices stay views of the mapped files.
 Decoder load_decoder(const fs::path& folder);
-// Reads those of its weights that are still such views, so that no later change to the files affects the decoder. Call
-// it before the first step, but after quantising, sharding and placing, which need only one tensor at a time.
+// Reads those of its weights that are still such views, so that no later change to the files affects the decoder.
 void read_into_memory(Decoder& decoder);
 
 // From config.json alone, with the norms and biases at their start. Its matrices have a shape, but no memory yet.

@@ -82,9 +82,7 @@ class SmallRun {
       : decoder_(random_decoder(config)) {
     const bool full = method == "full";
     if (!full) put_on_adapter(decoder_, method);
-    model::shard(decoder_, groups.tensor, method == "qlora" ? &backend : nullptr);
-    model::place(decoder_, backend, full);
-    decoder_.refresh(backend, groups.tensor);
+    model::make_ready(decoder_, backend, groups.tensor, {.quantized = method == "qlora", .all_train = full});
     trainer.emplace(decoder_, full ? decoder_.base_parameters() : model::adapter_parameters(decoder_), backend, groups,
                     settings);
     for (const int64_t length : {9, 21, 14}) {

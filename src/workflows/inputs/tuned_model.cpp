@@ -72,9 +72,7 @@ TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend)
   stops = std::move(text.stops);
   text_folder = text.folder;
   edited_text_ = text.edited;
-  if (nf4) model::quantize(decoder, backend);
-  model::place(decoder, backend);
-  decoder.refresh(backend);
+  model::make_ready(decoder, backend, parallel::Group(), {.quantized = nf4, .read_once = true});
 }
 
 ModelFolders::ModelFolders(const std::string& model, const std::string& named_adapter) {

@@ -5,9 +5,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "model/adapter.h"
-#include "model/loading.h"
 #include "model/placing.h"
-#include "model/sharding.h"
 #include "ops/cuda/device.h"
 #include "workflows/run/summary.h"
 
@@ -32,12 +30,10 @@ int64_t peak_memory_of(at::Device device) {
 // Shards and quantises the model and moves it to its device. Returns the parameters that train.
 std::vector<model::Parameter> load_onto_device(Plan& plan, parallel::Groups groups) {
   model::Decoder& decoder = plan.model.decoder;
-  const ops::Backend& backend = *plan.backend;
   const bool has_adapter = plan.model.adapter.has_value();
-  model::shard(decoder, groups.tensor, plan.model.quantized ? &backend : nullptr);
-  model::place(decoder, backend, /*weights_train=*/!has_adapter);
-  decoder.refresh(backend, groups.tensor);
-  if (plan.memory.prepares_weights) model::prepare_frozen_weights(decoder, backend);
+  model::make_ready(
+      decoder, *plan.backend, groups.tensor,
+      {.quantized = plan.model.quantized, .all_train = !has_adapter, .prepared = plan.memory.prepares_weights});
   std::vector<model::Parameter> parameters =
       has_adapter ? model::adapter_parameters(decoder) : decoder.base_parameters();
   for (model::Parameter& parameter : parameters) parameter.decays |= plan.spec.decays_all;
@@ -111,7 +107,6 @@ Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers) {
   notify(listeners, &Observer::on_start);
   log::info("{}", describe_plan(plan, groups).text);
   train::Trainer trainer(plan.model.decoder, load_onto_device(plan, groups), *plan.backend, groups, plan.trainer);
-  model::read_into_memory(plan.model.decoder);
   if (plan.model.initialize && !checkpoint) plan.model.initialize(plan.model.decoder, groups.tensor);
   malloc_trim(0);  // The parameters have moved to the optimiser's buffer.
   RunResult result{.parameters_on_ranks = gather_parameter_counts(trainer)};
