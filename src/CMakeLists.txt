@@ -52,7 +52,7 @@ graft_library(graft_execute
 if(NOT GRAFT_CORE_ONLY)
   graft_library(graft_cpu_ops
     SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
-            ops/cpu/serving.cpp
+            ops/cpu/precision.cpp ops/cpu/serving.cpp
     PUBLIC graft_core graft_cpu_kernels)
   add_subdirectory(export)
   add_subdirectory(server)

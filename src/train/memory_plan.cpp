@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <numeric>
+#include <algorithm>
 
 #include "base/progress.h"
 #include "model/loading.h"
@@ -20,9 +20,6 @@ constexpr int64_t kFloat = 4;
 constexpr int64_t kMiB = 1 << 20;
 // What the first step adds besides tensors: pages of LibTorch's code, graphs, and the arena's last huge page.
 constexpr int64_t kFirstStepBytes = 32 * kMiB;
-// Whatever its size, a micro-batch widens every weight twice and builds its graphs: as long as this many tokens take.
-// From the profile in docs/performance.md, on Zen 3.
-constexpr int64_t kOverheadTokens = 22;
 // A token of a micro-batch that is waiting its turn is up to six int64 values. Those of three chunks can exist at once:
 // the step's first, the one being computed, and the next step's first.
 constexpr int64_t kWaitingTokenBytes = 6 * 8;
@@ -37,11 +34,19 @@ constexpr int64_t kGpuOverheadTokens = 512;  // Launching a micro-batch's kernel
 constexpr int64_t kGpuMostTokens = 16384;    // Enough for a small model's products to fill the largest GPU.
 constexpr int64_t kGpuLogitBytes = 1024 * kMiB;
 
+// Whatever its size, a micro-batch builds its graphs and reads every weight twice. This is how many tokens take as
+// long. The graphs cost the same for any block, so they weigh most on a small one. From the profiles in
+// docs/performance.md.
+int64_t cpu_overhead_tokens(const model::Config& config) {
+  constexpr int64_t kGraphsInWeights = 140'000'000;  // As long as one token takes to pass this many weights.
+  const int64_t block_weights = (config.heads.packed_width() + config.hidden + 3 * config.intermediate) * config.hidden;
+  return std::clamp<int64_t>(kGraphsInWeights / block_weights, 22, 38);
+}
+
 // The fewest tokens t with t / (t + overhead) close to what the whole step in one piece would reach.
-int64_t efficient_tokens(int64_t step_tokens) {
-  const double wanted =
-      kCloseToBest * static_cast<double>(step_tokens) / static_cast<double>(step_tokens + kOverheadTokens);
-  return kernels::round_up(static_cast<int64_t>(kOverheadTokens * wanted / (1 - wanted)) + 1, kTokenStep);
+int64_t efficient_tokens(int64_t step_tokens, double overhead) {
+  const double wanted = kCloseToBest * static_cast<double>(step_tokens) / (static_cast<double>(step_tokens) + overhead);
+  return kernels::round_up(static_cast<int64_t>(overhead * wanted / (1 - wanted)) + 1, kTokenStep);
 }
 
 // A GPU takes a step whole if it can, and steps vary in size.
@@ -75,10 +80,11 @@ int64_t stored_values(const model::Config& config, const model::Stage& stage, in
 // What the CPU's kernels need for a moment.
 int64_t cpu_scratch_bytes(const model::Config& config, const Workload& workload, int64_t tokens) {
   const int64_t keys_values = 2 * config.heads.key_width();
-  const int64_t packed =
-      workload.threads * 6 * workload.longest_row * config.heads.size;  // Attention's keys and values.
-  const int64_t copies = workload.threads / std::gcd<int64_t>(workload.threads, config.heads.key_value);
-  return (packed + (copies * tokens + 2 * config.blocks * workload.shared_prefix) * keys_values) * kFloat;
+  // Each thread packs a head's keys and values, and each of its runs of queries sums their gradients apart.
+  constexpr int64_t kPackedCopies = 3, kSummedCopies = 2 * 4;
+  const int64_t attention =
+      workload.threads * (kPackedCopies + kSummedCopies) * workload.longest_row * config.heads.size;
+  return (attention + (tokens + 2 * config.blocks * workload.shared_prefix) * keys_values) * kFloat;
 }
 
 // The same for a GPU's: flash attention's gradients, a weight in the activations' type, and some rows of logits.
@@ -250,9 +256,10 @@ MemoryPlan smallest(model::Decoder& decoder, const Workload& workload) {
 MemoryPlan plan_memory(model::Decoder& decoder, const Workload& workload, int64_t budget_bytes,
                        const FixedChoices& fixed) {
   const int64_t fewest = std::max(workload.longest_row, fixed.micro_batch_tokens.value_or(0));
-  const int64_t enough = (workload.on_gpu ? gpu_tokens : efficient_tokens)(workload.step_tokens);
+  const auto overhead = static_cast<double>(workload.on_gpu ? kGpuOverheadTokens : cpu_overhead_tokens(decoder.config));
+  const int64_t enough =
+      workload.on_gpu ? gpu_tokens(workload.step_tokens) : efficient_tokens(workload.step_tokens, overhead);
   const int64_t most = fixed.micro_batch_tokens ? fewest : std::max(fewest, enough);
-  const auto overhead = static_cast<double>(workload.on_gpu ? kGpuOverheadTokens : kOverheadTokens);
   const int64_t blocks = decoder.config.blocks;
 
   // Time a token, in forward and backward passes: recomputing a block adds half of one.

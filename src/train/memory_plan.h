@@ -12,7 +12,7 @@ struct Workload {
   bool pretraining = false;  // Its options have other names.
   bool keeps_best = false;
   bool reference_kernels = false;
-  bool half_precision = false;
+  bool half_precision = false;                 // On a CPU, only where it is imitated by rounding copies.
   bool on_gpu = false;                         // The plan is then for its memory.
   ops::Backend::PreparedBytes prepared_bytes;  // Zeros if frozen weights must stay as they are stored.
   int threads = 1;

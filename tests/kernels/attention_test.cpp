@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/cpu/simd.h"
 #include "kernels/support.h"
 
 namespace graft::kernels::cpu {
@@ -91,7 +92,7 @@ TEST_P(Attend, ForwardAndBackward) {
   enum Prefix { kInBatch, kApart, kPaged };
   struct Case {
     Heads heads;
-    int64_t prefix_length;  // Above 128 keys, the softmax runs over several blocks.
+    int64_t prefix_length;  // Above 96 keys, the softmax runs over several blocks.
     Prefix prefix;
     int64_t window;
     float cap, dropout;
@@ -115,29 +116,38 @@ TEST_P(Attend, ForwardAndBackward) {
     Floats q = random(tokens, width), batch = random(tokens, key_width), earlier = random(earlier_rows, key_width);
     Floats d_out = random(tokens, width);
     const auto unless_empty = [](Floats& matrix) { return matrix.rows() == 0 ? Matrix() : matrix.view(); };
-    const Attention attention{.q = q.view(),
-                              .kv = {batch.view(), unless_empty(earlier)},
-                              .heads = with.heads,
-                              .segments = segments,
-                              .scale = 1.5F / std::sqrt(static_cast<float>(with.heads.size)),
-                              .dropout = {with.dropout, UINT32_MAX - 1, keys.data()},
-                              .window = with.window,
-                              .cap = with.cap,
-                              .pages = with.prefix == kPaged ? pages.data() : nullptr};
+    Attention attention{.q = q.view(),
+                        .kv = {batch.view(), unless_empty(earlier)},
+                        .heads = with.heads,
+                        .segments = segments,
+                        .scale = 1.5F / std::sqrt(static_cast<float>(with.heads.size)),
+                        .dropout = {with.dropout, UINT32_MAX - 1, keys.data()},
+                        .window = with.window,
+                        .cap = with.cap,
+                        .pages = with.prefix == kPaged ? pages.data() : nullptr};
     const ExactAttention expected(attention, d_out);
 
-    Floats out(tokens, width), log_sums(1, tokens * with.heads.query);
-    attention_forward(context, attention, out.view(), log_sums.data());
-    EXPECT_TRUE(is_close(out, expected.out));
-    EXPECT_TRUE(is_close(log_sums, expected.log_sums));
+    using enum Arithmetic;
+    for (const auto& [of_scores, of_sums] : {std::pair(kFp32, kFp32), {kInt16, kFp32}, {kInt16, kBf16}}) {
+      if (of_sums == kBf16 && !can_multiply_bf16()) continue;
+      attention.of_scores = of_scores;
+      attention.of_sums = of_sums;
+      const double tolerance = std::max(tolerance_of(of_scores), tolerance_of(of_sums));
+      Floats out(tokens, width), log_sums(1, tokens * with.heads.query);
+      attention_forward(context, attention, out.view(), log_sums.data());
+      EXPECT_TRUE(is_close(out, expected.out, tolerance));
+      EXPECT_TRUE(is_close(log_sums, expected.log_sums, tolerance_of(of_scores)));
 
-    Floats d_q(tokens, width), d_batch(tokens, key_width), d_earlier(earlier_rows, key_width);
-    attention_backward(context, attention, out.view(), log_sums.data(),
-                       {d_out.view(), d_q.view(), {d_batch.view(), unless_empty(d_earlier)}});
-    EXPECT_TRUE(is_close(d_q, expected.d_q));
-    EXPECT_TRUE(is_close(d_batch, expected.d_batch));
-    if (with.prefix != kInBatch) {
-      EXPECT_TRUE(is_close(d_earlier, expected.d_earlier));
+      Floats d_q(tokens, width), d_batch(tokens, key_width), d_earlier(earlier_rows, key_width);
+      attention_backward(context, attention, out.view(), log_sums.data(),
+                         {d_out.view(), d_q.view(), {d_batch.view(), unless_empty(d_earlier)}});
+      // A gradient is a product of a product, and its terms are larger than 1.
+      const double of_gradients = of_scores == kFp32 ? tolerance : 2 * tolerance;
+      EXPECT_TRUE(is_close(d_q, expected.d_q, of_gradients));
+      EXPECT_TRUE(is_close(d_batch, expected.d_batch, of_gradients));
+      if (with.prefix != kInBatch) {
+        EXPECT_TRUE(is_close(d_earlier, expected.d_earlier, of_gradients));
+      }
     }
   }
 }

@@ -61,7 +61,7 @@ TEST_P(Head, FrozenInEveryArithmetic) {
   for (int index = 0; const auto& [tokens, hidden, vocabulary] : kHeadShapes) {
     HeadCase with = random_case(tokens, hidden, vocabulary, kFormats[index], index == 1 ? 2 : 0);
     const Context context = on_threads(1 + index++ % 3);
-    for (const Arithmetic arithmetic : kArithmetics) {
+    for (const Arithmetic arithmetic : arithmetics()) {
       SCOPED_TRACE(::testing::Message() << "vocabulary " << vocabulary << ", arithmetic "
                                         << static_cast<int>(arithmetic));
       HeadLoss head = with.head();
@@ -88,11 +88,19 @@ TEST_P(Head, FrozenInEveryArithmetic) {
 TEST_P(Head, Trained) {
   for (int index = 0; const auto& [tokens, hidden, vocabulary] : kHeadShapes) {
     HeadCase with = random_case(tokens, hidden, vocabulary, Format::kF32, index >= 2 ? 3 : 0);
-    Floats losses(1, tokens), d_x(tokens, hidden), d_weight(vocabulary, hidden);
-    head_loss(on_threads(1 + index++ % 3), with.head(), losses.data(), d_x.view(), d_weight.view());
-    EXPECT_TRUE(is_close(losses, with.losses));
-    EXPECT_TRUE(is_close(d_x, with.d_x));
-    EXPECT_TRUE(is_close(d_weight, with.d_weight));
+    const Context context = on_threads(1 + index++ % 3);
+    for (const Arithmetic arithmetic : arithmetics()) {
+      if (is_integer(arithmetic)) continue;
+      HeadLoss head = with.head();
+      head.forward = head.backward = head.of_weight_gradient = arithmetic;
+      Floats losses(1, tokens), d_x(tokens, hidden), d_weight(vocabulary, hidden);
+      head_loss(context, head, losses.data(), d_x.view(), d_weight.view());
+      EXPECT_TRUE(is_close(losses, with.losses, tolerance_of(arithmetic)));
+      EXPECT_TRUE(is_close(d_x, with.d_x, tolerance_of(arithmetic)));
+      // Each of its values is a sum over the tokens, whose rounding errors add up.
+      const double growth = arithmetic == Arithmetic::kFp32 ? 1 : std::sqrt(1 + tokens / vocabulary);
+      EXPECT_TRUE(is_close(d_weight, with.d_weight, growth * tolerance_of(arithmetic)));
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "kernels/cpu/few_rows.h"
+#include "kernels/cpu/simd.h"
 #include "kernels/support.h"
 
 namespace graft::kernels::cpu {
@@ -51,7 +52,7 @@ TEST_P(Multiply, InEveryArithmeticFormatAndLayout) {
         Floats a = random(rows, depth);
         const Weights b = right_operand(depth, columns, format, transpose_b, /*sliced=*/random_size(0, 1) == 1);
         const Exact expected = Exact(rows, columns).add_product(a.exact(), transposed_if(transpose_b, b.exact));
-        for (const Arithmetic arithmetic : kArithmetics) {
+        for (const Arithmetic arithmetic : arithmetics()) {
           SCOPED_TRACE(::testing::Message()
                        << "format " << static_cast<int>(format) << ", arithmetic " << static_cast<int>(arithmetic)
                        << ", transpose_b " << transpose_b << ", depth " << depth);
@@ -67,22 +68,57 @@ TEST_P(Multiply, InEveryArithmeticFormatAndLayout) {
 }
 
 TEST_P(Multiply, WithATransposed) {
-  // A's rows and B's columns decide whether A is read in place, gathered or packed.
   for (const auto& [rows, depth, columns] :
-       {std::array<int64_t, 3>{1, 1, 1}, {19, 701, 23}, {61, 75, 33}, {53, 43, 101}}) {
+       {std::array<int64_t, 3>{1, 1, 1}, {19, 701, 23}, {61, 75, 33}, {203, 43, 101}}) {
     for (const bool transpose_b : {false, true}) {
       Floats a = random(depth, rows);
       const Weights b = right_operand(depth, columns, transpose_b ? Format::kBF16 : Format::kF32, transpose_b);
-      const Term term{.a = a.view(), .transpose_a = true, .b = b.stored, .transpose_b = transpose_b, .alpha = -0.75F};
-      EXPECT_TRUE(is_close(
-          product_of(term, 2),
-          Exact(rows, columns).add_product(a.exact().transposed(), transposed_if(transpose_b, b.exact), -0.75)));
+      const Exact expected =
+          Exact(rows, columns).add_product(a.exact().transposed(), transposed_if(transpose_b, b.exact), -0.75);
+      for (const Arithmetic arithmetic : arithmetics()) {
+        if (is_integer(arithmetic)) continue;
+        const Term term{a.view(), true, b.stored, transpose_b, -0.75F, arithmetic};
+        EXPECT_TRUE(is_close(product_of(term, 2), expected, tolerance_of(arithmetic)));
+      }
     }
   }
 }
 
+TEST_P(Multiply, Bf16RoundsToTheNearestAndTiesToEven) {
+  if (!can_multiply_bf16()) GTEST_SKIP() << "this processor has VNNI but no bf16";
+  constexpr float kStep = 1.0F / 128;
+  Floats value(1, 1), one(1, 1);
+  one(0, 0) = 1;
+  for (const auto& [steps, rounded] : {std::pair(0.49F, 0.0F), {0.5F, 0.0F}, {0.51F, 1.0F}, {1.5F, 2.0F}}) {
+    value(0, 0) = -(1 + steps * kStep);
+    for (const auto& [a, b] : {std::pair(&value, &one), {&one, &value}}) {
+      const Floats c = product_of({.a = a->view(), .b = Stored::of(b->view()), .arithmetic = Arithmetic::kBf16});
+      EXPECT_EQ(c(0, 0), -(1 + rounded * kStep)) << steps;
+    }
+  }
+}
+
+// As an adapter does: u = x A, and then y = x W + u B.
+TEST_P(Multiply, FeedsTheFirstResultsToTheProductsAfterwards) {
+  for (const Arithmetic arithmetic : arithmetics()) {
+    const int64_t rows = random_size(245, 260), depth = random_size(20, 40), columns = random_size(97, 130), rank = 16;
+    Floats x = random(rows, depth), u(rows, rank), y(rows, columns);
+    const Weights w = right_operand(depth, columns, Format::kBF16, false);
+    const Weights a = right_operand(depth, rank, Format::kF32, false);
+    const Weights b = right_operand(rank, columns, Format::kF32, false);
+    const Product shrink{u.view(), {{.a = x.view(), .b = a.stored, .alpha = 0.5F, .arithmetic = arithmetic}}};
+    const Product expand{y.view(),
+                         {prepared({.a = x.view(), .b = w.stored, .arithmetic = arithmetic}),
+                          {.a = u.view(), .b = b.stored, .arithmetic = arithmetic}}};
+    multiply(on_threads(2), {&shrink, 1}, {&expand, 1});
+    const Exact exact_u = Exact(rows, rank).add_product(x.exact(), a.exact, 0.5);
+    EXPECT_TRUE(is_close(y, Exact(rows, columns).add_product(x.exact(), w.exact).add_product(exact_u, b.exact),
+                         tolerance_of(arithmetic)));
+  }
+}
+
 TEST_P(Multiply, SumsOfTermsSideBySide) {
-  for (const Arithmetic arithmetic : kArithmetics) {
+  for (const Arithmetic arithmetic : arithmetics()) {
     const int64_t rows = random_size(13, 30), depth = random_size(260, 700), rank = random_size(1, 20);
     Floats x = random(rows, depth);
     Floats low_rank = random(rows, rank);
@@ -113,7 +149,7 @@ TEST_P(Multiply, ErrsNoMoreThanItsRoundingMust) {
   Floats a = random(25, 640);
   const Weights b = right_operand(640, 40, Format::kF32, true);
   const Exact expected = Exact(25, 40).add_product(a.exact(), b.exact.transposed());
-  for (const Arithmetic arithmetic : kArithmetics) {
+  for (const Arithmetic arithmetic : arithmetics()) {
     const Exact c = product_of({.a = a.view(), .b = b.stored, .transpose_b = true, .arithmetic = arithmetic}).exact();
     double squares = 0;
     for (size_t i = 0; i < c.values.size(); ++i) squares += std::pow(c.values[i] - expected.values[i], 2);
@@ -124,7 +160,7 @@ TEST_P(Multiply, ErrsNoMoreThanItsRoundingMust) {
 TEST_P(Multiply, GivesARowTheSameBitsWhateverTheThreadsAndOtherRows) {
   Floats a = random(151, 70);
   const Weights b = right_operand(70, 21, Format::kBF16, false);
-  for (const Arithmetic arithmetic : kArithmetics) {
+  for (const Arithmetic arithmetic : arithmetics()) {
     Term term{.a = a.view(), .b = b.stored, .arithmetic = arithmetic};
     const Exact whole = product_of(term, 1).exact();
     EXPECT_EQ(product_of(term, 3).exact().values, whole.values);
@@ -136,7 +172,7 @@ TEST_P(Multiply, GivesARowTheSameBitsWhateverTheThreadsAndOtherRows) {
 TEST_P(Multiply, ReadsASliceOfAPreparedOperand) {
   Floats a = random(7, kSliceDepth + 77);
   const Weights b = right_operand(a.columns(), kSliceColumns + 9, Format::kBF16, false);
-  for (const Arithmetic arithmetic : kArithmetics) {
+  for (const Arithmetic arithmetic : arithmetics()) {
     if (arithmetic == Arithmetic::kFp32) continue;
     const Prepared whole = prepared({.a = a.view(), .b = b.stored, .arithmetic = arithmetic}).prepared;
     Term slice{.a = a.view().slice_columns(kSliceDepth, 77),
@@ -152,7 +188,7 @@ TEST_P(Multiply, ReadsASliceOfAPreparedOperand) {
 // Processors differ in how they convert, compare and saturate at these extremes.
 TEST_P(Multiply, NeitherOverflowsNorHidesWhatIsNotFinite) {
   constexpr int64_t kDepth = 640;
-  for (const Arithmetic arithmetic : kArithmetics) {
+  for (const Arithmetic arithmetic : arithmetics()) {
     const auto product_with = [&](Floats& a, Floats& b) {
       return product_of({.a = a.view(), .b = Stored::of(b.view()), .transpose_b = true, .arithmetic = arithmetic});
     };

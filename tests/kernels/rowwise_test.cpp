@@ -13,6 +13,17 @@ namespace {
 using Rowwise = Kernels;
 GRAFT_ON_EVERY_TARGET(Rowwise);
 
+TEST_P(Rowwise, AddTransposed) {
+  for (const int64_t rows : {1, 16, 37}) {
+    Floats x = random(rows, random_size(1, 700));
+    Floats sum = random(x.columns(), rows);
+    Exact expected = x.exact().transposed();
+    std::ranges::transform(expected.values, sum.exact().values, expected.values.begin(), std::plus());
+    add_transposed(on_threads(2), x.view(), sum.view());
+    EXPECT_TRUE(is_close(sum, expected));
+  }
+}
+
 // Rows and columns: narrower than a vector, whole vectors, and ragged. The last is cut into several tasks.
 constexpr int64_t kRowShapes[][2] = {{1, 1}, {4, 3}, {3, 64}, {35, 47}, {67, 501}};
 

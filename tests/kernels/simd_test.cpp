@@ -21,7 +21,7 @@ TEST_P(Simd, NamesItsInstructionSetAndWhichIntegersAreFaster) {
     EXPECT_EQ(int8_is_faster(), simd_target() == "NEON_DOTPROD");
     EXPECT_FALSE(int16_is_faster());
   } else {
-    EXPECT_EQ(simd_target(), hwy::TargetName(GetParam()));
+    EXPECT_EQ(simd_target(), runs_amx_kernels() ? "AMX" : hwy::TargetName(GetParam()));
     EXPECT_EQ(int8_is_faster(), GetParam() <= HWY_AVX3_DL);  // Better targets have lower bits.
     EXPECT_TRUE(int16_is_faster());
   }

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/random.h"
+#include "kernels/cpu/simd.h"
 
 namespace graft::kernels::cpu {
 namespace {
@@ -76,8 +77,15 @@ bool Floats::gaps_are_untouched() const {
   return true;
 }
 
+std::vector<Arithmetic> arithmetics() {
+  std::vector usable = {Arithmetic::kFp32, Arithmetic::kInt16, Arithmetic::kInt8, Arithmetic::kCoarseInt8};
+  if (can_multiply_bf16()) usable.push_back(Arithmetic::kBf16);
+  return usable;
+}
+
 // Rounding to a step s errs by s / √12, in each of two operands. For values of deviation 1, int16's step is at most
 // √640 / 32760, and int8's is about 3 / 127, since the largest of 256 rotated values is about 3.
+// Of 640, it is about 3.3. bf16's step is between 1 / 256 and 1 / 128 of the value.
 double typical_error(Arithmetic arithmetic) {
   switch (arithmetic) {
     case Arithmetic::kFp32:
@@ -86,6 +94,10 @@ double typical_error(Arithmetic arithmetic) {
       return 3.5e-4;
     case Arithmetic::kInt8:
       return 1.1e-2;
+    case Arithmetic::kCoarseInt8:
+      return 1.25e-2;
+    case Arithmetic::kBf16:
+      return 2.8e-3;
   }
   return 0;
 }

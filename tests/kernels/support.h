@@ -60,7 +60,8 @@ struct Weights {
 };
 
 inline constexpr std::array kFormats = {Format::kF32, Format::kBF16, Format::kF16, Format::kNF4};
-inline constexpr std::array kArithmetics = {Arithmetic::kFp32, Arithmetic::kInt16, Arithmetic::kInt8};
+// Those that the present target can run on this processor.
+std::vector<Arithmetic> arithmetics();
 
 // The tolerance of work in single precision.
 inline constexpr double kRounding = 1e-5;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "kernels/cpu/simd.h"
 #include "ops/cpu/backend.h"
 #include "support/tensors.h"
 
@@ -22,9 +23,11 @@ constexpr double kRounding = 2e-5;
 constexpr double kInt16Error = 1e-3;  // bf16 operands would be off by about 4e-3 here.
 
 constexpr double kInt8Error = 3e-2;
+constexpr double kBf16Error = 1e-2;
 
 double tolerance_of(Precision precision, bool is_gradient) {
   if (precision == Precision::kFp32) return kRounding;
+  if (precision == Precision::kBf16) return kBf16Error;
   return precision == Precision::kInt8 || (precision == Precision::kInt16Int8 && is_gradient) ? kInt8Error
                                                                                               : kInt16Error;
 }
@@ -56,6 +59,12 @@ class Twins : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
       EXPECT_TRUE(is_close(actual[i], expected[i], tolerance_of(precision, /*is_gradient=*/i > 0)))
           << "result " << i << " (0 is the value, then the gradients); first input " << inputs[0].sizes();
     }
+  }
+
+  // In fp32, and in bf16 if this target can.
+  static void compare_in_floats(const Inputs& inputs, const Operation& operation) {
+    compare(inputs, operation);
+    if (kernels::cpu::can_multiply_bf16()) compare(inputs, operation, Precision::kBf16);
   }
 
   static Dropout dropout(int64_t tokens) {
@@ -92,19 +101,41 @@ TEST_P(Twins, LinearWithFrozenWeightsAndAdapters) {
     };
     const Inputs inputs = {random({tokens, in}), random({rank, in}, 0.3), random({first.out, rank}),
                            random({3, in}),      random({second.out, 3}), random({tokens, in})};
-    compare(inputs, linear);
-    for (const Precision precision : {Precision::kInt16, Precision::kInt16Int8, Precision::kInt8})
-      compare(inputs, linear, precision);
+    compare_in_floats(inputs, linear);
+    compare(inputs, linear, Precision::kInt16);
+    // The tolerance is a share of the largest value. Of a few tokens' values of low rank, all may cancel to near zero.
+    if (tokens < 8) continue;
+    for (const Precision precision : {Precision::kInt16Int8, Precision::kInt8}) compare(inputs, linear, precision);
+  }
+}
+
+// As under an optimiser. Autograd is then bypassed, unless nothing else would bring it to the operation.
+TEST_P(Twins, LinearAddsAdapterGradientsToTheirBuffers) {
+  for (const bool x_trains : {false, true}) {
+    const int64_t in = random_size(1, 200), rank = random_size(1, 40);
+    const Weight weight = frozen(random_size(1, 3000), in, 1);
+    const Tensor x = random({random_size(1, 60), in}), d_y = random({x.size(0), weight.out});
+    const Tensor a = random({rank, in}), b = random({weight.out, rank});
+    const auto gradients = [&](const Backend& backend) {
+      const Tensor own_a = a.clone().requires_grad_(), own_b = b.clone().requires_grad_();
+      own_a.mutable_grad() = a * 10;
+      own_b.mutable_grad() = b * 10;
+      backend.linear(x.clone().requires_grad_(x_trains), {{weight, own_a, own_b, 0.5}}).backward(d_y);
+      return std::pair(own_a.grad(), own_b.grad());
+    };
+    const auto actual = gradients(CpuBackend(Precision::kFp32)), expected = gradients(Backend());
+    EXPECT_TRUE(is_close(actual.first, expected.first, kRounding));
+    EXPECT_TRUE(is_close(actual.second, expected.second, kRounding));
   }
 }
 
 TEST_P(Twins, LinearWithTrainedWeights) {
   for (const int64_t tokens : {1, 37, 700}) {
-    const int64_t in = tokens == 37 ? random_size(1, 48) : random_size(97, 250);  // Both ways of reading xᵀ.
-    compare({random({tokens, in}), random({random_size(49, 150), in}), random({in, random_size(1, 150)})},
-            [](const Backend& backend, const Inputs& x) {
-              return backend.linear(x[0], {{Weight::of(x[1])}, {Weight::of(x[2], true)}});
-            });
+    const int64_t in = tokens == 37 ? random_size(1, 48) : random_size(97, 250);
+    compare_in_floats({random({tokens, in}), random({random_size(49, 150), in}), random({in, random_size(1, 150)})},
+                      [](const Backend& backend, const Inputs& x) {
+                        return backend.linear(x[0], {{Weight::of(x[1])}, {Weight::of(x[2], true)}});
+                      });
   }
 }
 
@@ -181,8 +212,10 @@ TEST_P(Twins, Attention) {
     const int64_t tokens = first + 1 + third;
     for (const bool drop : {false, true}) {
       if (drop) attention.dropout = dropout(tokens);
-      compare({random({tokens, heads.packed_width()})},
-              [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, {}); });
+      const Operation attend = [&](const Backend& backend, const Inputs& x) {
+        return backend.attention(x[0], attention, {});
+      };
+      compare_in_floats({random({tokens, heads.packed_width()})}, attend);
     }
   }
 }

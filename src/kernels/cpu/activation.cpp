@@ -31,9 +31,8 @@ template <class Function>
 void forward_with(ConstMatrix x, Matrix y) {
   const bool gated = x.columns != y.columns;
   for (int64_t t = 0; t < x.rows; ++t) {
-    const float* gate = x.row(t);
-    const float* up = gate + y.columns;
-    float* out = y.row(t);
+    const StreamedRow gate(x, t), up(x, t, y.columns);
+    const StreamedRow out(y, t);
     for_lanes(y.columns, [=](auto lanes) HWY_ATTR {
       const V in = lanes.load(gate);
       const V value = hn::Mul(in, sigmoid(Function::u(in)));
@@ -46,19 +45,17 @@ template <class Function>
 void backward_with(ConstMatrix x, ConstMatrix d_y, Matrix d_x) {
   const bool gated = x.columns != d_y.columns;
   for (int64_t t = 0; t < x.rows; ++t) {
-    const float* gate = x.row(t);
-    const float* up = gate + d_y.columns;
-    const float* d_out = d_y.row(t);
-    float* d_gate = d_x.row(t);
-    float* d_up = d_gate + d_y.columns;
+    const StreamedRow gate(x, t), up(x, t, d_y.columns), d_out(d_y, t);
+    const StreamedRow d_gate(d_x, t), d_up(d_x, t, d_y.columns);
     for_lanes(d_y.columns, [=](auto lanes) HWY_ATTR {
       const V in = lanes.load(gate);
       const V s = sigmoid(Function::u(in));
       const V value = hn::Mul(in, s);
       const V slope = hn::MulAdd(hn::NegMulAdd(value, s, value), Function::slope_of_u(in), s);
-      const V d_in = hn::Mul(lanes.load(d_out), slope);
+      const V d_value = lanes.load(d_out);
+      const V d_in = hn::Mul(d_value, slope);
       lanes.store(gated ? hn::Mul(d_in, lanes.load(up)) : d_in, d_gate);
-      if (gated) lanes.store(hn::Mul(lanes.load(d_out), value), d_up);
+      if (gated) lanes.store(hn::Mul(d_value, value), d_up);
     });
   }
 }

@@ -3,10 +3,14 @@
 
 #include <span>
 
+#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/context.h"
 #include "kernels/serving.h"
 
 namespace graft::kernels::cpu {
+
+// Segments are cut so that each thread has about this many runs of queries.
+inline constexpr int64_t kAttentionRunsPerThread = 4;
 
 // Keys and values side by side, [rows, 2 * heads.key_width()].
 template <class T>
@@ -25,6 +29,10 @@ struct Attention {
   int64_t window = 0;              // The keys that a query sees, its own included. 0 is all.
   float cap = 0;                   // The scores' soft cap, or 0.
   const int64_t* pages = nullptr;  // If the earlier keys are paged: see ops::Pages.
+  // The scores, and their gradient, are dot products over a head's width: fp32 or int16. The output and the other
+  // gradients are sums weighted by those: fp32 or bf16.
+  Arithmetic of_scores = Arithmetic::kFp32;
+  Arithmetic of_sums = Arithmetic::kFp32;
 
   int64_t earlier_row(const Segment& segment, int64_t key) const {
     if (pages == nullptr) return segment.earlier_begin + key;

@@ -12,7 +12,8 @@ namespace graft::kernels::cpu {
 // What the caller lends a kernel: threads and scratch memory.
 struct Context {
   int threads = 1;
-  // Runs task(0) ... task(count - 1), each thread taking the next as it comes free.
+  // Runs task(0) ... task(count - 1). Each thread begins with an equal share of consecutive tasks, and then helps the
+  // others. Kernels order their tasks by row, so that a thread mostly meets the rows that are in its own caches.
   std::function<void(int64_t count, const std::function<void(int64_t)>& task)> run;
   Arena* arena = nullptr;
 

@@ -115,6 +115,8 @@ HWY_EXPORT(chunk_loss);
 
 namespace {
 
+constexpr int64_t kSliceOfVocabulary = 3 * kSliceDepth;
+
 struct Chunk {
   int64_t tokens;
   int64_t logits;
@@ -125,7 +127,7 @@ struct Chunk {
 Chunk chunk_for(int64_t tokens, int64_t vocabulary, bool weight_gradient) {
   const int64_t most_tokens = weight_gradient ? 256 : 512;
   return {ceil_div(tokens, ceil_div(tokens, most_tokens)),
-          weight_gradient ? vocabulary : std::min<int64_t>(vocabulary, 3 * kSliceDepth)};
+          weight_gradient ? vocabulary : std::min(vocabulary, kSliceOfVocabulary)};
 }
 
 }  // namespace
@@ -143,8 +145,14 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
     const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
     HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first,
                                      d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);
-    if (weight_gradient) {
-      multiply(context, Product{d_weight, {{.a = logits, .transpose_a = true, .b = Stored::of(part.x)}}, first > 0});
+    // In slices, because a product packs a copy of its left operand.
+    for (int64_t row = 0; weight_gradient && row < d_weight.rows; row += kSliceOfVocabulary) {
+      const int64_t rows = std::min(kSliceOfVocabulary, d_weight.rows - row);
+      const Term term{.a = logits.slice_columns(row, rows),
+                      .transpose_a = true,
+                      .b = Stored::of(part.x),
+                      .arithmetic = head.of_weight_gradient};
+      multiply(context, Product{d_weight.slice_rows(row, rows), {term}, first > 0});
     }
   }
 }

@@ -14,6 +14,7 @@ struct HeadLoss {
   const int64_t* labels;  // [tokens]
   Arithmetic forward = Arithmetic::kFp32;
   Arithmetic backward = Arithmetic::kFp32;  // Of d_x.
+  Arithmetic of_weight_gradient = Arithmetic::kFp32;
   Prepared prepared_backward;
   float cap = 0;  // The logits' soft cap, or 0.
   // Where `weight` is one rank's part of the vocabulary, replaces values with the ranks' largest or with their sum.

@@ -7,6 +7,9 @@ namespace graft::kernels::cpu {
 
 void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum);
 
+// sum += xᵀ, for an x of few rows.
+void add_transposed(const Context& context, ConstMatrix x, Matrix sum);
+
 // y = x * scale + shift, column by column. Either may be null.
 void scale_columns(const Context& context, ConstMatrix x, const float* scale, const float* shift, Matrix y);
 
@@ -19,8 +22,8 @@ void scale_columns_backward(const Context& context, ConstMatrix x, const float* 
 // It is its own backward pass.
 void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matrix y);
 
-// Turns each pair (i, i + half) of the query and key heads in packed Q, K, V, and copies the rest. `turns` has each
-// token's `half` cosines, then its sines. A `direction` of -1 turns back, which is the backward pass.
-void rope(const Context& context, const Heads& heads, ConstMatrix turns, float direction, ConstMatrix x, Matrix y);
+// Rotates each pair (i, i + half) of the query and key heads in packed Q, K, V, and copies the rest. `tables` has each
+// token's `half` cosines, then its sines. A `direction` of -1 rotates back, which is the backward pass.
+void rope(const Context& context, const Heads& heads, ConstMatrix tables, float direction, ConstMatrix x, Matrix y);
 
 }  // namespace graft::kernels::cpu

@@ -13,7 +13,7 @@
 
 #include <cmath>
 
-#include "kernels/cpu/integer_tile-inl.h"
+#include "kernels/cpu/operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
@@ -37,57 +37,46 @@ HWY_INLINE float block_length(float squares, const float* values, int64_t count,
 // The low 16 bits of each lane are x * factor, rounded to the nearest integer.
 HWY_INLINE auto rounded_bits(V x, V factor) { return hn::BitCast(kU32, hn::MulAdd(x, factor, splat(0x1.8p23F))); }
 
-// Writes one row of A's chunks. The scale is NaN or infinite if any value is, so that a product doesn't hide them.
-HWY_INLINE RowScale int16_row(const float* values, int64_t count, int32_t* words) {
-  constexpr int64_t kInChunk = 2 * kChunkWords;
+// Writes one row of A. The scale is NaN or infinite if any value is, so that a product doesn't hide them.
+HWY_INLINE RowScale int16_row(const float* values, int64_t count, float* words) {
   const float length = block_length(dot(values, values, count), values, count, 1);
   const V factor = splat(kLength / length);
-  const auto store = [&](V first, V second, int64_t at) HWY_ATTR {
+  write_pairs(values, count, words, [factor](V first, V second) HWY_ATTR {
     const auto low = hn::BitCast(kI16, rounded_bits(first, factor));
     const auto high = hn::BitCast(kI16, rounded_bits(second, factor));
-    hn::Store(hn::BitCast(kI32, hn::ConcatEven(kI16, high, low)), kI32,
-              words + at / kInChunk * kChunkSize + at % kInChunk / 2);
-  };
-  const auto load_padded = [&](int64_t at) HWY_ATTR {
-    return at < count ? hn::LoadN(kF, values + at, std::min(kLanes, count - at)) : hn::Zero(kF);
-  };
-  int64_t at = 0;
-  for (; at + kPanel <= count; at += kPanel) store(hn::LoadU(kF, values + at), hn::LoadU(kF, values + at + kLanes), at);
-  for (; at < round_up(count, kInChunk); at += kPanel) store(load_padded(at), load_padded(at + kLanes), at);
+    return hn::BitCast(kF, hn::ConcatEven(kI16, high, low));
+  });
   return {length / kLength};
 }
 
-// From a panel [depth][kPanel] of floats.
-HWY_INLINE void int16_panel(const float* panel, int64_t depth, float* out) {
+// Writes the left or right half of a panel, from kLanes columns of floats [depth][kPanel].
+HWY_INLINE void int16_columns(const float* values, int64_t depth, float* out) {
   V squares[4] = {hn::Zero(kF), hn::Zero(kF), hn::Zero(kF), hn::Zero(kF)};
-  const auto square = [&](int64_t k, auto i) HWY_ATTR {
-    const V value = hn::Load(kF, panel + k * kPanel + i * kLanes);
-    squares[i] = hn::MulAdd(value, value, squares[i]);
+  const auto square = [&](int64_t k, V& sum) HWY_ATTR {
+    const V value = hn::Load(kF, values + k * kPanel);
+    sum = hn::MulAdd(value, value, sum);
   };
-  for (int64_t k = 0; k + 2 <= depth; k += 2) unrolled<4>([&](auto i) HWY_ATTR { square(k, i); });
-  if (depth % 2 != 0) unrolled<2>([&](auto i) HWY_ATTR { square(depth - 1, i); });
-  HWY_ALIGN float lengths[kPanel];
-  hn::Store(hn::Add(squares[0], squares[2]), kF, lengths);
-  hn::Store(hn::Add(squares[1], squares[3]), kF, lengths + kLanes);
-  for (int64_t j = 0; j < kPanel; ++j) lengths[j] = block_length(lengths[j], panel + j, depth, kPanel);
-
-  V factors[2];
-  unrolled<2>([&](auto half) HWY_ATTR {
-    const V length = hn::Load(kF, lengths + half * kLanes);
-    factors[half] = hn::Div(splat(kLength), length);
-    hn::Store(hn::Div(length, splat(kLength)), kF, out + half * kLanes);
-  });
-  for (int64_t k = 0; k < depth; k += 2) {
-    unrolled<2>([&](auto half) HWY_ATTR {
-      const float* from = panel + k * kPanel + half * kLanes;
-      const V next = k + 1 < depth ? hn::Load(kF, from + kPanel) : hn::Zero(kF);
-      const auto even = hn::BitCast(kI16, rounded_bits(hn::Load(kF, from), factors[half]));
-      const auto odd = hn::BitCast(kI16, hn::ShiftLeft<16>(rounded_bits(next, factors[half])));
-      hn::Store(hn::BitCast(kF, hn::OddEven(odd, even)), kF, out + (1 + k / 2) * kPanel + half * kLanes);
-    });
+  int64_t row = 0;
+  for (; row + 4 <= depth; row += 4) unrolled<4>([&](auto i) HWY_ATTR { square(row + i, squares[i]); });
+  for (; row < depth; ++row) square(row, squares[0]);
+  const V total = hn::Add(hn::Add(squares[0], squares[1]), hn::Add(squares[2], squares[3]));
+  V length = hn::Sqrt(total);
+  if (!hn::AllTrue(kF, hn::And(hn::Gt(total, splat(kLeastSquares)), hn::Lt(total, splat(kMostSquares))))) {
+    HWY_ALIGN float lengths[kLanes];
+    hn::Store(total, kF, lengths);
+    for (int64_t j = 0; j < kLanes; ++j) lengths[j] = block_length(lengths[j], values + j, depth, kPanel);
+    length = hn::Load(kF, lengths);
   }
-  std::fill(out + (1 + ceil_div(depth, 2)) * kPanel, out + integer_panel_rows(depth, Arithmetic::kInt16) * kPanel,
-            0.0F);
+
+  const V factor = hn::Div(splat(kLength), length);
+  hn::Store(hn::Div(length, splat(kLength)), kF, out);
+  for (int64_t k = 0; k < depth; k += 2) {
+    const float* from = values + k * kPanel;
+    const V next = k + 1 < depth ? hn::Load(kF, from + kPanel) : hn::Zero(kF);
+    const auto even = hn::BitCast(kI16, rounded_bits(hn::Load(kF, from), factor));
+    const auto odd = hn::BitCast(kI16, hn::ShiftLeft<16>(rounded_bits(next, factor)));
+    hn::Store(hn::BitCast(kF, hn::OddEven(odd, even)), kF, out + (1 + k / 2) * kPanel);
+  }
 }
 
 }  // namespace graft::kernels::cpu::HWY_NAMESPACE

@@ -13,14 +13,15 @@
 
 #include <array>
 
-#include "kernels/cpu/integer_tile-inl.h"
+#include "kernels/cpu/operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
 // Of a block. A shallower one errs less, and spends more of the tile's time on scaling its sums.
 inline constexpr int64_t kInt8Depth = 256;
-inline constexpr int64_t kRotated = 4 * kChunkWords;
+inline constexpr int64_t kCoarseInt8Depth = 640;
+inline constexpr int64_t kWordsInRotation = kRotated / 4;
 inline constexpr float kLargestByte = 127;
 inline constexpr float kLeastPeak = 1e-30F;  // Added to every largest magnitude, so that zeros need no special case.
 
@@ -51,10 +52,18 @@ HWY_INLINE void butterflies(V (&values)[Count]) {
 template <int Step = 1>
 HWY_INLINE V butterflies_in_lanes(V value) {
   if constexpr (Step < kLanes) {
-    const auto lanes = hn::Iota(kI32, 0);
-    const V partner = hn::TableLookupLanes(value, hn::IndicesFromVec(kF, hn::Xor(lanes, hn::Set(kI32, Step))));
-    const V sign = hn::IfThenElse(hn::RebindMask(kF, hn::TestBit(lanes, hn::Set(kI32, Step))), splat(-1), splat(1));
-    return butterflies_in_lanes<2 * Step>(hn::MulAdd(value, sign, partner));
+    alignas(64) static constexpr auto kSignOfOwn = [] {
+      std::array<float, kLanes> signs{};
+      for (size_t i = 0; i < signs.size(); ++i) signs[i] = (i & Step) != 0 ? -1 : 1;
+      return signs;
+    }();
+    V partner;
+    if constexpr (Step <= 2) {
+      partner = Step == 1 ? hn::Shuffle2301(value) : hn::Shuffle1032(value);
+    } else {
+      partner = hn::TableLookupLanes(value, hn::IndicesFromVec(kF, hn::Xor(hn::Iota(kI32, 0), hn::Set(kI32, Step))));
+    }
+    return butterflies_in_lanes<2 * Step>(hn::MulAdd(value, hn::Load(kF, kSignOfOwn.data()), partner));
   } else {
     return value;
   }
@@ -64,43 +73,78 @@ HWY_INLINE V butterflies_in_lanes(V value) {
 // value over all its results, so one of them is enough.
 HWY_INLINE V nan_unless_finite(V value) { return hn::Mul(value, hn::Zero(kF)); }
 
-// Writes one row of A's chunks. The scale is NaN if any value isn't finite, so that a product doesn't hide it.
-HWY_INLINE RowScale int8_row(const float* values, int64_t count, int32_t* words) {
+// Word w of a rotation holds its depths w, w + 16, w + 32 and w + 48, which needs no shuffle in either operand. This
+// rounds the four vectors that are `step` apart, and gives each byte plus 128.
+HWY_INLINE auto offset_bytes(const float* values, int64_t step, V factor) {
+  // Adding 1.5 * 2^23 leaves the rounded value in the low byte, with zeros in the byte above it.
+  const auto byte = [&](int64_t i) HWY_ATTR {
+    return hn::BitCast(kU32, hn::MulAdd(hn::Load(kF, values + i * step), factor, splat(0x1.8p23F + 128)));
+  };
+  const auto low = hn::And(hn::Or(byte(0), hn::ShiftLeft<8>(byte(1))), hn::Set(kU32, 0xFFFF));
+  return hn::Or3(low, hn::ShiftLeft<16>(byte(2)), hn::ShiftLeft<24>(byte(3)));
+}
+
+template <class Words>
+HWY_INLINE V as_words_of_b(Words offset) {
+  return hn::BitCast(kF, kByteOffset == 128 ? offset : hn::Xor(offset, hn::Set(kU32, 0x80808080)));
+}
+
+// Rotates a block of consecutive values, and returns its largest magnitude. That is NaN if any value isn't
+// finite, so that a product doesn't hide it.
+HWY_INLINE float rotate_row(const float* values, int64_t count, float* rotated) {
   constexpr int kVectors = kRotated / kLanes;
-  HWY_ALIGN float rotated[kInt8Depth];
   V peaks = hn::Zero(kF);
   V faults = hn::Zero(kF);
-  for (int64_t first = 0; first < count; first += kRotated) {
-    const float* from = values + first;
-    if (count - first < kRotated) {
-      std::fill(std::copy(from, values + count, rotated + first), rotated + first + kRotated, 0.0F);
-      from = rotated + first;
-    }
+  const auto rotate = [&](const float* from, float* to) HWY_ATTR {
     V block[kVectors];
     unrolled<kVectors>([&](auto i) HWY_ATTR {
       block[i] = butterflies_in_lanes(hn::Mul(hn::LoadU(kF, from + i * kLanes), hn::Load(kF, &kSigns[i * kLanes])));
     });
     butterflies(block);
-    unrolled<kVectors>([&](auto i) HWY_ATTR {
-      peaks = hn::Max(peaks, hn::Abs(block[i]));
-      hn::Store(block[i], kF, rotated + first + i * kLanes);
-    });
+    unrolled<kVectors / 2>(
+        [&](auto i) HWY_ATTR { peaks = hn::Max(peaks, hn::Max(hn::Abs(block[2 * i]), hn::Abs(block[2 * i + 1]))); });
+    unrolled<kVectors>([&](auto i) HWY_ATTR { hn::Store(block[i], kF, to + i * kLanes); });
     faults = hn::Add(faults, nan_unless_finite(block[0]));
+  };
+  int64_t first = 0;
+  for (; first + kRotated <= count; first += kRotated) {
+    prefetch_values(values + first + kReadAhead, kRotated);
+    rotate(values + first, rotated + first);
   }
-  const float peak = hn::ReduceMax(kF, peaks) + hn::GetLane(faults) + kLeastPeak;
+  if (first < count) {
+    std::fill(std::copy(values + first, values + count, rotated + first), rotated + first + kRotated, 0.0F);
+    rotate(rotated + first, rotated + first);
+  }
+  return hn::ReduceMax(kF, peaks) + hn::GetLane(faults) + kLeastPeak;
+}
+
+// Writes one row of A from what rotate_row() gave.
+HWY_INLINE RowScale int8_row(const float* rotated, int64_t count, float peak, float* words) {
   const V factor = splat(kLargestByte / peak);
-  const hn::Rebind<int8_t, Floats> bytes;
-  Sums total = hn::Zero(kI32);
-  for (int64_t first = 0; first < count; first += kRotated, words += kChunkSize) {
-    unrolled<kVectors>([&](auto i) HWY_ATTR {
-      const Sums integers = hn::NearestInt(hn::Mul(hn::Load(kF, rotated + first + i * kLanes), factor));
-      total = hn::Add(total, integers);
-      hn::StoreU(hn::DemoteTo(bytes, integers), bytes, reinterpret_cast<int8_t*>(words) + i * kLanes);
-    });
+  const hn::Repartition<uint8_t, Floats> bytes;
+  const hn::Repartition<uint64_t, Floats> wide;
+  auto total = hn::Zero(wide);
+  int64_t first = 0;
+  for (; first < count; first += kRotated, words += kWordsInRotation) {
+    for (int64_t word = 0; word < kWordsInRotation; word += kLanes) {
+      const auto offset = offset_bytes(rotated + first + word, kWordsInRotation, factor);
+      total = hn::Add(total, hn::SumsOf8(hn::BitCast(bytes, offset)));
+      hn::Store(hn::BitCast(kF, hn::Xor(offset, hn::Set(kU32, 0x80808080))), kF, words + word);
+    }
   }
-  // Unsigned, because the integers of a row that isn't finite are arbitrary.
-  return {peak / kLargestByte,
-          static_cast<int32_t>(0U - static_cast<uint32_t>(hn::ReduceSum(kI32, total)) * kByteOffset)};
+  const auto sum = static_cast<int32_t>(static_cast<int64_t>(hn::ReduceSum(wide, total)) - 128 * first);
+  return {peak / kLargestByte, -sum * kByteOffset};
+}
+
+// Writes the words of a column of B whose values are consecutive, and returns its scale. `rotated` is room for them.
+HWY_INLINE float int8_column(const float* values, int64_t count, float* rotated, float* words) {
+  const float peak = rotate_row(values, count, rotated);
+  const V factor = splat(kLargestByte / peak);
+  for (int64_t first = 0; first < count; first += kRotated, words += kWordsInRotation) {
+    for (int64_t word = 0; word < kWordsInRotation; word += kLanes)
+      hn::Store(as_words_of_b(offset_bytes(rotated + first + word, kWordsInRotation, factor)), kF, words + word);
+  }
+  return peak / (kLargestByte * kRotated);
 }
 
 // Rotates kRotated rows of a panel's left or right half in place, in two passes of 8 by 8. Raises `peaks` to each
@@ -125,30 +169,24 @@ HWY_INLINE void rotate_columns(float* rows, V& peaks) {
   }
 }
 
-// From a panel [depth][kPanel] of floats, which it overwrites. That must have room for whole rotations.
-HWY_INLINE void int8_panel(float* panel, int64_t depth, float* out) {
+// Writes the left or right half of a panel, from kLanes columns of floats [depth][kPanel], which it overwrites. They
+// must have room for whole rotations.
+HWY_INLINE void int8_columns(float* values, int64_t depth, float* out) {
   const int64_t padded = round_up(depth, kRotated);
-  std::fill(panel + depth * kPanel, panel + padded * kPanel, 0.0F);
-  for (int64_t column = 0; column < kPanel; column += kLanes) {
-    V peaks = hn::Zero(kF);
-    V faults = hn::Zero(kF);
-    for (int64_t first = 0; first < padded; first += kRotated) {
-      rotate_columns(panel + first * kPanel + column, peaks);
-      faults = hn::Add(faults, nan_unless_finite(hn::Load(kF, panel + first * kPanel + column)));
-    }
-    peaks = hn::Add(hn::Add(peaks, faults), splat(kLeastPeak));
-    hn::Store(hn::Div(peaks, splat(kLargestByte * kRotated)), kF, out + column);
-    const V factor = hn::Div(splat(kLargestByte), peaks);
-    for (int64_t k = 0; k < padded; k += 4) {
-      // Adding 1.5 * 2^23 leaves the rounded value, plus 128, in the low byte, with zeros in the byte above it.
-      const auto byte = [&](int64_t i) HWY_ATTR {
-        const V value = hn::Load(kF, panel + (k + i) * kPanel + column);
-        return hn::BitCast(kU32, hn::MulAdd(value, factor, splat(0x1.8p23F + 128)));
-      };
-      const auto low = hn::And(hn::Or(byte(0), hn::ShiftLeft<8>(byte(1))), hn::Set(kU32, 0xFFFF));
-      auto word = hn::Or3(low, hn::ShiftLeft<16>(byte(2)), hn::ShiftLeft<24>(byte(3)));
-      if constexpr (kByteOffset == 0) word = hn::Xor(word, hn::Set(kU32, 0x80808080));
-      hn::Store(hn::BitCast(kF, word), kF, out + (1 + k / 4) * kPanel + column);
+  for (int64_t k = depth; k < padded; ++k) hn::Store(hn::Zero(kF), kF, values + k * kPanel);
+  V peaks = hn::Zero(kF);
+  V faults = hn::Zero(kF);
+  for (int64_t first = 0; first < padded; first += kRotated) {
+    rotate_columns(values + first * kPanel, peaks);
+    faults = hn::Add(faults, nan_unless_finite(hn::Load(kF, values + first * kPanel)));
+  }
+  peaks = hn::Add(hn::Add(peaks, faults), splat(kLeastPeak));
+  hn::Store(hn::Div(peaks, splat(kLargestByte * kRotated)), kF, out);
+  const V factor = hn::Div(splat(kLargestByte), peaks);
+  for (int64_t first = 0; first < padded; first += kRotated) {
+    for (int64_t word = 0; word < kWordsInRotation; ++word) {
+      const auto bytes = offset_bytes(values + (first + word) * kPanel, kWordsInRotation * kPanel, factor);
+      hn::Store(as_words_of_b(bytes), kF, out + (1 + first / 4 + word) * kPanel);
     }
   }
 }

@@ -1,118 +1,93 @@
 #include "kernels/cpu/matmul.h"
 
+#include <array>
 #include <deque>
-#include <numeric>
+#include <tuple>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/panels-inl.h"
+#include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// The block of B is kBlockColumns by kBlockDepth floats: 264 KiB, half of Zen 3's L2 cache. A piece of a term is
-// shallower, which leaves room for an adapter's piece behind it and keeps 6 rows of A in half of L1.
-constexpr int64_t kBlockDepth = 704;
-constexpr int64_t kNarrow = 48;          // A transposed A with rows this short is read in place.
-constexpr int64_t kFewestTaskRows = 48;  // With fewer, widening the block again costs more than another thread gains.
+// A block of B has one piece of a term in fp32 or 16 bits, or several in int8, and room for adapters' pieces behind
+// them. At its largest it is half of Zen 3's L2 cache. In 16 or 8 bits, the next block fits there too.
+constexpr int64_t kUsualBlockRows = 352;
+constexpr int64_t kRowsForAdapters = 64;
+constexpr size_t kMostBlockPieces = 16;
+constexpr int64_t kMostBlockRows = kMostPieceDepth + kRowsForAdapters;
+// Threads take separate rows where each gets this many. Rows that stay on one core from one kernel to the next don't
+// cross between caches, but B is then read, or filled, once for each group of rows.
+constexpr int64_t kFewestPreparedRows = 120;
+constexpr int64_t kFewestFilledRows = 384;
+constexpr int64_t kFewestTaskRows = 48;  // With fewer, filling the block again costs more than another thread gains.
+constexpr int64_t kFewestTaskColumns = 64;
+// A block's pieces take turns on this many rows, so that their part of C stays in the cache. bf16 has few pieces, and
+// takes whole tiles of AMX too.
+constexpr int64_t kRowsAtOnce = 24;
+constexpr int64_t kBf16RowsAtOnce = 96;
 
-static_assert(kSliceColumns % kPanel == 0 && kSliceDepth % kInt16Depth == 0 && kSliceDepth % kInt8Depth == 0);
+static_assert(kSliceColumns % kPanel == 0 && kSliceDepth % kInt16Depth == 0 && kSliceDepth % kInt8Depth == 0 &&
+              kSliceDepth % kCoarseInt8Depth == 0);
 
-// A in integers: for each tile of rows, the chunks of its whole depth, and each piece's scales.
-class QuantizedRows {
+// The left operands that have been packed. Terms that have the same one share it, as those of Q, K and V do.
+class PackedOperands {
  public:
-  QuantizedRows(const Context& context, ConstMatrix a, Arithmetic arithmetic)
-      : a_(a),
-        arithmetic_(arithmetic),
-        piece_depth_(piece_depth(a.columns, arithmetic)),
-        pieces_(ceil_div(a.columns, piece_depth_)),
-        chunks_(chunks_in(a.columns, arithmetic)),
-        words_(context.arena->make<int32_t>(ceil_div(a.rows, kIntegerRows) * chunks_ * kChunkSize)),
-        scales_(context.arena->make<RowScale>(round_up(a.rows, kIntegerRows) * pieces_)) {
-    context.for_ranges(ceil_div(a.rows, kIntegerRows), kIntegerRows * a.columns,
-                       [&](int64_t begin, int64_t end) HWY_ATTR {
-                         for (int64_t row = begin * kIntegerRows; row < end * kIntegerRows; ++row) quantize(row);
-                       });
+  // Null for an operand that the tile reads where it is.
+  const PackedMatrix* of(const Context& context, const Term& term) {
+    if (term.arithmetic == Arithmetic::kFp32 && !term.transpose_a) return nullptr;
+    const auto found =
+        std::ranges::find_if(entries_, [&](const Entry& entry) { return has_same_a(*entry.term, term); });
+    if (found != entries_.end()) return &found->packed;
+    const int64_t piece = piece_depth(term.depth(), term.arithmetic);
+    entries_.push_back({&term, PackedMatrix(*context.arena, rows_of(term), term.depth(), piece, term.arithmetic)});
+    return &entries_.back().packed;
   }
 
-  bool holds(const Term& term) const {
-    const ConstMatrix& a = term.a;
-    return a.data == a_.data && a.rows == a_.rows && a.columns == a_.columns && a.stride == a_.stride &&
-           term.arithmetic == arithmetic_;
-  }
-  // `row` starts a tile.
-  IntegerRows from(int64_t row, int64_t piece, int64_t first_chunk, int64_t chunks) const {
-    return {&words_[(row * chunks_ + first_chunk * kIntegerRows) * kChunkWords],
-            &scales_[row * pieces_ + piece * kIntegerRows], chunks};
-  }
-
- private:
-  // The rows that pad the last tile repeat A's last.
-  void quantize(int64_t row) {
-    const float* values = a_.row(std::min(row, a_.rows - 1));
-    const int64_t in_tile = row % kIntegerRows;
-    int32_t* words = &words_[((row - in_tile) * chunks_ + in_tile) * kChunkWords];
-    RowScale* scale = &scales_[(row - in_tile) * pieces_ + in_tile];
-    const int64_t piece_size = chunks_in(piece_depth_, arithmetic_) * kChunkSize;
-    for (int64_t k = 0; k < a_.columns; k += piece_depth_, words += piece_size, scale += kIntegerRows) {
-      const int64_t count = std::min(piece_depth_, a_.columns - k);
-      *scale =
-          arithmetic_ == Arithmetic::kInt8 ? int8_row(values + k, count, words) : int16_row(values + k, count, words);
+  // Fills those that are new since the last call.
+  void fill(const Context& context) {
+    for (; filled_ < entries_.size(); ++filled_) {
+      const auto& [term, packed] = entries_[filled_];
+      const int64_t step = term->transpose_a ? PackedMatrix::kTransposedRows : 1;
+      const int64_t rows = rows_of(*term);
+      context.for_ranges(ceil_div(rows, step), step * term->depth(), [&](int64_t begin, int64_t end) HWY_ATTR {
+        const int64_t first = begin * step;
+        const int64_t count = std::min(rows, end * step) - first;
+        term->transpose_a ? packed.set_transposed(first, 0, term->a.slice_columns(first, count))
+                          : packed.set_rows(first, term->a.slice_rows(first, count));
+      });
     }
   }
 
-  ConstMatrix a_;
-  Arithmetic arithmetic_;
-  int64_t piece_depth_, pieces_, chunks_;
-  Arena::Buffer<int32_t> words_;
-  Arena::Buffer<RowScale> scales_;
-};
-
-// A transposed A, tile by tile: [row / kTileRows][depth][kTileRows]. As it is stored, a tile has a cache line for each
-// depth, all in a few cache sets, and every block of columns would gather them again. This is a weight's gradient.
-class PackedRows {
- public:
-  static bool repays(const Term& term, const Matrix& c) {
-    constexpr int64_t kMostValues = 1 << 22;
-    return term.transpose_a && term.a.stride > kNarrow && c.columns > kBlockColumns &&
-           term.a.rows * term.a.columns <= kMostValues;
-  }
-
-  PackedRows(const Context& context, ConstMatrix a)
-      : depth_(a.rows), values_(context.arena->make<float>(round_up(a.columns, kTileRows) * a.rows)) {
-    constexpr int64_t kDepths = 8;  // As many lines as one set of L1 holds.
-    context.for_ranges(ceil_div(depth_, kDepths), kDepths * a.columns, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t first = begin * kDepths; first < end * kDepths; first += kDepths) {
-        for (int64_t row = 0; row < a.columns; row += kTileRows) {
-          with_rows(a.columns - row, [&](auto rows) HWY_ATTR {
-            for (int64_t k = first; k < std::min(first + kDepths, depth_); ++k)
-              hwy::CopyBytes<rows * sizeof(float)>(a.row(k) + row, at(row, k));
-          });
-        }
-      }
-    });
-  }
-
-  float* at(int64_t row, int64_t k) const { return &values_[row * depth_ + k * kTileRows]; }
-
  private:
-  int64_t depth_;
-  Arena::Buffer<float> values_;
+  struct Entry {
+    const Term* term;
+    PackedMatrix packed;
+  };
+
+  static int64_t rows_of(const Term& term) { return term.transpose_a ? term.a.columns : term.a.rows; }
+  static bool has_same_a(const Term& x, const Term& y) {
+    const auto key = [](const Term& term) {
+      return std::tuple(term.a.data, term.a.rows, term.a.columns, term.a.stride, term.transpose_a, term.arithmetic);
+    };
+    return key(x) == key(y);
+  }
+
+  std::deque<Entry> entries_;
+  size_t filled_ = 0;
 };
 
 // A stretch of one term's depth.
 struct Piece {
   const Term* term;
-  const QuantizedRows* quantized;  // Null unless the term is in integers.
-  const PackedRows* packed;        // May be null.
-  int64_t index;                   // Among the term's pieces.
+  WordRows a;
   int64_t begin;
   int64_t depth;
-  int64_t first_chunk;  // In integers, those of `begin` and `depth`.
-  int64_t chunks;
 
   int64_t rows() const { return panel_rows(depth, term->arithmetic); }
 };
@@ -123,148 +98,155 @@ struct Task {
   std::span<const Piece> pieces;
   int64_t row_begin, row_end;
   int64_t column_begin, columns;
+
+  BlockOfB block_of(const Piece& piece) const {
+    return {piece.term->b, piece.term->transpose_b, piece.begin, piece.depth, column_begin, columns};
+  }
 };
 
-// Where a piece's panels for a task's columns are.
-struct Panels {
-  const float* data;
-  int64_t step;
-};
+// The first of `pieces`, and as many more as fit in a block with it.
+std::span<const Piece> first_block(std::span<const Piece> pieces) {
+  const int64_t room = std::max(kUsualBlockRows, pieces[0].rows()) + kRowsForAdapters;
+  size_t count = 0;
+  for (int64_t used = 0; count < std::min(pieces.size(), kMostBlockPieces) && used + pieces[count].rows() <= room;
+       ++count)
+    used += pieces[count].rows();
+  return pieces.first(count);
+}
+
+Panels prepared_panels(const Task& task, const Piece& piece) {
+  const Term& term = *piece.term;
+  const Prepared& prepared = term.prepared;
+  const int64_t step = prepared_rows(prepared.whole_depth, term.arithmetic) * kPanel;
+  return {prepared.data + (prepared.first_column + task.column_begin) / kPanel * step +
+              prepared_rows(prepared.first_depth + piece.begin, term.arithmetic) * kPanel,
+          step};
+}
 
 // Those that were prepared, or else ones that are filled now, in `room`.
 Panels panels_for(const Task& task, const Piece& piece, float* room) {
-  const Term& term = *piece.term;
-  if (const Prepared& prepared = term.prepared; prepared.data != nullptr) {
-    const int64_t step = prepared_rows(prepared.whole_depth, term.arithmetic) * kPanel;
-    return {prepared.data + (prepared.first_column + task.column_begin) / kPanel * step +
-                prepared_rows(prepared.first_depth + piece.begin, term.arithmetic) * kPanel,
-            step};
-  }
+  if (piece.term->prepared.data != nullptr) return prepared_panels(task, piece);
   const int64_t step = piece.rows() * kPanel;
-  fill_panels({term.b, term.transpose_b, piece.begin, piece.depth, task.column_begin, task.columns}, term.arithmetic,
-              room, step);
+  fill_panels(task.block_of(piece), piece.term->arithmetic, room, step);
   return {room, step};
 }
 
-// Runs up to kTileRows rows of A over a piece's panels. `c` is those rows of the task's columns.
-template <int Rows>
-void multiply_floats(const Piece& piece, Panels panels, int64_t row, Matrix c, bool accumulate) {
-  const Term& term = *piece.term;
-  float gathered[kMostPieceDepth * Rows];
-  Strided a{gathered, 1, Rows};
-  if (!term.transpose_a) {
-    a = {term.a.row(row) + piece.begin, term.a.stride, 1};
-  } else if (piece.packed != nullptr) {
-    a = {piece.packed->at(row, piece.begin), 1, kTileRows};
-  } else if (term.a.stride <= kNarrow) {
-    a = {term.a.row(piece.begin) + row, 1, term.a.stride};
-  } else {  // Once for all the panels.
-    const float* from = term.a.row(piece.begin) + row;
-    for (int64_t k = 0; k < piece.depth; ++k, from += term.a.stride)
-      hwy::CopyBytes<Rows * sizeof(float)>(from, gathered + k * Rows);
-  }
-  for (int64_t j = 0; j < c.columns; j += kPanel, panels.data += panels.step) {
-    float_tile<Rows>(a, panels.data, kPanel, piece.depth, term.alpha,
-                     {c.data + j, c.stride, std::min(kPanel, c.columns - j), accumulate});
-  }
-}
-
-// `c` has room for kIntegerRows rows of whole panels.
-template <Arithmetic Kind>
-void multiply_integers(const Piece& piece, Panels panels, int64_t row, Matrix c, bool accumulate) {
-  const IntegerRows a = piece.quantized->from(row, piece.index, piece.first_chunk, piece.chunks);
-  const auto tile = 2 * c.rows > kIntegerRows ? integer_tile<Kind, kIntegerRows> : integer_tile<Kind, kIntegerRows / 2>;
-  for (int64_t j = 0; j < c.columns; j += kPanel, panels.data += panels.step)
-    tile(a, panels.data, {c.data + j, c.stride, kPanel, accumulate});
-}
-
-void multiply_piece(const Piece& piece, Panels panels, int64_t row, Matrix c, bool accumulate) {
-  if (piece.term->arithmetic == Arithmetic::kInt8)
-    return multiply_integers<Arithmetic::kInt8>(piece, panels, row, c, accumulate);
-  if (piece.term->arithmetic == Arithmetic::kInt16)
-    return multiply_integers<Arithmetic::kInt16>(piece, panels, row, c, accumulate);
-  for (int64_t i = 0; i < c.rows; i += kTileRows) {
-    with_rows(c.rows - i, [&](auto rows) HWY_ATTR {
-      multiply_floats<rows>(piece, panels, row + i, c.slice_rows(i, rows), accumulate);
-    });
-  }
-}
-
-// Adds up the pieces of one block for up to kIntegerRows rows. Integer pieces are shallow, so they are summed in a
-// buffer: rows of C are far apart, and would evict one another from the cache between pieces.
-void multiply_block(std::span<const Piece> pieces, std::span<const Panels> panels, int64_t row, Matrix c,
-                    bool accumulate) {
-  if (std::ranges::all_of(pieces, [](const Piece& piece) { return piece.quantized == nullptr; })) {
-    for (size_t i = 0; i < pieces.size(); ++i) multiply_piece(pieces[i], panels[i], row, c, accumulate || i > 0);
+// Lists the memory that a piece's panels are in, or will be filled from, as far as there is room.
+void list_prefetches(const Task& task, const Piece& piece, std::span<const char*>& room) {
+  const auto add = [&](const void* begin, const void* end) {
+    for (const auto* run = static_cast<const char*>(begin); run < end && !room.empty(); run += Prefetches::kBytes) {
+      room[0] = run;
+      room = room.subspan(1);
+    }
+  };
+  if (piece.term->prepared.data != nullptr) {
+    Panels panels = prepared_panels(task, piece);
+    for (int64_t j = 0; j < task.columns; j += kPanel, panels.data += panels.step)
+      add(panels.data, panels.data + piece.rows() * kPanel);
     return;
   }
-  alignas(64) float buffer[kIntegerRows * kBlockColumns];
-  const Matrix sums{buffer, c.rows, round_up(c.columns, kPanel), kBlockColumns};
-  if (pieces[0].quantized == nullptr) std::ranges::fill(buffer, 0.0F);  // It leaves out the rows that pad the tile.
-  for (int64_t i = 0; i < c.rows; ++i) {
-    for (int64_t j = 0; j < c.columns; j += 16) hwy::Prefetch(c.row(i) + j);
-  }
-  for (size_t i = 0; i < pieces.size(); ++i) multiply_piece(pieces[i], panels[i], row, sums, i > 0);
-  for (int64_t i = 0; i < c.rows; ++i) (accumulate ? add_into : scale_into)(sums.row(i), 1, c.columns, c.row(i));
+  const Stored& b = piece.term->b;
+  const Stored block = piece.term->transpose_b
+                           ? b.slice_rows(task.column_begin, task.columns).slice_columns(piece.begin, piece.depth)
+                           : b.slice_rows(piece.begin, piece.depth).slice_columns(task.column_begin, task.columns);
+  with_reader(block, [&](auto reader) HWY_ATTR {
+    for (int64_t i = 0, first = block.offset; i < block.rows; ++i, first += block.stride)
+      add(reader.address(first), reader.address(first + block.columns));
+  });
 }
 
-void run_task(const Task& task) {
-  alignas(64) float block[kBlockColumns * kBlockDepth];
+// `next` is the task that this thread will probably run after this one, or null.
+void run_task(const Task& task, const Task* next) {
+  alignas(64) float room[kBlockColumns * kMostBlockRows];
   const Matrix c = task.product->c.slice_columns(task.column_begin, task.columns);
-  std::vector<Panels> panels;
-  for (size_t first = 0, last = 0; first < task.pieces.size(); first = last) {
-    panels.clear();
-    for (int64_t used = 0; last < task.pieces.size() && used + task.pieces[last].rows() <= kBlockDepth; ++last) {
-      panels.push_back(panels_for(task, task.pieces[last], block + used * kBlockColumns));
-      used += task.pieces[last].rows();
+  std::array<Panels, kMostBlockPieces> panels;
+  std::array<const char*, 2048> runs;  // Enough for a block in fp32.
+  bool accumulate = task.product->accumulate;
+  for (std::span<const Piece> left = task.pieces; !left.empty(); accumulate = true) {
+    const std::span<const Piece> block = first_block(left);
+    left = left.subspan(block.size());
+    for (size_t i = 0, used = 0; i < block.size(); used += block[i++].rows())
+      panels[i] = panels_for(task, block[i], room + used * kBlockColumns);
+    std::span<const char*> unlisted = runs;
+    // A task with few rows ends before it has asked for much of the next block.
+    if (const Task* ahead = left.empty() ? next : &task; ahead && task.row_end - task.row_begin >= kFewestTaskRows) {
+      for (const Piece& piece : first_block(left.empty() ? ahead->pieces : left))
+        list_prefetches(*ahead, piece, unlisted);
     }
-    for (int64_t row = task.row_begin; row < task.row_end; row += kIntegerRows) {
-      multiply_block(task.pieces.subspan(first, last - first), panels, row,
-                     c.slice_rows(row, std::min(kIntegerRows, task.row_end - row)),
-                     task.product->accumulate || first > 0);
+    Prefetches prefetches{{runs.data(), unlisted.data()}};
+    const int64_t step = block[0].a.arithmetic == Arithmetic::kBf16 ? kBf16RowsAtOnce : kRowsAtOnce;
+    for (int64_t row = task.row_begin; row < task.row_end; row += step) {
+      const Matrix rows = c.slice_rows(row, std::min(step, task.row_end - row));
+      for (size_t i = 0; i < block.size(); ++i) {
+        const Destination to{rows, accumulate || i > 0, block[i].term->alpha, /*is_cached=*/i > 0};
+        multiply_words(block[i].a.from_row(row), panels[i], to, prefetches);
+      }
     }
   }
 }
 
-// Cuts C by columns, and by rows too where the threads would otherwise get unequal shares.
-void add_tasks(const Product& product, std::span<const Piece> pieces, int64_t threads, std::vector<Task>& tasks) {
+// Cuts C into a rectangle for each thread, and adds the blocks of each to that thread's list.
+void deal_tasks(const Product& product, std::span<const Piece> pieces, std::span<std::vector<Task>> lists) {
   const Matrix& c = product.c;
-  const int64_t blocks = ceil_div(c.columns, kBlockColumns);
-  const int64_t wanted = blocks >= 8 * threads ? 1 : threads / std::gcd(blocks, threads);
-  const int64_t splits = std::clamp<int64_t>(c.rows / kFewestTaskRows, 1, wanted);
-  const int64_t rows = round_up(ceil_div(c.rows, splits), kIntegerRows);
-  for (int64_t column = 0; column < c.columns; column += kBlockColumns) {
-    for (int64_t row = 0; row < c.rows; row += rows) {
-      tasks.push_back(
-          {&product, pieces, row, std::min(c.rows, row + rows), column, std::min(kBlockColumns, c.columns - column)});
+  const int64_t threads = std::ssize(lists);
+  const bool is_prepared = product.terms[0].prepared.data != nullptr;
+  const int64_t for_caches = c.rows / (is_prepared ? kFewestPreparedRows : kFewestFilledRows);
+  const int64_t across =
+      std::clamp<int64_t>(c.columns / kFewestTaskColumns, 1, threads / std::clamp<int64_t>(for_caches, 1, threads));
+  const int64_t down = std::clamp<int64_t>(c.rows / kFewestTaskRows, 1, threads / across);
+  const auto row_at = [&](int64_t i) { return std::min(c.rows, round_up(c.rows * i / down, kTileRows)); };
+  const auto column_at = [&](int64_t j) { return std::min(c.columns, round_up(c.columns * j / across, kPanel)); };
+  for (int64_t cell = 0; cell < down * across; ++cell) {
+    const int64_t i = cell / across;
+    const int64_t end = column_at(cell % across + 1);
+    for (int64_t column = column_at(cell % across); column < end; column += kBlockColumns) {
+      lists[cell * threads / (down * across)].push_back(
+          {&product, pieces, row_at(i), row_at(i + 1), column, std::min(kBlockColumns, end - column)});
     }
   }
 }
 
-void multiply_all(const Context& context, std::span<const Product> products) {
-  std::deque<QuantizedRows> quantized;  // Q, K and V share theirs.
-  const auto quantize = [&](const Term& term) HWY_ATTR {
-    const auto found = std::ranges::find_if(quantized, [&](const QuantizedRows& rows) { return rows.holds(term); });
-    return found != quantized.end() ? &*found : &quantized.emplace_back(context, term.a, term.arithmetic);
-  };
-  std::deque<PackedRows> packed;
+// A thread that finishes early takes what is left of another's list, so each list should end in small tasks.
+void split_last_task(std::vector<Task>& tasks) {
+  if (tasks.empty() || tasks.back().product->terms[0].prepared.data == nullptr) return;
+  Task part = tasks.back();
+  tasks.pop_back();
+  for (const int64_t end = part.row_end; part.row_begin < end; part.row_begin = part.row_end) {
+    part.row_end = std::min(end, part.row_begin + kFewestTaskRows);
+    tasks.push_back(part);
+  }
+}
+
+void multiply_side_by_side(const Context& context, std::span<const Product> products, PackedOperands& operands) {
+  if (products.empty()) return;
   std::vector<std::vector<Piece>> pieces(products.size());
-  std::vector<Task> tasks;
+  std::vector<std::vector<Task>> lists(context.threads);
   for (size_t i = 0; i < products.size(); ++i) {
     for (const Term& term : products[i].terms) {
-      const QuantizedRows* rows = term.arithmetic != Arithmetic::kFp32 ? quantize(term) : nullptr;
-      const PackedRows* tiles =
-          PackedRows::repays(term, products[i].c) ? &packed.emplace_back(context, term.a) : nullptr;
+      const PackedMatrix* packed = operands.of(context, term);
       const int64_t step = piece_depth(term.depth(), term.arithmetic);
       for (int64_t k = 0; k < term.depth(); k += step) {
         const int64_t depth = std::min(step, term.depth() - k);
-        pieces[i].push_back(
-            {&term, rows, tiles, k / step, k, depth, chunks_in(k, term.arithmetic), chunks_in(depth, term.arithmetic)});
+        const WordRows a = packed ? packed->piece(k / step, depth) : WordRows::in_fp32(term.a.slice_columns(k, depth));
+        pieces[i].push_back({&term, a, k, depth});
       }
     }
-    add_tasks(products[i], pieces[i], context.threads, tasks);
+    deal_tasks(products[i], pieces[i], lists);
   }
-  context.run(std::ssize(tasks), [&](int64_t task) HWY_ATTR { run_task(tasks[task]); });
+  std::vector<Task> tasks;
+  for (std::vector<Task>& list : lists) {
+    split_last_task(list);
+    tasks.insert(tasks.end(), list.begin(), list.end());
+  }
+  operands.fill(context);
+  const int64_t count = std::ssize(tasks);
+  context.run(count, [&](int64_t i) HWY_ATTR { run_task(tasks[i], i + 1 < count ? &tasks[i + 1] : nullptr); });
+}
+
+void multiply_all(const Context& context, std::span<const Product> first, std::span<const Product> second) {
+  PackedOperands operands;
+  multiply_side_by_side(context, first, operands);
+  multiply_side_by_side(context, second, operands);
 }
 
 // The layout is [panel][piece], so that the pieces of a block are one stream for each panel.
@@ -306,8 +288,8 @@ Prepared prepare(const Context& context, const Stored& b, bool transpose_b, Arit
   return {room, transpose_b ? b.columns : b.rows};
 }
 
-void multiply(const Context& context, std::span<const Product> products) {
-  HWY_DYNAMIC_DISPATCH(multiply_all)(context, products);
+void multiply(const Context& context, std::span<const Product> products, std::span<const Product> afterwards) {
+  HWY_DYNAMIC_DISPATCH(multiply_all)(context, products, afterwards);
 }
 
 }  // namespace graft::kernels::cpu

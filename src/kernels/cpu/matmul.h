@@ -41,7 +41,7 @@ struct Term {
   Stored b;
   bool transpose_b = false;
   float alpha = 1;
-  Arithmetic arithmetic = Arithmetic::kFp32;  // Integers are not for transpose_a, and alpha must then be 1.
+  Arithmetic arithmetic = Arithmetic::kFp32;  // Integers are not for transpose_a.
   Prepared prepared;                          // If it has data, B's own isn't read.
 
   int64_t depth() const { return transpose_a ? a.rows : a.columns; }
@@ -56,8 +56,9 @@ struct Product {
 };
 
 // The products run side by side, so none may write what another reads or writes. A row of C doesn't depend on the
-// number of threads or on the other rows.
-void multiply(const Context& context, std::span<const Product> products);
+// number of threads or on the other rows. Those that run `afterwards` may read the results of the first. A left operand
+// that the two lists share is rounded only once, so the first must not write to it.
+void multiply(const Context& context, std::span<const Product> products, std::span<const Product> afterwards = {});
 
 inline void multiply(const Context& context, const Product& product) { multiply(context, {&product, 1}); }
 

@@ -34,12 +34,12 @@ HWY_INLINE Statistics statistics(const Norm& norm, const float* x, int64_t width
 void normalize_rows(const Norm& norm, ConstMatrix x, Matrix y) {
   const float* gain = norm.gain;
   for (int64_t t = 0; t < x.rows; ++t) {
-    const float* in = x.row(t);
-    float* out = y.row(t);
-    const Statistics row = statistics(norm, in, x.columns);
+    const StreamedRow in(x, t);
+    const StreamedRow out(y, t);
+    const Statistics row = statistics(norm, in.data, x.columns);
     for_lanes(x.columns,
               [=](auto lanes) HWY_ATTR { lanes.store(hn::Mul(row.normalize(lanes.load(in)), lanes.load(gain)), out); });
-    if (norm.bias != nullptr) add_into(norm.bias, 1, x.columns, out);
+    if (norm.bias != nullptr) add_into(norm.bias, 1, x.columns, out.data);
   }
 }
 
@@ -50,10 +50,9 @@ void normalize_rows_backward(const Norm& norm, ConstMatrix x, ConstMatrix d_y, M
   const float* gain = norm.gain;
 
   for (int64_t t = 0; t < x.rows; ++t) {
-    const float* in = x.row(t);
-    const float* d_out = d_y.row(t);
-    float* d_in = d_x.row(t);
-    const Statistics row = statistics(norm, in, width);
+    const StreamedRow in(x, t), d_out(d_y, t);
+    const StreamedRow d_in(d_x, t);
+    const Statistics row = statistics(norm, in.data, width);
     const auto unit = [=](auto lanes) HWY_ATTR { return row.normalize(lanes.load(in)); };
     const auto g = [=](auto lanes) HWY_ATTR { return hn::Mul(lanes.load(d_out), lanes.load(gain)); };
     const V mean = splat(norm.kind == NormKind::kRms ? 0 : sum_over(width, g) / count);

@@ -6,31 +6,29 @@
 #define GRAFT_PANELS_INL_H
 #endif
 
-#include "kernels/cpu/int16-inl.h"
-#include "kernels/cpu/int8-inl.h"
+#include <utility>
+
+#include "kernels/cpu/packed_matrix-inl.h"
 #include "kernels/cpu/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kBlockColumns = 96;  // The most that are filled at once.
-inline constexpr int64_t kMostPieceDepth = kInt16Depth;
+inline constexpr int64_t kBlockColumns = kLanes == 16 ? 128 : 96;  // The most that are filled at once.
+inline constexpr int64_t kRowsAhead = 12;                          // How far ahead B's stored rows are fetched.
+inline constexpr int64_t kMostPieceDepth = std::max(kInt16Depth, kCoarseInt8Depth);
 
 // A product's depth is cut into pieces, each of which has its own panels. Integer pieces have a fixed depth, so that a
 // slice of a matrix is rounded as the whole is. Others are equal, in whole NF4 blocks.
 constexpr int64_t piece_depth(int64_t depth, Arithmetic arithmetic) {
-  if (arithmetic != Arithmetic::kFp32) return arithmetic == Arithmetic::kInt8 ? kInt8Depth : kInt16Depth;
+  if (is_integer(arithmetic)) return scaled_depth(arithmetic);
   return round_up(ceil_div(depth, ceil_div(depth, kMostPieceDepth)), kNf4Block);
-}
-
-// Each row of a panel is kPanel floats or words.
-constexpr int64_t panel_rows(int64_t depth, Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::kFp32 ? depth : integer_panel_rows(depth, arithmetic);
 }
 
 // The rows of the panels of all the pieces of `depth`, one after another.
 constexpr int64_t prepared_rows(int64_t depth, Arithmetic arithmetic) {
-  const int64_t piece = piece_depth(depth, arithmetic);
+  if (!is_integer(arithmetic)) return panel_rows(depth, arithmetic);
+  const int64_t piece = scaled_depth(arithmetic);
   return depth / piece * panel_rows(piece, arithmetic) +
          (depth % piece == 0 ? 0 : panel_rows(depth % piece, arithmetic));
 }
@@ -43,30 +41,37 @@ struct BlockOfB {
   int64_t first_column, columns;
 };
 
-// Makes a panel [depth][kPanel] from kPanel of B's stored rows, or fewer and zeros.
+// Writes the left or right half of a panel, from kLanes of B's stored rows, or fewer and zeros. Each is rounded as a
+// row of A is, which leaves fewer words to transpose.
 template <class Reader>
-void widen_transposed(Reader reader, const BlockOfB& block, int64_t column, float* panel) {
-  constexpr int64_t kStretch = 128;  // The rows and their transpose stay in L1.
+HWY_NOINLINE HWY_FLATTEN void fill_from_rows(Reader reader, const BlockOfB& block, int64_t column,
+                                             Arithmetic arithmetic, float* half) {
   const Stored& b = block.b;
   const int64_t first_row = block.first_column + column;
-  const int64_t rows = std::min(kPanel, block.columns - column);
-  HWY_ALIGN float widened[kPanel * kStretch];
-  if (rows < kPanel) std::fill_n(widened, kPanel * kStretch, 0.0F);
-  for (int64_t k = 0; k < block.depth; k += kStretch) {
-    const int64_t count = std::min(kStretch, block.depth - k);
-    for (int64_t j = 0; j < rows; ++j) {
-      const int64_t first = b.offset + (first_row + j) * b.stride + block.first_depth + k;
-      if (first_row + j + kPanel < b.rows) prefetch(reader, first + kPanel * b.stride, count);
-      widen_into(reader, first, count, widened + j * kStretch);
-    }
-    transpose_into_panel(widened, kStretch, count, panel + k * kPanel);
+  const int64_t rows = std::min(kLanes, block.columns - column);
+  const int64_t depth = block.depth;
+  const int64_t count = words_in(depth, arithmetic);
+  const int64_t stride = round_up(count, 32) + 16;  // Off a power of two, so that the rows use all of L1's sets.
+  HWY_ALIGN float words[kLanes * (kMostPieceDepth + 16)];
+  HWY_ALIGN float values[kMostPieceDepth], rotated[kCoarseInt8Depth];
+  HWY_ALIGN float scales[kLanes] = {};
+  std::fill(words + rows * stride, words + kLanes * stride, 0.0F);
+  for (int64_t j = 0; j < rows; ++j) {
+    const int64_t first = b.offset + (first_row + j) * b.stride + block.first_depth;
+    if (first_row + j + kRowsAhead < b.rows) prefetch(reader, first + kRowsAhead * b.stride, depth);
+    float* row = words + j * stride;
+    widen_into(reader, first, depth, arithmetic == Arithmetic::kFp32 ? row : values);
+    if (arithmetic == Arithmetic::kBf16) bf16_row(values, depth, row);
+    if (arithmetic == Arithmetic::kInt16) scales[j] = int16_row(values, depth, row).scale;
+    if (is_int8(arithmetic)) scales[j] = int8_column(values, depth, rotated, row);
   }
+  if (is_integer(arithmetic)) hn::Store(hn::Load(kF, scales), kF, std::exchange(half, half + kPanel));
+  transpose_lanes(words, stride, count, half, kPanel);
 }
 
-// Makes all the block's panels from B's stored columns, padded with zeros.
+// Makes floats [depth][kPanel] for each of the block's panels from B's stored columns, padded with zeros.
 template <class Reader>
-void widen_plain(Reader reader, const BlockOfB& block, float* panels, int64_t panel_step) {
-  constexpr int64_t kRowsAhead = 12;
+HWY_NOINLINE void widen_columns(Reader reader, const BlockOfB& block, float* panels, int64_t panel_step) {
   const Stored& b = block.b;
   if (block.columns % kPanel != 0)
     std::fill_n(panels + block.columns / kPanel * panel_step, block.depth * kPanel, 0.0F);
@@ -78,20 +83,41 @@ void widen_plain(Reader reader, const BlockOfB& block, float* panels, int64_t pa
   }
 }
 
-// Writes the block's panels, `panel_step` floats apart.
-HWY_NOINLINE inline void fill_panels(const BlockOfB& block, Arithmetic arithmetic, float* panels, int64_t panel_step) {
-  alignas(64) float floats[kBlockColumns * kMostPieceDepth];
-  const bool rounds = arithmetic != Arithmetic::kFp32;
-  const int64_t floats_step = round_up(block.depth, kRotated) * kPanel;
-  with_reader(block.b, [&](auto reader) HWY_ATTR {
-    if (!block.transposed) widen_plain(reader, block, rounds ? floats : panels, rounds ? floats_step : panel_step);
-    for (int64_t j = 0; j < block.columns; j += kPanel) {
-      float* panel = panels + j / kPanel * panel_step;
-      float* widened = !rounds ? panel : block.transposed ? floats : floats + j / kPanel * floats_step;
-      if (block.transposed) widen_transposed(reader, block, j, widened);
-      if (arithmetic == Arithmetic::kInt16) int16_panel(widened, block.depth, panel);
-      if (arithmetic == Arithmetic::kInt8) int8_panel(widened, block.depth, panel);
+// Writes the left or right half of a panel, from kLanes columns of floats [depth][kPanel], which it may overwrite.
+HWY_NOINLINE HWY_FLATTEN inline void round_columns(Arithmetic arithmetic, float* values, int64_t depth, float* out) {
+  if (arithmetic == Arithmetic::kInt16) int16_columns(values, depth, out);
+  if (is_int8(arithmetic)) int8_columns(values, depth, out);
+  if (arithmetic == Arithmetic::kBf16) bf16_columns({values, depth, kLanes, kPanel}, out, kPanel);
+}
+
+// Writes the block's panels from B's stored columns.
+template <class Reader>
+void fill_from_columns(Reader reader, const BlockOfB& block, Arithmetic arithmetic, float* panels, int64_t panel_step) {
+  if (arithmetic == Arithmetic::kFp32) return widen_columns(reader, block, panels, panel_step);
+  // bf16 has no scale that depends on the whole depth, so its floats can stay in L1.
+  const int64_t stretch = arithmetic == Arithmetic::kBf16 ? 32 : block.depth;
+  // The panels' floats are not a power of two apart, or each row of B would be written to one set of L1.
+  const int64_t floats_step = (round_up(stretch, kRotated) + 1) * kPanel;
+  alignas(64) float floats[kBlockColumns * (kMostPieceDepth + 1)];
+  for (int64_t k = 0; k < block.depth; k += stretch) {
+    BlockOfB part = block;
+    part.first_depth += k;
+    part.depth = std::min(stretch, block.depth - k);
+    widen_columns(reader, part, floats, floats_step);
+    for (int64_t j = 0; j < block.columns; j += kLanes) {
+      round_columns(arithmetic, floats + j / kPanel * floats_step + j % kPanel, part.depth,
+                    panels + j / kPanel * panel_step + k / 2 * kPanel + j % kPanel);
     }
+  }
+}
+
+// Writes the block's panels, `panel_step` floats apart. If the right half of the last has no column, it may be left as
+// it is.
+HWY_NOINLINE inline void fill_panels(const BlockOfB& block, Arithmetic arithmetic, float* panels, int64_t panel_step) {
+  with_reader(block.b, [&](auto reader) HWY_ATTR {
+    if (!block.transposed) return fill_from_columns(reader, block, arithmetic, panels, panel_step);
+    for (int64_t j = 0; j < block.columns; j += kLanes)
+      fill_from_rows(reader, block, j, arithmetic, panels + j / kPanel * panel_step + j % kPanel);
   });
 }
 

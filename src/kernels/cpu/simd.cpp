@@ -3,13 +3,23 @@
 #include <hwy/targets.h>
 #include <sys/auxv.h>
 
+#include "kernels/cpu/amx.h"
+
 namespace graft::kernels::cpu {
+namespace {
+
+bool runs_vnni_kernels() { return (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3_DL) != 0; }
+
+}  // namespace
 
 std::string simd_target() {
   if (HWY_ARCH_ARM_A64) return has_dot_product() ? "NEON_DOTPROD" : "NEON";
+  if (runs_amx_kernels()) return "AMX";
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   return hwy::TargetName(usable & -usable);  // Better targets have lower bits.
 }
+
+bool runs_amx_kernels() { return runs_vnni_kernels() && has_amx(); }
 
 bool has_dot_product() {
 #if HWY_ARCH_ARM_A64
@@ -23,6 +33,22 @@ bool has_dot_product() {
 bool int16_is_faster() { return HWY_ARCH_X86 != 0; }
 
 // Without an instruction for bytes, widening them costs as much as int16 does.
-bool int8_is_faster() { return has_dot_product() || (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3_DL) != 0; }
+bool int8_is_faster() { return has_dot_product() || runs_vnni_kernels(); }
+
+bool bf16_is_faster() {
+#if HWY_ARCH_X86
+  return runs_vnni_kernels() && can_multiply_bf16() && (__builtin_cpu_is("amd") || has_amx());
+#else
+  return false;
+#endif
+}
+
+bool can_multiply_bf16() {
+#if HWY_ARCH_X86
+  return !runs_vnni_kernels() || __builtin_cpu_supports("avx512bf16");
+#else
+  return true;
+#endif
+}
 
 }  // namespace graft::kernels::cpu

@@ -6,6 +6,8 @@ namespace graft::kernels::cpu {
 
 // The instruction set that the kernels run on here: "AVX2".
 std::string simd_target();
+// Whether bf16 products run on Intel's matrix unit, where they are faster even than int8's in the vector registers.
+bool runs_amx_kernels();
 // Whether this is an Arm processor with SDOT, the dot product of bytes. Highway has no target for that alone: its
 // NEON_BF16 also needs bf16, which Graviton2 and Ampere Altra lack. So the int8 tile asks here.
 bool has_dot_product();
@@ -13,5 +15,9 @@ bool has_dot_product();
 bool int16_is_faster();
 // Than int16.
 bool int8_is_faster();
+// Than floats, as AMD's AVX512-BF16 and Intel's AMX do. Intel's AVX512-BF16 is no faster than its fp32.
+bool bf16_is_faster();
+// Whether Arithmetic::kBf16 can be used at all. The kernels for VNNI need the instruction, and the others imitate it.
+bool can_multiply_bf16();
 
 }  // namespace graft::kernels::cpu

@@ -6,7 +6,6 @@
 #define GRAFT_STREAMING_INL_H
 #endif
 
-#include "kernels/cpu/tile-inl.h"
 #include "kernels/cpu/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -26,11 +26,56 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kF);  // Exact: only fixed-width 
 
 HWY_INLINE V splat(float value) { return hn::Set(kF, value); }
 
+// Calls body(0) ... body(N - 1) with constants, so that arrays of vectors stay in registers.
+template <int N, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  if constexpr (N > 0) {
+    unrolled<N - 1>(body);
+    body(std::integral_constant<int, N - 1>());
+  }
+}
+
+// Calls body(rows) with `rows`, from 1 to N, as a constant.
+template <int N, class Body>
+HWY_INLINE void with_rows(int64_t rows, const Body& body) {
+  if (rows >= N) return body(std::integral_constant<int, N>());
+  if constexpr (N > 1) with_rows<N - 1>(rows, body);
+}
+
+// A line that another core has read must be taken from it before a store, which a plain prefetch doesn't do.
+HWY_INLINE void prefetch_to_write(const float* address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+// A row of a matrix that a kernel passes through from top to bottom. Reading or writing it also fetches the same place
+// in a later row. The processor's own prefetcher starts again at every page, and a loop with much arithmetic doesn't
+// run far enough ahead to make up for that.
+template <class T>
+struct StreamedRow {
+  StreamedRow(MatrixView<T> matrix, int64_t row, int64_t column = 0)
+      : data(matrix.row(row) + column), ahead(matrix.stride * (matrix.columns >= 1024 ? 1 : 2)) {}
+
+  T* data;
+  int64_t ahead;
+};
+
 // The lanes of one loop iteration: all of them, or at the end of a row the first few.
 struct Whole {
   int64_t at;
   HWY_INLINE V load(const float* row) const { return hn::LoadU(kF, row + at); }
   HWY_INLINE void store(V value, float* row) const { hn::StoreU(value, kF, row + at); }
+  HWY_INLINE V load(StreamedRow<const float> row) const {
+    __builtin_prefetch(row.data + row.ahead + at);
+    return load(row.data);
+  }
+  HWY_INLINE void store(V value, StreamedRow<float> row) const {
+    prefetch_to_write(row.data + row.ahead + at);
+    store(value, row.data);
+  }
   HWY_INLINE static V keep(V value, V /*otherwise*/) { return value; }
 };
 struct Partial {
@@ -38,6 +83,8 @@ struct Partial {
   int64_t count;
   HWY_INLINE V load(const float* row) const { return hn::LoadN(kF, row + at, count); }
   HWY_INLINE void store(V value, float* row) const { hn::StoreN(value, kF, row + at, count); }
+  HWY_INLINE V load(StreamedRow<const float> row) const { return load(row.data); }
+  HWY_INLINE void store(V value, StreamedRow<float> row) const { store(value, row.data); }
   HWY_INLINE V keep(V value, V otherwise) const { return hn::IfThenElse(hn::FirstN(kF, count), value, otherwise); }
 };
 
@@ -87,6 +134,12 @@ HWY_INLINE void add_into(const float* from, float factor, int64_t count, float* 
             [&](auto lanes) HWY_ATTR { lanes.store(hn::MulAdd(lanes.load(from), splat(factor), lanes.load(to)), to); });
 }
 
+// Asks for `count` values that will be read soon, or written.
+HWY_INLINE void prefetch_values(const float* values, int64_t count, bool to_write = false) {
+  for (int64_t at = 0; at < count; at += 16)
+    to_write ? prefetch_to_write(values + at) : __builtin_prefetch(values + at);
+}
+
 // e^x for x <= 0, within 2 ulp: x = n ln 2 + r, and a Taylor series in r. Below e^-60 it gives 0, which keeps
 // subnormals out of the products that follow. NaN stays NaN.
 HWY_INLINE V exp_negative(V x) {
@@ -125,9 +178,10 @@ HWY_INLINE void soft_cap(float* values, int64_t count, float cap) {
   for_lanes(count, [&](auto lanes) HWY_ATTR { lanes.store(soft_capped(lanes.load(values), cap), values); });
 }
 
-// 0 or 1 / (1 - p) for elements first, first + 1 ... under `key`: base/random.h's rule.
-HWY_INLINE V dropout_factors(uint32_t key, int64_t first, float probability) {
-  auto x = hn::Xor(hn::Set(kU32, key), hn::Mul(hn::Iota(kU32, first), hn::Set(kU32, kMixFirst)));
+// 0 or 1 / (1 - p) for each lane's element under its key: base/random.h's rule.
+template <class Unsigned>
+HWY_INLINE V dropout_factors(Unsigned keys, Unsigned elements, float probability) {
+  auto x = hn::Xor(keys, hn::Mul(elements, hn::Set(kU32, kMixFirst)));
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU32, kMixFirst));
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(kU32, kMixSecond));
   x = hn::Xor(x, hn::ShiftRight<15>(x));

@@ -84,8 +84,16 @@ HWY_INLINE void with_reader(const Stored& matrix, const Body& body) {
 
 // Writes element first + j to *place(j), for j < count. Places are consecutive within each group of kLanes.
 template <class Reader, class Place>
-HWY_INLINE void widen(Reader reader, int64_t first, int64_t count, Place place) {
+HWY_INLINE HWY_FLATTEN void widen(Reader reader, int64_t first, int64_t count, Place place) {
   int64_t j = 0;
+  if constexpr (std::is_same_v<Reader, Nf4Reader>) {
+    for (; first % kNf4Block == 0 && j + kNf4Block <= count; j += kNf4Block) {
+      const Nf4Reader block{reader.codes + (first + j) / 2, reader.scales + (first + j) / kNf4Block, reader.table};
+      V values[kNf4Block / kLanes];  // All are read before any store, so that the table and the scale are read once.
+      unrolled<kNf4Block / kLanes>([&](auto i) HWY_ATTR { values[i] = block.vector(i * kLanes); });
+      unrolled<kNf4Block / kLanes>([&](auto i) HWY_ATTR { hn::StoreU(values[i], kF, place(j + i * kLanes)); });
+    }
+  }
   if (Reader::is_aligned(first)) {
     for (; j + kLanes <= count; j += kLanes) hn::StoreU(reader.vector(first + j), kF, place(j));
   }
@@ -103,6 +111,10 @@ HWY_INLINE void prefetch(Reader reader, int64_t first, int64_t count) {
   const auto* last = static_cast<const char*>(reader.address(first + count - 1));
   for (const auto* line = static_cast<const char*>(reader.address(first)); line < last; line += 64) hwy::Prefetch(line);
   hwy::Prefetch(last);
+  if constexpr (std::is_same_v<Reader, Nf4Reader>) {
+    hwy::Prefetch(reader.scales + first / kNf4Block);
+    hwy::Prefetch(reader.scales + (first + count - 1) / kNf4Block);
+  }
 }
 
 }  // namespace graft::kernels::cpu::HWY_NAMESPACE

@@ -19,41 +19,46 @@ namespace {
 
 using cpu::Arithmetic;
 
-std::string_view name_of(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::kFp32 ? "fp32" : arithmetic == Arithmetic::kInt16 ? "int16" : "int8";
-}
-
 void run_on_aten_threads(int64_t count, const std::function<void(int64_t)>& task) {
-  std::atomic<int64_t> next = 0;
-  at::parallel_for(0, std::min<int64_t>(count, at::get_num_threads()), 1, [&](int64_t, int64_t) {
-    for (int64_t index = next++; index < count; index = next++) task(index);
+  struct alignas(64) Share {  // Each has a cache line of its own.
+    std::atomic<int64_t> taken = 0;
+  };
+  const int64_t threads = std::min<int64_t>(count, at::get_num_threads());
+  std::vector<Share> shares(threads);
+  at::parallel_for(0, threads, 1, [&](int64_t own, int64_t /*end*/) {
+    for (int64_t turn = 0; turn < threads; ++turn) {
+      const int64_t share = (own + turn) % threads;
+      const int64_t begin = count * share / threads;
+      const int64_t end = count * (share + 1) / threads;
+      std::atomic<int64_t>& taken = shares[share].taken;
+      if (begin + taken >= end) continue;  // Only reading the counter leaves it in the other threads' caches.
+      for (int64_t index = begin + taken++; index < end; index = begin + taken++) task(index);
+    }
   });
 }
 
 }  // namespace
 
 CpuBackend::CpuBackend(Precision precision)
-    : forward_(precision == Precision::kFp32   ? Arithmetic::kFp32
-               : precision == Precision::kInt8 ? Arithmetic::kInt8
-                                               : Arithmetic::kInt16),
-      backward_(precision == Precision::kInt16Int8 ? Arithmetic::kInt8 : forward_),
+    : arithmetic_(ArithmeticOfProducts::of(precision)),
       arena_(std::make_shared<Arena>()),
       context_{at::get_num_threads(), run_on_aten_threads, arena_.get()} {}
 
 std::string CpuBackend::description() const {
-  const std::string backward = backward_ == forward_ ? "" : fmt::format(" forward and {} backward", name_of(backward_));
-  return fmt::format("{} kernels, {}{}", cpu::simd_target(), name_of(forward_), backward);
+  return fmt::format("{} kernels, {}", cpu::simd_target(), arithmetic_.description());
 }
 
+// bf16 is so quickly filled from the stored weights that two more copies of them would not repay.
 Backend::PreparedBytes CpuBackend::prepared_bytes() const {
-  if (forward_ == Arithmetic::kFp32) return {};
-  return {forward_ == Arithmetic::kInt8 ? 1 : 2, backward_ == Arithmetic::kInt8 ? 1 : 2};
+  if (!is_integer(arithmetic_.frozen_forward)) return {};
+  const auto bytes_in = [](Arithmetic arithmetic) { return is_int8(arithmetic) ? 1 : 2; };
+  return {bytes_in(arithmetic_.frozen_forward), bytes_in(arithmetic_.frozen_backward)};
 }
 
 Weight CpuBackend::prepare(Weight weight, bool replaces_values) const {
-  if (forward_ == Arithmetic::kFp32) return weight;
+  if (!is_integer(arithmetic_.frozen_forward)) return weight;
   const auto prepared_for = [&](bool forward) {
-    const Arithmetic arithmetic = forward ? forward_ : backward_;
+    const Arithmetic arithmetic = forward ? arithmetic_.frozen_forward : arithmetic_.frozen_backward;
     Tensor room = empty({forward ? cpu::prepared_size(weight.in, weight.out, arithmetic)
                                  : cpu::prepared_size(weight.out, weight.in, arithmetic)});
     cpu::prepare(context_, stored(weight), forward != weight.transposed, arithmetic, floats(room));

@@ -2,19 +2,11 @@
 
 #include <memory>
 
-#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/stored.h"
 #include "ops/backend.h"
+#include "ops/cpu/precision.h"
 
 namespace graft::ops {
-
-// The arithmetic of products with frozen weights. Everything else is always fp32.
-enum class Precision {
-  kFp32,
-  kInt16,
-  kInt16Int8,  // The forward pass in int16, and the backward pass in int8.
-  kInt8,
-};
 
 // The Highway kernels, on ATen's threads. It must outlive any graph that it has a part in.
 class CpuBackend : public Backend {
@@ -50,14 +42,14 @@ class CpuBackend : public Backend {
 
   Tensor empty(at::IntArrayRef sizes) const;  // f32, from the arena.
   kernels::cpu::Arithmetic forward_in(const Weight& weight) const {
-    return weight.values.requires_grad() ? kernels::cpu::Arithmetic::kFp32 : forward_;
+    return weight.values.requires_grad() ? arithmetic_.trained : arithmetic_.frozen_forward;
   }
   kernels::cpu::Arithmetic backward_in(const Weight& weight) const {
-    return weight.values.requires_grad() ? kernels::cpu::Arithmetic::kFp32 : backward_;
+    return weight.values.requires_grad() ? arithmetic_.trained : arithmetic_.frozen_backward;
   }
 
-  kernels::cpu::Arithmetic forward_, backward_;  // Of frozen weights.
-  std::shared_ptr<Arena> arena_;                 // Shared with its tensors.
+  ArithmeticOfProducts arithmetic_;
+  std::shared_ptr<Arena> arena_;  // Shared with its tensors.
   kernels::cpu::Context context_;
 };
 

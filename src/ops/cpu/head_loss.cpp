@@ -16,6 +16,7 @@ Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& 
                      .labels = labels.data_ptr<int64_t>(),
                      .forward = forward_in(head),
                      .backward = backward_in(head),
+                     .of_weight_gradient = arithmetic_.weight_gradients,
                      .prepared_backward = prepared_backward(head),
                      .cap = static_cast<float>(loss.cap)};
   if (loss.shards != nullptr) {

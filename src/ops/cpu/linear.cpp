@@ -1,6 +1,7 @@
 // With u = scale * x' Aᵀ, which is all that is stored:
 //   y = x Wᵀ + u Bᵀ      d_u = scale * d_y B      d_x = d_y W + d_u A
 //   d_A = d_uᵀ x'        d_B = d_yᵀ u             d_W = d_yᵀ x
+#include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/matmul.h"
 #include "ops/autograd.h"
 #include "ops/cpu/backend.h"
@@ -12,6 +13,7 @@ struct SavedLinear {
   struct Part {
     Weight weight;
     Tensor a, b, u;
+    Tensor a_gradient, b_gradient;  // The optimiser's buffers, if both have one.
     float scale = 1;
     int64_t column = 0;                // Where its output starts.
     Activation::Recipe adapter_input;  // Empty if that is x.
@@ -28,15 +30,14 @@ namespace {
 // After x, each part has these inputs.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
+// A leaf holds no graph, so it can be kept as it is, which is quicker.
+Tensor outside_graph(const Tensor& tensor) { return tensor.defined() && tensor.is_leaf() ? tensor : data_of(tensor); }
+
 cpu::Stored stored(const Tensor& matrix) { return cpu::Stored::of(view(matrix)); }
 
-cpu::Product transposed_product(const Tensor& c, cpu::ConstMatrix a, cpu::ConstMatrix b) {
-  return {view(c), {{.a = a, .transpose_a = true, .b = cpu::Stored::of(b)}}};
-}
-
-// d_W, in the layout that the weight is stored in.
-cpu::Product weight_gradient(const Tensor& into, bool transposed, cpu::ConstMatrix d_y, cpu::ConstMatrix x) {
-  return transposed ? transposed_product(into, x, d_y) : transposed_product(into, d_y, x);
+// c = aᵀ b, a sum over tokens.
+cpu::Product gradient_product(cpu::Matrix c, cpu::ConstMatrix a, cpu::ConstMatrix b, cpu::Arithmetic arithmetic) {
+  return {c, {{.a = a, .transpose_a = true, .b = cpu::Stored::of(b), .arithmetic = arithmetic}}};
 }
 
 // The same product, for the columns of its result that `piece` is to hold.
@@ -64,8 +65,12 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
   int64_t column = 0;
   for (const LinearPart& part : parts) {
     const Weight& weight = part.weight;
-    auto& kept = saved.parts.emplace_back(SavedLinear::Part{
-        weight, data_of(part.a), data_of(part.b), {}, static_cast<float>(part.scale), column, {}, part.overlap});
+    auto& kept = saved.parts.emplace_back(SavedLinear::Part{.weight = weight,
+                                                            .a = outside_graph(part.a),
+                                                            .b = outside_graph(part.b),
+                                                            .scale = static_cast<float>(part.scale),
+                                                            .column = column,
+                                                            .overlap = part.overlap});
     expand.push_back({view(y).slice_columns(column, weight.out),
                       {{.a = view(x.value),
                         .b = stored(weight),
@@ -74,17 +79,30 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
                         .prepared = prepared_forward(weight)}}});
     const Tensor adapter_input = part.adapter_input ? part.adapter_input->value : Tensor();
     if (part.a.defined()) {
+      if (gradient_buffer(part.a).defined() && gradient_buffer(part.b).defined()) {
+        kept.a_gradient = gradient_buffer(part.a);
+        kept.b_gradient = gradient_buffer(part.b);
+      }
       if (part.adapter_input) kept.adapter_input = part.adapter_input->keep();
       kept.u = empty({tokens, part.a.size(0)});
       const auto input = view(part.adapter_input ? adapter_input : x.value);
-      shrink.push_back({view(kept.u), {{.a = input, .b = stored(part.a), .transpose_b = true, .alpha = kept.scale}}});
-      expand.back().terms.push_back({.a = view(kept.u), .b = stored(part.b), .transpose_b = true});
+      shrink.push_back({view(kept.u),
+                        {{.a = input,
+                          .b = stored(part.a),
+                          .transpose_b = true,
+                          .alpha = kept.scale,
+                          .arithmetic = arithmetic_.shrink_forward}}});
+      expand.back().terms.push_back(
+          {.a = view(kept.u), .b = stored(part.b), .transpose_b = true, .arithmetic = arithmetic_.expand_forward});
     }
-    inputs.insert(inputs.end(), {weight.values, part.a, part.b, adapter_input});
+    // Autograd needn't hear of gradients that go straight to their buffers, as long as x brings it to this operation.
+    const bool bypasses = kept.a_gradient.defined() && saved.x_needs_gradient;
+    inputs.insert(inputs.end(),
+                  {weight.values, bypasses ? Tensor() : part.a, bypasses ? Tensor() : part.b, adapter_input});
     column += weight.out;
   }
-  cpu::multiply(context_, shrink);
   if (const LinearOverlap* overlap = parts[0].overlap; overlap != nullptr && overlap->pieces > 1 && parts.size() == 1) {
+    cpu::multiply(context_, shrink);
     const int64_t step = kernels::round_up(kernels::ceil_div(width, overlap->pieces), cpu::kSliceColumns);
     for (int64_t first = 0; first < width; first += step) {
       const Tensor piece = empty({tokens, std::min(step, width - first)});
@@ -92,7 +110,7 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
       overlap->on_piece(piece, y.narrow(1, first, piece.size(1)));
     }
   } else {
-    cpu::multiply(context_, expand);
+    cpu::multiply(context_, shrink, expand);
   }
   return differentiable(y, inputs, [this, saved = std::move(saved)](const Tensor& d_y) {
     return linear_backward(d_y.contiguous(), saved);
@@ -103,7 +121,13 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
   const int64_t tokens = d_y.size(0);
   const int64_t in = saved.parts.front().weight.in;
   std::vector<Tensor> gradients(1 + kInputsInPart * saved.parts.size());
-  std::vector<Tensor> temporaries;
+  const cpu::Arithmetic of_gradients = arithmetic_.weight_gradients;
+  std::vector<Tensor> adapter_inputs;
+  std::vector<Arena::Buffer<float>> scratch;
+  const auto scratch_matrix = [&](int64_t rows, int64_t columns) {
+    return cpu::Matrix{scratch.emplace_back(arena_->make<float>(rows * columns)).get(), rows, columns, columns};
+  };
+  std::vector<std::pair<cpu::Matrix, cpu::Matrix>> d_b_and_sums;
   Tensor recomputed_x;
   const auto x = [&] { return view(recomputed_x.defined() ? recomputed_x : recomputed_x = saved.x()); };
 
@@ -119,8 +143,13 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
                    .transpose_b = weight.transposed,
                    .arithmetic = backward_in(weight),
                    .prepared = prepared_backward(weight)});
+    // d_W, in the layout that the weight is stored in.
+    const auto weight_gradient = [&](const Tensor& into) {
+      return weight.transposed ? gradient_product(view(into), x(), d_out, of_gradients)
+                               : gradient_product(view(into), d_out, x(), of_gradients);
+    };
     if (const Tensor sum = gradient_buffer(weight.values); sum.defined()) {
-      cpu::Product product = weight_gradient(sum, weight.transposed, d_out, x());
+      cpu::Product product = weight_gradient(sum);
       product.accumulate = true;
       if (part.overlap != nullptr && part.overlap->postpone) {
         part.overlap->postpone(
@@ -130,23 +159,29 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
       }
     } else if (weight.values.requires_grad()) {
       d_part[kWeight] = empty(weight.values.sizes());
-      first.push_back(weight_gradient(d_part[kWeight], weight.transposed, d_out, x()));
+      first.push_back(weight_gradient(d_part[kWeight]));
     }
     if (part.a.defined()) {
-      const auto d_u = view(temporaries.emplace_back(empty(part.u.sizes())));
-      first.push_back({d_u, {{.a = d_out, .b = stored(part.b), .alpha = part.scale}}});
+      const bool has_buffers = part.a_gradient.defined();
+      if (!has_buffers) {
+        d_part[kA] = empty(part.a.sizes()).zero_();
+        d_part[kB] = empty(part.b.sizes()).zero_();
+      }
+      const int64_t rank = part.a.size(0);
+      const cpu::Matrix d_u = scratch_matrix(tokens, rank);
+      first.push_back(
+          {d_u, {{.a = d_out, .b = stored(part.b), .alpha = part.scale, .arithmetic = arithmetic_.shrink_backward}}});
       // As its transpose, so that the wide operand is the one read along its rows.
-      const Tensor d_b = empty({part.b.size(1), weight.out});
-      first.push_back(transposed_product(d_b, view(part.u), d_out));
-      d_part[kB] = d_b.t();
-      d_part[kA] = empty(part.a.sizes());
-      const cpu::Term through_a{.a = d_u, .b = stored(part.a)};
+      d_b_and_sums.emplace_back(scratch_matrix(rank, weight.out), view(has_buffers ? part.b_gradient : d_part[kB]));
+      first.push_back(gradient_product(d_b_and_sums.back().first, view(part.u), d_out, of_gradients));
+      const auto input = part.adapter_input ? view(adapter_inputs.emplace_back(part.adapter_input())) : x();
+      second.push_back(gradient_product(view(has_buffers ? part.a_gradient : d_part[kA]), d_u, input, of_gradients));
+      second.back().accumulate = true;
+      const cpu::Term through_a{.a = d_u, .b = stored(part.a), .arithmetic = arithmetic_.expand_backward};
       if (part.adapter_input) {
-        second.push_back(transposed_product(d_part[kA], d_u, view(temporaries.emplace_back(part.adapter_input()))));
         d_part[kAdapterInput] = empty({tokens, in});
         second.push_back({view(d_part[kAdapterInput]), {through_a}});
       } else {
-        second.push_back(transposed_product(d_part[kA], d_u, x()));
         d_x.push_back(through_a);
       }
     }
@@ -154,11 +189,11 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
   }
   if (saved.x_needs_gradient) {
     gradients[0] = empty({tokens, in});
-    // The largest goes first, and the small ones even out the threads.
-    second.insert(second.begin(), {view(gradients[0]), std::move(d_x)});
+    // It goes last, because the others read x, which has just been worked out again and is still in the cache.
+    second.push_back({view(gradients[0]), std::move(d_x)});
   }
-  cpu::multiply(context_, first);
-  cpu::multiply(context_, second);
+  cpu::multiply(context_, first, second);
+  for (const auto& [d_b, sum] : d_b_and_sums) cpu::add_transposed(context_, d_b, sum);
   return gradients;
 }
 

@@ -20,15 +20,20 @@ at::ScalarType type_of(const std::string& precision) {
 }
 
 ops::Precision cpu_precision(const std::string& precision) {
+  if (precision == "bf16") return ops::Precision::kBf16;
   if (precision == "int16-int8") return ops::Precision::kInt16Int8;
   if (precision == "int8") return ops::Precision::kInt8;
   return precision == "int16" ? ops::Precision::kInt16 : ops::Precision::kFp32;
 }
 
 // Of the precisions that err no more than bf16.
-std::string fastest_for_frozen_weights() {
-  if (!kernels::cpu::int16_is_faster()) return "fp32";
-  return kernels::cpu::int8_is_faster() ? "int16-int8" : "int16";
+std::string fastest_on_cpu(Work work) {
+  namespace cpu = kernels::cpu;
+  if (work == Work::kGeneration || work == Work::kPretraining) return "fp32";
+  if (work == Work::kTrainedWeights) return cpu::bf16_is_faster() ? "bf16" : "fp32";
+  if (cpu::runs_amx_kernels()) return "bf16";
+  if (!cpu::int16_is_faster()) return "fp32";
+  return cpu::int8_is_faster() ? "int16-int8" : "int16";
 }
 
 std::string why_no_gpu() {
@@ -72,6 +77,10 @@ void Compute::declare(Options& options) {
                                   .choices = {"auto", "fp32", "int16", "int16-int8", "int8", "bf16", "fp16"}}});
 }
 
+bool Compute::is_imitated_on_cpu() const {
+  return is_half() && !(precision == "bf16" && kernels == "fused" && kernels::cpu::bf16_is_faster());
+}
+
 std::unique_ptr<ops::Backend> Compute::start(Work work) {
   at::set_num_threads(thread_count());
   if (device == "cuda" || (may_use_gpu() && has_gpu())) return start_gpu(*this);
@@ -80,12 +89,12 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
               has_gpu() ? fmt::format("--precision {} is not for a GPU", precision) : why_no_gpu());
   if (may_use_gpu()) check_for_unused_gpu("--device cpu");
   const bool fused = kernels == "fused";
-  if (precision == "auto") precision = fused && work == Work::kFrozenWeights ? fastest_for_frozen_weights() : "fp32";
+  if (precision == "auto") precision = fused ? fastest_on_cpu(work) : "fp32";
   if (is_integer() && !fused) throw InputError("--precision {} needs --kernels fused", precision);
-  if (is_integer() && work == Work::kTrainedWeights) {
-    throw InputError("--precision {} is for frozen weights, and this run has none; use fp32", precision);
+  if (is_integer() && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
+    throw InputError("--precision {} is for frozen weights, and this run has none; use bf16 or fp32", precision);
   }
-  if (is_half()) {
+  if (is_imitated_on_cpu()) {
     const at::ScalarType type = type_of(precision);
     if (!fused) return std::make_unique<ops::HalfPrecision<ops::Backend>>(type);
     return std::make_unique<ops::HalfPrecision<ops::CpuBackend>>(type, ops::Precision::kFp32);

@@ -17,6 +17,7 @@ namespace graft::workflows {
 enum class Work {
   kFrozenWeights,   // Many tokens at once through weights that don't train.
   kTrainedWeights,  // The weights train, which rules out integer products.
+  kPretraining,     // The same, under Megatron's flags, which mean fp32 unless they ask for 16 bits.
   kGeneration,      // Too few tokens at once to repay rounding the weights.
 };
 
@@ -40,6 +41,8 @@ struct Compute {
   int thread_count() const { return threads ? static_cast<int>(*threads) : usual_threads.value_or(usable_cores()); }
   bool is_integer() const { return precision.starts_with("int"); }
   bool is_half() const { return precision == "bf16" || precision == "fp16"; }
+  // Whether the CPU has no kernels for this 16-bit precision, and only rounds as it would.
+  bool is_imitated_on_cpu() const;
   // Sets the number of threads, and replaces an `auto` precision with its choice. An `auto` device stays, so that
   // run.yaml suits any machine.
   std::unique_ptr<ops::Backend> start(Work work);

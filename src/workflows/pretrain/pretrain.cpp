@@ -184,7 +184,7 @@ Plan plan_pretraining(PretrainSpec spec, const Host& host) {
   const int64_t steps = spec.train_iters.value_or(0);
   const int64_t batch_size = resolve_batch_size(spec, start, host.groups.data.size());
   spec.run.compute.place_on(host.launch);
-  auto backend = spec.run.compute.start(Work::kTrainedWeights);
+  auto backend = spec.run.compute.start(Work::kPretraining);
 
   PretrainingModel model = load_for_pretraining(spec, host.groups);
   const int64_t vocabulary = model.trained.decoder.config.vocabulary;
