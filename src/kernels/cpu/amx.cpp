@@ -40,23 +40,23 @@ bool request_tile_registers() {
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
-// Small integers are exact in bf16, and so are their sums in fp32. The shape takes every path of AmxMultiplier.
-bool trial_product_is_exact() {
-  constexpr int64_t kRows = 53, kWords = 35, kColumns = 48, kPanel = 32;
+// Small integers are exact in bf16, and so are their sums in fp32.
+bool trial_product_is_exact(int64_t rows) {
+  constexpr int64_t kWords = 35, kColumns = 48, kPanel = 32;
   const auto of_a = [](int64_t i, int64_t k) { return static_cast<float>((3 * i + 5 * k) % 17 - 8); };
   const auto of_b = [](int64_t k, int64_t j) { return static_cast<float>((7 * k + 2 * j) % 13 - 6); };
   const auto word_of = [](float even, float odd) {
     return std::bit_cast<float>(std::bit_cast<uint32_t>(even) >> 16 | std::bit_cast<uint32_t>(odd));
   };
-  std::vector<float> a(kRows * kWords), b(2 * kWords * kPanel), c(kRows * kColumns);
+  std::vector<float> a(rows * kWords), b(2 * kWords * kPanel), c(rows * kColumns);
   for (int64_t k = 0; k < kWords; ++k) {
-    for (int64_t i = 0; i < kRows; ++i) a[i * kWords + k] = word_of(of_a(i, 2 * k), of_a(i, 2 * k + 1));
+    for (int64_t i = 0; i < rows; ++i) a[i * kWords + k] = word_of(of_a(i, 2 * k), of_a(i, 2 * k + 1));
     for (int64_t j = 0; j < kColumns; ++j)
       b[(j / kPanel * kWords + k) * kPanel + j % kPanel] = word_of(of_b(2 * k, j), of_b(2 * k + 1, j));
   }
   multiply_on_amx(
-      {{a.data(), kRows, kWords, kWords}, b.data(), kWords * kPanel, kPanel, {c.data(), kRows, kColumns, kColumns}});
-  for (int64_t at = 0; at < kRows * kColumns; ++at) {
+      {{a.data(), rows, kWords, kWords}, b.data(), kWords * kPanel, kPanel, {c.data(), rows, kColumns, kColumns}});
+  for (int64_t at = 0; at < rows * kColumns; ++at) {
     for (int64_t k = 0; k < 2 * kWords; ++k) c[at] -= of_a(at / kColumns, k) * of_b(k, at % kColumns);
   }
   return std::ranges::all_of(c, [](float error) { return error == 0; });
@@ -65,8 +65,9 @@ bool trial_product_is_exact() {
 }  // namespace
 
 bool has_amx() {
+  // Between them, the two trials take every path of AmxMultiplier.
   static const bool usable = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("amx-bf16") &&
-                             request_tile_registers() && trial_product_is_exact();
+                             request_tile_registers() && trial_product_is_exact(53) && trial_product_is_exact(9);
   return usable;
 }
 

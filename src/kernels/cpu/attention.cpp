@@ -57,10 +57,9 @@ void forward_heads(const Context& context, const Attention& attention, Matrix ou
               [&](int64_t i) HWY_ATTR { AttentionPass(*context.arena, attention, runs[i]).forward(out, log_sums); });
 }
 
-// Runs share keys, so each sums its key and value gradients apart. Those are then added up in a fixed order.
-void backward_heads(const Context& context, const Attention& attention, ConstMatrix out, const float* log_sums,
-                    const AttentionGradients& gradients) {
-  const std::vector<QueryRun> runs = query_runs(context, attention);
+// Runs share keys, so each sums its key and value gradients apart. Those are then added to the totals in a fixed order.
+void backward_runs(const Context& context, const Attention& attention, std::span<const QueryRun> runs, ConstMatrix out,
+                   const float* log_sums, const AttentionGradients& gradients) {
   const Heads& heads = attention.heads;
   const int64_t width = round_up(heads.size, kLanes);
   std::vector<Arena::Buffer<float>> memory(runs.size());
@@ -74,15 +73,10 @@ void backward_heads(const Context& context, const Attention& attention, ConstMat
     AttentionPass(*context.arena, attention, runs[i])
         .backward(out, log_sums, gradients, sums_of(i, /*values=*/false), sums_of(i, /*values=*/true));
   });
-
   context.run(2 * heads.key_value, [&](int64_t task) HWY_ATTR {
-    const int64_t head = task / 2;
-    const bool values = task % 2 != 0;
+    const int64_t head = task % heads.key_value;
+    const bool values = task >= heads.key_value;
     const int64_t offset = values ? heads.key_width() : 0;
-    for (const Matrix& matrix : {gradients.kv.batch, gradients.kv.earlier}) {
-      for (int64_t j = 0; j < matrix.rows; ++j)
-        std::fill_n(matrix.row(j) + offset + head * heads.size, heads.size, 0.0F);
-    }
     for (size_t i = 0; i < runs.size(); ++i) {
       const QueryRun& run = runs[i];
       const Matrix sums = sums_of(i, values);
@@ -90,6 +84,25 @@ void backward_heads(const Context& context, const Attention& attention, ConstMat
         add_into(sums.row(key - run.first_key), 1, heads.size, key_of(attention, run, gradients.kv, key) + offset);
     }
   });
+}
+
+// Many short segments may each see a long prefix, so the runs go in groups whose sums take a bounded amount of memory.
+void backward_heads(const Context& context, const Attention& attention, ConstMatrix out, const float* log_sums,
+                    const AttentionGradients& gradients) {
+  for (const Matrix& totals : {gradients.kv.batch, gradients.kv.earlier}) {
+    context.for_ranges(totals.rows, totals.columns, [&](int64_t begin, int64_t end) {
+      for (int64_t j = begin; j < end; ++j) std::fill_n(totals.row(j), totals.columns, 0.0F);
+    });
+  }
+  const std::vector<QueryRun> runs = query_runs(context, attention);
+  int64_t longest = 0;
+  for (const QueryRun& run : runs) longest = std::max(longest, run.padded_keys());
+  const int64_t most_keys = attention.heads.key_value * out.rows + kAttentionRunsPerThread * context.threads * longest;
+  for (size_t first = 0, end = 0; first < runs.size(); first = end) {
+    for (int64_t keys = 0; end < runs.size() && keys + runs[end].padded_keys() <= most_keys; ++end)
+      keys += runs[end].padded_keys();
+    backward_runs(context, attention, std::span(runs).subspan(first, end - first), out, log_sums, gradients);
+  }
 }
 
 }  // namespace

@@ -76,9 +76,14 @@ void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, flo
       }
     });
     if (d_x.data == nullptr) continue;
-    const Term of_slice{
-        .a = slice, .b = weight, .arithmetic = head.backward, .prepared = head.prepared_backward.from_depth(first)};
-    multiply(context, Product{d_x, {of_slice}, first > 0});
+    for (int64_t at = 0; at < weight.rows; at += kSliceOfVocabulary) {
+      const int64_t count = std::min(kSliceOfVocabulary, weight.rows - at);
+      const Term term{.a = slice.slice_columns(at, count),
+                      .b = weight.slice_rows(at, count),
+                      .arithmetic = head.backward,
+                      .prepared = head.prepared_backward.from_depth(first + at)};
+      multiply(context, Product{d_x, {term}, first + at > 0});
+    }
   }
   if (head.combine) combine_ranks(head, softmaxes);
   context.for_ranges(tokens, d_logits ? logits.columns : hidden, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -115,8 +120,6 @@ HWY_EXPORT(chunk_loss);
 
 namespace {
 
-constexpr int64_t kSliceOfVocabulary = 3 * kSliceDepth;
-
 struct Chunk {
   int64_t tokens;
   int64_t logits;
@@ -145,7 +148,6 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
     const Matrix logits{buffer.get(), tokens, chunk.logits, stride};
     HWY_DYNAMIC_DISPATCH(chunk_loss)(context, part, logits, losses + first,
                                      d_x.data != nullptr ? d_x.slice_rows(first, tokens) : d_x, weight_gradient);
-    // In slices, because a product packs a copy of its left operand.
     for (int64_t row = 0; weight_gradient && row < d_weight.rows; row += kSliceOfVocabulary) {
       const int64_t rows = std::min(kSliceOfVocabulary, d_weight.rows - row);
       const Term term{.a = logits.slice_columns(row, rows),

@@ -8,6 +8,9 @@
 
 namespace graft::kernels::cpu {
 
+// No product takes more logits of a token than this as its left operand, of which it makes a rounded copy.
+inline constexpr int64_t kSliceOfVocabulary = 3 * kSliceDepth;
+
 struct HeadLoss {
   ConstMatrix x;          // [tokens, hidden]
   Stored weight;          // [vocabulary, hidden]

@@ -13,9 +13,10 @@ bool runs_amx_kernels();
 bool has_dot_product();
 // Whether it multiplies pairs of 16-bit integers faster than floats.
 bool int16_is_faster();
-// Than int16.
+// Whether it multiplies bytes faster than 16-bit integers.
 bool int8_is_faster();
-// Than floats, as AMD's AVX512-BF16 and Intel's AMX do. Intel's AVX512-BF16 is no faster than its fp32.
+// Whether it multiplies bf16 faster than floats, as AMD's AVX512-BF16 and Intel's AMX do. Intel's AVX512-BF16 is no
+// faster than its fp32.
 bool bf16_is_faster();
 // Whether Arithmetic::kBf16 can be used at all. The kernels for VNNI need the instruction, and the others imitate it.
 bool can_multiply_bf16();

@@ -21,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t kTileRows = 6;
-inline constexpr int kShortTileRows = 4;  // Ranks and heads are powers of two, which leave 2 or 4 rows.
+inline constexpr int kShortTileRows = 4;  // For the rows that are left over, such as 4 of a rank of 16.
 inline constexpr int kTileVectors = (kLanes == 16 || HWY_ARCH_ARM_A64) ? 4 : 2;
 
 // Memory that will be needed soon, as the starts of runs of kBytes. The tile asks for a run every kWordsBetween words
@@ -191,8 +191,8 @@ template <Arithmetic Kind, int Vectors, bool DotProduct = false>
   }
 }
 
-// Runs the widest tiles that fit, one after another. Columns that don't fill a vector go through a buffer, which gives
-// the same bits.
+// Runs the widest tiles that fit, one after another. The first `done` columns are left alone, and those that
+// don't fill a vector go through a buffer.
 template <Arithmetic Kind, int Vectors = kTileVectors>
 HWY_INLINE void multiply_in(const WordRows& a, const Panels& b, const Destination& to, Prefetches& prefetches,
                             int64_t done = 0) {
