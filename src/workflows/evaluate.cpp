@@ -112,7 +112,7 @@ Report evaluate(EvaluateSpec spec) {
   if (spec.generate && spec.data.train_on == "all")
     throw InputError("--generate needs answers to compare with; leave out --train-on all");
 
-  const auto backend = spec.compute.start(Work::kFrozenWeights);
+  const auto backend = spec.compute.start(Work::kEvaluation);
   TunedModel tuned(spec.model, *backend);
   model::read_into_memory(tuned.decoder);
   if (spec.generate) tuned.text();

@@ -110,7 +110,8 @@ def test_pretraining_that_diverges_fails(graft, megatron):
 
 def test_patience_never_keeps_what_is_worse_than_the_start(graft, tmp_path, taught):
     run = tmp_path / "run"
-    result = graft("train", 1, output=run, lr=2, max_steps=9, eval_data=taught["data"], patience=2, **taught)
+    options = taught | {"precision": "fp32"}
+    result = graft("train", 1, output=run, lr=2, max_steps=9, eval_data=taught["data"], patience=2, **options)
     assert "nothing was learned" in result.stderr
     start, *later = read_metrics(run, "eval_loss")
     rows = [row | {"labels": row["input_ids"]} for row in id_rows(8, 12)]
@@ -153,6 +154,7 @@ def test_a_step_of_several_chunks_has_the_gradient_of_the_whole(graft, tmp_path,
     model, run = narrow(family), tmp_path / "run"
     data = write_rows(tmp_path / "many.jsonl", [row for row in few for _ in range(copies)])
     options = {"method": "full", "batch_size": 7 * copies, "no_shuffle": True, "lr": 0, "clip_grad": 0}
+    options |= {"precision": "fp32"}
     graft("train", model=model, data=data, output=run, nproc=nproc, threads=1, micro_batch_tokens=4096, **options)
 
     reference = load_model(model)

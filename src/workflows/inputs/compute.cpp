@@ -31,8 +31,9 @@ std::string fastest_on_cpu(Work work) {
   namespace cpu = kernels::cpu;
   if (work == Work::kGeneration || work == Work::kPretraining) return "fp32";
   if (work == Work::kTrainedWeights) return cpu::bf16_is_faster() ? "bf16" : "fp32";
-  if (cpu::runs_amx_kernels()) return "bf16";
   if (!cpu::int16_is_faster()) return "fp32";
+  if (work == Work::kEvaluation) return "int16";
+  if (cpu::runs_amx_kernels()) return "bf16";
   return cpu::int8_is_faster() ? "int16-int8" : "int16";
 }
 
@@ -77,10 +78,6 @@ void Compute::declare(Options& options) {
                                   .choices = {"auto", "fp32", "int16", "int16-int8", "int8", "bf16", "fp16"}}});
 }
 
-bool Compute::is_imitated_on_cpu() const {
-  return is_half() && !(precision == "bf16" && kernels == "fused" && kernels::cpu::bf16_is_faster());
-}
-
 std::unique_ptr<ops::Backend> Compute::start(Work work) {
   at::set_num_threads(thread_count());
   if (device == "cuda" || (may_use_gpu() && has_gpu())) return start_gpu(*this);
@@ -94,7 +91,8 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
   if (is_integer() && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
     throw InputError("--precision {} is for frozen weights, and this run has none; use bf16 or fp32", precision);
   }
-  if (is_imitated_on_cpu()) {
+  imitates_half = is_half() && !(precision == "bf16" && fused && kernels::cpu::bf16_is_faster());
+  if (imitates_half) {
     const at::ScalarType type = type_of(precision);
     if (!fused) return std::make_unique<ops::HalfPrecision<ops::Backend>>(type);
     return std::make_unique<ops::HalfPrecision<ops::CpuBackend>>(type, ops::Precision::kFp32);

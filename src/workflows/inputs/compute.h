@@ -16,6 +16,7 @@ namespace graft::workflows {
 // What the matrix products will mostly be. It decides what an `auto` precision means.
 enum class Work {
   kFrozenWeights,   // Many tokens at once through weights that don't train.
+  kEvaluation,      // The same, for a figure that should be alike on every processor.
   kTrainedWeights,  // The weights train, which rules out integer products.
   kPretraining,     // The same, under Megatron's flags, which mean fp32 unless they ask for 16 bits.
   kGeneration,      // Too few tokens at once to repay rounding the weights.
@@ -28,6 +29,7 @@ struct Compute {
   std::string precision = "auto";
   std::optional<int> usual_threads;  // The default for `threads`: this rank's share of the cores.
   int64_t local_rank = 0;            // Which of the machine's GPUs to take.
+  bool imitates_half = false;  // Set by start(): the CPU has no kernels for this 16-bit precision, and only rounds.
 
   static int64_t gpu_count();  // Counts only the GPUs that this build can use.
   static bool has_gpu() { return gpu_count() > 0; }
@@ -41,8 +43,6 @@ struct Compute {
   int thread_count() const { return threads ? static_cast<int>(*threads) : usual_threads.value_or(usable_cores()); }
   bool is_integer() const { return precision.starts_with("int"); }
   bool is_half() const { return precision == "bf16" || precision == "fp16"; }
-  // Whether the CPU has no kernels for this 16-bit precision, and only rounds as it would.
-  bool is_imitated_on_cpu() const;
   // Sets the number of threads, and replaces an `auto` precision with its choice. An `auto` device stays, so that
   // run.yaml suits any machine.
   std::unique_ptr<ops::Backend> start(Work work);

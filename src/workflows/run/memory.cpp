@@ -18,7 +18,7 @@ train::Workload completed(train::Workload workload, const Plan& plan, parallel::
   // NF4 is chosen to save memory, and `tune` merges the stored weights at each epoch's end.
   if (model.adapter && !model.quantized && !spec.state_only) workload.prepared_bytes = plan.backend->prepared_bytes();
   workload.on_gpu |= plan.backend->device().is_cuda();
-  workload.half_precision = workload.on_gpu ? spec.compute.is_half() : spec.compute.is_imitated_on_cpu();
+  workload.half_precision = workload.on_gpu ? spec.compute.is_half() : spec.compute.imitates_half;
   workload.threads = static_cast<int>(max_over_ranks(spec.compute.thread_count(), groups.all));
   workload.tensor_ranks = groups.tensor.size();
   workload.optimizer_ranks = plan.trainer.shards_optimizer ? groups.data.size() : 1;
