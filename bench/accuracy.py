@@ -58,7 +58,7 @@ def relative_error(gradient: Gradient, exact: Gradient) -> float:
     return float(error.norm() / torch.cat([value.flatten() for value in exact.values()]).norm())
 
 
-def gradient_errors(loads: Workloads, size: str, rows: int = 5) -> dict[str, str]:
+def gradient_errors(loads: Workloads, size: str, rows: int = 3) -> dict[str, str]:
     """The distance from PyTorch's fp32 gradient, over its length, for each of the first rows alone."""
     model, adapter = download(size), WORK / f"nonzero-{size}"
     adapted = nonzero_adapter(model, adapter)

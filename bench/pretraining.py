@@ -14,6 +14,7 @@ TEXT = ROOT.parent / "shared" / "data" / "tinyshakespeare" / "input.txt"
 HEADER = ["", "tokens/s", "range", "of the best peer", "peak MiB", "validation loss", "of the peer's"]
 VOCABULARY, LENGTH = 2048, 128
 STEPS, TIMED_STEPS = 300, 40
+CHECKED_STEPS = 16  # Near step 30, training amplifies any rounding: even two runs in fp32 then part by 6e-3.
 END = "<|endoftext|>"
 
 
@@ -111,9 +112,9 @@ def measure(rounds: int, steps: int = STEPS, hidden: int = 256, text: Path = TEX
         model, corpus = prepare(Path(folder), text, hidden)
         results = race(Workload(model, corpus, min(steps, TIMED_STEPS)), contenders, rounds)
         best = max(contenders.keys() - ours, key=lambda name: results[name].speed)
+        exact = results["peer, fp32, eager"].losses[:CHECKED_STEPS]
         for name in ours:
-            tolerance = 1e-4 if name.endswith("fp32") else 3e-3
-            check_losses(name, results[name].losses, results["peer, fp32, eager"].losses, tolerance)
+            check_losses(name, results[name].losses[:CHECKED_STEPS], exact, 1e-4 if name.endswith("fp32") else 1e-3)
         losses = {name: contenders[name](Workload(model, corpus, steps))["eval_loss"] for name in (*ours, best)}
     return [
         [

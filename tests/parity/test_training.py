@@ -147,3 +147,16 @@ def test_integer_gradients_err_less_than_bf16_autocast(graft, tmp_path, smollm, 
         ours = (torch.cat([10 * means["mean." + name].flatten() for name in trained]) - exact).norm() / exact.norm()
         print(f"relative error of the gradient: {precision} {ours:.2e}, bf16 autocast {theirs:.2e}")
         assert ours <= theirs
+
+
+def test_full_tuning_by_default_sees_updates_that_are_smaller_than_a_step_of_bf16(graft, tmp_path, tiny):
+    """The weights start as bf16 values, so products in bf16 would round these updates away, and the loss would stay."""
+    model = tmp_path / "model"
+    load_model(tiny("llama")).bfloat16().save_pretrained(model)
+    rows = make_rows(16)
+    settings = {"batch_size": 16, "lr": 3e-5, "warmup_steps": 0, "weight_decay": 0}
+    expected = [step["loss"] for step in train_reference(load_model(model), rows, 3, **settings)]
+    data = write_rows(tmp_path / "rows.jsonl", rows)
+    graft("train", model=model, data=data, output=tmp_path / "run", method="full", max_steps=3, **settings)
+    losses = [step["loss"] for step in read_metrics(tmp_path / "run")]
+    assert losses[0] - losses[-1] == pytest.approx(expected[0] - expected[-1], rel=0.1)

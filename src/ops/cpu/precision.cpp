@@ -25,7 +25,7 @@ ArithmeticOfProducts ArithmeticOfProducts::of(Precision precision) {
   }
 
   const Arithmetic forward = precision == Precision::kInt8 ? kCoarseInt8 : kInt16;
-  const Arithmetic backward = precision == Precision::kInt8 ? kCoarseInt8 : kInt8;
+  const Arithmetic backward = precision == Precision::kInt16Int8 ? kInt8 : forward;
   const Arithmetic integers = kernels::cpu::int16_is_faster() ? kInt16 : kFp32;
   // Sums over tokens have no natural blocks to scale, so they need floating point.
   const Arithmetic floats = kernels::cpu::bf16_is_faster() ? kBf16 : kFp32;

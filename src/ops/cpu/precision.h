@@ -10,7 +10,8 @@ namespace graft::ops {
 enum class Precision {
   kFp32,
   kInt16,      // Products with frozen weights are in int16, and the others in fp32.
-  kInt16Int8,  // Their backward pass is in int8, and the other products have 16 bits where that is faster.
+  kInt16Bf16,  // All products have 16 bits: int16 with weights, and bf16 for sums over tokens where that is faster.
+  kInt16Int8,  // The same, but the backward pass of frozen products is in int8.
   kInt8,       // Their forward pass is in int8 too.
   kBf16,       // Only where kernels::cpu::can_multiply_bf16().
 };

@@ -21,6 +21,7 @@ at::ScalarType type_of(const std::string& precision) {
 
 ops::Precision cpu_precision(const std::string& precision) {
   if (precision == "bf16") return ops::Precision::kBf16;
+  if (precision == "int16-bf16") return ops::Precision::kInt16Bf16;
   if (precision == "int16-int8") return ops::Precision::kInt16Int8;
   if (precision == "int8") return ops::Precision::kInt8;
   return precision == "int16" ? ops::Precision::kInt16 : ops::Precision::kFp32;
@@ -30,7 +31,8 @@ ops::Precision cpu_precision(const std::string& precision) {
 std::string fastest_on_cpu(Work work) {
   namespace cpu = kernels::cpu;
   if (work == Work::kGeneration || work == Work::kPretraining) return "fp32";
-  if (work == Work::kTrainedWeights) return cpu::bf16_is_faster() ? "bf16" : "fp32";
+  // A checkpoint's weights are bf16 values, so rounding them to bf16 would hide small updates from the forward pass.
+  if (work == Work::kTrainedWeights) return cpu::bf16_is_faster() ? "int16-bf16" : "fp32";
   if (!cpu::int16_is_faster()) return "fp32";
   if (work == Work::kEvaluation) return "int16";
   if (cpu::runs_amx_kernels()) return "bf16";
@@ -62,20 +64,21 @@ int64_t Compute::gpu_count() {
 }
 
 void Compute::declare(Options& options) {
-  options.insert(options.end(), {{.name = "device",
-                                  .target = &device,
-                                  .help = "Where to compute; auto is an NVIDIA GPU if there is one",
-                                  .choices = {"auto", "cpu", "cuda"},
-                                  .affects_result = false},
-                                 threads_option(threads),
-                                 {.name = "kernels",
-                                  .target = &kernels,
-                                  .help = "reference is plain ATen: slow, and a second opinion",
-                                  .choices = {"fused", "reference"}},
-                                 {.name = "precision",
-                                  .target = &precision,
-                                  .help = "Of products with weights; auto is the fastest that errs no more than bf16",
-                                  .choices = {"auto", "fp32", "int16", "int16-int8", "int8", "bf16", "fp16"}}});
+  options.insert(options.end(),
+                 {{.name = "device",
+                   .target = &device,
+                   .help = "Where to compute; auto is an NVIDIA GPU if there is one",
+                   .choices = {"auto", "cpu", "cuda"},
+                   .affects_result = false},
+                  threads_option(threads),
+                  {.name = "kernels",
+                   .target = &kernels,
+                   .help = "reference is plain ATen: slow, and a second opinion",
+                   .choices = {"fused", "reference"}},
+                  {.name = "precision",
+                   .target = &precision,
+                   .help = "Of products with weights; auto is the fastest that errs no more than bf16",
+                   .choices = {"auto", "fp32", "int16", "int16-bf16", "int16-int8", "int8", "bf16", "fp16"}}});
 }
 
 std::unique_ptr<ops::Backend> Compute::start(Work work) {
@@ -88,8 +91,9 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
   const bool fused = kernels == "fused";
   if (precision == "auto") precision = fused ? fastest_on_cpu(work) : "fp32";
   if (is_integer() && !fused) throw InputError("--precision {} needs --kernels fused", precision);
-  if (is_integer() && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
-    throw InputError("--precision {} is for frozen weights, and this run has none; use bf16 or fp32", precision);
+  if (is_integer() && precision != "int16-bf16" && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
+    throw InputError("--precision {} is for frozen weights, and this run has none; use int16-bf16, bf16 or fp32",
+                     precision);
   }
   imitates_half = is_half() && !(precision == "bf16" && fused && kernels::cpu::bf16_is_faster());
   if (imitates_half) {
