@@ -23,6 +23,11 @@ dependencies:
   - xxhash=0.8
   - expat=2
   - libzip=1
+  - freexl=2
+  - libsentencepiece=0.2
+  - prometheus-cpp=1.3
+  - libcrc32c=1
+  - libiconv=1
   - libcurl>=8.10
   - openssl=3
   - cpp-httplib=0.43
