@@ -21,13 +21,13 @@ struct MeteredGroup final : parallel::Group {
 
   int64_t rank() const override { return real.rank(); }
   int64_t size() const override { return real.size(); }
-  Wait start_sum(const Tensor& partial) const override {
+  Wait start_all_reduce(const Tensor& partial) const override {
     if (!coupled) return [] {};
     bytes += partial.nbytes();
-    return real.start_sum(partial);
+    return real.start_all_reduce(partial);
   }
-  void largest(const Tensor& values) const override {
-    if (coupled) real.largest(values);
+  void all_reduce_max(const Tensor& values) const override {
+    if (coupled) real.all_reduce_max(values);
   }
 
   const Group& real;
@@ -63,12 +63,12 @@ void run(const std::vector<std::string>& arguments) {
   trainer.step(rows, {.lr = 0}, 1);
   for (const std::string& mode : std::span(arguments).subspan(3)) {
     trainer.set_overlap({mode == "batch" || mode == "hybrid", mode == "weight" || mode == "hybrid"});
-    shards.real.sum(at::zeros({1}));  // The ranks start together, and the step ends when both are done.
+    shards.real.all_reduce(at::zeros({1}));  // The ranks start together, and the step ends when both are done.
     shards.coupled = mode != "uncoupled";
     shards.bytes = 0;
     const Stopwatch watch;
     const double loss = trainer.step(rows, {.lr = 0}, 1).loss;
-    shards.real.sum(at::zeros({1}));
+    shards.real.all_reduce(at::zeros({1}));
     fmt::print(
         "{}\n",
         Json{{"mode", mode}, {"seconds", watch.seconds()}, {"loss", loss}, {"summed_bytes", shards.bytes}}.dump());

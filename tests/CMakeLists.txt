@@ -44,7 +44,7 @@ add_subdirectory(parallel)
 add_subdirectory(train)
 
 if(NOT GRAFT_CORE_ONLY)
-  graft_test(twins_test SOURCES ops/twins_test.cpp LIBRARIES graft_cpu_ops)
+  graft_test(cpu_backend_test SOURCES ops/cpu_backend_test.cpp LIBRARIES graft_cpu_ops)
   graft_test_program(model_probe SOURCES cli/model_probe.cpp LIBRARIES graft_cli)
   graft_test_program(tune_probe SOURCES cli/tune_probe.cpp LIBRARIES graft_tune_commands)
   find_package(rapidcheck REQUIRED)

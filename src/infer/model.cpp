@@ -98,7 +98,7 @@ void Model::load(const AdapterVersion& adapter) {
     cause = error.what();
   }
   const Tensor failed = at::tensor(int64_t{adapted ? 0 : 1});
-  group_.largest(failed);
+  group_.all_reduce_max(failed);
   if (!adapted || failed.item<int64_t>() != 0) {
     throw InputError("the adapter '{}' is no longer as it was when it was added ({}); load it again, or restart",
                      adapter.name, cause);
@@ -141,9 +141,9 @@ std::vector<Tensor> Model::logits(const Step& step) {
 Json Model::broadcast(const Json& order) const {
   std::vector<uint8_t> bytes = leads() ? Json::to_cbor(order) : std::vector<uint8_t>();
   const Tensor size = at::tensor(std::ssize(bytes));
-  group_.sum(size);
+  group_.all_reduce(size);
   bytes.resize(size.item<int64_t>());
-  group_.sum(at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte));
+  group_.all_reduce(at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte));
   return leads() ? Json() : Json::from_cbor(bytes);
 }
 

@@ -76,7 +76,7 @@ struct BatchColumns {
       }
       ids.push_back(example.ids[at]);
       positions.push_back(position - origin);
-      if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.noise_key, position) >> 32));
+      if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.dropout_seed, position) >> 32));
     }
   }
 
@@ -161,7 +161,7 @@ std::vector<Row> with_branches_fitted(const std::vector<Row>& rows, const Packin
       continue;
     }
     for (data::Example& piece : packing.shares_trunks ? split_by_branches(example, most_tokens) : example.sequences())
-      fitted.push_back({&storage.emplace_back(std::move(piece)), row.noise_key});
+      fitted.push_back({&storage.emplace_back(std::move(piece)), row.dropout_seed});
   }
   return fitted;
 }

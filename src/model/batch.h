@@ -42,7 +42,7 @@ struct Batch {
 
 struct Row {
   const data::Example* example = nullptr;
-  uint64_t noise_key = 0;  // Its dropout depends on this alone, not on the batch that it lands in.
+  uint64_t dropout_seed = 0;  // Its dropout depends on this alone, not on the batch that it lands in.
 };
 
 // The tokens of an example that a batch holds: those from its last target on can't affect the loss.

@@ -52,7 +52,7 @@ Tensor Decoder::summed_loss(const Pass& pass, const Tensor& x, int64_t first) co
     const Tensor normed = scaled(final_norm(pass.backend, x).value, config.logit_scale);
     const ops::Weight head = vocabulary.head_in_use(config).weight;
     if (!vocabulary.is_sharded()) return pass.backend.head_loss(normed, head, labels, {config.logit_cap});
-    return pass.backend.head_loss(ops::spread_over(pass.group, normed), head,
+    return pass.backend.head_loss(ops::copy_to_shards(pass.group, normed), head,
                                   labels - vocabulary.embedding.cut.first_input, {config.logit_cap, &pass.group});
   }
   const Tensor noise = batch.noise.defined() ? batch.noise.take(batch.outputs.narrow(0, first, x.size(0))) : Tensor();

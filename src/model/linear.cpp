@@ -70,7 +70,7 @@ void Projection::refresh(const ops::Backend& backend, const parallel::Group& gro
   const Tensor w_a = backend.linear(dora.a.to(backend.activations()), {{weight}}).to(at::kFloat).t();
   const Tensor change = (scaled_b * w_a.addmm(scaled_b, dora.a.mm(dora.a.t()), /*beta=*/2)).sum(1);
   const Tensor squares = dora.base_squares + change;
-  if (cut.side == Cut::Side::kInputs) group.sum(squares);
+  if (cut.side == Cut::Side::kInputs) group.all_reduce(squares);
   dora.row_lengths = squares.sqrt();
   if (!dora.magnitude.defined()) dora.magnitude = dora.row_lengths.clone();
 }

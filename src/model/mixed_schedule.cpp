@@ -31,7 +31,7 @@ class MixedStage {
     const Tensor product = partial(&Stage::in, &OfStage::in, &OfStage::own_in, entered);
     rescale(&OfStage::in, product);
     const Tensor sum = inside(entered, stage_.in.finish(pass_.backend, product).value);
-    pass_.group.sum(sum);
+    pass_.group.all_reduce(sum);
     rescale(&OfStage::out, sum);
 
     ops::Stream result = stage_.finish(pass_, x, sum, schedule_.base.stage_after(index_));
@@ -78,7 +78,7 @@ class MixedStage {
     const Tensor u = pass_.backend.shrink(x, runs, width);
     // One sum serves as S-LoRA's gather too, since a rank leaves zeros in the others' columns.
     const Cut::Side side = (stage_.*linear).parts[0].cut.side;
-    if (schedule_.fully_sharded && side != Cut::Side::kFeeds) pass_.group.sum(u);
+    if (schedule_.fully_sharded && side != Cut::Side::kFeeds) pass_.group.all_reduce(u);
     pass_.backend.expand(u, runs, y);
     return y;
   }

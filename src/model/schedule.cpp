@@ -28,7 +28,7 @@ class StageRun {
     if (!overlap.weights) return;
     overlap_.out.pieces = kWeightPieces;
     overlap_.out.on_piece = [this](const Tensor& piece, const Tensor& columns) {
-      waits_.push_back(pass_.group.start_sum(piece));
+      waits_.push_back(pass_.group.start_all_reduce(piece));
       waits_.emplace_back([piece, columns] { columns.copy_(piece); });
     };
   }
@@ -44,7 +44,7 @@ class StageRun {
     if (entered_.needs_gradient()) entered.value = branch_.attach(entered.value, pass_.backend);
     residual_ = stage_.select(pass_, input);
     sum_ = stage_.partial(pass_, entered, overlap_);
-    if (waits_.empty()) waits_.push_back(pass_.group.start_sum(data_of(sum_)));
+    if (waits_.empty()) waits_.push_back(pass_.group.start_all_reduce(data_of(sum_)));
   }
 
   ops::Stream finish_forward(const Stage* next) {
@@ -58,7 +58,7 @@ class StageRun {
     if (const Tensor partial = branch_.take_gradient();
         partial.defined()) {  // Not if nothing before the branch trains.
       d_entered_ = partial.contiguous();
-      waits_.push_back(pass_.group.start_sum(d_entered_));
+      waits_.push_back(pass_.group.start_all_reduce(d_entered_));
     }
     run_all(postponed_);
   }

@@ -28,7 +28,7 @@ Tensor Split::whole_of(const Tensor& part, const parallel::Group& group) const {
     view.copy_(data_of(part).narrow(axis, offset, view.size(axis)));
     offset += view.size(axis);
   }
-  group.sum(whole);
+  group.all_reduce(whole);
   return whole;
 }
 

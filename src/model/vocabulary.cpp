@@ -39,7 +39,7 @@ Tensor Vocabulary::embed(const Config& config, const parallel::Group& group, con
   if (is_sharded()) {  // Each token's row is on one rank, and the others add zeros.
     const int64_t first = embedding.cut.first_input;
     const Tensor nearest = (ids - first).clamp(0, embedding.weight.in - 1);
-    return ops::sum_over(
+    return ops::reduce_from_shards(
         group, look_up(embedding, nearest, config.padding_token - first) * nearest.eq(ids - first).unsqueeze(1));
   }
   if (!embedding_rows.defined()) return look_up(embedding, ids, config.padding_token);

@@ -104,12 +104,12 @@ Tensor Backend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& que
   return at::cat({normed(parts[0], query), normed(parts[1], key), parts[2]}, 1);
 }
 
-Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const {
+Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const {
   const int64_t turned = heads.query_width() + heads.key_width();
-  const int64_t half = turns.size(1) / 2;
+  const int64_t half = rope_table.size(1) / 2;
   const auto x =
       qkv.slice(1, 0, turned).unflatten(1, {-1, heads.size}).split_with_sizes({half, half, heads.size - 2 * half}, 2);
-  const auto cos_sin = turns.unsqueeze(1).chunk(2, 2);
+  const auto cos_sin = rope_table.unsqueeze(1).chunk(2, 2);
   const Tensor y = at::cat({x[0] * cos_sin[0] - x[1] * cos_sin[1], x[1] * cos_sin[0] + x[0] * cos_sin[1], x[2]}, 2);
   return at::cat({y.flatten(1).type_as(qkv), qkv.slice(1, turned)}, 1);
 }
@@ -142,10 +142,10 @@ Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& lab
   const Tensor logits = soft_capped(product(x, head).to(at::kFloat), loss.cap);
   if (loss.shards == nullptr) return at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum);
   const Tensor peaks = data_of(logits).amax(1, true);
-  loss.shards->largest(peaks);
+  loss.shards->all_reduce_max(peaks);
   const Tensor nearest = labels.clamp(0, head.out - 1).unsqueeze(1);
-  const Tensor chosen = sum_over(*loss.shards, logits.gather(1, nearest) * nearest.eq(labels.unsqueeze(1)));
-  return (sum_over(*loss.shards, (logits - peaks).exp().sum(1, true)).log() + (peaks - chosen)).sum();
+  const Tensor chosen = reduce_from_shards(*loss.shards, logits.gather(1, nearest) * nearest.eq(labels.unsqueeze(1)));
+  return (reduce_from_shards(*loss.shards, (logits - peaks).exp().sum(1, true)).log() + (peaks - chosen)).sum();
 }
 
 Tensor Backend::row_squares(const Weight& weight) const { return weight.expanded().square().sum(1); }

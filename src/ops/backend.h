@@ -149,8 +149,8 @@ class Backend {
   virtual Activation residual_norm(const Tensor& x, const Norm& norm, const Residual& residual) const;
   // Normalises each head of the queries and keys in packed Q, K, V.
   virtual Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const;
-  // Rotates the first n values of those heads. `turns` is [tokens, n]: cosines, then sines.
-  virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const;
+  // Rotates the first n values of those heads. `rope_table` is [tokens, n]: cosines, then sines.
+  virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const;
   // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
   virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
   // The cross-entropy of soft_capped(x Wᵀ), summed over the tokens.

@@ -22,21 +22,21 @@ class ConnectedGroup final : public Group {
   int64_t rank() const override { return backend_->getRank(); }
   int64_t size() const override { return backend_->getSize(); }
 
-  Wait start_sum(const at::Tensor& partial) const override {
-    if (partial.is_cuda()) return gpus(partial.device()).start_sum(memory_of(partial));
+  Wait start_all_reduce(const at::Tensor& partial) const override {
+    if (partial.is_cuda()) return gpus(partial.device()).start_all_reduce(memory_of(partial));
     return start_reduction(partial, c10d::ReduceOp::SUM);
   }
 
-  void largest(const at::Tensor& values) const override {
-    if (values.is_cuda()) return gpus(values.device()).largest(memory_of(values));
+  void all_reduce_max(const at::Tensor& values) const override {
+    if (values.is_cuda()) return gpus(values.device()).all_reduce_max(memory_of(values));
     start_reduction(values, c10d::ReduceOp::MAX)();
   }
 
   // As broadcasts, which work in place: Gloo's all-gather makes a second copy of the whole.
-  void share(const at::Tensor& flat) const override {
+  void all_gather(const at::Tensor& flat) const override {
     TORCH_CHECK(flat.numel() % size() == 0, "a tensor of ", flat.numel(), " can't be shared by ", size(), " ranks");
     if (flat.numel() == 0) return;
-    if (flat.is_cuda()) return gpus(flat.device()).share(memory_of(flat));
+    if (flat.is_cuda()) return gpus(flat.device()).all_gather(memory_of(flat));
     const at::Tensor pieces = memory_of(flat).view(at::kByte).view({size(), -1});
     std::vector<Wait> waits;
     for (int64_t owner = 0; owner < size(); ++owner) {

@@ -18,14 +18,14 @@ class Group {
   virtual int64_t size() const { return 1; }
 
   // Starts replacing `partial` with its sum over the ranks. It holds the sum once the result has been called.
-  [[nodiscard]] virtual Wait start_sum(const at::Tensor& /*partial*/) const {
+  [[nodiscard]] virtual Wait start_all_reduce(const at::Tensor& /*partial*/) const {
     return [] {};
   }
-  void sum(const at::Tensor& partial) const { start_sum(partial)(); }
+  void all_reduce(const at::Tensor& partial) const { start_all_reduce(partial)(); }
   // Replaces each value with the largest that any rank has there.
-  virtual void largest(const at::Tensor& /*values*/) const {}
+  virtual void all_reduce_max(const at::Tensor& /*values*/) const {}
   // `flat` is size() equal pieces. Fills in each of the others from the rank that it belongs to.
-  virtual void share(const at::Tensor& /*flat*/) const {}
+  virtual void all_gather(const at::Tensor& /*flat*/) const {}
 };
 
 // A rank's groups. Ranks of one tensor group are adjacent: rank = tensor rank + tensor size * data rank.

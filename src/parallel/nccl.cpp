@@ -36,7 +36,7 @@ class NcclGroup final : public Group {
     const c10::cuda::CUDAGuard on_gpu(gpu);
     ncclUniqueId id{};
     if (rank_ == 0) check(ncclGetUniqueId(&id));
-    hosts.sum(at::from_blob(&id, {sizeof(id)}, at::kByte));  // The others add zeros.
+    hosts.all_reduce(at::from_blob(&id, {sizeof(id)}, at::kByte));  // The others add zeros.
     check(ncclCommInitRank(&communicator_, static_cast<int>(size_), id, static_cast<int>(rank_)));
   }
   NcclGroup(const NcclGroup&) = delete;
@@ -46,10 +46,10 @@ class NcclGroup final : public Group {
   int64_t rank() const override { return rank_; }
   int64_t size() const override { return size_; }
 
-  Wait start_sum(const at::Tensor& partial) const override { return start_reduction(partial, ncclSum); }
-  void largest(const at::Tensor& values) const override { start_reduction(values, ncclMax)(); }
+  Wait start_all_reduce(const at::Tensor& partial) const override { return start_reduction(partial, ncclSum); }
+  void all_reduce_max(const at::Tensor& values) const override { start_reduction(values, ncclMax)(); }
 
-  void share(const at::Tensor& flat) const override {
+  void all_gather(const at::Tensor& flat) const override {
     auto* all = static_cast<char*>(flat.data_ptr());
     const size_t piece = flat.nbytes() / size_;
     start(flat, [&] { return ncclAllGather(all + rank_ * piece, all, piece, ncclUint8, communicator_, stream_); })();

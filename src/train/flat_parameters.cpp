@@ -48,7 +48,7 @@ FlatParameters::FlatParameters(std::vector<model::Parameter> parameters, const o
 void FlatParameters::start_sums(int64_t block) {
   while (waits_.size() < buckets_.size() && buckets_[waits_.size()].block >= block) {
     const Bucket& bucket = buckets_[waits_.size()];
-    waits_.push_back(groups_.data.start_sum(gradients_.slice(0, bucket.begin, bucket.end)));
+    waits_.push_back(groups_.data.start_all_reduce(gradients_.slice(0, bucket.begin, bucket.end)));
   }
 }
 
@@ -56,7 +56,7 @@ void FlatParameters::finish_sums() {
   start_sums(-1);
   for (const parallel::Group::Wait& wait : std::exchange(waits_, {})) wait();
   for (const Bucket& bucket : buckets_) {
-    if (bucket.partial) groups_.tensor.sum(gradients_.slice(0, bucket.begin, bucket.end));
+    if (bucket.partial) groups_.tensor.all_reduce(gradients_.slice(0, bucket.begin, bucket.end));
   }
 }
 
@@ -67,7 +67,7 @@ Tensor FlatParameters::total(const Tensor& flat, const Measure& measure) const {
   for (const Bucket& bucket : buckets_) {
     if (bucket.sharded || groups_.tensor.rank() == 0) sum.add_(measure(flat.slice(0, bucket.begin, bucket.end)));
   }
-  groups_.tensor.sum(sum);
+  groups_.tensor.all_reduce(sum);
   return sum;
 }
 
@@ -100,7 +100,7 @@ std::vector<formats::PlannedTensor> FlatParameters::by_name(const Tensor& flat, 
       const Tensor part = at::zeros(shape, flat.options());
       const auto [from, to] = common_values(flat, i, part);
       to.copy_(from);
-      groups_.data.sum(part);
+      groups_.data.all_reduce(part);
       return parameter.split.whole_of(part, groups_.tensor);
     };
     tensors.push_back({prefix + parameter.name, parameter.split.whole_shape(*parameter.tensor), at::kFloat, compute});

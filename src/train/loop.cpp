@@ -225,7 +225,7 @@ int Loop::run() {
     // Signals and clocks are each rank's own, but all must stop and save at one step.
     const bool overdue = settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves;
     const Tensor agreed = at::tensor({hooks_.signal(), overdue ? 1 : 0});
-    trainer_.groups().all.largest(agreed);
+    trainer_.groups().all.all_reduce_max(agreed);
     auto signal = agreed[0].item<int>();
     const bool save_is_due = due(settings_.save_every) || agreed[1].item<bool>();
     // After a skipped step the weights may be the cause, and a checkpoint of them would displace a good one.

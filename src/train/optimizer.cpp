@@ -23,7 +23,7 @@ void AdamW::step(kernels::AdamWStep step, const Tensor& gradient_scale) {
   update(decaying, count);
   if (count == parameters_.weights().numel()) return;
   parameters_.gradients().zero_();
-  data_.share(parameters_.weights());
+  data_.all_gather(parameters_.weights());
 }
 
 }  // namespace graft::train

@@ -28,7 +28,7 @@ std::vector<model::Row> keyed_rows(const std::vector<data::Example>& examples, c
 
 int64_t largest_over(const parallel::Group& group, int64_t value) {
   const Tensor values = at::tensor(value);
-  group.largest(values);
+  group.all_reduce_max(values);
   return *values.data_ptr<int64_t>();
 }
 
@@ -59,7 +59,7 @@ Evaluation evaluate(const model::Schedule& schedule, const Examples& examples, c
       if (round < std::ssize(batches)) loss.add_(schedule.summed_loss(batches[round]));
     }
   }
-  data.sum(loss);
+  data.all_reduce(loss);
   return {loss.item<double>() / static_cast<double>(trained_tokens), trained_tokens};
 }
 
@@ -110,7 +110,7 @@ Tensor Trainer::balance(const PreparedStep& step, model::Routing& routing, doubl
       schedule().route(batch);
     }
   }
-  groups_.data.sum(sums);
+  groups_.data.all_reduce(sums);
   const Tensor rows = routing.choices.sum() / mixture.chosen;
   const Tensor slope = routing.choices * mixture.experts * mixture.balancing_weight / rows.square();
   // Every shard adds it to the router's gradient, which is then summed over them.
@@ -167,7 +167,7 @@ QueuedStep Trainer::queue(const PreparedStep& step, const kernels::AdamWStep& up
   const bool balances = decoder_.config.mixture.balances;
   const Tensor auxiliary = balances ? balance(step, routing, scale) : Tensor();
   const Tensor loss = accumulate(step, balances ? &routing : nullptr, scale / count);
-  groups_.data.sum(loss);
+  groups_.data.all_reduce(loss);
   loss.div_(count);
   if (auxiliary.defined()) loss.add_(auxiliary);
   const Tensor norm = parameters_.norm(parameters_.gradients()) / scale;

@@ -40,7 +40,7 @@ struct StepRows {
   // The rows' examples must outlive the step.
   StepRows(const std::vector<model::Row>& rows)
       : examples(rows.size(), [rows](size_t row) { return *rows[row].example; }),
-        dropout_key([rows](size_t row) { return rows[row].noise_key; }) {}
+        dropout_key([rows](size_t row) { return rows[row].dropout_seed; }) {}
 
   Examples examples;
   DropoutKey dropout_key;

@@ -18,7 +18,7 @@ struct Host {
 // An all-reduce of one number. Every rank of the group must call it.
 inline int64_t max_over_ranks(int64_t value, const parallel::Group& group) {
   const at::Tensor values = at::tensor(value);
-  group.largest(values);
+  group.all_reduce_max(values);
   return values.item<int64_t>();
 }
 

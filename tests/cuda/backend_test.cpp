@@ -58,7 +58,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, CudaKernels,
                                   c10::toString(std::get<1>(each.param));
                          });
 
-TEST_P(CudaKernels, MatchTheirTwinsOnPackedAndRaggedSizes) {
+TEST_P(CudaKernels, MatchTheReferenceOnPackedAndRaggedSizes) {
   for (size_t operation = 0; operation < kOperations; ++operation) {
     for (uint64_t seed = 0; seed < (real ? 4 * kSeeds : kSeeds); ++seed) {
       const Check check = run_trial(backend, static_cast<Operation>(operation), seed);
@@ -147,8 +147,8 @@ TEST_P(CudaKernels, ALinearLayerHandsOverPiecesAndPutsOffItsWeightsGradient) {
 class ReplayedRanks : public parallel::Group {
  public:
   void start(size_t rank) { rank_ = rank, call_ = 0; }
-  void largest(const Tensor& values) const override { values.copy_(values.maximum(meet(values))); }
-  Wait start_sum(const Tensor& partial) const override {
+  void all_reduce_max(const Tensor& values) const override { values.copy_(values.maximum(meet(values))); }
+  Wait start_all_reduce(const Tensor& partial) const override {
     partial.add_(meet(partial));
     return [] {};
   }
@@ -202,7 +202,7 @@ TEST_P(CudaKernels, TheLossKeepsSmallProbabilitiesUnderALargeScale) {
   EXPECT_TRUE(is_close(small_gradients(backend), small_gradients(twins), 4e-3));
 }
 
-TEST_P(CudaKernels, AttentionThatFlashLacksIsTheTwins) {
+TEST_P(CudaKernels, AttentionThatFlashLacksIsTheReference) {
   const Tensor qkv = activations({12, 64});
   const Attention plain{{2, 1, 16}, {{0, 7}, {7, 5}}, 0.25};
   std::vector<Attention> cases(3, plain);
@@ -275,7 +275,7 @@ using enum Operation;
 using gpu::Kernels;
 using ::testing::ElementsAre;
 
-TEST(FirstUse, WrongKernelsGiveWayToTheirTwins) {
+TEST(FirstUse, WrongKernelsGiveWayToTheReference) {
   const auto platform = emulated_platform();
   Kernels& kernels = platform->kernels;
   spoil<&Kernels::dequantize>(kernels, [](gpu::Nf4& work) { work.count = work.count * 9 / 10; });

@@ -1,6 +1,6 @@
 // The AMX kernel on a model of the instructions, written from Intel's manual. Where the processor has AMX, the other
 // tests of bf16 run on the real unit.
-#include "kernels/cpu/amx.h"
+#include "kernels/cpu/gemm/amx.h"
 
 #include <bit>
 #include <cmath>

@@ -162,20 +162,20 @@ TEST_P(Rowwise, Rope) {
     const int64_t tokens = random_size(1, 9), half = trial == 0 ? 32 : random_size(1, 40);
     const Heads heads{random_size(2, 4), random_size(1, 2), 2 * half + (trial < 4 ? 0 : random_size(1, 9))};
     const float direction = trial % 2 == 0 ? 1 : -1;
-    Floats x = random(tokens, heads.packed_width()), turns(tokens, 2 * half), y(tokens, heads.packed_width());
+    Floats x = random(tokens, heads.packed_width()), rope_table(tokens, 2 * half), y(tokens, heads.packed_width());
     Exact expected = x.exact();
     for (int64_t t = 0; t < tokens; ++t) {
       for (int64_t i = 0; i < half; ++i) {
         const double angle = random_value(2), cosine = std::cos(angle), sine = std::sin(direction * angle);
-        turns(t, i) = cosine;
-        turns(t, half + i) = std::sin(angle);
+        rope_table(t, i) = cosine;
+        rope_table(t, half + i) = std::sin(angle);
         for (int64_t j = i; j < heads.query_width() + heads.key_width(); j += heads.size) {
           expected(t, j) = x(t, j) * cosine - x(t, j + half) * sine;
           expected(t, j + half) = x(t, j) * sine + x(t, j + half) * cosine;
         }
       }
     }
-    rope(on_threads(1), heads, turns.view(), direction, x.view(), y.view());
+    rope(on_threads(1), heads, rope_table.view(), direction, x.view(), y.view());
     EXPECT_TRUE(is_close(y, expected));
   }
 }

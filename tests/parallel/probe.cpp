@@ -30,7 +30,7 @@ void check(const Group& group, int64_t rank, const std::vector<int64_t>& members
   std::vector<Group::Wait> waits;
   for (const int64_t length : {1, 700'001, 0, 3, 4096}) {
     partials.push_back(at::arange(length, at::kFloat).add(rank));
-    waits.push_back(group.start_sum(partials.back()));
+    waits.push_back(group.start_all_reduce(partials.back()));
   }
   for (size_t i = waits.size(); i-- > 0;) {
     waits[i]();
@@ -38,17 +38,17 @@ void check(const Group& group, int64_t rank, const std::vector<int64_t>& members
   }
 
   const at::Tensor unattended = at::full({}, rank + 1, at::kLong);
-  const Group::Wait wait = group.start_sum(unattended);
+  const Group::Wait wait = group.start_all_reduce(unattended);
   while (unattended.item<int64_t>() != total + group.size()) std::this_thread::sleep_for(milliseconds(1));
   wait();
 
   const at::Tensor values = at::arange(-1, 2, at::kDouble).mul(rank);
-  group.largest(values);
+  group.all_reduce_max(values);
   expect(values[0].item<double>() == -members.front() && values[2].item<double>() == members.back(), "a maximum");
 
   const at::Tensor flat = at::full({group.size() * 5}, -1, at::kBFloat16);
   flat.narrow(0, group.rank() * 5, 5).fill_(rank);
-  group.share(flat);
+  group.all_gather(flat);
   for (int64_t i = 0; i < flat.numel(); ++i) expect(flat[i].item<int64_t>() == members[i / 5], "a shared piece");
 }
 
@@ -85,13 +85,13 @@ int play(std::span<const std::string> arguments) {
   const at::Tensor zeros = at::full({1000}, 0.0);
   if (scene == "refuse" && chosen) throw InputError("no such file");
   if (scene == "fail" && chosen) {
-    std::ignore = groups.all.start_sum(zeros);
+    std::ignore = groups.all.start_all_reduce(zeros);
     throw Error("the disk is full");
   }
   if (scene == "leave" && chosen) return 0;
   if (scene == "dawdle" && chosen) std::this_thread::sleep_for(2 * launch.patience.silence);
-  for (; scene == "work"; std::this_thread::sleep_for(milliseconds(20))) groups.tensor.sum(zeros);
-  groups.data.sum(zeros);
+  for (; scene == "work"; std::this_thread::sleep_for(milliseconds(20))) groups.tensor.all_reduce(zeros);
+  groups.data.all_reduce(zeros);
   return 0;
 }
 

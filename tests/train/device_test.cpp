@@ -179,7 +179,7 @@ void expect_only_logits_read(const ops::Backend& backend) {
   expect_only_logits_read({qwen(), backend, {.nf4 = true, .fully_sharded = true}, kPair});
 }
 
-ops::Backend twins_on_meta() {
+ops::Backend reference_on_meta() {
   testing::complete_meta_device();
   return ops::Backend(on_meta());
 }
@@ -249,19 +249,19 @@ class Method : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Device, Method, ::testing::Values("lora", "dora", "qlora", "full", "tokens"),
                          [](const auto& each) { return each.param; });
 
-TEST_P(Method, TheTwinsStepNeverWaitsForTheDevice) { expect_no_wait(GetParam(), twins_on_meta()); }
+TEST_P(Method, TheReferenceStepNeverWaitsForTheDevice) { expect_no_wait(GetParam(), reference_on_meta()); }
 
 TEST_P(Method, TheKernelsStepNeverWaitsForTheDevice) { expect_no_wait(GetParam(), kernels_on_meta()); }
 
-TEST_P(Method, TheTwinsInBf16TrackFp32) { expect_to_track_fp32(GetParam(), ops::Backend(at::kBFloat16)); }
+TEST_P(Method, TheReferenceInBf16TracksFp32) { expect_to_track_fp32(GetParam(), ops::Backend(at::kBFloat16)); }
 
 TEST_P(Method, TheKernelsInBf16TrackFp32) { expect_to_track_fp32(GetParam(), *kernels_in(at::kBFloat16)); }
 
-TEST(Device, TheTwinsServedStepWaitsOnlyForItsLogits) { expect_only_logits_read(twins_on_meta()); }
+TEST(Device, TheReferenceServedStepWaitsOnlyForItsLogits) { expect_only_logits_read(reference_on_meta()); }
 
 TEST(Device, TheKernelsServedStepWaitsOnlyForItsLogits) { expect_only_logits_read(kernels_on_meta()); }
 
-TEST(Device, TheKernelsServeWhatTheTwinsDo) {
+TEST(Device, TheKernelsServeWhatTheReferenceDoes) {
   const ops::Backend twins;
   for (const auto& [type, tolerance] : {std::pair(at::kFloat, 1e-4), std::pair(at::kBFloat16, 0.06)}) {
     const auto backend = kernels_in(type);
@@ -281,7 +281,7 @@ TEST(Device, TheKernelsServeWhatTheTwinsDo) {
 }
 
 TEST(Device, TheLoopPreparesTheNextStepBeforeItsOneWait) {
-  const ops::Backend backend = twins_on_meta();
+  const ops::Backend backend = reference_on_meta();
   SmallRun run(qwen(), "lora", backend);
   const Checkpoints nowhere("", 1);
   const testing::StrictMetaDevice strict;

@@ -136,7 +136,7 @@ TEST_F(Training, ACommonPrefixIsComputedAtMostTwice) {
 
 TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
   struct Doubling : parallel::Group {
-    Wait start_sum(const Tensor& partial) const override {
+    Wait start_all_reduce(const Tensor& partial) const override {
       ++sums;
       return [partial] { partial.mul_(2); };
     }

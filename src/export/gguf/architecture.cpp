@@ -16,7 +16,7 @@ struct Graph {
   std::string_view name;
   std::array<std::string_view, 3> families;
   Nonlinearity nonlinearity = Nonlinearity::kSilu;
-  bool turns_neighbours = false;
+  bool rotates_adjacent_pairs = false;
   bool takes_rope_tables = false;
   bool takes_head_size = true;  // Otherwise it is hidden / heads.
   bool takes_biases = false;    // Beyond those of Q, K and V.
@@ -28,12 +28,12 @@ constexpr auto kGelu = Nonlinearity::kGeluTanh;
 constexpr auto kGraphs = std::to_array<Graph>({
     {.name = "llama",
      .families = {"llama", "mistral", "mixtral"},
-     .turns_neighbours = true,
+     .rotates_adjacent_pairs = true,
      .takes_rope_tables = true,
      .takes_biases = true},
     {.name = "granite",
      .families = {"granite"},
-     .turns_neighbours = true,
+     .rotates_adjacent_pairs = true,
      .takes_rope_tables = true,
      .takes_biases = true},
     {.name = "gpt2", .families = {"gpt2"}, .nonlinearity = kGelu, .takes_biases = true},
@@ -52,7 +52,7 @@ class Describer {
 
   Architecture run() && {
     result_.name = graph_.name;
-    result_.turns_neighbours = graph_.turns_neighbours;
+    result_.rotates_adjacent_pairs = graph_.rotates_adjacent_pairs;
     result_.metadata["general.architecture"] = result_.name;
     describe_blocks();
     describe_scales();

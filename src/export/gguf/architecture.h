@@ -14,8 +14,8 @@ struct RopeTable {
 
 struct Architecture {
   std::string name;
-  bool turns_neighbours = false;  // Its RoPE pairs a head's values 2i and 2i + 1, not i and i + size / 2.
-  double query_scale = 1;         // Turns its fixed attention scale into the model's.
+  bool rotates_adjacent_pairs = false;  // Its RoPE pairs a head's values 2i and 2i + 1, not i and i + size / 2.
+  double query_scale = 1;               // Turns its fixed attention scale into the model's.
   std::vector<RopeTable> rope_tables;
   formats::GgufMetadata metadata;
   std::vector<std::string> warnings;

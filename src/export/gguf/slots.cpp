@@ -41,7 +41,7 @@ class BlockSlots {
     const double depth = config_.attention_scale_falls_with_depth ? static_cast<double>(index_ + 1) : 1;
     const double query_scale = architecture.query_scale / depth;
     // A norm would undo a scale that came before it.
-    add_qkv(architecture.turns_neighbours, names_.query_norm.empty() ? query_scale : 1);
+    add_qkv(architecture.rotates_adjacent_pairs, names_.query_norm.empty() ? query_scale : 1);
     add(names_.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
     add(names_.key_norm, norm_slot(config_, "attn_k_norm"));
     add(names_.attention_norm, norm_slot(config_, "attn_norm"));
@@ -71,9 +71,11 @@ class BlockSlots {
     slots_.emplace(fmt::format("{}.{}.{}", names_.blocks, index_, module), std::move(slot));
   }
 
-  void add_qkv(bool turns_neighbours, double query_scale) {
+  void add_qkv(bool rotates_adjacent_pairs, double query_scale) {
     const kernels::Heads heads = config_.heads;
-    const auto key = [=](const Tensor& rows) { return turns_neighbours ? pair_neighbours(rows, heads.size) : rows; };
+    const auto key = [=](const Tensor& rows) {
+      return rotates_adjacent_pairs ? pair_neighbours(rows, heads.size) : rows;
+    };
     const auto query = [=](const Tensor& rows) { return scale_first(key(rows), heads.query_width(), query_scale); };
     if (names_.qkv.size() == 3) {
       add(names_.qkv[0], {.name = "attn_q", .kind = Kind::kProjection, .arrange = query});

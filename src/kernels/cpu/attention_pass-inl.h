@@ -17,8 +17,8 @@
 #include <vector>
 
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/panels-inl.h"
-#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/gemm/panels-inl.h"
+#include "kernels/cpu/gemm/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

@@ -9,7 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/matmul.h"
-#include "kernels/cpu/widen-inl.h"
+#include "kernels/cpu/vectors/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
@@ -34,7 +34,7 @@ float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t labe
     softmax.label_logit = logits[label];
     logits[label] = -std::numeric_limits<float>::infinity();
   }
-  const float sum = sum_over(count, [&](auto lanes) HWY_ATTR {
+  const float sum = reduce_from_shards(count, [&](auto lanes) HWY_ATTR {
     const V logit = lanes.load(logits);
     const V weight = exp_negative(hn::Sub(logit, splat(peak)));
     lanes.store(cap == 0 ? weight : hn::Mul(weight, soft_cap_slope(logit, cap)), logits);

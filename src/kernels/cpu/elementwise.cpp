@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/transpose-inl.h"
+#include "kernels/cpu/vectors/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/few_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/streaming-inl.h"
+#include "kernels/cpu/vectors/streaming-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

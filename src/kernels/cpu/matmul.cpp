@@ -8,8 +8,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/panels-inl.h"
-#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/gemm/panels-inl.h"
+#include "kernels/cpu/gemm/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

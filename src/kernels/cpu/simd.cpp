@@ -3,7 +3,7 @@
 #include <hwy/targets.h>
 #include <sys/auxv.h>
 
-#include "kernels/cpu/amx.h"
+#include "kernels/cpu/gemm/amx.h"
 
 namespace graft::kernels::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/stored.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/widen-inl.h"
+#include "kernels/cpu/vectors/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

@@ -21,8 +21,8 @@ struct RopeKernel : Kernel {
     const bool second = cell.column >= work.half;
     const int64_t angle = token * 2 * work.half + cell.column - (second ? work.half : 0);
     const Floats<N> partner = load<T, N>(work.x, cell.offset + (second ? -work.half : work.half));
-    const Floats<N> cosine = load<float, N>(work.turns, angle);
-    const Floats<N> sine = load<float, N>(work.turns, angle + work.half);
+    const Floats<N> cosine = load<float, N>(work.rope_table, angle);
+    const Floats<N> sine = load<float, N>(work.rope_table, angle + work.half);
     const float sign = second ? work.direction : -work.direction;
     Floats<N> y = widened(own);
     for (int i = 0; i < N; ++i) y[i] = y[i] * cosine[i] + sign * partner[i] * sine[i];
@@ -87,7 +87,7 @@ struct DropoutKernel : Kernel {
 };
 
 inline void rope(Stream stream, const Rope& work) {
-  launch_cells<RopeKernel>(stream, pack_size({work.shape.width, work.half}, {work.x, work.y, work.turns}), work);
+  launch_cells<RopeKernel>(stream, pack_size({work.shape.width, work.half}, {work.x, work.y, work.rope_table}), work);
 }
 
 inline void activation(Stream stream, const Activation& work) {

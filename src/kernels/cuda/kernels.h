@@ -78,7 +78,7 @@ struct Rope {
   Shape shape;  // With a row for each head of packed Q, K, V.
   int heads = 0;
   int turned_heads = 0;
-  const float* turns = nullptr;  // [tokens, 2 * half]: cosines, then sines.
+  const float* rope_table = nullptr;  // [tokens, 2 * half]: cosines, then sines.
   int half = 0;
   float direction = 1;  // -1 is the backward pass.
   const void* x = nullptr;

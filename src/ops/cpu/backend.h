@@ -21,7 +21,7 @@ class CpuBackend : public Backend {
   Activation dropout(const Activation& x, const Dropout& dropout) const override;
   Tensor add(const Tensor& a, const Tensor& b) const override;
   Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
-  Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const override;
+  Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
   Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor project(const Tensor& x, std::span<const Weight* const> weights) const override;

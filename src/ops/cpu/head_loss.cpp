@@ -22,7 +22,7 @@ Tensor CpuBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& 
   if (loss.shards != nullptr) {
     work.combine = [&](std::span<float> values, bool largest) {
       const Tensor shared = at::from_blob(values.data(), {std::ssize(values)}, at::kFloat);
-      largest ? loss.shards->largest(shared) : loss.shards->sum(shared);
+      largest ? loss.shards->all_reduce_max(shared) : loss.shards->all_reduce(shared);
     };
   }
   cpu::head_loss(context_, work, floats(losses), view(d_x), view(d_head));

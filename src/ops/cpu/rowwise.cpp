@@ -130,10 +130,10 @@ Tensor CpuBackend::add(const Tensor& a, const Tensor& b) const {
   return differentiable(sum, {a, b}, [](const Tensor& d_sum) { return std::vector{d_sum, d_sum}; });
 }
 
-Tensor CpuBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const {
-  const auto turn = [this, heads, turns](const Tensor& in, float direction) {
+Tensor CpuBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const {
+  const auto turn = [this, heads, rope_table](const Tensor& in, float direction) {
     Tensor out = empty(in.sizes());
-    cpu::rope(context_, heads, view(turns), direction, view(in.contiguous()), view(out));
+    cpu::rope(context_, heads, view(rope_table), direction, view(in.contiguous()), view(out));
     return out;
   };
   return differentiable(turn(qkv, 1), {qkv}, [turn](const Tensor& d_y) { return std::vector{turn(d_y, -1)}; });

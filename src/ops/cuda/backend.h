@@ -39,7 +39,7 @@ class CudaBackend : public CheckedBackend {
  public:
   CudaBackend(std::shared_ptr<const Platform> platform, at::ScalarType type, Scratch scratch = {});
 
-  void use_twin(Operation operation) { given_up_.set(static_cast<size_t>(operation)); }
+  void use_reference(Operation operation) { given_up_.set(static_cast<size_t>(operation)); }
 
   std::string description() const override;
   Tensor linear(const Activation& x, const std::vector<LinearPart>& parts) const override;
@@ -50,7 +50,7 @@ class CudaBackend : public CheckedBackend {
   Stream add_norm(const Tensor& a, const Tensor& b, const Norm& next) const override;
   Activation residual_norm(const Tensor& x, const Norm& norm, const Residual& residual) const override;
   Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
-  Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const override;
+  Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
   Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor shrink(const Tensor& x, std::span<const PatchedRows> runs, int64_t width) const override;

@@ -18,8 +18,8 @@ std::unique_ptr<CudaBackend> make_checked_backend(const std::shared_ptr<const Pl
     if (!worst.passed()) {
       log::warn("the kernel for {} is not used on {}, because {}; its slower twin takes its place", worst.name,
                 platform->name(), worst.failure);
-      backend->use_twin(operation);
-      on_trial.use_twin(operation);
+      backend->use_reference(operation);
+      on_trial.use_reference(operation);
     }
     backend->checks.push_back(std::move(worst));
   }

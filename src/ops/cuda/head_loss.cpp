@@ -16,9 +16,9 @@ constexpr int64_t kShardRowBytes = 512 * 1024;
 // From each rank's log Σ exp and chosen logit, to the whole vocabulary's.
 void combine(const parallel::Group& shards, const Tensor& log_sums, const Tensor& chosen) {
   const Tensor peaks = log_sums.clone();
-  shards.largest(peaks);
+  shards.all_reduce_max(peaks);
   const Tensor sums = at::cat({(log_sums - peaks).exp_(), chosen}).view({2, -1});
-  shards.sum(sums);
+  shards.all_reduce(sums);
   log_sums.copy_(sums[0].log_().add_(peaks));
   chosen.copy_(sums[1]);
 }

@@ -137,15 +137,15 @@ Tensor CudaBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm&
   return differentiable(y, {qkv, query.gain, key.gain}, backward);
 }
 
-Tensor CudaBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& turns) const {
-  if (!has(Operation::kRope)) return Backend::rope(qkv, heads, turns);
-  const auto turn = [this, heads, angles = plain(turns)](const Tensor& in, float direction) {
+Tensor CudaBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const {
+  if (!has(Operation::kRope)) return Backend::rope(qkv, heads, rope_table);
+  const auto turn = [this, heads, angles = plain(rope_table)](const Tensor& in, float direction) {
     const auto count = static_cast<int>(heads.query + 2 * heads.key_value);
     Tensor y = same_shape(in);
     launch(&gpu::Kernels::rope, gpu::Rope{.shape = {type_of(in), in.size(0) * count, static_cast<int>(heads.size)},
                                           .heads = count,
                                           .turned_heads = static_cast<int>(heads.query + heads.key_value),
-                                          .turns = floats(angles),
+                                          .rope_table = floats(angles),
                                           .half = static_cast<int>(angles.size(1) / 2),
                                           .direction = direction,
                                           .x = address(in),

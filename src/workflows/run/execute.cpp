@@ -45,7 +45,7 @@ std::vector<int64_t> gather_parameter_counts(const train::Trainer& trainer) {
   const parallel::Group& group = trainer.groups().tensor;
   const Tensor counts = at::zeros({group.size()}, at::kLong);
   counts[group.rank()] = trainer.parameters().size();
-  group.sum(counts);
+  group.all_reduce(counts);
   return {counts.data_ptr<int64_t>(), counts.data_ptr<int64_t>() + counts.numel()};
 }
 

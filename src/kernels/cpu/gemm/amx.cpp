@@ -1,4 +1,4 @@
-#include "kernels/cpu/amx.h"
+#include "kernels/cpu/gemm/amx.h"
 
 #ifdef __x86_64__
 #include <sys/syscall.h>

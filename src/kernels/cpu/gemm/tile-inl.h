@@ -13,8 +13,8 @@
 
 #include <span>
 
-#include "kernels/cpu/amx.h"
-#include "kernels/cpu/operands-inl.h"
+#include "kernels/cpu/gemm/amx.h"
+#include "kernels/cpu/gemm/operands-inl.h"
 #include "kernels/cpu/simd.h"
 
 HWY_BEFORE_NAMESPACE();

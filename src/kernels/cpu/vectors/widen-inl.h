@@ -9,7 +9,7 @@
 #include <hwy/cache_control.h>
 
 #include "kernels/cpu/stored.h"
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/vectors/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

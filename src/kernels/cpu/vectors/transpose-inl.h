@@ -6,7 +6,7 @@
 #define GRAFT_TRANSPOSE_INL_H
 #endif
 
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/vectors/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

@@ -32,14 +32,14 @@ double tolerance_of(Precision precision, bool is_gradient) {
                                                                                               : kInt16Error;
 }
 
-class Twins : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
+class CpuOperations : public ::testing::TestWithParam<std::tuple<int64_t, int>> {
  protected:
-  Twins() {
+  CpuOperations() {
     hwy::SetSupportedTargetsForTest(std::get<0>(GetParam()));
     at::set_num_threads(std::get<1>(GetParam()));
     at::manual_seed(std::get<0>(GetParam()) % 1000 + std::get<1>(GetParam()));
   }
-  ~Twins() override { hwy::SetSupportedTargetsForTest(0); }
+  ~CpuOperations() override { hwy::SetSupportedTargetsForTest(0); }
 
   static void compare(const Inputs& inputs, const Operation& operation, Precision precision = Precision::kFp32) {
     Tensor d_output;
@@ -88,7 +88,7 @@ Weight frozen(int64_t out, int64_t in, int format) {
   }
 }
 
-TEST_P(Twins, LinearWithFrozenWeightsAndAdapters) {
+TEST_P(CpuOperations, LinearWithFrozenWeightsAndAdapters) {
   for (int trial = 0; trial < 20; ++trial) {
     const bool deep = trial % 4 == 0;  // Past one piece of depth, in both directions.
     const int64_t tokens = random_size(1, 130);
@@ -110,7 +110,7 @@ TEST_P(Twins, LinearWithFrozenWeightsAndAdapters) {
 }
 
 // As under an optimiser. Autograd is then bypassed, unless nothing else would bring it to the operation.
-TEST_P(Twins, LinearAddsAdapterGradientsToTheirBuffers) {
+TEST_P(CpuOperations, LinearAddsAdapterGradientsToTheirBuffers) {
   for (const bool x_trains : {false, true}) {
     const int64_t in = random_size(1, 200), rank = random_size(1, 40);
     const Weight weight = frozen(random_size(1, 3000), in, 1);
@@ -129,7 +129,7 @@ TEST_P(Twins, LinearAddsAdapterGradientsToTheirBuffers) {
   }
 }
 
-TEST_P(Twins, LinearWithTrainedWeights) {
+TEST_P(CpuOperations, LinearWithTrainedWeights) {
   for (const int64_t tokens : {1, 37, 700}) {
     const int64_t in = tokens == 37 ? random_size(1, 48) : random_size(97, 250);
     compare_in_floats({random({tokens, in}), random({random_size(49, 150), in}), random({in, random_size(1, 150)})},
@@ -139,7 +139,7 @@ TEST_P(Twins, LinearWithTrainedWeights) {
   }
 }
 
-TEST_P(Twins, Int16NeitherOverflowsNorHidesWhatIsNotFinite) {
+TEST_P(CpuOperations, Int16NeitherOverflowsNorHidesWhatIsNotFinite) {
   const CpuBackend fast(Precision::kInt16);
   const Tensor ones = at::ones({7, 640});  // Parallel vectors make the largest sums.
   for (const double size : {1e-25, 1.0, -1e25}) {
@@ -156,7 +156,7 @@ TEST_P(Twins, Int16NeitherOverflowsNorHidesWhatIsNotFinite) {
   }
 }
 
-TEST_P(Twins, Int16ErrsLessThanBf16BesideOutliers) {
+TEST_P(CpuOperations, Int16ErrsLessThanBf16BesideOutliers) {
   const Tensor x = random({50, 576});
   x.select(1, 17).mul_(1000);
   const Tensor w = random({100, 576}).to(at::kBFloat16);
@@ -166,7 +166,7 @@ TEST_P(Twins, Int16ErrsLessThanBf16BesideOutliers) {
   EXPECT_LT((in_int16 - exact).norm().item<double>(), (in_bf16 - exact).norm().item<double>() / 2);
 }
 
-TEST_P(Twins, Int8SpreadsOutliersAndHidesNothingThatIsNotFinite) {
+TEST_P(CpuOperations, Int8SpreadsOutliersAndHidesNothingThatIsNotFinite) {
   const CpuBackend fast(Precision::kInt8);
   const Tensor x = random({50, 576});
   x.select(1, 17).mul_(100);
@@ -184,7 +184,7 @@ TEST_P(Twins, Int8SpreadsOutliersAndHidesNothingThatIsNotFinite) {
 }
 
 // The memory plan may decide either way when a run is resumed.
-TEST_P(Twins, PreparedWeightsGiveTheSameBits) {
+TEST_P(CpuOperations, PreparedWeightsGiveTheSameBits) {
   for (int trial = 0; trial < 6; ++trial) {
     const CpuBackend fast(std::array{Precision::kInt16, Precision::kInt16Int8, Precision::kInt8}[trial % 3]);
     const int64_t in = random_size(1, 1500);
@@ -203,7 +203,7 @@ TEST_P(Twins, PreparedWeightsGiveTheSameBits) {
   }
 }
 
-TEST_P(Twins, Attention) {
+TEST_P(CpuOperations, Attention) {
   for (const Heads heads : {Heads{9, 3, 64}, Heads{4, 4, 10}, Heads{5, 1, 24}, Heads{4, 2, 7}}) {
     const int64_t first = random_size(130, 300);
     const int64_t shared = random_size(1, 129);
@@ -220,13 +220,13 @@ TEST_P(Twins, Attention) {
   }
 }
 
-TEST_P(Twins, AttentionToEarlierKeys) {
+TEST_P(CpuOperations, AttentionToEarlierKeys) {
   const Attention attention{{6, 2, 16}, {{0, 1, 0, 150}, {1, 20, 200, 5}, {21, 30, 0, 150}}, 0.25};
   compare({random({51, attention.heads.packed_width()}), random({230, 2 * attention.heads.key_width()})},
           [&](const Backend& backend, const Inputs& x) { return backend.attention(x[0], attention, x[1]); });
 }
 
-TEST_P(Twins, AttentionWithAWindowAndACap) {
+TEST_P(CpuOperations, AttentionWithAWindowAndACap) {
   for (const Heads heads : {Heads{6, 2, 16}, Heads{2, 2, 10}}) {
     for (const int64_t window : {int64_t{0}, int64_t{1}, random_size(2, 30), random_size(120, 200)}) {
       const int64_t first = random_size(250, 330);
@@ -238,7 +238,7 @@ TEST_P(Twins, AttentionWithAWindowAndACap) {
   }
 }
 
-TEST_P(Twins, HeadNorm) {
+TEST_P(CpuOperations, HeadNorm) {
   const Heads heads{4, 2, random_size(3, 70)};
   compare({random({random_size(1, 200), heads.packed_width()}), random({heads.size}), random({heads.size})},
           [&](const Backend& backend, const Inputs& x) {
@@ -246,7 +246,7 @@ TEST_P(Twins, HeadNorm) {
           });
 }
 
-TEST_P(Twins, HeadLoss) {
+TEST_P(CpuOperations, HeadLoss) {
   for (const auto& [tokens, vocabulary] : {std::pair<int64_t, int64_t>{1, 5}, {33, 4001}, {1100, 77}}) {
     const int64_t hidden = random_size(5, 70);
     const Tensor labels = at::randint(vocabulary, {tokens}, at::kLong);
@@ -266,7 +266,7 @@ TEST_P(Twins, HeadLoss) {
   }
 }
 
-TEST_P(Twins, RowwiseOperations) {
+TEST_P(CpuOperations, RowwiseOperations) {
   for (int trial = 0; trial < 6; ++trial) {
     const int64_t tokens = random_size(1, 200);
     const int64_t width = 2 * random_size(2, 200);
@@ -290,13 +290,13 @@ TEST_P(Twins, RowwiseOperations) {
               [&](const Backend& b, const Inputs& in) { return b.activate(in[0], function, trial % 2 == 0).value; });
     }
     const Heads heads{4, 2, 2 * random_size(1, 40)};
-    const Tensor turns = random({tokens, trial % 2 == 0 ? heads.size : 2 * random_size(1, heads.size / 2)});
+    const Tensor rope_table = random({tokens, trial % 2 == 0 ? heads.size : 2 * random_size(1, heads.size / 2)});
     compare({random({tokens, heads.packed_width()})},
-            [&](const Backend& b, const Inputs& in) { return b.rope(in[0], heads, turns); });
+            [&](const Backend& b, const Inputs& in) { return b.rope(in[0], heads, rope_table); });
   }
 }
 
-TEST_P(Twins, RecomputedInputsGiveTheSameGradients) {
+TEST_P(CpuOperations, RecomputedInputsGiveTheSameGradients) {
   const Dropout drop = dropout(19);
   compare({random({19, 22}), random({22}), random({22}), random({13, 11})}, [&](const Backend& b, const Inputs& in) {
     const Activation scaled =
@@ -305,14 +305,14 @@ TEST_P(Twins, RecomputedInputsGiveTheSameGradients) {
   });
 }
 
-TEST_P(Twins, DropoutDropsItsShareIndependently) {
+TEST_P(CpuOperations, DropoutDropsItsShareIndependently) {
   const Tensor kept =
       CpuBackend(Precision::kFp32).dropout(at::ones({500, 400}), dropout(500)).value.ne(0).to(at::kFloat);
   EXPECT_NEAR(kept.mean().item<double>(), 0.7, 0.005);
   for (const int64_t dim : {0, 1}) EXPECT_NEAR((kept * kept.roll(1, dim)).mean().item<double>(), 0.49, 0.007);
 }
 
-TEST_P(Twins, Nf4AndRowSquares) {
+TEST_P(CpuOperations, Nf4AndRowSquares) {
   const CpuBackend fast(Precision::kFp32);
   for (int trial = 0; trial < 10; ++trial) {
     const Weight weight = frozen(random_size(1, 60), random_size(1, 1200), trial);
@@ -324,7 +324,7 @@ TEST_P(Twins, Nf4AndRowSquares) {
   }
 }
 
-TEST_P(Twins, ProjectsFewRowsAndMany) {
+TEST_P(CpuOperations, ProjectsFewRowsAndMany) {
   for (int trial = 0; trial < 30; ++trial) {
     const int64_t in = trial % 2 == 0 ? random_size(1, 200) : 64 * random_size(1, 4);
     const Weight first = frozen(random_size(1, trial % 3 == 0 ? 900 : 30), in, trial);
@@ -335,7 +335,7 @@ TEST_P(Twins, ProjectsFewRowsAndMany) {
   }
 }
 
-TEST_P(Twins, PatchesEachRunWithItsOwnAdapter) {
+TEST_P(CpuOperations, PatchesEachRunWithItsOwnAdapter) {
   for (int trial = 0; trial < 10; ++trial) {
     const int64_t in = random_size(1, 150), width = 40, half = random_size(2, 100);
     const Tensor values = random({40000});
@@ -370,7 +370,7 @@ TEST_P(Twins, PatchesEachRunWithItsOwnAdapter) {
   }
 }
 
-TEST_P(Twins, PagedAttentionReadsOnlyItsOwnTokens) {
+TEST_P(CpuOperations, PagedAttentionReadsOnlyItsOwnTokens) {
   using kernels::kPageTokens;
   for (int trial = 0; trial < 16; ++trial) {
     const int64_t shared = random_size(1, 3);
@@ -400,7 +400,7 @@ TEST_P(Twins, PagedAttentionReadsOnlyItsOwnTokens) {
   }
 }
 
-TEST_P(Twins, AdamWAndSumOfSquares) {
+TEST_P(CpuOperations, AdamWAndSumOfSquares) {
   const CpuBackend fast(Precision::kFp32);
   const Tensor actual = random({4, 70001}).abs();
   const Tensor expected = actual.clone();
@@ -411,11 +411,13 @@ TEST_P(Twins, AdamWAndSumOfSquares) {
   for (int64_t i = 0; i < 4; ++i) EXPECT_TRUE(is_close(actual[i], expected[i], 1e-6)) << i;
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Cpu, Twins, ::testing::Combine(::testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), ::testing::Values(1, 3)),
-    [](const auto& info) {
-      return fmt::format("{}_threads{}", hwy::TargetName(std::get<0>(info.param)), std::get<1>(info.param));
-    });
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuOperations,
+                         ::testing::Combine(::testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                                            ::testing::Values(1, 3)),
+                         [](const auto& info) {
+                           return fmt::format("{}_threads{}", hwy::TargetName(std::get<0>(info.param)),
+                                              std::get<1>(info.param));
+                         });
 
 }  // namespace
 }  // namespace graft::ops

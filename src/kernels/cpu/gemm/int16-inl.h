@@ -13,7 +13,7 @@
 
 #include <cmath>
 
-#include "kernels/cpu/operands-inl.h"
+#include "kernels/cpu/gemm/operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

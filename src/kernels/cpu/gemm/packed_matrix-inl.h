@@ -10,10 +10,10 @@
 
 #include <tuple>
 
-#include "kernels/cpu/bf16-inl.h"
-#include "kernels/cpu/int16-inl.h"
-#include "kernels/cpu/int8-inl.h"
-#include "kernels/cpu/transpose-inl.h"
+#include "kernels/cpu/gemm/bf16-inl.h"
+#include "kernels/cpu/gemm/int16-inl.h"
+#include "kernels/cpu/gemm/int8-inl.h"
+#include "kernels/cpu/vectors/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

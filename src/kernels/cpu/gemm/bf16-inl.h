@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "kernels/cpu/operands-inl.h"
+#include "kernels/cpu/gemm/operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

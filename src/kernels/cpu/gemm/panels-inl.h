@@ -8,8 +8,8 @@
 
 #include <utility>
 
-#include "kernels/cpu/packed_matrix-inl.h"
-#include "kernels/cpu/widen-inl.h"
+#include "kernels/cpu/gemm/packed_matrix-inl.h"
+#include "kernels/cpu/vectors/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

@@ -6,7 +6,7 @@
 #define GRAFT_STREAMING_INL_H
 #endif
 
-#include "kernels/cpu/widen-inl.h"
+#include "kernels/cpu/vectors/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {

@@ -10,7 +10,7 @@
 #endif
 
 #include "kernels/cpu/arithmetic.h"
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/vectors/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
