@@ -34,7 +34,7 @@ float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t labe
     softmax.label_logit = logits[label];
     logits[label] = -std::numeric_limits<float>::infinity();
   }
-  const float sum = reduce_from_shards(count, [&](auto lanes) HWY_ATTR {
+  const float sum = sum_over(count, [&](auto lanes) HWY_ATTR {
     const V logit = lanes.load(logits);
     const V weight = exp_negative(hn::Sub(logit, splat(peak)));
     lanes.store(cap == 0 ? weight : hn::Mul(weight, soft_cap_slope(logit, cap)), logits);

@@ -37,7 +37,7 @@ void attend_to_page(const Attention& in, ConstMatrix query, ConstMatrix keys, Lo
     scale_into(out, fading, keys.columns, out);
     softmax = {peak, softmax.sum * fading};
   }
-  softmax.sum += reduce_from_shards(kPageTokens, [&](auto lanes) HWY_ATTR {
+  softmax.sum += sum_over(kPageTokens, [&](auto lanes) HWY_ATTR {
     const V weights = exp_negative(hn::Sub(lanes.load(scores), splat(softmax.peak)));
     lanes.store(weights, scores);
     return weights;

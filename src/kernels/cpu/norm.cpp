@@ -22,10 +22,9 @@ struct Statistics {
 
 HWY_INLINE Statistics statistics(const Norm& norm, const float* x, int64_t width) {
   const auto count = static_cast<float>(width);
-  const float mean = norm.kind == NormKind::kRms
-                         ? 0
-                         : reduce_from_shards(width, [&](auto lanes) HWY_ATTR { return lanes.load(x); }) / count;
-  const float squares = reduce_from_shards(width, [&](auto lanes) HWY_ATTR {
+  const float mean =
+      norm.kind == NormKind::kRms ? 0 : sum_over(width, [&](auto lanes) HWY_ATTR { return lanes.load(x); }) / count;
+  const float squares = sum_over(width, [&](auto lanes) HWY_ATTR {
     const V centered = hn::Sub(lanes.load(x), splat(mean));
     return hn::Mul(centered, centered);
   });
@@ -56,9 +55,8 @@ void normalize_rows_backward(const Norm& norm, ConstMatrix x, ConstMatrix d_y, M
     const Statistics row = statistics(norm, in.data, width);
     const auto unit = [=](auto lanes) HWY_ATTR { return row.normalize(lanes.load(in)); };
     const auto g = [=](auto lanes) HWY_ATTR { return hn::Mul(lanes.load(d_out), lanes.load(gain)); };
-    const V mean = splat(norm.kind == NormKind::kRms ? 0 : reduce_from_shards(width, g) / count);
-    const V along =
-        splat(reduce_from_shards(width, [=](auto lanes) HWY_ATTR { return hn::Mul(g(lanes), unit(lanes)); }) / count);
+    const V mean = splat(norm.kind == NormKind::kRms ? 0 : sum_over(width, g) / count);
+    const V along = splat(sum_over(width, [=](auto lanes) HWY_ATTR { return hn::Mul(g(lanes), unit(lanes)); }) / count);
     for_lanes(width, [=](auto lanes) HWY_ATTR {
       lanes.store(hn::Mul(hn::NegMulAdd(unit(lanes), along, hn::Sub(g(lanes), mean)), splat(row.inverse_deviation)),
                   d_in);

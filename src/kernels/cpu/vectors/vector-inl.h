@@ -98,7 +98,7 @@ HWY_INLINE HWY_FLATTEN void for_lanes(int64_t count, const Body& body) {
 
 // Σ term(lanes), in two chains because an addition takes longer than a load.
 template <class Term>
-HWY_INLINE HWY_FLATTEN float reduce_from_shards(int64_t count, const Term& term) {
+HWY_INLINE HWY_FLATTEN float sum_over(int64_t count, const Term& term) {
   V even = hn::Zero(kF);
   V odd = hn::Zero(kF);
   int64_t at = 0;
@@ -114,7 +114,7 @@ HWY_INLINE HWY_FLATTEN float reduce_from_shards(int64_t count, const Term& term)
 }
 
 HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
-  return reduce_from_shards(count, [&](auto lanes) HWY_ATTR { return hn::Mul(lanes.load(a), lanes.load(b)); });
+  return sum_over(count, [&](auto lanes) HWY_ATTR { return hn::Mul(lanes.load(a), lanes.load(b)); });
 }
 
 HWY_INLINE float largest(const float* values, int64_t count) {
