@@ -2,7 +2,8 @@ graft_library(graft_parallel
   SOURCES backend.cpp launch.cpp local_ranks.cpp socket.cpp watch.cpp world.cpp
   PUBLIC graft_base torch)
 
-# The Gloo headers that ProcessGroupGloo.hpp includes and LibTorch leaves out.
+# ProcessGroupGloo.hpp includes these Gloo headers, which LibTorch doesn't ship. Each stand-in includes our
+# declarations.
 set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
   file(CONFIGURE OUTPUT ${stand_ins}/gloo/${header} CONTENT "#include \"parallel/gloo_declarations.h\"\n")
@@ -10,7 +11,7 @@ endforeach()
 target_include_directories(graft_parallel PRIVATE ${stand_ins})
 
 if(GRAFT_CUDA)
-  # It must be the NCCL that LibTorch loads. The PyTorch wheel's is in a package beside it.
+  # We must link the same NCCL that LibTorch loads. The PyTorch wheel keeps its NCCL in a package beside it.
   set(wheel_nccl ${TORCH_INSTALL_PREFIX}/../nvidia/nccl)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${wheel_nccl}/include REQUIRED)
   find_library(NCCL_LIBRARY NAMES libnccl.so.2 HINTS ${wheel_nccl}/lib REQUIRED)

@@ -10,10 +10,11 @@
 namespace graft::parallel {
 namespace {
 
-// Only for a rank that is alive and never comes: the watch finds the lost ones. It may be downloading a large model.
+// The timeout of a collective. It matters only for a rank that is alive but never joins, since the Watch detects dead
+// ranks. It is long because such a rank may be downloading a large model.
 constexpr std::chrono::hours kLongestWait{6};
 
-// Gloo's own threads run the collectives, in the order in which they were started.
+// A group over Gloo, whose threads run the collectives in the order they were started. GPU tensors go to NCCL instead.
 class ConnectedGroup final : public Group {
  public:
   ConnectedGroup(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int64_t> members, Watch& watch)
@@ -32,7 +33,7 @@ class ConnectedGroup final : public Group {
     start_reduction(values, c10d::ReduceOp::MAX)();
   }
 
-  // As broadcasts, which work in place: Gloo's all-gather makes a second copy of the whole.
+  // On the CPU this is one in-place broadcast from each rank, because Gloo's all-gather copies the whole tensor.
   void all_gather(const at::Tensor& flat) const override {
     TORCH_CHECK(flat.numel() % size() == 0, "a tensor of ", flat.numel(), " can't be shared by ", size(), " ranks");
     if (flat.numel() == 0) return;
@@ -49,13 +50,13 @@ class ConnectedGroup final : public Group {
   }
 
  private:
-  // Connected at first use, which all the members reach together.
+  // Returns the NCCL group. It connects at first use, which is safe because all members make the same calls in order.
   const Group& gpus(at::Device own) const {
     if (!gpus_) gpus_ = connect_gpus(*this, own);
     return *gpus_;
   }
 
-  // Both take raw memory, and would not notice strides.
+  // Returns a flat view. Gloo and NCCL both take raw memory, and would silently ignore strides.
   static at::Tensor memory_of(const at::Tensor& tensor) {
     TORCH_CHECK(tensor.is_contiguous(), "a collective needs a contiguous tensor");
     return tensor.detach().as_strided({tensor.numel()}, {1});

@@ -1,6 +1,7 @@
-// LibTorch ships ProcessGroupGloo.hpp and its code, but not the Gloo headers that it includes. It holds Gloo's objects
-// only through pointers, so these declarations are enough to compile it. Nothing of Graft's may use them: they don't
-// have Gloo's layouts. CMakeLists.txt puts them under those headers' names, for backend.cpp alone.
+// Declarations that stand in for Gloo's headers. LibTorch ships ProcessGroupGloo.hpp and its code, but not the Gloo
+// headers that it includes. That header holds Gloo's objects only through pointers, so these declarations are enough to
+// compile it. Graft's own code must not use them, because they don't have Gloo's layouts. CMakeLists.txt installs this
+// file under the missing headers' names, for backend.cpp alone.
 #pragma once
 
 #include <chrono>

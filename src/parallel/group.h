@@ -1,3 +1,4 @@
+// Process groups and their collectives, as the rest of the engine sees them.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -6,8 +7,8 @@
 
 namespace graft::parallel {
 
-// Ranks that compute together. All of them must make the same calls in the same order, on contiguous tensors of one
-// shape. This class itself is the group of one process, where there is nothing to do.
+// A process group. All its ranks must make the same calls in the same order, on contiguous tensors of the same shape.
+// The base class is the group of one process, whose collectives do nothing.
 class Group {
  public:
   using Wait = std::function<void()>;
@@ -17,22 +18,24 @@ class Group {
   virtual int64_t rank() const { return 0; }
   virtual int64_t size() const { return 1; }
 
-  // Starts replacing `partial` with its sum over the ranks. It holds the sum once the result has been called.
+  // Starts an in-place all-reduce (a sum) of `partial`. The tensor holds the sum once the returned Wait has been
+  // called.
   [[nodiscard]] virtual Wait start_all_reduce(const at::Tensor& /*partial*/) const {
     return [] {};
   }
   void all_reduce(const at::Tensor& partial) const { start_all_reduce(partial)(); }
-  // Replaces each value with the largest that any rank has there.
+  // Replaces each value with its maximum over the ranks.
   virtual void all_reduce_max(const at::Tensor& /*values*/) const {}
-  // `flat` is size() equal pieces. Fills in each of the others from the rank that it belongs to.
+  // An in-place all-gather. `flat` consists of size() equal pieces, and rank i contributes piece i.
   virtual void all_gather(const at::Tensor& /*flat*/) const {}
 };
 
-// A rank's groups. Ranks of one tensor group are adjacent: rank = tensor rank + tensor size * data rank.
+// The groups that one rank belongs to. Ranks of a tensor-parallel group are adjacent:
+//   global rank = tensor rank + tensor size * data rank
 struct Groups {
   const Group& all;
-  const Group& tensor;  // Each has a shard of the model, and they take the same rows.
-  const Group& data;    // Each has the same shard, and they take different rows.
+  const Group& tensor;  // Tensor parallelism: the ranks hold different shards and take the same rows.
+  const Group& data;    // Data parallelism: the ranks hold the same shard and take different rows.
 
   static Groups alone(const Group& one) { return {one, one, one}; }
 };

@@ -1,4 +1,4 @@
-// Reads the launchers' variables.
+// Reads the environment variables that each launcher sets.
 #include "parallel/launch.h"
 
 #include <algorithm>
@@ -19,7 +19,8 @@ constexpr int64_t kMostLocalRanks = 1024;
 constexpr int64_t kLastPort = 65535;
 constexpr int kTorchrunPort = 29500;
 
-// The variables, read on behalf of the one that showed which launcher this is. Empty counts as absent.
+// Reads one launcher's variables. `marker` is the variable whose presence identifies that launcher, and errors name it.
+// An empty value counts as unset.
 class Reader {
  public:
   Reader(const Variables& variables, std::string marker) : variables_(variables), marker_(std::move(marker)) {}
@@ -52,7 +53,7 @@ class Reader {
     return has(name) ? std::optional(static_cast<int>(number(name, 0, kMostRanks))) : std::nullopt;
   }
 
-  // Reads a rank, which must be below its count.
+  // Reads a rank, which must be less than `count`.
   int64_t index(const std::string& name, const std::string& count_name, int64_t count) const {
     const int64_t value = number(name, 0, kMostRanks);
     if (value < count) return value;
@@ -96,25 +97,25 @@ Launch from_torchrun(const Reader& read) {
   Launch launch = read_rank(read, kTorchrun);
   launch.notices = read.descriptor(kNoticesVariable);
   if (launch.size == 1) return launch;
-  launch.meeting.file = read.descriptor(kStoreVariable);
-  if (!launch.meeting.file) {
-    launch.meeting = {.host = read.text("MASTER_ADDR"),
-                      .port = read.port("MASTER_PORT"),
-                      .job = read.text("TORCHELASTIC_RESTART_COUNT", "0"),
-                      .served = read.text("TORCHELASTIC_USE_AGENT_STORE", "") == "True"};
+  launch.rendezvous.file = read.descriptor(kStoreVariable);
+  if (!launch.rendezvous.file) {
+    launch.rendezvous = {.host = read.text("MASTER_ADDR"),
+                         .port = read.port("MASTER_PORT"),
+                         .job = read.text("TORCHELASTIC_RESTART_COUNT", "0"),
+                         .served = read.text("TORCHELASTIC_USE_AGENT_STORE", "") == "True"};
   }
   if (read.has(kTorchrun.local_size)) {
     read_local_rank(read, kTorchrun, read.number(kTorchrun.local_size, 1, kMostRanks), launch);
-  } else if (is_loopback(launch.meeting.host)) {
+  } else if (is_loopback(launch.rendezvous.host)) {
     launch.local_rank = launch.rank;
     launch.local_size = launch.size;
   }
   return launch;
 }
 
-// mpirun and srun offer no port, so each job has its own, below those that the kernel hands out.
-Meeting meeting_of_job(const Reader& read, const Launch& launch, const std::string& first_host,
-                       const std::string& job) {
+// mpirun and srun provide no port, so one is hashed from the job's id, below the kernel's range of ephemeral ports.
+Rendezvous rendezvous_of_job(const Reader& read, const Launch& launch, const std::string& first_host,
+                             const std::string& job) {
   const std::string host = read.text("MASTER_ADDR", launch.local_size == launch.size ? kLoopback : first_host);
   if (host.empty()) {
     throw InputError(
@@ -128,13 +129,13 @@ Meeting meeting_of_job(const Reader& read, const Launch& launch, const std::stri
 Launch from_mpirun(const Reader& read, const RankVariables& names) {
   Launch launch = read_rank(read, names);
   read_local_rank(read, names, read.number(names.local_size, 1, kMostRanks), launch);
-  launch.meeting = meeting_of_job(read, launch, "", read.text("PMIX_NAMESPACE", ""));
-  // mpirun may have bound this rank to cores of its own, which aren't to be divided again.
+  launch.rendezvous = rendezvous_of_job(read, launch, "", read.text("PMIX_NAMESPACE", ""));
+  // mpirun may have bound this rank to its own cores, so divide the cores from before that binding, not the bound ones.
   launch.cores = unbound_cores() / launch.local_size;
   return launch;
 }
 
-// "2(x3),1" is three nodes of two tasks, then a node of one.
+// Parses Slurm's task counts, in which "2(x3),1" means three nodes of two tasks and then one node of one.
 int64_t tasks_on_node(const std::string& counts, int64_t node) {
   const std::regex run(R"((\d{1,9})(?:\(x(\d{1,9})\))?(?:,|$))");
   int64_t nodes = 0;
@@ -147,7 +148,7 @@ int64_t tasks_on_node(const std::string& counts, int64_t node) {
   throw InputError("{} is '{}', which has no count for SLURM_NODEID {}", kSlurm.local_size, counts, node);
 }
 
-// "rack[2-3]-n[07-09,12],login" starts with rack2-n07.
+// Returns the first host of a Slurm node list. For "rack[2-3]-n[07-09,12],login" that is rack2-n07.
 std::string first_host(const std::string& list) {
   const std::string firsts = std::regex_replace(list, std::regex(R"(\[(\d+)[-,\d]*\])"), "$1");
   std::string host = firsts.substr(0, firsts.find(','));
@@ -162,13 +163,14 @@ Launch from_srun(const Reader& read) {
   const int64_t node = read.number("SLURM_NODEID", 0, kMostRanks);
   read_local_rank(read, kSlurm, tasks_on_node(read.text(kSlurm.local_size), node), launch);
   const std::string host = read.has("MASTER_ADDR") ? "" : first_host(read.text("SLURM_STEP_NODELIST"));
-  launch.meeting = meeting_of_job(read, launch, host, read.text("SLURM_JOB_ID") + "." + read.text("SLURM_STEP_ID"));
+  launch.rendezvous =
+      rendezvous_of_job(read, launch, host, read.text("SLURM_JOB_ID") + "." + read.text("SLURM_STEP_ID"));
   const int64_t on_node = read.number("SLURM_CPUS_ON_NODE", 1, kMostRanks, unbound_cores());
   launch.cores = read.number("SLURM_CPUS_PER_TASK", 1, kMostRanks, on_node / launch.local_size);
   return launch;
 }
 
-// Launchers nest, as in `srun torchrun`, so the innermost comes first.
+// Launchers nest, as in `srun torchrun`, so the innermost is tried first.
 Launch from_any_launcher(const Variables& variables) {
   if (const Reader read(variables, kTorchrun.rank); read) return from_torchrun(read);
   if (const Reader read(variables, kOpenMpi.rank); read) return from_mpirun(read, kOpenMpi);
@@ -193,13 +195,13 @@ int Launch::threads() const {
 
 Launch detect_launch(const Variables& variables) {
   Launch launch = from_any_launcher(variables);
-  // Otherwise each process would train a copy of its own.
+  // Without this check, processes that have WORLD_SIZE but no rank would each train a separate copy.
   if (const Reader read(variables, kTorchrun.size); read && read.number(kTorchrun.size, 1, kMostRanks) != launch.size) {
     throw InputError("WORLD_SIZE is {}, but RANK isn't set, and {}; set both, or neither", read.text(kTorchrun.size),
                      launch.size == 1 ? "no launcher gave a rank" : fmt::format("{} ranks were started", launch.size));
   }
-  Meeting& meeting = launch.meeting;
-  if (launch.local_size == launch.size && !meeting.served) meeting.host = kLoopback;
+  Rendezvous& rendezvous = launch.rendezvous;
+  if (launch.local_size == launch.size && !rendezvous.served) rendezvous.host = kLoopback;
   return launch;
 }
 
@@ -209,7 +211,8 @@ std::optional<Node> detect_node(std::optional<int64_t> nproc, const Variables& v
   const Reader read(variables, "PET_NNODES");
   if (read.has(kNoticesVariable)) return std::nullopt;
 
-  // torchrun's ranks inherit PET_*. A PyTorchJob's pod has RANK and WORLD_SIZE beside them, but no LOCAL_RANK.
+  // PET_* variables alone don't show that this process is a pod's entry point, because torchrun's ranks inherit them. A
+  // PyTorchJob's pod has RANK and WORLD_SIZE too, but no LOCAL_RANK.
   const bool in_pod = (read || read.has("PET_NPROC_PER_NODE") || read.has("PET_NODE_RANK")) &&
                       !read.has(kTorchrun.local_rank) && !read.has(kOpenMpi.rank);
   if (!in_pod) {
@@ -224,8 +227,8 @@ std::optional<Node> detect_node(std::optional<int64_t> nproc, const Variables& v
             .nodes = read.number("PET_NNODES", 1, kMostRanks, 1)};
   if (node.nodes > 1 || read.has("PET_NODE_RANK")) node.index = read.index("PET_NODE_RANK", "PET_NNODES", node.nodes);
   if (node.nodes == 1) return node.ranks > 1 ? std::optional(node) : std::nullopt;
-  node.meeting = {read.text("PET_MASTER_ADDR"),
-                  read.has("PET_MASTER_PORT") ? read.port("PET_MASTER_PORT") : kTorchrunPort};
+  node.rendezvous = {read.text("PET_MASTER_ADDR"),
+                     read.has("PET_MASTER_PORT") ? read.port("PET_MASTER_PORT") : kTorchrunPort};
   return node;
 }
 

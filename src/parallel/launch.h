@@ -1,4 +1,4 @@
-// How this process came to be one of several, and how to start several.
+// Finds this process's rank from its launcher (torchrun, mpirun, srun or Kubeflow), and starts local ranks itself.
 #pragma once
 
 #include <chrono>
@@ -12,48 +12,54 @@
 
 namespace graft::parallel {
 
-// Where the ranks meet: a c10d store on rank 0's machine.
-struct Meeting {
+// The rendezvous point of the ranks: a c10d store on rank 0's machine.
+struct Rendezvous {
   std::string host;
   int port = 0;
-  std::string job;          // Tells this run's keys from another's.
-  bool served = false;      // torchrun serves the store. Otherwise rank 0 does.
-  std::optional<int> file;  // Under --nproc it is this inherited file, and there is no port.
+  std::string job;      // A prefix that separates this run's keys in the store from another run's.
+  bool served = false;  // True if torchrun hosts the store. Otherwise rank 0 does.
+  // For ranks that start_local_ranks started on one machine, the descriptor of a file store. There is then no port.
+  std::optional<int> file;
 };
 
-struct Patience {
-  std::chrono::seconds arrival{15 * 60};  // For all ranks to start: a pod may be queued, or pulling its image.
-  std::chrono::seconds silence{15};       // For a sign of life. A busy rank gives one every second.
+struct Timeouts {
+  // How long all ranks may take to start. A pod may be queued, or pulling its image.
+  std::chrono::seconds arrival{15 * 60};
+  // How long a rank may send no heartbeat. Even a busy rank sends one every second.
+  std::chrono::seconds silence{15};
 };
 
 struct Launch {
   int64_t rank = 0;
   int64_t size = 1;
   int64_t local_rank = 0;
-  int64_t local_size = 1;  // The ranks on this machine.
+  int64_t local_size = 1;  // The number of ranks on this machine.
 
-  // The rest is for this folder alone.
-  Meeting meeting;
-  Patience patience;
-  std::optional<int64_t> cores;  // If the launcher decides them.
-  std::optional<int> notices;    // Under start_local_ranks, the file in which a rank tells it why it stopped.
+  // Only src/parallel reads the remaining fields.
+  Rendezvous rendezvous;
+  Timeouts timeouts;
+  std::optional<int64_t> cores;  // This rank's number of cores, if the launcher decides it.
+  // Under start_local_ranks, the descriptor of the file in which this rank tells the parent why it was stopped.
+  std::optional<int> notices;
 
-  // This rank's share of the machine's cores.
+  // Returns how many threads this rank should use: its part of the machine's cores.
   int threads() const;
 };
 
 // Ends the process at once with this exit status, and doesn't return. The program supplies it.
 using EndProcess = std::function<void(int status)>;
 
-// From the variables of start_local_ranks, torchrun, mpirun or srun. Without any, one process.
+// Reads the environment variables of start_local_ranks, torchrun, mpirun or srun. Without any, the launch has one rank.
 Launch detect_launch(const Variables& variables = environment());
 
-// The GPUs that the ranks would use: PET_NPROC_PER_NODE=auto is a rank for each. Empty for none.
+// Returns the number of usable GPUs, since PET_NPROC_PER_NODE=auto means one rank for each. An empty function counts as
+// no GPU.
 using CountGpus = std::function<int64_t()>;
 
-// If --nproc or Kubeflow's PET_* variables ask for local ranks and this process isn't one already, runs the program
-// again with `arguments` (the command's name first) for each, reaps them, and returns the exit status. A failure that
-// the first of them hasn't reported is thrown.
+// Starts this machine's ranks, if `nproc` or Kubeflow's PET_* variables ask for several and this process isn't already
+// one of them. Each runs this program with `arguments` (the command's name first). Waits for them and returns the exit
+// status, or returns nothing if this process should do the work itself. A failure that the first local rank hasn't
+// printed is thrown.
 std::optional<int> start_local_ranks(std::optional<int64_t> nproc, std::span<const std::string> arguments,
                                      const CountGpus& count_gpus = {});
 

@@ -1,4 +1,5 @@
-// Starts this machine's ranks, and stands for them: it takes their signals, and gives one message and one status.
+// Starts this machine's ranks and supervises them. The parent forwards signals to them, and reports their outcome as
+// one message and one exit status.
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,43 +15,44 @@
 namespace graft::parallel {
 namespace {
 
-// After a failure the others end by themselves, unless they are stopped or haven't met yet.
-constexpr double kSecondsToFollow = 5;
+// How long the other ranks get to exit after one fails, before they are killed. They normally exit by themselves,
+// unless they are suspended or haven't connected yet.
+constexpr double kSecondsBeforeKill = 5;
 
 bool asks_to_stop(int signal) { return signal == SIGPIPE || std::ranges::count(kStopSignals, signal) > 0; }
 
-// While it lives, these signals wait to be taken.
-class HeldSignals {
+// Blocks the signals that the parent handles, for as long as this object lives, so that next() can receive them.
+class BlockedSignals {
  public:
-  HeldSignals() {
-    sigemptyset(&held_);
-    for (const int signal : kStopSignals) sigaddset(&held_, signal);
-    for (const int signal : {SIGPIPE, SIGTSTP, SIGCHLD}) sigaddset(&held_, signal);
-    pthread_sigmask(SIG_BLOCK, &held_, &before_);
+  BlockedSignals() {
+    sigemptyset(&blocked_);
+    for (const int signal : kStopSignals) sigaddset(&blocked_, signal);
+    for (const int signal : {SIGPIPE, SIGTSTP, SIGCHLD}) sigaddset(&blocked_, signal);
+    pthread_sigmask(SIG_BLOCK, &blocked_, &before_);
   }
-  HeldSignals(const HeldSignals&) = delete;
-  HeldSignals& operator=(const HeldSignals&) = delete;
-  ~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
-  // Negative if none comes in a tenth of a second.
+  // Returns the next pending signal, or a negative number if none arrives within a tenth of a second.
   int next() const {
     const timespec wait{.tv_nsec = 100'000'000};
-    return sigtimedwait(&held_, nullptr, &wait);
+    return sigtimedwait(&blocked_, nullptr, &wait);
   }
 
  private:
-  sigset_t held_{};
+  sigset_t blocked_{};
   sigset_t before_{};
 };
 
 struct Rank {
   int64_t number = 0;
-  Descriptor notices = Descriptor::in_memory();  // Why it stopped, if another rank was the cause.
-  Descriptor errors;                             // Its standard error. The first rank has the real one.
+  Descriptor notices = Descriptor::in_memory();  // Where the rank writes why it stopped, if another rank caused it.
+  Descriptor errors;                             // Its captured standard error. The first rank keeps the real one.
   std::optional<ChildProcess> process;
   bool killed_here = false;
 
-  // A status of 128 + a signal that asks to stop means a checkpoint, on which the ranks have agreed.
+  // An exit status of 128 + a stop signal is not a failure: the ranks agreed to stop, and saved a checkpoint.
   bool failed() {
     const auto end = process->end();
     return end && (end->signal != 0 || (end->status != 0 && !asks_to_stop(end->status - 128)));
@@ -67,17 +69,17 @@ Variables shared_variables(const Node& node) {
     variables.erase("GLOO_SOCKET_IFNAME");
   } else {
     variables.erase("TORCHELASTIC_USE_AGENT_STORE");
-    variables["MASTER_ADDR"] = node.meeting.host;
-    variables["MASTER_PORT"] = std::to_string(node.meeting.port);
+    variables["MASTER_ADDR"] = node.rendezvous.host;
+    variables["MASTER_PORT"] = std::to_string(node.rendezvous.port);
   }
   return variables;
 }
 
 Ranks start(const Node& node, std::span<const std::string> arguments) {
-  // Not a TCPStore, which asks the name server about every connection, even on loopback.
+  // One machine uses a file store, because a TCPStore does a DNS lookup for every connection, even on loopback.
   const Descriptor store = node.nodes == 1 ? Descriptor::in_memory() : Descriptor();
   const Descriptor null = Descriptor::null();
-  // No rank gets standard input or another inherited pipe: each would read a different part of it.
+  // No rank inherits standard input or any other pipe, because each would read a different part of it.
   const ChildProcess::Command common{.program = std::filesystem::read_symlink("/proc/self/exe"),
                                      .arguments = {arguments.begin(), arguments.end()},
                                      .variables = shared_variables(node),
@@ -105,29 +107,29 @@ Ranks start(const Node& node, std::span<const std::string> arguments) {
   return ranks;
 }
 
-// Returns once all have ended, with the signals that were passed on.
-std::vector<int> supervise(Ranks& ranks, const HeldSignals& signals) {
+// Forwards signals until all ranks have ended, and returns the stop signals that it forwarded.
+std::vector<int> supervise(Ranks& ranks, const BlockedSignals& signals) {
   const auto send_all = [&](int signal) {
     for (const Rank& rank : ranks) rank.process->send(signal);
   };
-  std::vector<int> passed_on;
+  std::vector<int> forwarded;
   std::optional<Stopwatch> since_failure;
   while (!std::ranges::all_of(ranks, [](Rank& rank) { return rank.process->end().has_value(); })) {
     const int signal = signals.next();
     if (asks_to_stop(signal)) {
-      passed_on.push_back(signal);
+      forwarded.push_back(signal);
       send_all(signal);
-    } else if (signal == SIGTSTP) {  // Ctrl-Z, until `fg`.
+    } else if (signal == SIGTSTP) {  // Ctrl-Z suspends the ranks and then this process, until `fg`.
       send_all(SIGSTOP);
       raise(SIGSTOP);
       send_all(SIGCONT);
     }
     if (!since_failure && std::ranges::any_of(ranks, &Rank::failed)) since_failure.emplace();
-    if (!since_failure || since_failure->seconds() < kSecondsToFollow) continue;
+    if (!since_failure || since_failure->seconds() < kSecondsBeforeKill) continue;
     for (Rank& rank : ranks) rank.killed_here |= !rank.process->end();
     send_all(SIGKILL);
   }
-  return passed_on;
+  return forwarded;
 }
 
 std::string message_in(const Descriptor& file) {
@@ -142,20 +144,21 @@ std::string message_in(const Descriptor& file) {
   throw Error("{}", message);
 }
 
-// One failure makes the others fail, so this looks for the cause: a death, then an error, then news from elsewhere.
-int outcome(Ranks& ranks, const std::vector<int>& passed_on) {
+// Returns the exit status, or throws the failure. One failure makes the other ranks fail too, so this looks for the
+// root cause: first a rank killed by a signal, then a rank's own error, then a notice about a rank on another machine.
+int outcome(Ranks& ranks, const std::vector<int>& forwarded) {
   for (Rank& rank : ranks) {
     const int signal = rank.process->end()->signal;
     if (signal == 0 || rank.killed_here) continue;
-    if (std::ranges::count(passed_on, signal) > 0) return 128 + signal;
-    const std::string last_words = signal == SIGKILL ? "the machine may be out of memory" : message_in(rank.errors);
+    if (std::ranges::count(forwarded, signal) > 0) return 128 + signal;
+    const std::string detail = signal == SIGKILL ? "the machine may be out of memory" : message_in(rank.errors);
     throw Error("rank {} was killed by signal {} ({}){}{}", rank.number, signal, strsignal(signal),
-                last_words.empty() ? "" : "; ", last_words);
+                detail.empty() ? "" : "; ", detail);
   }
   for (Rank& rank : ranks) {
     if (!rank.failed() || rank.killed_here || !message_in(rank.notices).empty()) continue;
     const int status = rank.process->end()->status;
-    if (!rank.errors) return status;  // It has said why.
+    if (!rank.errors) return status;  // The first rank has printed its own message.
     const std::string message = message_in(rank.errors);
     if (message.empty()) throw Error("rank {} exited with status {}", rank.number, status);
     throw_as(status, status == 2 ? message : fmt::format("rank {}: {}", rank.number, message));
@@ -173,7 +176,8 @@ int outcome(Ranks& ranks, const std::vector<int>& passed_on) {
 
 std::optional<int> start_local_ranks(std::optional<int64_t> nproc, std::span<const std::string> arguments,
                                      const CountGpus& count_gpus) {
-  const HeldSignals signals;  // First, so that any thread that the GPUs' driver starts holds them too.
+  // Signals are blocked first, so that any thread that the GPU driver starts inherits the mask.
+  const BlockedSignals signals;
   const std::optional<Node> node = detect_node(nproc, environment(), count_gpus);
   if (!node) return std::nullopt;
   Ranks ranks = start(*node, arguments);

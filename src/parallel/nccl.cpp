@@ -1,5 +1,6 @@
-// Through NCCL's own C interface. c10d's class for it changes its layout with the version of nccl.h, which need not be
-// the one that LibTorch was compiled with; and its watchdog would compete with ours.
+// GPU collectives through NCCL's C interface. c10d's ProcessGroupNCCL is avoided for two reasons: its layout depends on
+// the version of nccl.h, which may differ from the one LibTorch was compiled with, and its watchdog would compete with
+// our Watch.
 #include "parallel/nccl.h"
 
 #include <ATen/cuda/CUDAEvent.h>
@@ -36,7 +37,8 @@ class NcclGroup final : public Group {
     const c10::cuda::CUDAGuard on_gpu(gpu);
     ncclUniqueId id{};
     if (rank_ == 0) check(ncclGetUniqueId(&id));
-    hosts.all_reduce(at::from_blob(&id, {sizeof(id)}, at::kByte));  // The others add zeros.
+    // Broadcast the id by all-reduce: the other ranks contribute zeros.
+    hosts.all_reduce(at::from_blob(&id, {sizeof(id)}, at::kByte));
     check(ncclCommInitRank(&communicator_, static_cast<int>(size_), id, static_cast<int>(rank_)));
   }
   NcclGroup(const NcclGroup&) = delete;
@@ -63,7 +65,8 @@ class NcclGroup final : public Group {
     });
   }
 
-  // The Wait holds the tensor, so that the allocator can't give its memory to work that isn't behind the collective.
+  // The returned Wait holds the tensor, so that the allocator can't reuse its memory for work that isn't ordered after
+  // the collective.
   Wait start(const at::Tensor& tensor, const std::function<ncclResult_t()>& collective) const {
     const c10::cuda::CUDAGuard on_gpu(stream_.device());
     at::cuda::CUDAEvent ready;

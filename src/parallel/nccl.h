@@ -10,8 +10,9 @@ namespace graft::parallel {
 
 std::string nccl_version();  // Empty in a build without it.
 
-// The same ranks as `hosts`, each on its own GPU. All must call it. The host never waits for the result's collectives:
-// they have a stream of their own, and a Wait only puts the current stream's later work after them.
+// Returns an NCCL group of the same ranks as `hosts`, each on its own GPU. All of them must call this. The group's
+// collectives never block the host: they run on their own stream, and a Wait only orders the current stream's later
+// work after them.
 std::unique_ptr<Group> connect_gpus(const Group& hosts, at::Device gpu);
 
 }  // namespace graft::parallel

@@ -1,3 +1,4 @@
+// Implements nccl.h for a build without CUDA.
 #include "base/error.h"
 #include "parallel/nccl.h"
 

@@ -43,7 +43,7 @@ Socket::Address address_of(int descriptor, int (*get)(int, sockaddr*, socklen_t*
                                                             port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return {};
   }
-  constexpr std::string_view kMapped = "::ffff:";  // How an IPv6 socket writes an IPv4 address.
+  constexpr std::string_view kMapped = "::ffff:";  // An IPv6 socket reports an IPv4 address with this prefix.
   const std::string_view digits = host.data();
   return {std::string(digits.substr(digits.starts_with(kMapped) ? kMapped.size() : 0)), std::stoi(port.data())};
 }
@@ -71,14 +71,14 @@ Socket::Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
 Socket Socket::listen(const std::string& host, int port) {
   using Hosts = std::vector<std::string>;
   int error = EADDRNOTAVAIL;
-  // "::" takes IPv4 too, but a machine may have no IPv6.
+  // "::" accepts IPv4 too, but a machine may have no IPv6.
   for (const std::string& own :
        is_loopback(host) ? Hosts{host == "localhost" ? kLoopback : host} : Hosts{"::", "0.0.0.0"}) {
     const Addresses address = resolve(own, port);
     if (!address) continue;
     Descriptor socket(::socket(address->ai_family, SOCK_STREAM | kFlags, 0));
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR,
-               1);  // A restart needn't wait for the last run's connections to expire.
+    // With this, a restart needn't wait for the last run's connections to expire.
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->ai_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (bind(socket.number(), address->ai_addr, address->ai_addrlen) == 0 && ::listen(socket.number(), SOMAXCONN) == 0)
       return Socket(std::move(socket));
@@ -100,17 +100,17 @@ Socket Socket::connect(const std::string& host, int port) {
     if (::connect(attempt.number(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) continue;
     if (!has_connected(attempt)) continue;
     Socket socket(std::move(attempt));
-    // Calling a local port that nobody has, a socket can be given that very port and reach itself.
-    if (socket.here().port != port || socket.here().host != socket.there().host) return socket;
+    // When nothing listens on a local port, the kernel can give this socket that very port, and it connects to itself.
+    if (socket.local_address().port != port || socket.local_address().host != socket.peer_address().host) return socket;
   }
   return {};
 }
 
 Socket Socket::accept() const { return Socket(Descriptor(accept4(descriptor(), nullptr, nullptr, kFlags))); }
 
-Socket::Address Socket::here() const { return address_of(descriptor(), getsockname); }
+Socket::Address Socket::local_address() const { return address_of(descriptor(), getsockname); }
 
-Socket::Address Socket::there() const { return address_of(descriptor(), getpeername); }
+Socket::Address Socket::peer_address() const { return address_of(descriptor(), getpeername); }
 
 void Socket::send(std::string_view line) const {
   const std::string whole = std::string(line) + '\n';

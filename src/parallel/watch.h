@@ -1,3 +1,4 @@
+// Detects lost ranks by heartbeats, so that a distributed run stops with a clear message and never hangs.
 #pragma once
 
 #include <condition_variable>
@@ -11,42 +12,44 @@
 
 namespace graft::parallel {
 
-// A thread that knows whether the other ranks are alive, whatever they are computing. Each rank keeps a connection
-// to rank 0, on which both say something every second, and rank 0 passes on what it learns.
+// A thread that tracks whether the other ranks are alive, whatever they are computing. Each rank keeps a connection to
+// rank 0, on which both send a heartbeat every second, and rank 0 relays what it learns.
 //
-// When a rank is lost, this thread names it and calls `end_process`. An exception couldn't do that in time: the main
-// thread may be deep in a step, or in a collective that can't be cancelled. Files are written atomically, so it is
-// safe.
+// When a rank is lost, this thread prints which one and calls `end_process`. An exception couldn't do that in time: the
+// main thread may be deep in a step, or in a collective that can't be cancelled. Ending abruptly is safe, because files
+// are written atomically.
 class Watch {
  public:
-  // Ranks whose `layout` differs are refused.
+  // `layout` describes the parallel configuration. The run is stopped if two ranks give different ones.
   Watch(const Launch& launch, std::string layout, EndProcess end_process);
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   ~Watch();
 
-  // Takes rank 0's listening socket, or another rank's connection to it. Returns once all have come, with an address
-  // at which they can reach this machine.
+  // Takes rank 0's listening socket, or another rank's connection to it. Blocks until all ranks have connected, and
+  // returns an address at which they can reach this machine.
   std::string meet(Socket socket);
-  // Runs `wait`, which needs `ranks`. If it throws because one was lost, that rank is named instead.
+  // Runs `wait`, which blocks on `ranks`. If it throws because one of them was lost, the user is told of that rank and
+  // not of the exception.
   void wait_for(std::span<const int64_t> ranks, const std::function<void()>& wait);
-  // Returns once all have finished: launchers kill the rest when one exits, and rank 0 may still be saving.
+  // Blocks until all ranks have finished. Launchers kill the rest when one rank exits, and rank 0 may still be saving.
   void finish();
-  // Stops the others. Returns whether to show this rank's error, which is so for the first that failed.
+  // Tells the other ranks to stop. Returns whether to print this rank's error, which is true for the first rank to
+  // fail.
   bool fail();
 
  private:
   struct Peer {
     Socket socket;
-    std::optional<int64_t> rank;  // None until it has said.
-    double heard = 0;
+    std::optional<int64_t> rank;  // Unknown until the peer has sent "hello".
+    double heard = 0;             // When its last line arrived.
   };
 
   void run();
-  void listen_to(Peer& peer);
-  void hear(Peer& peer, const std::string& line);
+  void poll_peer(Peer& peer);
+  void handle_line(Peer& peer, const std::string& line);
   void admit(Peer& peer, int64_t rank, const std::string& layout);
-  void take_news(const std::string& word, int64_t rank);
+  void record_outcome(const std::string& word, int64_t rank);
   void announce(const std::string& word);
   void check_arrivals();
   void check_progress();
@@ -61,15 +64,16 @@ class Watch {
   std::mutex mutex_;
   std::condition_variable changed_;
   Socket listener_;
-  std::vector<Peer> peers_;  // For rank 0 all the others, and for them rank 0.
-  // In seconds for which this process has been running, so a job that is suspended as a whole loses no rank.
+  std::vector<Peer> peers_;  // On rank 0, all the other ranks. On any other rank, only rank 0.
+  // The clock of all the times here, in seconds. It advances only while this process runs, so a job that is suspended
+  // as a whole doesn't time out when it resumes.
   double now_ = 0;
-  double next_sign_ = 0;
+  double next_heartbeat_ = 0;
   bool said_waiting_ = false;
-  std::optional<std::string> address_;  // Known once all have come.
-  std::span<const int64_t> awaited_;
+  std::optional<std::string> address_;  // Known once all ranks have connected.
+  std::span<const int64_t> awaited_;    // The ranks that wait_for() is blocked on.
   double awaited_since_ = 0;
-  std::map<int64_t, double> finished_;  // Who, and when.
+  std::map<int64_t, double> finished_;  // The time at which each finished rank did so.
   std::optional<int64_t> first_failed_;
   double first_failed_at_ = 0;
   bool failing_ = false;

@@ -22,9 +22,9 @@ namespace {
 
 using Store = c10::intrusive_ptr<c10d::Store>;
 
-constexpr int kOnlyFatal = 3;  // A level of c10 logs.
-constexpr std::chrono::milliseconds kBetweenCalls{50};
-// A launcher kills all ranks when one exits, so those that say nothing let the one that reports go first.
+constexpr int kOnlyFatal = 3;  // The c10 log level that shows only fatal errors.
+constexpr std::chrono::milliseconds kRetryInterval{50};
+// A launcher kills all ranks when one exits, so silent ranks wait this long for the one that prints the error.
 constexpr std::chrono::seconds kTimeToReport{1};
 
 void discard(std::FILE* stream) {
@@ -32,7 +32,7 @@ void discard(std::FILE* stream) {
   dup2(Descriptor::null().number(), fileno(stream));
 }
 
-// While it lives, what is written to `stream` is discarded.
+// Discards what is written to `stream`, for as long as this object lives.
 class Muted {
  public:
   explicit Muted(std::FILE* stream) : stream_(stream), before_(Descriptor::copy_of(fileno(stream))) { discard(stream); }
@@ -48,45 +48,50 @@ class Muted {
   Descriptor before_;
 };
 
-// Only the watch gives up: rank 0 may not have started, and its name may not resolve until it has.
-Socket call_until_answered(const std::string& host, int port) {
-  for (;; std::this_thread::sleep_for(kBetweenCalls)) {
+// Retries for ever; the Watch enforces the time limit. Rank 0 may not have started, and its host name may not resolve
+// until it has.
+Socket connect_with_retries(const std::string& host, int port) {
+  for (;; std::this_thread::sleep_for(kRetryInterval)) {
     if (Socket socket = Socket::connect(host, port)) return socket;
   }
 }
 
 Store open_store(const Launch& launch) {
-  const Meeting& meeting = launch.meeting;
-  const auto timeout = 2 * launch.patience.arrival;  // The watch's limit comes first, and names the rank.
-  if (meeting.file) {
-    Store store = c10::make_intrusive<c10d::FileStore>(fmt::format("/proc/self/fd/{}", *meeting.file), launch.size);
+  const Rendezvous& rendezvous = launch.rendezvous;
+  // Twice the Watch's limit, so that the Watch times out first: its message names the missing rank.
+  const auto timeout = 2 * launch.timeouts.arrival;
+  if (rendezvous.file) {
+    Store store = c10::make_intrusive<c10d::FileStore>(fmt::format("/proc/self/fd/{}", *rendezvous.file), launch.size);
     store->setTimeout(timeout);
     return store;
   }
 
-  c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(meeting.port), .waitWorkers = false, .timeout = timeout};
-  std::string host = meeting.host;
-  if (launch.rank == 0 && !meeting.served) {
-    // Left to itself, the store would listen on every address. It closes the descriptor.
+  c10d::TCPStoreOptions options{
+      .port = static_cast<uint16_t>(rendezvous.port), .waitWorkers = false, .timeout = timeout};
+  std::string host = rendezvous.host;
+  if (launch.rank == 0 && !rendezvous.served) {
+    // We open the socket, because the store would listen on every address. The store closes the descriptor.
     options.isServer = true;
-    options.masterListenFd = dup(Socket::listen(host, meeting.port).descriptor());
+    options.masterListenFd = dup(Socket::listen(host, rendezvous.port).descriptor());
     if (!is_loopback(host)) host = kLoopback;
-  } else if (!meeting.served) {
-    host = call_until_answered(host, meeting.port).there().host;  // c10d's own retries come up to a minute apart.
+  } else if (!rendezvous.served) {
+    // Wait for rank 0 here, because c10d's own retries come up to a minute apart.
+    host = connect_with_retries(host, rendezvous.port).peer_address().host;
   }
   const Store store = c10::make_intrusive<c10d::TCPStore>(host, options);
-  // torchrun's store outlives a restart, and one script may run the program twice.
-  const std::string job = "graft/" + meeting.job;
-  const int64_t run = meeting.served ? store->add(fmt::format("{}/runs/{}", job, launch.rank), 1) : 1;
+  // Keys get a prefix for each run, because torchrun's store outlives a restart and one script may run the program
+  // twice.
+  const std::string job = "graft/" + rendezvous.job;
+  const int64_t run = rendezvous.served ? store->add(fmt::format("{}/runs/{}", job, launch.rank), 1) : 1;
   return c10::make_intrusive<c10d::PrefixStore>(fmt::format("{}/{}", job, run), store);
 }
 
-// The socket for Watch::meet.
+// Returns the socket for Watch::meet. Rank 0 listens on a free port and publishes it in the store; the others connect.
 Socket open_watch(const Launch& launch, c10d::Store& store) {
-  const std::string host = launch.local_size == launch.size ? kLoopback : launch.meeting.host;
+  const std::string host = launch.local_size == launch.size ? kLoopback : launch.rendezvous.host;
   if (launch.rank == 0) {
     Socket listener = Socket::listen(host, 0);
-    store.set("watch", std::to_string(listener.here().port));
+    store.set("watch", std::to_string(listener.local_address().port));
     return listener;
   }
   const int port = std::stoi(store.get_to_str("watch"));
@@ -101,7 +106,8 @@ std::vector<int64_t> ranks_from(int64_t first, int64_t count, int64_t stride) {
   return ranks;
 }
 
-// Leaks it on purpose: a back end's destructor waits for its collectives, which failed ranks will never complete.
+// Leaks the group on purpose: a back end's destructor waits for its collectives, which failed ranks will never
+// complete.
 void abandon(std::unique_ptr<Group>& group) {
 #ifdef __SANITIZE_ADDRESS__
   __lsan_ignore_object(group.get());
@@ -125,12 +131,12 @@ struct World::Parts {
       store = open_store(launch);
       return watch->meet(open_watch(launch, *store));
     } catch (const c10::Error& error) {
-      throw Error("rank 0's store at {}:{} was lost while the ranks met ({})", launch.meeting.host, launch.meeting.port,
-                  error.what_without_backtrace());
+      throw Error("rank 0's store at {}:{} was lost while the ranks met ({})", launch.rendezvous.host,
+                  launch.rendezvous.port, error.what_without_backtrace());
     }
   }
 
-  // Also runs when World's constructor throws.
+  // This is Parts' destructor and not World's, so that it also runs when World's constructor throws.
   ~Parts() {
     if (!watch) return;
     if (std::uncaught_exceptions() == exceptions_at_start) {
@@ -149,7 +155,7 @@ World::World(const Launch& launch, int64_t tensor_size, EndProcess end_process) 
   Parts& parts = *parts_;
   std::string address;
   if (launch.size > 1) {
-    // c10d logs each broken connection, with a stack trace.
+    // Silence c10d, which would log each broken connection with a stack trace.
     if (std::getenv("TORCH_CPP_LOG_LEVEL") == nullptr) FLAGS_caffe2_log_level = kOnlyFatal;
     parts.watch.emplace(launch,
                         fmt::format("one of {} ranks with a tensor-parallel size of {}", launch.size, tensor_size),

@@ -1,3 +1,4 @@
+// Sets up and tears down the process groups of a distributed run.
 #pragma once
 
 #include <memory>
@@ -7,15 +8,15 @@
 
 namespace graft::parallel {
 
-// This rank's connections to the others; with one rank, none. Make it before anything that can fail or take long, and
-// keep it until the results are written.
+// This rank's connections to the other ranks, of which a single process has none. Create it before anything that can
+// fail or take long, and keep it until the results are written.
 //
-// While it lives, ranks other than 0 print nothing, and a lost rank is named and `end_process` is called (watch.h).
-// Its destructor waits for the other ranks; or, if an exception is passing, stops them, and leaves standard error
-// open only on the rank that failed first.
+// While it lives, ranks other than 0 print nothing, and if a rank is lost it is reported and `end_process` is called
+// (watch.h). The destructor waits for the other ranks to finish. If an exception is unwinding, it stops them instead,
+// and leaves standard error open only on the rank that failed first.
 class World {
  public:
-  // An InputError unless `tensor_size` divides launch.size.
+  // Throws InputError unless `tensor_size` divides launch.size.
   World(const Launch& launch, int64_t tensor_size, EndProcess end_process);
   ~World();
 

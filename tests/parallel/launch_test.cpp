@@ -75,10 +75,10 @@ TEST(Launch, IsOneProcessWithoutALauncher) {
 
 TEST(Launch, ReadsTorchrun) {
   EXPECT_THAT(place(torchrun()), ElementsAre(5, 8, 1, 4));
-  const Meeting meeting = detect_launch(torchrun()).meeting;
-  EXPECT_EQ(std::tie(meeting.host, meeting.port, meeting.served), std::tuple("head", 4000, false));
-  EXPECT_TRUE(detect_launch(with(torchrun(), {{"TORCHELASTIC_USE_AGENT_STORE", "True"}})).meeting.served);
-  EXPECT_NE(detect_launch(with(torchrun(), {{"TORCHELASTIC_RESTART_COUNT", "1"}})).meeting.job, meeting.job);
+  const Rendezvous rendezvous = detect_launch(torchrun()).rendezvous;
+  EXPECT_EQ(std::tie(rendezvous.host, rendezvous.port, rendezvous.served), std::tuple("head", 4000, false));
+  EXPECT_TRUE(detect_launch(with(torchrun(), {{"TORCHELASTIC_USE_AGENT_STORE", "True"}})).rendezvous.served);
+  EXPECT_NE(detect_launch(with(torchrun(), {{"TORCHELASTIC_RESTART_COUNT", "1"}})).rendezvous.job, rendezvous.job);
   EXPECT_EQ(detect_launch(torchrun()).threads(), std::max(usable_cores() / 4, 1));
 }
 
@@ -90,12 +90,12 @@ TEST(Launch, CountsLocalRanksByTheAddressIfItMust) {
 
 TEST(Launch, ReadsMpirun) {
   EXPECT_THAT(place(mpirun()), ElementsAre(1, 2, 1, 2));
-  const Meeting meeting = detect_launch(mpirun()).meeting;
-  EXPECT_EQ(meeting.host, "127.0.0.1");
-  EXPECT_NE(detect_launch(with(mpirun(), {{"PMIX_NAMESPACE", "job@2"}})).meeting.port, meeting.port);
+  const Rendezvous rendezvous = detect_launch(mpirun()).rendezvous;
+  EXPECT_EQ(rendezvous.host, "127.0.0.1");
+  EXPECT_NE(detect_launch(with(mpirun(), {{"PMIX_NAMESPACE", "job@2"}})).rendezvous.port, rendezvous.port);
   const Variables spread = with(mpirun(), {{"OMPI_COMM_WORLD_SIZE", "4"}});
   expect_refused(spread, "mpirun -x MASTER_ADDR");
-  EXPECT_EQ(detect_launch(with(spread, {{"MASTER_ADDR", "head"}})).meeting.host, "head");
+  EXPECT_EQ(detect_launch(with(spread, {{"MASTER_ADDR", "head"}})).rendezvous.host, "head");
   EXPECT_THAT(place({{"PMI_RANK", "2"}, {"PMI_SIZE", "3"}, {"MPI_LOCALRANKID", "2"}, {"MPI_LOCALNRANKS", "3"}}),
               ElementsAre(2, 3, 2, 3));
 }
@@ -105,8 +105,9 @@ TEST(Launch, ReadsSrun) {
   EXPECT_THAT(place(with(srun(), {{"SLURM_PROCID", "6"}, {"SLURM_NODEID", "3"}, {"SLURM_LOCALID", "0"}})),
               ElementsAre(6, 7, 0, 1));
   EXPECT_THAT(place(with(srun(), {{"WORLD_SIZE", "7"}})), ElementsAre(5, 7, 1, 2));
-  EXPECT_NE(detect_launch(with(srun(), {{"SLURM_STEP_ID", "1"}})).meeting.port, detect_launch(srun()).meeting.port);
-  const Meeting chosen = detect_launch(with(srun(), {{"MASTER_ADDR", "head"}, {"MASTER_PORT", "4000"}})).meeting;
+  EXPECT_NE(detect_launch(with(srun(), {{"SLURM_STEP_ID", "1"}})).rendezvous.port,
+            detect_launch(srun()).rendezvous.port);
+  const Rendezvous chosen = detect_launch(with(srun(), {{"MASTER_ADDR", "head"}, {"MASTER_PORT", "4000"}})).rendezvous;
   EXPECT_EQ(std::tie(chosen.host, chosen.port), std::tuple("head", 4000));
   EXPECT_EQ(detect_launch(with(srun(), {{"SLURM_CPUS_PER_TASK", "1"}})).threads(), 1);
   EXPECT_EQ(detect_launch(with(srun(), {{"SLURM_CPUS_ON_NODE", "4096"}})).threads(), usable_cores());
@@ -116,7 +117,7 @@ TEST(Launch, FindsTheFirstOfSlurmsHosts) {
   const Variables first_of{{"n[08-10,12]", "n08"}, {"gpu7", "gpu7"},          {"a1,b[2-3]", "a1"},
                            {"n[5,7],m1", "n5"},    {"n[1-2].ib,m1", "n1.ib"}, {"r[2-3]-n[007-009,12]", "r2-n007"}};
   for (const auto& [list, first] : first_of)
-    EXPECT_EQ(detect_launch(with(srun(), {{"SLURM_STEP_NODELIST", list}})).meeting.host, first);
+    EXPECT_EQ(detect_launch(with(srun(), {{"SLURM_STEP_NODELIST", list}})).rendezvous.host, first);
 }
 
 TEST(Launch, BelievesTheInnermostLauncher) {
@@ -187,8 +188,8 @@ TEST(Node, ComesFromKubeflow) {
   EXPECT_THAT(node({}, with(pod(), torchrun())), ElementsAre());
   EXPECT_THAT(node({}, {{"PET_NNODES", "1"}, {"PET_NPROC_PER_NODE", "auto"}, {"PET_NODE_RANK", "0"}}), ElementsAre());
   EXPECT_THAT(node({}, {{"PET_NNODES", "1"}, {"PET_NPROC_PER_NODE", "4"}}), ElementsAre(4, 0, 1));
-  const Meeting meeting = detect_node({}, pod())->meeting;
-  EXPECT_EQ(std::tie(meeting.host, meeting.port), std::tuple("job-node-0-0.job", 4000));
+  const Rendezvous rendezvous = detect_node({}, pod())->rendezvous;
+  EXPECT_EQ(std::tie(rendezvous.host, rendezvous.port), std::tuple("job-node-0-0.job", 4000));
 }
 
 }  // namespace

@@ -73,7 +73,7 @@ int play(std::span<const std::string> arguments) {
   if (const auto status = start_local_ranks(nproc, arguments)) return *status;
 
   Launch launch = detect_launch();
-  launch.patience = {seconds(numbers["arrival"]), seconds(numbers["silence"])};
+  launch.timeouts = {seconds(numbers["arrival"]), seconds(numbers["silence"])};
   const bool chosen = numbers["who"] == launch.rank || numbers["who"] < 0;
   if (scene == "refuse-early" && chosen) throw InputError("no such file");
   const World world(launch, numbers["tensor"], _exit);
@@ -89,7 +89,7 @@ int play(std::span<const std::string> arguments) {
     throw Error("the disk is full");
   }
   if (scene == "leave" && chosen) return 0;
-  if (scene == "dawdle" && chosen) std::this_thread::sleep_for(2 * launch.patience.silence);
+  if (scene == "dawdle" && chosen) std::this_thread::sleep_for(2 * launch.timeouts.silence);
   for (; scene == "work"; std::this_thread::sleep_for(milliseconds(20))) groups.tensor.all_reduce(zeros);
   groups.data.all_reduce(zeros);
   return 0;

@@ -1,3 +1,4 @@
+// CpuBackend's attention for training: the forward and backward kernels, joined for autograd.
 #include "kernels/cpu/attention.h"
 
 #include "ops/autograd.h"
@@ -37,8 +38,8 @@ Tensor CpuBackend::attention(const Tensor& qkv, const Attention& attention, cons
   const auto backward = [this, in = data_of(qkv), before = data_of(earlier), attention, out,
                          log_sums](const Tensor& d_out) {
     const Tensor d_in = empty(in.sizes());
-    const Tensor d_before =
-        before.defined() ? at::empty(before.sizes(), at::kFloat) : Tensor();  // It outlives the pass.
+    // This gradient outlives the backward pass, so it doesn't come from the arena.
+    const Tensor d_before = before.defined() ? at::empty(before.sizes(), at::kFloat) : Tensor();
     cpu::attention_backward(context_, describe(attention, arithmetic_, in, before), view(out), floats(log_sums),
                             {view(d_out.contiguous()),
                              queries(attention.heads, d_in),

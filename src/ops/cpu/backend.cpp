@@ -1,4 +1,4 @@
-// The backend's threads and memory, and the operations that have no gradient.
+// CpuBackend's threads and memory, and its operations that have no gradient.
 #include "ops/cpu/backend.h"
 
 #include <ATen/Parallel.h>
@@ -19,19 +19,21 @@ namespace {
 
 using cpu::Arithmetic;
 
+// Implements Context::run. Each thread starts on its own range of consecutive tasks, then steals from the other ranges.
 void run_on_aten_threads(int64_t count, const std::function<void(int64_t)>& task) {
-  struct alignas(64) Share {  // Each has a cache line of its own.
+  struct alignas(64) TaskRange {  // Each counter has its own cache line, to avoid false sharing.
     std::atomic<int64_t> taken = 0;
   };
   const int64_t threads = std::min<int64_t>(count, at::get_num_threads());
-  std::vector<Share> shares(threads);
+  std::vector<TaskRange> ranges(threads);
   at::parallel_for(0, threads, 1, [&](int64_t own, int64_t /*end*/) {
-    for (int64_t turn = 0; turn < threads; ++turn) {
-      const int64_t share = (own + turn) % threads;
-      const int64_t begin = count * share / threads;
-      const int64_t end = count * (share + 1) / threads;
-      std::atomic<int64_t>& taken = shares[share].taken;
-      if (begin + taken >= end) continue;  // Only reading the counter leaves it in the other threads' caches.
+    for (int64_t step = 0; step < threads; ++step) {
+      const int64_t range = (own + step) % threads;
+      const int64_t begin = count * range / threads;
+      const int64_t end = count * (range + 1) / threads;
+      std::atomic<int64_t>& taken = ranges[range].taken;
+      // A finished range is skipped without a write, which would evict its counter from the other threads' caches.
+      if (begin + taken >= end) continue;
       for (int64_t index = begin + taken++; index < end; index = begin + taken++) task(index);
     }
   });
@@ -48,7 +50,8 @@ std::string CpuBackend::description() const {
   return fmt::format("{} kernels, {}", cpu::simd_target(), arithmetic_.description());
 }
 
-// bf16 is so quickly filled from the stored weights that two more copies of them would not repay.
+// Only integer arithmetic prepares weights. Converting to bf16 on the fly is so quick that two more copies of the
+// weights would not be worth their memory.
 Backend::PreparedBytes CpuBackend::prepared_bytes() const {
   if (!is_integer(arithmetic_.frozen_forward)) return {};
   const auto bytes_in = [](Arithmetic arithmetic) { return is_int8(arithmetic) ? 1 : 2; };

@@ -1,3 +1,4 @@
+// The backend that runs the operations with Graft's own CPU kernels.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace graft::ops {
 
-// The Highway kernels, on ATen's threads. It must outlive any graph that it has a part in.
+// Runs the Highway kernels on ATen's threads. The backend must outlive every autograd graph that it helped to build.
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(Precision precision);
@@ -40,7 +41,7 @@ class CpuBackend : public Backend {
  private:
   std::vector<Tensor> linear_backward(const Tensor& d_y, const struct SavedLinear& saved) const;
 
-  Tensor empty(at::IntArrayRef sizes) const;  // f32, from the arena.
+  Tensor empty(at::IntArrayRef sizes) const;  // Returns an uninitialised f32 tensor whose memory is in the arena.
   kernels::cpu::Arithmetic forward_in(const Weight& weight) const {
     return weight.values.requires_grad() ? arithmetic_.trained : arithmetic_.frozen_forward;
   }
@@ -49,7 +50,7 @@ class CpuBackend : public Backend {
   }
 
   ArithmeticOfProducts arithmetic_;
-  std::shared_ptr<Arena> arena_;  // Shared with its tensors.
+  std::shared_ptr<Arena> arena_;  // Each tensor in the arena holds a reference too, so it may outlive the backend.
   kernels::cpu::Context context_;
 };
 

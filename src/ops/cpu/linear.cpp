@@ -1,4 +1,5 @@
-// With u = scale * x' Aᵀ, which is all that is stored:
+// CpuBackend's linear layer with LoRA, forward and backward. x' is the adapter's input: x, or x after dropout. The
+// forward pass stores only u = scale * x' Aᵀ:
 //   y = x Wᵀ + u Bᵀ      d_u = scale * d_y B      d_x = d_y W + d_u A
 //   d_A = d_uᵀ x'        d_B = d_yᵀ u             d_W = d_yᵀ x
 #include "kernels/cpu/elementwise.h"
@@ -9,14 +10,15 @@
 
 namespace graft::ops {
 
+// What the forward pass keeps for the backward pass.
 struct SavedLinear {
   struct Part {
     Weight weight;
     Tensor a, b, u;
-    Tensor a_gradient, b_gradient;  // The optimiser's buffers, if both have one.
+    Tensor a_gradient, b_gradient;  // The optimiser's gradient buffers for A and B, if both have one.
     float scale = 1;
-    int64_t column = 0;                // Where its output starts.
-    Activation::Recipe adapter_input;  // Empty if that is x.
+    int64_t column = 0;                // The first column of this part's output in y.
+    Activation::Recipe adapter_input;  // Recomputes x'. Empty if x' is x.
     const LinearOverlap* overlap = nullptr;
   };
 
@@ -27,20 +29,20 @@ struct SavedLinear {
 
 namespace {
 
-// After x, each part has these inputs.
+// The autograd inputs are x and then these four for each part.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
-// A leaf holds no graph, so it can be kept as it is, which is quicker.
+// Returns the tensor without its autograd graph. A leaf has no graph, so it is returned as it is, which is quicker.
 Tensor outside_graph(const Tensor& tensor) { return tensor.defined() && tensor.is_leaf() ? tensor : data_of(tensor); }
 
 cpu::Stored stored(const Tensor& matrix) { return cpu::Stored::of(view(matrix)); }
 
-// c = aᵀ b, a sum over tokens.
+// Returns the product c = aᵀ b, whose inner dimension is the tokens.
 cpu::Product gradient_product(cpu::Matrix c, cpu::ConstMatrix a, cpu::ConstMatrix b, cpu::Arithmetic arithmetic) {
   return {c, {{.a = a, .transpose_a = true, .b = cpu::Stored::of(b), .arithmetic = arithmetic}}};
 }
 
-// The same product, for the columns of its result that `piece` is to hold.
+// Restricts `product` to the output columns from `first` on, as many as `piece` has, and makes it write to `piece`.
 cpu::Product piece_of(cpu::Product product, int64_t first, const Tensor& piece) {
   product.c = view(piece);
   for (cpu::Term& term : product.terms) {
@@ -95,7 +97,8 @@ Tensor CpuBackend::linear(const Activation& x, const std::vector<LinearPart>& pa
       expand.back().terms.push_back(
           {.a = view(kept.u), .b = stored(part.b), .transpose_b = true, .arithmetic = arithmetic_.expand_forward});
     }
-    // Autograd needn't hear of gradients that go straight to their buffers, as long as x brings it to this operation.
+    // When the gradients of A and B go straight to the optimiser's buffers, autograd needn't track them. That holds
+    // only if x needs a gradient, since otherwise autograd would never call this operation's backward pass.
     const bool bypasses = kept.a_gradient.defined() && saved.x_needs_gradient;
     inputs.insert(inputs.end(),
                   {weight.values, bypasses ? Tensor() : part.a, bypasses ? Tensor() : part.b, adapter_input});
@@ -127,12 +130,12 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
   const auto scratch_matrix = [&](int64_t rows, int64_t columns) {
     return cpu::Matrix{scratch.emplace_back(arena_->make<float>(rows * columns)).get(), rows, columns, columns};
   };
-  std::vector<std::pair<cpu::Matrix, cpu::Matrix>> d_b_and_sums;
+  std::vector<std::pair<cpu::Matrix, cpu::Matrix>> transposed_d_b_and_totals;
   Tensor recomputed_x;
   const auto x = [&] { return view(recomputed_x.defined() ? recomputed_x : recomputed_x = saved.x()); };
 
-  std::vector<cpu::Product> first;   // These need only d_y.
-  std::vector<cpu::Product> second;  // These need d_u too.
+  std::vector<cpu::Product> first;   // These products read d_y, and can run at once.
+  std::vector<cpu::Product> second;  // These products may read d_u, which `first` computes.
   std::vector<cpu::Term> d_x;
   Tensor* d_part = &gradients[1];
   for (const SavedLinear::Part& part : saved.parts) {
@@ -143,7 +146,7 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
                    .transpose_b = weight.transposed,
                    .arithmetic = backward_in(weight),
                    .prepared = prepared_backward(weight)});
-    // d_W, in the layout that the weight is stored in.
+    // Returns the product for d_W, in the layout that the weight is stored in.
     const auto weight_gradient = [&](const Tensor& into) {
       return weight.transposed ? gradient_product(view(into), x(), d_out, of_gradients)
                                : gradient_product(view(into), d_out, x(), of_gradients);
@@ -171,9 +174,10 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
       const cpu::Matrix d_u = scratch_matrix(tokens, rank);
       first.push_back(
           {d_u, {{.a = d_out, .b = stored(part.b), .alpha = part.scale, .arithmetic = arithmetic_.shrink_backward}}});
-      // As its transpose, so that the wide operand is the one read along its rows.
-      d_b_and_sums.emplace_back(scratch_matrix(rank, weight.out), view(has_buffers ? part.b_gradient : d_part[kB]));
-      first.push_back(gradient_product(d_b_and_sums.back().first, view(part.u), d_out, of_gradients));
+      // d_B is computed transposed, as uᵀ d_y, so that the wide operand d_y is read along its rows.
+      transposed_d_b_and_totals.emplace_back(scratch_matrix(rank, weight.out),
+                                             view(has_buffers ? part.b_gradient : d_part[kB]));
+      first.push_back(gradient_product(transposed_d_b_and_totals.back().first, view(part.u), d_out, of_gradients));
       const auto input = part.adapter_input ? view(adapter_inputs.emplace_back(part.adapter_input())) : x();
       second.push_back(gradient_product(view(has_buffers ? part.a_gradient : d_part[kA]), d_u, input, of_gradients));
       second.back().accumulate = true;
@@ -189,11 +193,11 @@ std::vector<Tensor> CpuBackend::linear_backward(const Tensor& d_y, const SavedLi
   }
   if (saved.x_needs_gradient) {
     gradients[0] = empty({tokens, in});
-    // It goes last, because the others read x, which has just been worked out again and is still in the cache.
+    // d_x goes last, because the other products read x, which has just been recomputed and is still in the cache.
     second.push_back({view(gradients[0]), std::move(d_x)});
   }
   cpu::multiply(context_, first, second);
-  for (const auto& [d_b, sum] : d_b_and_sums) cpu::add_transposed(context_, d_b, sum);
+  for (const auto& [d_b, sum] : transposed_d_b_and_totals) cpu::add_transposed(context_, d_b, sum);
   return gradients;
 }
 

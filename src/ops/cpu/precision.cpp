@@ -10,7 +10,8 @@ ArithmeticOfProducts ArithmeticOfProducts::of(Precision precision) {
   using enum Arithmetic;
   if (precision == Precision::kFp32) return {};
   if (precision == Precision::kInt16) return {.frozen_forward = kInt16, .frozen_backward = kInt16};
-  // Attention's scores are large beside their differences, which are what counts. So they get int16's further bits.
+  // Attention scores stay in int16 even here. The softmax depends on their differences, which are small beside the
+  // scores themselves, so they need int16's extra bits.
   if (precision == Precision::kBf16) {
     return {.frozen_forward = kBf16,
             .frozen_backward = kBf16,
@@ -27,11 +28,11 @@ ArithmeticOfProducts ArithmeticOfProducts::of(Precision precision) {
   const Arithmetic forward = precision == Precision::kInt8 ? kCoarseInt8 : kInt16;
   const Arithmetic backward = precision == Precision::kInt16Int8 ? kInt8 : forward;
   const Arithmetic integers = kernels::cpu::int16_is_faster() ? kInt16 : kFp32;
-  // Sums over tokens have no natural blocks to scale, so they need floating point.
+  // Products that sum over tokens have no natural blocks to give a scale to, so they need floating point.
   const Arithmetic floats = kernels::cpu::bf16_is_faster() ? kBf16 : kFp32;
-  // An adapter's shrinking products reuse the rounded operand of the frozen product beside them. Its expanding products
-  // are so shallow that an integer tile's scaling is much of their time, so only the forward pass's accuracy is worth
-  // it.
+  // An adapter's products down to its rank ("shrink") reuse the rounded operand of the frozen product beside them. Its
+  // products back up ("expand") have so short an inner dimension that applying the integer scales takes much of their
+  // time. So they use int16 only in the forward pass, where the accuracy is worth it.
   return {.frozen_forward = forward,
           .frozen_backward = backward,
           .trained = integers,

@@ -1,5 +1,5 @@
-// The operations that take a pass or two over each row. They cost about 1% of a product with a weight, so most return
-// the recipe for their result, and only their input is stored.
+// CpuBackend's operations that take one or two passes over each row: norms, activations, dropout and RoPE. They cost
+// about 1% of a product with a weight, so most store only their input and return a recipe that recomputes their result.
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/norm.h"
@@ -21,8 +21,8 @@ Tensor bias_gradient(const cpu::Context& context, bool trains, const Tensor& d_y
   return sums;
 }
 
-// For a value that two backward steps of a stage ask for, one after the other.
-Activation::Recipe remembered(Activation::Recipe recipe) {
+// Caches the recipe's result, for a value that two consecutive backward steps of a stage both need.
+Activation::Recipe memoized(Activation::Recipe recipe) {
   return [recipe = std::move(recipe), value = std::make_shared<Tensor>()] {
     return value->defined() ? *value : *value = recipe();
   };
@@ -48,7 +48,7 @@ Activation CpuBackend::scale_shift(const Tensor& x, const Tensor& scale, const T
   };
   const Tensor y = differentiable(apply(x), {x, scale, shift}, backward);
   if (!kept.defined()) return y;
-  return {y, remembered([apply, kept] { return apply(kept); })};
+  return {y, memoized([apply, kept] { return apply(kept); })};
 }
 
 Activation CpuBackend::norm(const Tensor& x, const Norm& norm) const {
@@ -131,12 +131,12 @@ Tensor CpuBackend::add(const Tensor& a, const Tensor& b) const {
 }
 
 Tensor CpuBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const {
-  const auto turn = [this, heads, rope_table](const Tensor& in, float direction) {
+  const auto rotate = [this, heads, rope_table](const Tensor& in, float direction) {
     Tensor out = empty(in.sizes());
     cpu::rope(context_, heads, view(rope_table), direction, view(in.contiguous()), view(out));
     return out;
   };
-  return differentiable(turn(qkv, 1), {qkv}, [turn](const Tensor& d_y) { return std::vector{turn(d_y, -1)}; });
+  return differentiable(rotate(qkv, 1), {qkv}, [rotate](const Tensor& d_y) { return std::vector{rotate(d_y, -1)}; });
 }
 
 }  // namespace graft::ops

@@ -1,4 +1,4 @@
-// The operations that only generation uses.
+// CpuBackend's operations that only generation uses: few-row products, per-row adapters and paged attention.
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/few_rows.h"

@@ -1,4 +1,5 @@
-// Tensors as the kernels see them. A view doesn't keep its tensor alive, and that of an undefined tensor is null.
+// Converts tensors to the raw views that the CPU kernels take. A view doesn't keep its tensor alive. The view of an
+// undefined tensor has null data.
 #pragma once
 
 #include "kernels/cpu/matmul.h"
@@ -20,7 +21,7 @@ inline cpu::Matrix view(const Tensor& matrix) {
   return {matrix.data_ptr<float>(), matrix.size(0), matrix.size(1), matrix.stride(0)};
 }
 
-// [in, out] if the weight is transposed.
+// The result is [out, in], or [in, out] if the weight is stored transposed.
 inline cpu::Stored stored(const Weight& weight) {
   const Tensor& values = weight.values;
   TORCH_INTERNAL_ASSERT(values.is_contiguous());

@@ -1,4 +1,4 @@
-// A served batch's adapters, as jobs for the segmented product.
+// Turns a served batch's adapters into jobs for the segmented LoRA kernels of kernels/cuda/adapters.h.
 #include "ops/cuda/backend.h"
 #include "ops/cuda/views.h"
 

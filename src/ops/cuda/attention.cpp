@@ -1,4 +1,4 @@
-// Flash attention for training and for prompts, and our own kernel for single tokens over the paged cache.
+// CudaBackend's attention: flash attention for training and prefill, and our own paged kernel for decoding.
 #include "ops/autograd.h"
 #include "ops/cuda/backend.h"
 #include "ops/cuda/views.h"
@@ -9,7 +9,7 @@ namespace {
 
 using kernels::kPageTokens;
 
-// Some heads of a matrix, as [tokens, heads, size].
+// Views `count` heads of a matrix, from head `first` on, as [tokens, heads, size].
 Tensor heads_of(const Tensor& matrix, int64_t first, int64_t count, int64_t size) {
   return matrix.narrow(1, first * size, count * size).unflatten(1, {count, size});
 }
@@ -28,6 +28,7 @@ Flash flash_over(const Attention& attention, const Tensor& queries, const Tensor
   return flash;
 }
 
+// Returns the segments' cumulative lengths, which flash attention calls cu_seqlens.
 Tensor bounds_of(const std::vector<Segment>& segments) {
   std::vector<int32_t> bounds = {0};
   for (const Segment& segment : segments) bounds.push_back(bounds.back() + static_cast<int32_t>(segment.length));
@@ -55,7 +56,8 @@ Tensor CudaBackend::attention(const Tensor& qkv, const Attention& attention, con
   });
 }
 
-// Flash attention's own pages are longer than ours, so it gets a copy of those that these segments use.
+// Flash attention's paged cache needs longer pages than ours, so it gets a contiguous copy of the pages that these
+// segments use.
 void CudaBackend::attend_to_prompts(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                                     const Tensor& table, const Tensor& out) const {
   std::vector<int32_t> tokens, entries, key_bounds = {0}, key_counts;

@@ -1,4 +1,4 @@
-// Weights in the type of a product, and the operations that have no gradient.
+// CudaBackend's conversion of weights to a product's type, and its operations that have no gradient.
 #include "ops/cuda/backend.h"
 
 #include "ops/cuda/views.h"
@@ -54,7 +54,7 @@ Weight CudaBackend::quantize_nf4(const Weight& weight) const {
 Tensor CudaBackend::sum_of_squares(const Tensor& values) const {
   if (!has(Operation::kSumOfSquares)) return Backend::sum_of_squares(values);
   constexpr int64_t kPartValues = 4096;
-  constexpr int64_t kMostParts = 1024;  // About as many blocks as the largest GPU runs at once.
+  constexpr int64_t kMostParts = 1024;  // The largest GPU runs about this many blocks at once.
   const Tensor sums =
       values.new_empty({std::min(kernels::ceil_div(values.numel(), kPartValues), kMostParts)}, at::kDouble);
   launch(&gpu::Kernels::sum_of_squares,

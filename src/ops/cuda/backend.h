@@ -1,3 +1,4 @@
+// The backend that runs the operations with Graft's CUDA kernels, cuBLAS and flash attention.
 #pragma once
 
 #include <bitset>
@@ -7,7 +8,8 @@
 
 namespace graft::ops::cuda {
 
-// What is checked, and given up for its twin, as one. Each uses only kernels of its own and of those before it.
+// The units that are checked at first use, and that fall back to their reference implementation if they fail. Each uses
+// only its own kernels and those of the operations listed before it.
 enum class Operation {
   kDequantize,
   kQuantize,
@@ -27,14 +29,14 @@ enum class Operation {
 };
 inline constexpr size_t kOperations = static_cast<size_t>(Operation::kAdapters) + 1;
 
-// The most that one temporary may take.
+// Limits on the size of one temporary buffer.
 struct Scratch {
-  int64_t logit_bytes = int64_t{1} << 30;  // train/memory_plan.cpp counts on this.
+  int64_t logit_bytes = int64_t{1} << 30;  // The memory plan assumes this limit.
   int64_t gradient_bytes = int64_t{1} << 28;
 };
 
-// Our kernels, cuBLAS and flash attention. It has no CUDA header, so the same code runs over the emulated grid.
-// Nothing here waits for the device. It must outlive any graph that it has a part in.
+// This class includes no CUDA header, so the same code runs over the emulated grid. No method waits for the device. The
+// backend must outlive every autograd graph that it helped to build.
 class CudaBackend : public CheckedBackend {
  public:
   CudaBackend(std::shared_ptr<const Platform> platform, at::ScalarType type, Scratch scratch = {});
@@ -74,7 +76,8 @@ class CudaBackend : public CheckedBackend {
     (platform_->kernels.*kernel)(platform_->stream(), arguments...);
   }
 
-  // Null for an undefined tensor. A stray one is an exception here, where on a GPU it would end the process.
+  // Returns a tensor's device pointer, or null for an undefined tensor. It throws for a tensor that is on another
+  // device or isn't contiguous, which would crash the kernel.
   void* address(const Tensor& tensor) const;
   template <class T>
   T* address_as(const Tensor& tensor) const {
@@ -82,9 +85,12 @@ class CudaBackend : public CheckedBackend {
   }
   float* floats(const Tensor& tensor) const { return address_as<float>(tensor); }
 
-  Tensor matrix_of(const Weight& weight, at::ScalarType type) const;  // [out, in], perhaps as a transposed view.
-  Tensor wide_product(const Tensor& a, const Tensor& b) const;        // In f32.
-  void add_product(const Tensor& sum, const Tensor& a, const Tensor& b) const;  // To f32.
+  // Returns the weight as [out, in] in `type`. The result may be a transposed view.
+  Tensor matrix_of(const Weight& weight, at::ScalarType type) const;
+  // Returns a b in f32.
+  Tensor wide_product(const Tensor& a, const Tensor& b) const;
+  // Adds a b to `sum`, which is f32.
+  void add_product(const Tensor& sum, const Tensor& a, const Tensor& b) const;
   std::vector<Tensor> linear_backward(const Tensor& d_y, const SavedLinear& saved) const;
 
   gpu::Norm view(const Tensor& x, const Norm& norm) const;
@@ -101,7 +107,8 @@ class CudaBackend : public CheckedBackend {
   std::bitset<kOperations> given_up_;
 };
 
-// Compares each operation with its twin on the platform, and for any that differs, warns and uses the twin.
+// Compares each operation with its reference implementation on the platform. For any that differs, it warns and makes
+// the backend use the reference.
 std::unique_ptr<CudaBackend> make_checked_backend(const std::shared_ptr<const Platform>& platform, at::ScalarType type);
 
 }  // namespace graft::ops::cuda

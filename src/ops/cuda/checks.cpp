@@ -1,3 +1,4 @@
+// The check at first use, which tries each CUDA operation against its reference implementation.
 #include "base/log.h"
 #include "ops/cuda/trials.h"
 

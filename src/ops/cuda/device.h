@@ -15,16 +15,16 @@ struct Gpu {
 };
 
 struct Memory {
-  int64_t free = 0;  // With what LibTorch's allocator holds and isn't using.
+  int64_t free = 0;  // This includes memory that LibTorch's allocator has cached and isn't using.
   int64_t peak = 0;  // The most that this process's tensors have taken at once.
 };
 
-// How one kernel compared with its twin, on the device.
+// The result of comparing one kernel with its reference implementation on the device.
 struct Check {
   std::string name;
-  double error = 0;  // The largest difference, over the largest expected value.
+  double error = 0;  // The largest difference, divided by the largest expected magnitude.
   double tolerance = 0;
-  std::string failure;  // Why the twin is used instead. Empty if the kernel is.
+  std::string failure;  // Why the reference is used instead. Empty if the kernel passed.
 
   bool passed() const { return failure.empty(); }
 };
@@ -32,23 +32,24 @@ struct Check {
 // The CUDA version and the architectures that the kernels were compiled for. Empty in a build without them.
 std::string build_description();
 
-// Empty, and no error, without a driver or in a build without CUDA.
+// Lists the visible GPUs. Without a driver, or in a build without CUDA, the list is empty.
 std::vector<Gpu> gpus();
 
-// Makes the GPU of this rank of the machine the current one. InputError if there is none for it.
+// Makes GPU number `local_rank` the current device. Throws InputError if there is no such GPU.
 at::Device select_gpu(int64_t local_rank);
 
 Memory memory_of(at::Device gpu);
 
-// The fused backend for activations of this type (bf16, f16 or f32) on this GPU. It first compares each kernel with
-// its twin there, and for any that differs it warns and uses the twin. It must outlive any graph that it has a part in.
+// Returns the fused backend for activations of this type (bf16, f16 or f32) on this GPU. It first compares each kernel
+// with its reference implementation there, and for any that differs it warns and uses the reference. The backend must
+// outlive every autograd graph that it helped to build.
 std::unique_ptr<Backend> make_backend(at::Device gpu, at::ScalarType type);
 
-// The same class on CPU tensors, with the same kernels run over an emulated grid: for tests and rehearsals at tiny
-// sizes. It is in the target graft_cuda_emulation; the rest of this header is in graft_cuda.
+// Returns the same backend for CPU tensors, with the kernels run over an emulated grid, for tests and rehearsals at
+// tiny sizes. This function is in the target graft_cuda_emulation; the rest of this header is in graft_cuda.
 std::unique_ptr<Backend> make_emulated_backend(at::ScalarType type);
 
-// What those two make.
+// The type that make_backend and make_emulated_backend return: a backend with the results of its kernels' checks.
 class CheckedBackend : public Backend {
  public:
   using Backend::Backend;
@@ -56,7 +57,7 @@ class CheckedBackend : public Backend {
   std::vector<Check> checks;
 };
 
-// Empty for a backend from anywhere else.
+// Returns a CheckedBackend's results, and nothing for any other backend.
 inline std::vector<Check> checks_of(const Backend& backend) {
   const auto* checked = dynamic_cast<const CheckedBackend*>(&backend);
   return checked != nullptr ? checked->checks : std::vector<Check>();

@@ -1,4 +1,5 @@
-// The platform without a GPU: the kernels over the emulated grid, and plain ATen in place of the two libraries.
+// The platform without a GPU: the kernels run over the emulated grid, and plain ATen replaces cuBLAS and flash
+// attention.
 #include "kernels/cuda/emulator.h"
 #include "ops/cuda/backend.h"
 
@@ -18,7 +19,7 @@ class EmulatedPlatform : public Platform {
   }
 
   Flash::Result attend(const Flash& flash) const override {
-    const Tensor out = same_type(flash.q);
+    const Tensor out = nan_like(flash.q);
     for_segments(flash, [&](const Tensor& weights, const auto& queries, const auto& keys) {
       queries.of(out).copy_(weights.bmm(keys.widened(flash.v)));
     });
@@ -28,8 +29,8 @@ class EmulatedPlatform : public Platform {
   std::tuple<Tensor, Tensor, Tensor> attend_backward(const Flash& flash, const Flash::Result& result,
                                                      const Tensor& d_out) const override {
     TORCH_CHECK(!flash.key_counts.defined() && d_out.dtype() == flash.q.dtype());
-    const Tensor d_q = same_type(flash.q), d_k = same_type(flash.k), d_v = same_type(flash.v);
-    const auto shared = [&](const Tensor& by_query_head) {
+    const Tensor d_q = nan_like(flash.q), d_k = nan_like(flash.k), d_v = nan_like(flash.v);
+    const auto sum_over_group = [&](const Tensor& by_query_head) {
       return by_query_head.unflatten(0, {d_k.size(1), -1}).sum(1);
     };
     for_segments(flash, [&](const Tensor& weights, const auto& queries, const auto& keys) {
@@ -37,14 +38,14 @@ class EmulatedPlatform : public Platform {
       const Tensor mean = (d_o * queries.widened(result.out)).sum(2, true);
       const Tensor d_scores = weights * (d_o.bmm(keys.widened(flash.v).mT()) - mean) * flash.scale;
       queries.of(d_q).copy_(d_scores.bmm(keys.widened(flash.k)));
-      keys.of(d_k).copy_(shared(d_scores.mT().bmm(queries.widened(flash.q))));
-      keys.of(d_v).copy_(shared(weights.mT().bmm(d_o)));
+      keys.of(d_k).copy_(sum_over_group(d_scores.mT().bmm(queries.widened(flash.q))));
+      keys.of(d_v).copy_(sum_over_group(weights.mT().bmm(d_o)));
     });
     return {d_q, d_k, d_v};
   }
 
  private:
-  // One segment's queries or keys, as [heads, tokens, size].
+  // The token range of one segment's queries or keys. Its methods return that range as [heads, tokens, size].
   struct Rows {
     int64_t first, count, query_heads;
 
@@ -54,9 +55,9 @@ class EmulatedPlatform : public Platform {
     }
   };
 
-  static Tensor same_type(const Tensor& x) { return x.new_full(x.sizes(), NAN); }
+  static Tensor nan_like(const Tensor& x) { return x.new_full(x.sizes(), NAN); }
 
-  // Gives each segment's attention weights. It refuses what flash attention refuses.
+  // Calls `visit` with each segment's attention probabilities. It rejects the inputs that flash attention rejects.
   static void for_segments(const Flash& flash,
                            const std::function<void(const Tensor&, const Rows&, const Rows&)>& visit) {
     for (const Tensor& each : {flash.q, flash.k, flash.v}) {
@@ -72,8 +73,8 @@ class EmulatedPlatform : public Platform {
       Rows keys = rows(flash.key_bounds, i);
       if (flash.key_counts.defined()) keys.count = flash.key_counts.data_ptr<int32_t>()[i];
       TORCH_CHECK(queries.count <= flash.most_queries && keys.count <= flash.most_keys);
-      const Tensor back = at::arange(keys.count - queries.count, keys.count).unsqueeze(1) - at::arange(keys.count);
-      const Tensor hidden = back.lt(0).logical_or(back.ge(flash.window > 0 ? flash.window : keys.count));
+      const Tensor distance = at::arange(keys.count - queries.count, keys.count).unsqueeze(1) - at::arange(keys.count);
+      const Tensor hidden = distance.lt(0).logical_or(distance.ge(flash.window > 0 ? flash.window : keys.count));
       const Tensor scores = queries.widened(flash.q).bmm(keys.widened(flash.k).mT()) * flash.scale;
       visit(scores.masked_fill(hidden, -INFINITY).softmax(2), queries, keys);
     }

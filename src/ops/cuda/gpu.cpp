@@ -1,4 +1,4 @@
-// The one file of the backend that needs CUDA's headers.
+// The platform of a real GPU. This is the only file of the backend that needs CUDA's headers.
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
@@ -33,7 +33,7 @@ std::string build_description() {
 
 std::vector<Gpu> gpus() {
   int count = 0;
-  if (cudaGetDeviceCount(&count) != cudaSuccess) {  // No driver, or no GPU.
+  if (cudaGetDeviceCount(&count) != cudaSuccess) {  // There is no driver, or no GPU.
     cudaGetLastError();
     return {};
   }
@@ -51,7 +51,7 @@ at::Device select_gpu(int64_t local_rank) {
   }
   const at::Device gpu(at::kCUDA, static_cast<c10::DeviceIndex>(local_rank));
   c10::cuda::set_device(gpu.index());
-  at::empty({1}, gpu);  // Starts LibTorch's allocator, which memory_of asks.
+  at::empty({1}, gpu);  // This initialises LibTorch's allocator, whose statistics memory_of reads.
   return gpu;
 }
 
@@ -61,7 +61,7 @@ Memory memory_of(at::Device gpu) {
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
   const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(gpu.index());
-  const auto& allocated = stats.allocated_bytes[0];  // Over all pools.
+  const auto& allocated = stats.allocated_bytes[0];  // Entry 0 is the total over all pools.
   return {static_cast<int64_t>(free) + stats.reserved_bytes[0].current - allocated.current, allocated.peak};
 }
 

@@ -1,6 +1,6 @@
-// The formulas are those of ops/cpu/linear.cpp. The products are cuBLAS's, each straight into its columns of the
-// result. An adapter's thin product goes first and the base's adds to it, because the base's has time to spare for the
-// read.
+// CudaBackend's linear layer with LoRA, by the formulas of ops/cpu/linear.cpp. cuBLAS writes each product straight into
+// its columns of the result. The adapter's low-rank product runs first and the base product accumulates onto it,
+// because the base product is compute-bound and can hide the extra read.
 #include "ops/autograd.h"
 #include "ops/cuda/backend.h"
 #include "ops/cuda/views.h"
@@ -8,12 +8,12 @@
 namespace graft::ops::cuda {
 
 struct CudaBackend::SavedLinear {
-  // Adapters that have one input and one scale, with their As stacked: one product reads the input for them all.
+  // Adapters with the same input and scale. Their A matrices are stacked, so that one product reads the input for all.
   struct Stack {
     Tensor a, u;
     double scale = 1;
     size_t first_part = 0;
-    Activation::Recipe input;  // Empty if that is x.
+    Activation::Recipe input;  // Recomputes the adapters' input. Empty if that is x.
     bool input_needs_gradient = false;
   };
 
@@ -23,7 +23,7 @@ struct CudaBackend::SavedLinear {
     const LinearOverlap* overlap = nullptr;
     Tensor b;  // Undefined without an adapter.
     size_t stack = 0;
-    Range rank;  // In the stack.
+    Range rank;  // This part's rows of the stack's A, which are also its columns of u.
   };
 
   Activation::Recipe x;
@@ -36,23 +36,23 @@ namespace {
 
 constexpr int64_t kPieceColumns = 32;  // Keeps each piece's rows aligned for the tensor cores.
 
-// After x, each part has these inputs.
+// The autograd inputs are x and then these four for each part.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
 Tensor columns_of(const Tensor& matrix, Range columns) { return matrix.narrow(1, columns.first, columns.count); }
 
-// A sum of products, in memory that starts out unset.
+// Accumulates products into uninitialised memory: the first overwrites it, and the later ones add to it.
 class ProductSum {
  public:
   explicit ProductSum(Tensor sum) : sum_(std::move(sum)) {}
 
   const Tensor& add(const Tensor& a, const Tensor& b, double scale = 1) {
-    return sum_.addmm_(a, b, /*beta=*/std::exchange(kept_, 1), /*alpha=*/scale);
+    return sum_.addmm_(a, b, /*beta=*/std::exchange(beta_, 1), /*alpha=*/scale);
   }
 
  private:
   Tensor sum_;
-  int kept_ = 0;
+  int beta_ = 0;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What a build without CUDA answers.
+// Implements device.h for a build without CUDA.
 #include "base/error.h"
 #include "ops/cuda/device.h"
 

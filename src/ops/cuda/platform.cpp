@@ -7,8 +7,8 @@
 namespace graft::ops::cuda {
 namespace {
 
-// Told that every segment has one query, the forward pass lays its sums out in a way that the backward pass doesn't
-// read.
+// Never reports a longest segment of 1. With that, flash attention's forward pass takes a decoding path, which stores
+// its log-sum-exp in a layout that the backward pass doesn't expect.
 int64_t flash_length(int64_t longest) { return std::max<int64_t>(longest, 2); }
 
 std::optional<int64_t> keys_to_the_left(const Flash& flash) {

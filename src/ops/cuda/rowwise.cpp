@@ -1,5 +1,5 @@
-// The operations that take one pass over memory. As on the CPU, most return the recipe for their result, and only their
-// input is stored.
+// CudaBackend's operations that take one pass over memory: norms, activations, dropout and RoPE. As on the CPU, most
+// store only their input and return a recipe that recomputes their result.
 #include "ops/autograd.h"
 #include "ops/cuda/backend.h"
 #include "ops/cuda/views.h"
@@ -54,9 +54,9 @@ Activation CudaBackend::scale_shift(const Tensor& x, const Tensor& scale, const 
   };
   const Tensor y = differentiable(apply(in), {x, scale, shift}, backward);
   if (!kept.defined()) return y;
-  // Two backward steps of a stage ask for it, one after the other.
-  return {y, [apply, kept, again = std::make_shared<Tensor>()] {
-            return again->defined() ? *again : *again = apply(kept);
+  // The recipe caches its result, because two consecutive backward steps of a stage both need it.
+  return {y, [apply, kept, cached = std::make_shared<Tensor>()] {
+            return cached->defined() ? *cached : *cached = apply(kept);
           }};
 }
 
@@ -64,8 +64,8 @@ gpu::Norm CudaBackend::view(const Tensor& x, const Norm& norm) const {
   return {shape_of(x), address(x), norm.kind, static_cast<float>(norm.epsilon), floats(norm.gain), floats(norm.bias)};
 }
 
-// Returns d_x, and the gain's and the bias's gradients for each column of d_y, whose rows may hold several of the
-// norm's.
+// Returns d_x, and the gradients of the gain and the bias with one value for each column of d_y. A row of d_y may hold
+// several normalised rows side by side, as it does for heads.
 std::vector<Tensor> CudaBackend::norm_backward(const gpu::Norm& norm, const Tensor& d_y, const Tensor& d_residual,
                                                bool of_gain, bool of_bias) const {
   TORCH_INTERNAL_ASSERT(type_of(d_y) == norm.shape.type &&
@@ -139,7 +139,7 @@ Tensor CudaBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm&
 
 Tensor CudaBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const {
   if (!has(Operation::kRope)) return Backend::rope(qkv, heads, rope_table);
-  const auto turn = [this, heads, angles = plain(rope_table)](const Tensor& in, float direction) {
+  const auto rotate = [this, heads, angles = plain(rope_table)](const Tensor& in, float direction) {
     const auto count = static_cast<int>(heads.query + 2 * heads.key_value);
     Tensor y = same_shape(in);
     launch(&gpu::Kernels::rope, gpu::Rope{.shape = {type_of(in), in.size(0) * count, static_cast<int>(heads.size)},
@@ -152,13 +152,13 @@ Tensor CudaBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& ro
                                           .y = address(y)});
     return y;
   };
-  return differentiable(turn(plain(qkv), 1), {qkv},
-                        [turn](const Tensor& d_y) { return std::vector{turn(plain(d_y), -1)}; });
+  return differentiable(rotate(plain(qkv), 1), {qkv},
+                        [rotate](const Tensor& d_y) { return std::vector{rotate(plain(d_y), -1)}; });
 }
 
 Activation CudaBackend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
   if (!has(Operation::kActivation)) return Backend::activate(x, function, gated);
-  // The value, or with d_y the gradient.
+  // Returns the activation of `in`, or its input gradient if d_y is defined.
   const auto apply = [this, function, gated](const Tensor& in, const Tensor& d_y) {
     gpu::Shape shape = shape_of(in);
     shape.width /= gated ? 2 : 1;

@@ -16,13 +16,14 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-// Draws one trial's inputs and runs it on one backend. The same seed draws the same again.
+// Draws one trial's inputs and runs it on one backend. The same seed always draws the same inputs.
 class Trial {
  public:
   Trial(const Backend& backend, at::ScalarType rounding, uint64_t seed)
       : backend(backend), rounding_(rounding), seed_(seed), generator_(at::detail::createCPUGenerator(seed)) {}
 
-  // Bit 0 is raggedness. The quick trials have each value of bits 0 and 1.
+  // Each bit of the seed selects a variant of the trial, and bit 0 selects ragged sizes. The quick trials cover every
+  // combination of bits 0 and 1.
   bool variant(int bit) const { return (seed_ >> bit & 1) != 0; }
   int64_t number(int64_t least, int64_t most) {
     return least + static_cast<int64_t>(derive(seed_, draws_++) % (most - least + 1));
@@ -30,7 +31,7 @@ class Trial {
   int64_t count(int64_t most) { return seed_ < kQuickTrials ? number(most / 8 + 2, most / 4 + 2) : number(1, most); }
   int64_t width(int64_t most) { return kernels::round_up(count(most), 8) + (variant(0) ? number(1, 7) : 0); }
 
-  // f32, with values that the type under test holds exactly.
+  // Returns normally distributed f32 values, rounded so that the type under test holds them exactly.
   Tensor values(at::IntArrayRef shape, double deviation = 1, double mean = 0) {
     const Tensor drawn = at::randn(shape, generator_, at::kFloat) * deviation + mean;
     return drawn.to(rounding_).to(at::kFloat).to(backend.device());
@@ -45,7 +46,7 @@ class Trial {
   Weight weight(int64_t out, int64_t in) { return Weight::of(values({out, in}, 1 / std::sqrt(in)).to(rounding_)); }
 
   Tensor trained(const Tensor& tensor) { return leaves_.emplace_back(tensor.requires_grad_()); }
-  // The output, and the gradients of all that is trained.
+  // Runs the backward pass, and returns the output followed by the gradient of each tensor given to trained().
   Tensors differentiate(const Tensor& output) {
     output.backward(values(output.sizes()).to(output.dtype()));
     Tensors results = {output.detach()};
@@ -86,7 +87,8 @@ Tensors try_linear(Trial& trial) {
   };
   const auto frozen = [&] { return trial.weight(trial.width(70), in); };
   const Tensor whole = trial.trained(trial.values({in, trial.width(70)}, 0.1));
-  if (trial.variant(1)) whole.mutable_grad() = trial.values(whole.sizes());  // As an optimiser's buffer.
+  // An existing gradient stands for the optimiser's buffer, which the backward pass must add to.
+  if (trial.variant(1)) whole.mutable_grad() = trial.values(whole.sizes());
   std::vector<LinearPart> parts = {adapted(frozen(), 0.7),
                                    {Weight::of(whole, /*transposed=*/true)},
                                    adapted(Backend().quantize_nf4(frozen()), 0.7),
@@ -108,7 +110,7 @@ Tensors try_scale_shift(Trial& trial) {
   return results;
 }
 
-// As a schedule has it: the sum's own gradient waits in an inlet for the norm's backward pass to take it.
+// This mirrors a schedule: the residual's gradient waits in an Inlet until the norm's backward pass takes it.
 Tensors try_norm(Trial& trial) {
   const int64_t tokens = trial.count(40), width = trial.width(trial.variant(2) ? 200 : 5000);
   const Tensor a = trial.trained(trial.activations({tokens, width}, 2, 1));
@@ -130,8 +132,8 @@ Tensors try_norm(Trial& trial) {
 }
 
 Heads draw_heads(Trial& trial, int64_t size) {
-  const int64_t shared = trial.number(1, 3);
-  return {shared * trial.number(1, 6), shared, size};
+  const int64_t key_value_heads = trial.number(1, 3);
+  return {key_value_heads * trial.number(1, 6), key_value_heads, size};
 }
 
 Tensors try_head_norm(Trial& trial) {
@@ -143,10 +145,10 @@ Tensors try_head_norm(Trial& trial) {
 }
 
 Tensors try_rope(Trial& trial) {
-  const int64_t tokens = trial.count(40), turned = 2 * trial.width(64);
-  const Heads heads = draw_heads(trial, turned + (trial.variant(1) ? trial.width(32) : 0));
+  const int64_t tokens = trial.count(40), rotated_width = 2 * trial.width(64);
+  const Heads heads = draw_heads(trial, rotated_width + (trial.variant(1) ? trial.width(32) : 0));
   const Tensor qkv = trial.trained(trial.activations({tokens, heads.packed_width()}));
-  return trial.differentiate(trial.backend.rope(qkv, heads, trial.values({tokens, turned})));
+  return trial.differentiate(trial.backend.rope(qkv, heads, trial.values({tokens, rotated_width})));
 }
 
 Tensors try_activation(Trial& trial) {
@@ -209,10 +211,11 @@ Tensors try_sum_of_squares(Trial& trial) {
   return {trial.backend.sum_of_squares(trial.values({trial.width(60000)}) * 1e25)};
 }
 
-// The rows of the cache that hold no token hold NaN.
+// The unused rows of the cache hold NaN, so that a kernel which reads one fails.
 Tensors try_paged_attention(Trial& trial) {
   using kernels::kPageTokens;
-  const bool long_rows = trial.variant(3);  // Past the most splits, and past the queries that one launch takes.
+  // The long variant exceeds both DecodeAttention::kMostSplits and the queries that one launch takes.
+  const bool long_rows = trial.variant(3);
   Attention attention = draw_attention(trial, trial.width(long_rows ? 8 : 248));
   attention.cap = trial.variant(2) ? 2 : 0;
   const std::array<std::pair<int64_t, int64_t>, 4> earlier_and_own = {
@@ -237,7 +240,7 @@ Tensors try_paged_attention(Trial& trial) {
   }
   const Tensor qkv = trial.activations({tokens, attention.heads.packed_width()});
   const Tensor out = trial.backend.paged_attention(qkv, attention, cache, {at::cat(own_rows), table.to(rows.device())});
-  // The first token apart, since its mean of many values is far smaller than the others'.
+  // The first token is compared separately, since it averages many values and so is far smaller than the others.
   Tensors results = out.split_with_sizes({1, tokens - 1});
   results.push_back(cache.nan_to_num());
   return results;
@@ -249,18 +252,18 @@ Tensors try_adapters(Trial& trial) {
   const int64_t step = trial.variant(0) ? 1 : 8;
   const Tensor values = trial.values({kOffsets * step + kRank * std::max(in, half)}, 1 / std::sqrt(in));
   const auto offset = [&](bool present) { return present ? trial.number(0, kOffsets) * step : -1; };
-  std::vector<std::array<kernels::Patch, 2>> patches(trial.variant(2) ? 45
-                                                                      : 3);  // Past the jobs that one launch takes.
+  // 45 runs of two patches are more jobs than one launch takes.
+  std::vector<std::array<kernels::Patch, 2>> patches(trial.variant(2) ? 45 : 3);
   std::vector<PatchedRows> runs;
   int64_t rows = 0;
   for (auto& pair : patches) {
     for (int64_t i = 0; i < 2; ++i) {
       const Range rank{kRank * i, trial.number(1, kRank)}, outputs{half * i, half};
-      const size_t turn = 2 * runs.size() + i;
-      pair[i] = {.a = offset(turn % 5 != 3),
-                 .b = offset(turn % 5 != 3),
-                 .gain = offset(turn % 3 == 0),
-                 .bias = offset(turn % 4 < 2),
+      const size_t job = 2 * runs.size() + i;
+      pair[i] = {.a = offset(job % 5 != 3),
+                 .b = offset(job % 5 != 3),
+                 .gain = offset(job % 3 == 0),
+                 .bias = offset(job % 4 < 2),
                  .shrunk = {rank.first, trial.number(1, rank.count)},
                  .rank = rank,
                  .expanded = {outputs.first + step, half - step},
@@ -280,10 +283,11 @@ Tensors try_adapters(Trial& trial) {
 struct Subject {
   const char* name;
   Tensors (*run)(Trial&);
-  int roundings;  // To the activations' type, on the way to a result, with each counted at its worst. -1 is exact.
+  // How many worst-case roundings to the activations' type a result may go through. -1 demands an exact result.
+  int roundings;
 };
 
-// In the order of Operation.
+// The entries are in the order of the enum Operation.
 constexpr std::array<Subject, kOperations> kSubjects = {{{"NF4 dequantisation", try_dequantize, 1},
                                                          {"NF4 quantisation", try_quantize, -1},
                                                          {"linear layer", try_linear, 5},
@@ -301,12 +305,13 @@ constexpr std::array<Subject, kOperations> kSubjects = {{{"NF4 dequantisation", 
                                                          {"served adapters", try_adapters, 1}}};
 
 double tolerance_of(const Subject& subject, at::ScalarType type) {
-  constexpr double kF32Error = 2e-5;  // The order of sums, and the GPU's quick exponential.
+  // This allows for the order of summation and the GPU's approximate exponential.
+  constexpr double kF32Error = 2e-5;
   const double rounding = type == at::kBFloat16 ? 0x1p-8 : type == at::kHalf ? 0x1p-11 : 0;
   return subject.roundings < 0 ? 0 : kF32Error + subject.roundings * rounding;
 }
 
-// Infinite for another shape, or a NaN.
+// Returns the largest difference divided by the largest expected magnitude, or infinity for a wrong shape or a NaN.
 double error_of(const Tensor& actual, const Tensor& expected) {
   if (!actual.defined() || actual.sizes() != expected.sizes()) return INFINITY;
   const Tensor truth = expected.cpu().to(at::kDouble);
@@ -322,12 +327,13 @@ Check run_trial(const Backend& backend, Operation operation, uint64_t seed) {
   const Subject& subject = kSubjects.at(static_cast<size_t>(operation));
   const at::ScalarType type = backend.activations().dtype().toScalarType();
   const at::AutoGradMode with_graphs(true);
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);  // As the schedule has it.
+  // The schedule runs autograd on the calling thread, so the trials do too.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   const auto results_of = [&](const Backend& each) {
     Trial trial(each, type, seed);
     return subject.run(trial);
   };
-  // If the twin fails too, the device is lost and there is nothing to fall back on.
+  // An error in the reference is not caught: it means that the device is lost, and there is nothing to fall back on.
   const Tensors expected = results_of(Backend(backend.activations().dtype(at::kFloat)));
   Check check{subject.name, 0, tolerance_of(subject, type)};
   try {

@@ -1,20 +1,22 @@
-// Small random cases of each operation, to compare a backend with the twins: a few at first use, and many in the tests.
+// Small random cases of each operation, which compare a backend with the reference implementations. A few run at first
+// use, and many in the tests.
 #pragma once
 
 #include "ops/cuda/backend.h"
 
 namespace graft::ops::cuda {
 
-// Under this, a trial's logits and weight gradients are made in several pieces.
+// These limits are so small that a trial's logits and weight gradients are computed in several pieces.
 inline constexpr Scratch kTrialScratch{.logit_bytes = 8192, .gradient_bytes = 4096};
 
-// The first seeds, which between them take each kernel through its packed form and its scalar one.
+// The number of seeds tried at first use. Together they run both the vectorised and the scalar form of each kernel.
 inline constexpr uint64_t kQuickTrials = 4;
 
 const char* name_of(Operation operation);
 
-// The operation's values and gradients, against the twin's in f32 on the same device and from the same rounded inputs.
-// Even seeds have sizes that are multiples of 8, and odd ones have ragged sizes. Later seeds are larger.
+// Compares the operation's values and gradients with those of the reference, run in f32 on the same device and from the
+// same rounded inputs. Even seeds have sizes that are multiples of 8, and odd seeds have ragged sizes. Seeds from
+// kQuickTrials on have larger sizes.
 Check run_trial(const Backend& backend, Operation operation, uint64_t seed);
 
 }  // namespace graft::ops::cuda

@@ -1,4 +1,4 @@
-// Tensors as the kernels see them.
+// Converts tensors to the types and shapes that the CUDA kernels take.
 #pragma once
 
 #include "ops/cuda/platform.h"
@@ -16,7 +16,7 @@ inline gpu::Shape shape_of(const Tensor& matrix) {
   return {type_of(matrix), matrix.size(0), static_cast<int>(matrix.size(1))};
 }
 
-// Outside any graph, and contiguous.
+// Returns the tensor contiguous and detached from autograd.
 inline Tensor plain(const Tensor& tensor) { return tensor.defined() ? data_of(tensor).contiguous() : tensor; }
 
 inline Tensor same_shape(const Tensor& tensor) { return at::empty(tensor.sizes(), tensor.options()); }
