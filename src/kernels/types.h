@@ -6,6 +6,7 @@
 
 namespace graft::kernels {
 
+// NF4 has one scale for each block of this many values, and each 4-bit code stands for one of kNf4Codes.
 inline constexpr int64_t kNf4Block = 64;
 inline constexpr std::array<float, 16> kNf4Codes = {-1.0F,
                                                     -0.6961928009986877F,
@@ -24,8 +25,8 @@ inline constexpr std::array<float, 16> kNf4Codes = {-1.0F,
                                                     0.7229568362236023F,
                                                     1.0F};
 
-// Consecutive tokens of one row. Each attends to the earlier keys, then to the segment's own keys up to itself.
-// The earlier keys are a prefix that several rows share, or what a cache holds of this row.
+// Consecutive tokens of one sequence. Each attends to the earlier keys, then to the segment's own keys up to itself.
+// The earlier keys are a prefix that several sequences share, or what the KV cache holds of this one.
 struct Segment {
   int64_t begin = 0;
   int64_t length = 0;
@@ -33,6 +34,7 @@ struct Segment {
   int64_t earlier_length = 0;
 };
 
+// The numbers of query heads and of key-value heads, and the size of one head.
 struct Heads {
   int64_t query = 0;
   int64_t key_value = 0;
@@ -51,8 +53,9 @@ enum class Nonlinearity { kSilu, kGeluTanh };
 struct AdamWStep {
   double lr = 0;
   double weight_decay = 0;
-  int64_t step = 1;           // From 1, for the bias corrections.
-  double gradient_scale = 1;  // Applied first: the division by trained tokens, and clipping.
+  int64_t step = 1;  // Counts from 1, for the bias corrections.
+  // Multiplies the gradients first. It combines the division by the number of trained tokens with clipping.
+  double gradient_scale = 1;
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;

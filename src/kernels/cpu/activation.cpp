@@ -15,7 +15,7 @@ HWY_INLINE V sigmoid(V x) {
   return hn::Div(hn::IfNegativeThenElse(x, small, splat(1)), hn::Add(splat(1), small));
 }
 
-// Both functions are x * sigmoid(u(x)).
+// SiLU and tanh-GELU both have the form x * sigmoid(u(x)). Each struct gives u and its derivative.
 struct Silu {
   HWY_INLINE static V u(V x) { return x; }
   HWY_INLINE static V slope_of_u(V /*x*/) { return splat(1); }

@@ -1,4 +1,4 @@
-// y = f(x), or f(gate) * up when x is twice as wide as y and holds gate and up side by side.
+// The MLP's activation: y = f(x), or y = f(gate) * up when x is twice as wide as y and holds gate and up side by side.
 #pragma once
 
 #include "kernels/cpu/context.h"

@@ -1,14 +1,15 @@
+// The number formats in which the CPU can multiply matrices.
 #pragma once
 
 namespace graft::kernels::cpu {
 
-// How a product's operands are rounded. Its sums are always exact integers or single precision.
+// How a product's operands are rounded. The accumulators are always exact integers or fp32.
 enum class Arithmetic {
   kFp32,
-  kInt16,       // See int16-inl.h.
-  kInt8,        // See int8-inl.h.
-  kCoarseInt8,  // The same with fewer scales: faster, and it errs a little more.
-  kBf16,        // Only where can_multiply_bf16() of simd.h.
+  kInt16,       // See gemm/int16-inl.h.
+  kInt8,        // See gemm/int8-inl.h.
+  kCoarseInt8,  // int8 with larger blocks, so fewer scales: faster, and a little less accurate.
+  kBf16,        // Needs can_multiply_bf16() of simd.h.
 };
 
 constexpr bool is_int8(Arithmetic arithmetic) {

@@ -1,3 +1,4 @@
+// Divides attention among threads. attention_pass-inl.h has one thread's work.
 #include "kernels/cpu/attention.h"
 
 #include <vector>
@@ -12,8 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Cuts the segments into runs of about equal work. Each run packs its keys again, so there are only enough of them to
-// keep the threads even.
+// Splits the segments into runs of queries with about equal work. Each run packs its keys again, so this makes only as
+// many runs as it takes to balance the threads.
 std::vector<QueryRun> query_runs(const Context& context, const Attention& attention) {
   const Heads& heads = attention.heads;
   const int64_t group = heads.query / heads.key_value;
@@ -23,7 +24,7 @@ std::vector<QueryRun> query_runs(const Context& context, const Attention& attent
     return QueryRun{
         segment, head, begin, end, first_key / kKeyBlock * kKeyBlock, segment.earlier_length + ceil_div(end, group)};
   };
-  // A block of queries costs about as much as this many keys, besides the keys that it sees.
+  // A block of queries has a fixed overhead, which is worth about this many keys.
   constexpr int64_t kFixedCost = 32;
   const auto cost_of_block = [&](const Segment& segment, int64_t begin) {
     return run_of(segment, 0, begin, std::min(begin + kQueryBlock, segment.length * group)).padded_keys() + kFixedCost;
@@ -57,7 +58,8 @@ void forward_heads(const Context& context, const Attention& attention, Matrix ou
               [&](int64_t i) HWY_ATTR { AttentionPass(*context.arena, attention, runs[i]).forward(out, log_sums); });
 }
 
-// Runs share keys, so each sums its key and value gradients apart. Those are then added to the totals in a fixed order.
+// Runs share keys, so each accumulates its key and value gradients in its own buffer. The buffers are then added to the
+// totals in a fixed order, which keeps the result deterministic.
 void backward_runs(const Context& context, const Attention& attention, std::span<const QueryRun> runs, ConstMatrix out,
                    const float* log_sums, const AttentionGradients& gradients) {
   const Heads& heads = attention.heads;
@@ -86,7 +88,7 @@ void backward_runs(const Context& context, const Attention& attention, std::span
   });
 }
 
-// Many short segments may each see a long prefix, so the runs go in groups whose sums take a bounded amount of memory.
+// Many short segments may each see a long prefix, so the runs are processed in groups, to bound their buffers' memory.
 void backward_heads(const Context& context, const Attention& attention, ConstMatrix out, const float* log_sums,
                     const AttentionGradients& gradients) {
   for (const Matrix& totals : {gradients.kv.batch, gradients.kv.earlier}) {

@@ -1,4 +1,5 @@
-// Segment-causal grouped-query attention, block by block, so that memory is linear in the length.
+// Grouped-query attention that is causal within each segment. As in flash attention, it works block by block under an
+// online softmax, so that memory is linear in the length.
 #pragma once
 
 #include <span>
@@ -9,14 +10,14 @@
 
 namespace graft::kernels::cpu {
 
-// Segments are cut so that each thread has about this many runs of queries.
+// Segments are split so that each thread gets about this many runs of consecutive queries.
 inline constexpr int64_t kAttentionRunsPerThread = 4;
 
 // Keys and values side by side, [rows, 2 * heads.key_width()].
 template <class T>
 struct KeysValues {
   MatrixView<T> batch;
-  MatrixView<T> earlier;  // Where the segments' earlier keys are. If its data is null, they are in the batch.
+  MatrixView<T> earlier;  // Holds the segments' earlier keys. If its data is null, they are rows of `batch`.
 };
 
 struct Attention {
@@ -25,30 +26,31 @@ struct Attention {
   Heads heads;
   std::span<const Segment> segments;
   float scale = 1;
-  Dropout dropout;                 // On the probabilities, by query, head and the key's position.
-  int64_t window = 0;              // The keys that a query sees, its own included. 0 is all.
-  float cap = 0;                   // The scores' soft cap, or 0.
-  const int64_t* pages = nullptr;  // If the earlier keys are paged: see ops::Pages.
-  // The scores, and their gradient, are dot products over a head's width: fp32 or int16. The output and the other
-  // gradients are sums weighted by those: fp32 or bf16.
+  Dropout dropout;     // Applied to the probabilities. The mask depends on the query, the head and the key's position.
+  int64_t window = 0;  // How many keys a query sees, including its own. 0 means all.
+  float cap = 0;       // The scores' soft cap, or 0.
+  const int64_t* pages = nullptr;  // The page table, if the earlier keys are paged: see ops::Pages.
+  // `of_scores` (fp32 or int16) is the arithmetic of the scores and their gradient, which are dot products over a head.
+  // `of_sums` (fp32 or bf16) is that of the output and the other gradients, which are weighted sums over tokens.
   Arithmetic of_scores = Arithmetic::kFp32;
   Arithmetic of_sums = Arithmetic::kFp32;
 
+  // Returns the row that holds the segment's earlier key number `key`.
   int64_t earlier_row(const Segment& segment, int64_t key) const {
     if (pages == nullptr) return segment.earlier_begin + key;
     return pages[segment.earlier_begin + key / kPageTokens] * kPageTokens + key % kPageTokens;
   }
 };
 
-// `log_sums` is [queries, heads.query]: each softmax's log Σ e^score, which the backward pass needs.
+// Also writes `log_sums`, [queries, heads.query]: each softmax's log-sum-exp, which the backward pass needs.
 void attention_forward(const Context& context, const Attention& attention, Matrix out, float* log_sums);
 
-// For segments of one token, whose own key is in their pages too.
+// Attention for segments of one token each. The token's own key and value must already be in the paged cache.
 void decode_attention(const Context& context, const Attention& attention, Matrix out);
 
 struct AttentionGradients {
-  ConstMatrix out;
-  Matrix q;  // This and the next are written.
+  ConstMatrix out;  // The gradient of the output, which is read.
+  Matrix q;         // The gradients of the queries, keys and values, which are written.
   KeysValues<float> kv;
 };
 

@@ -23,21 +23,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kKeyBlock = 96;    // Whole tiles of rows, and whole cache lines of depth.
-inline constexpr int64_t kQueryBlock = 64;  // With that many keys, the scores fill half of L1.
+inline constexpr int64_t kKeyBlock = 96;    // A multiple of the tile's rows, and of the words in a cache line.
+inline constexpr int64_t kQueryBlock = 64;  // A block of kKeyBlock by kQueryBlock scores fills half of L1.
 inline constexpr int64_t kKeyStep = 2;      // Keys are padded with zeros to a multiple of this.
 
-// The queries [begin, end) of a segment for one key-value head. Query i is token i / group and head i % group.
+// The queries [begin, end) of a segment for one key-value head. With `group` query heads for each key-value head, query
+// i belongs to token i / group and to head i % group of the group.
 struct QueryRun {
   Segment segment;
   int64_t head;
   int64_t begin, end;
-  int64_t first_key, end_key;  // Those that any of them sees. The first starts a block.
+  // The keys that any of these queries sees. first_key is rounded down to a multiple of kKeyBlock.
+  int64_t first_key, end_key;
 
   int64_t padded_keys() const { return round_up(end_key - first_key, kKeyStep); }
 };
 
-// Key `key` of the run's segment. Its value is heads.key_width() further on.
+// Returns the address of the run's key number `key`. The matching value is heads.key_width() elements further on.
 template <class T>
 T* key_of(const Attention& attention, const QueryRun& run, const KeysValues<T>& kv, int64_t key) {
   const Segment& segment = run.segment;
@@ -58,7 +60,7 @@ struct ScratchMatrix : Matrix {
   Arena::Buffer<float> memory;
 };
 
-// A right operand, as panels. In fp32, one that isn't transposed is read where it is.
+// Packs the right operand of a product into panels. In fp32, an operand that isn't transposed is read in place.
 class RightOperand {
  public:
   RightOperand(Arena& arena, int64_t depth, int64_t columns, Arithmetic arithmetic)
@@ -77,7 +79,7 @@ class RightOperand {
     return {words_.get(), step_};
   }
 
-  // The rows of `values` must be whole vectors.
+  // The number of rows of `values` must be a multiple of kLanes.
   Panels of_transposed(ConstMatrix values) const {
     for (int64_t j = 0; j < values.rows; j += kLanes) {
       float* half = &words_[j / kPanel * step_ + j % kPanel];
@@ -118,7 +120,7 @@ class AttentionPass {
     for (first_ = run_.begin; first_ < run_.end; first_ += kQueryBlock) {
       const Panels queries = start_block();
       HWY_ALIGN float peaks[kQueryBlock], totals[kQueryBlock] = {};
-      // This is finite, so that a query that sees no key of a block gets weights of zero from it.
+      // The running maxima start finite, so that a query that sees no key of a block gets weights of zero and not NaN.
       std::ranges::fill(peaks, std::numeric_limits<float>::lowest());
       list_next_block({in_.q, out});
       for_key_blocks([&](int64_t key, Matrix scores) HWY_ATTR {
@@ -132,7 +134,7 @@ class AttentionPass {
     }
   }
 
-  // `d_keys` and `d_values` have a row for each of the run's padded keys, and are added to.
+  // Accumulates into `d_keys` and `d_values`, which have a row for each of the run's padded keys.
   void backward(ConstMatrix out, const float* log_sums, const AttentionGradients& gradients, Matrix d_keys,
                 Matrix d_values) {
     const PackedMatrix values(arena_, run_.padded_keys(), size_, size_, of_scores_);
@@ -184,7 +186,7 @@ class AttentionPass {
     multiply_words(a, b, {.c = c, .accumulate = accumulate, .is_cached = true}, prefetches_);
   }
 
-  // Has this block's products fetch the next block's parts of these matrices.
+  // Lists the next query block's rows of these matrices, for this block's products to prefetch.
   void list_next_block(std::initializer_list<ConstMatrix> matrices) {
     const int64_t end = ceil_div(std::min(first_ + 2 * kQueryBlock, run_.end), group_);
     const int64_t bytes = group_ * size_ * int64_t{sizeof(float)};
@@ -199,7 +201,7 @@ class AttentionPass {
     prefetches_ = {next_block_};
   }
 
-  // Packs the run's keys, or with an `offset` its values. Either result may be null.
+  // Packs the run's keys, or its values if `offset` is heads.key_width(). Either destination may be null.
   void pack_keys(int64_t offset, const PackedMatrix* as_rows, const PackedMatrix* transposed) const {
     constexpr int64_t kKeysAhead = 12;
     const ScratchMatrix gathered(arena_, kKeyBlock, size_);
@@ -225,7 +227,7 @@ class AttentionPass {
   }
   int64_t log_sum_index(int64_t j) const { return tokens_[j] * in_.heads.query + heads_[j]; }
 
-  // Gathers the block's queries, and returns their transpose. The columns that pad the block repeat its last.
+  // Gathers the block's scaled queries, and returns their transpose. Padding columns repeat the last query.
   Panels start_block() {
     count_ = std::min(kQueryBlock, run_.end - first_);
     columns_ = round_up(count_, kLanes);
@@ -245,7 +247,7 @@ class AttentionPass {
     return queries_transposed_.of_transposed(queries_.slice_rows(0, columns_));
   }
 
-  // Calls body(first key, room for the scores) for each block of keys that any of the block's queries sees.
+  // Calls body(first key, buffer for the scores) for each block of keys that any of the block's queries sees.
   template <class Body>
   void for_key_blocks(const Body& body) const {
     const int64_t end = round_up(ends_[count_ - 1], kKeyStep);
@@ -253,7 +255,7 @@ class AttentionPass {
       body(key, Matrix{scores_.data, std::min(kKeyBlock, end - key), columns_, scores_.stride});
   }
 
-  // The scores, capped, with -infinity where a query can't see the key.
+  // Computes a block's soft-capped scores, with -infinity where a query can't see the key.
   void score(Panels queries, int64_t first_key, Matrix scores) {
     multiply(keys_.piece(0, size_).from_row(first_key - run_.first_key), queries, scores, false);
     for (int64_t i = 0; i < scores.rows && in_.cap != 0; ++i) soft_cap(scores.row(i), scores.columns, in_.cap);
@@ -270,7 +272,8 @@ class AttentionPass {
     }
   }
 
-  // Turns one vector of columns into e^(score - peak), and rescales what was summed under an earlier, lower peak.
+  // One step of the online softmax, for kLanes queries from column j on. It replaces each score with e^(score - peak),
+  // where the peak is the running maximum, and rescales what was accumulated under an earlier, lower peak.
   HWY_FLATTEN void softmax_step(int64_t first_key, Matrix scores, int64_t j, float* peaks, float* totals) const {
     float* const begin = scores.data + j;
     const float* const end = begin + scores.rows * kQueryBlock;
@@ -294,7 +297,8 @@ class AttentionPass {
     hn::Store(hn::MulAdd(hn::Load(kF, totals), correction, total), kF, totals);
   }
 
-  // Turns one vector of columns into the probabilities P that weighed the values, and dP into dS = P * (dP - delta).
+  // For kLanes queries from column j on, replaces the scores with the probabilities P, and dP with dS = P * (dP -
+  // delta).
   void softmax_backward(Matrix scores, Matrix d_scores, int64_t j, const float* log_sums, const float* deltas) const {
     const V log_sum = hn::Load(kF, log_sums + j);
     const V delta = hn::Load(kF, deltas + j);
@@ -318,13 +322,13 @@ class AttentionPass {
     }
   }
 
-  // sums += the block's transposed keys or values * weights
+  // sums_ += (one block of the transposed keys or values) * weights
   void add_weighted(const PackedMatrix& transposed, int64_t first_key, Matrix weights) {
     multiply(transposed.piece((first_key - run_.first_key) / kKeyBlock, weights.rows), weights_.of(weights),
              sums_.slice_rows(0, size_).slice_columns(0, columns_), true);
   }
 
-  // Writes column j of the sums, times factor(j), as query j's part of `out`.
+  // Writes column j of sums_, multiplied by factor(j), to query j's head of `out`.
   template <class Factor>
   void write_sums(Matrix out, const Factor& factor) const {
     for (int64_t i = 0; i < size_; i += kLanes)
@@ -332,15 +336,15 @@ class AttentionPass {
     for (int64_t j = 0; j < count_; ++j) scale_into(queries_.row(j), factor(j), size_, of_query(out, j));
   }
 
-  // For each column of the block: the keys [begin, end) that its query sees, and which query that is.
+  // For each column of the block: the keys [begin, end) that its query sees, its dropout key, its token and its head.
   HWY_ALIGN int32_t begins_[kQueryBlock] = {};
   HWY_ALIGN int32_t ends_[kQueryBlock] = {};
   HWY_ALIGN uint32_t dropout_keys_[kQueryBlock] = {};
   int64_t tokens_[kQueryBlock] = {};
   int64_t heads_[kQueryBlock] = {};
   int64_t first_ = 0;    // The block's first query.
-  int64_t count_ = 0;    // Of its queries.
-  int64_t columns_ = 0;  // The same, in whole vectors.
+  int64_t count_ = 0;    // The number of queries in the block.
+  int64_t columns_ = 0;  // count_, rounded up to whole vectors.
   std::vector<const char*> next_block_;
   Prefetches prefetches_;
 
@@ -350,11 +354,11 @@ class AttentionPass {
   int64_t size_, group_;
   Arithmetic of_scores_;
   PackedMatrix keys_;
-  ScratchMatrix queries_;  // Times the scale. At a block's end, it is room for the sums' transpose.
+  ScratchMatrix queries_;  // Already multiplied by the scale. write_sums() reuses the memory.
   RightOperand queries_transposed_;
   ScratchMatrix scores_;
   RightOperand weights_;
-  ScratchMatrix sums_;  // The transpose of the output, or of the queries' gradient.
+  ScratchMatrix sums_;  // Accumulates the transpose of the output, or of the queries' gradient.
 };
 
 }  // namespace graft::kernels::cpu::HWY_NAMESPACE

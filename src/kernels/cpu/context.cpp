@@ -3,7 +3,7 @@
 namespace graft::kernels::cpu {
 namespace {
 
-constexpr int64_t kValuesInRange = 32768;  // A few microseconds of work: well above the cost of taking a task.
+constexpr int64_t kValuesInRange = 32768;  // A few microseconds of work, well above the cost of taking a task.
 
 }  // namespace
 

@@ -1,3 +1,4 @@
+// What all CPU kernels take: the caller's threads and memory, matrix views, and dropout's settings.
 #pragma once
 
 #include <algorithm>
@@ -12,15 +13,15 @@ namespace graft::kernels::cpu {
 // What the caller lends a kernel: threads and scratch memory.
 struct Context {
   int threads = 1;
-  // Runs task(0) ... task(count - 1). Each thread begins with an equal share of consecutive tasks, and then helps the
-  // others. Kernels order their tasks by row, so that a thread mostly meets the rows that are in its own caches.
+  // Runs task(0) ... task(count - 1). Each thread begins with an equal range of consecutive tasks, and then steals from
+  // the others. Kernels order their tasks by row, so that a thread mostly gets the rows that are already in its caches.
   std::function<void(int64_t count, const std::function<void(int64_t)>& task)> run;
   Arena* arena = nullptr;
 
-  // Cuts `count` rows of `width` values into ranges that are worth a task.
+  // Runs `body` in parallel over `count` rows of `width` values, split into ranges that are large enough to be a task.
   void for_ranges(int64_t count, int64_t width, const std::function<void(int64_t begin, int64_t end)>& body) const;
-  // The same, with `width` zeroed sums for each range, which are then added up into `total`. The cut ignores the
-  // thread count, so the total doesn't depend on it. If `total` is null, so are the sums.
+  // Like for_ranges, but gives each range `width` zeroed sums, and then adds those up into `total`. The ranges don't
+  // depend on the number of threads, so neither does the total. If `total` is null, `sums` is null too.
   void sum_over_ranges(int64_t count, int64_t width, float* total,
                        const std::function<void(int64_t begin, int64_t end, float* sums)>& body) const;
 };
@@ -41,7 +42,8 @@ struct MatrixView {
 using Matrix = MatrixView<float>;
 using ConstMatrix = MatrixView<const float>;
 
-// Inverted dropout. `keys` holds a 32-bit key for each token; `site` tells this dropout from the model's others.
+// Inverted dropout. `keys` holds a 32-bit seed for each token, and `site` distinguishes this dropout from the model's
+// others. `first_column` is where this rank's shard starts in the whole width.
 struct Dropout {
   float probability = 0;
   uint32_t site = 0;

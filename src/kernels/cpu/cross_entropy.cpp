@@ -15,18 +15,19 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// d_x is Σ_v softmax_v W_v - W_label: attention over the vocabulary. So it is summed slice by slice under a running
-// peak, like attention. The label's own term is left out until the end and then added in single precision, because
-// p - 1 cancels when the model is right.
+// d_x is Σ_v softmax_v W_v - W_label, which is attention over the vocabulary. So it is accumulated slice by slice with
+// an online softmax, whose running maximum is `peak`. The label's own term is left out until the end and then added in
+// single precision, because p - 1 suffers cancellation when the model is right.
 struct RunningSoftmax {
   float peak = -std::numeric_limits<float>::infinity();
-  float others = 0;  // Σ e^(logit - peak) over all but the label.
+  float others = 0;  // Σ e^(logit - peak) over all logits but the label's.
   float label_logit = 0;
-  float rescale = 1;  // For what was summed before the other ranks were heard.
+  // Converts what this rank accumulated under its own peak to the peak over all ranks.
+  float rescale = 1;
 };
 
-// Turns a slice of logits into e^(logit - peak), times the cap's slope. `label` is relative to the slice. Returns the
-// factor for earlier sums.
+// Adds a slice of logits to the online softmax, and replaces each with e^(logit - peak) times the soft cap's
+// derivative. `label` is relative to the slice. Returns the factor by which earlier sums must be rescaled.
 float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t label, float cap) {
   soft_cap(logits, count, cap);
   const float peak = std::max(softmax.peak, largest(logits, count));
@@ -46,6 +47,7 @@ float absorb(RunningSoftmax& softmax, float* logits, int64_t count, int64_t labe
   return correction;
 }
 
+// Merges the softmaxes of the vocabulary's shards, with one all-reduce of the peaks and one of the sums.
 void combine_ranks(const HeadLoss& head, std::span<RunningSoftmax> softmaxes) {
   const size_t tokens = softmaxes.size();
   std::vector<float> peaks(tokens), sums(2 * tokens);
@@ -60,7 +62,8 @@ void combine_ranks(const HeadLoss& head, std::span<RunningSoftmax> softmaxes) {
   for (size_t t = 0; t < tokens; ++t) softmaxes[t] = {peaks[t], sums[2 * t], sums[2 * t + 1], softmaxes[t].rescale};
 }
 
-// For a weight gradient `logits` is as wide as the vocabulary, and is left holding the logits' gradient.
+// Computes the loss of one chunk of tokens. With `d_logits`, which the weight's gradient needs, `logits` must be as
+// wide as the vocabulary, and is left holding the logits' gradient.
 void chunk_loss(const Context& context, const HeadLoss& head, Matrix logits, float* losses, Matrix d_x, bool d_logits) {
   const int64_t tokens = head.x.rows;
   const int64_t hidden = head.x.columns;
@@ -125,8 +128,8 @@ struct Chunk {
   int64_t logits;
 };
 
-// A frozen head takes many tokens and a slice of the vocabulary, which stays in L3. The weight's gradient needs
-// finished softmaxes, so a trained head takes whole rows of fewer tokens.
+// A frozen head takes many tokens at a time and a slice of the vocabulary, so that the logits stay in L3. The weight's
+// gradient needs finished softmaxes, so a trained head takes the whole vocabulary and fewer tokens.
 Chunk chunk_for(int64_t tokens, int64_t vocabulary, bool weight_gradient) {
   const int64_t most_tokens = weight_gradient ? 256 : 512;
   return {ceil_div(tokens, ceil_div(tokens, most_tokens)),
@@ -138,7 +141,7 @@ Chunk chunk_for(int64_t tokens, int64_t vocabulary, bool weight_gradient) {
 void head_loss(const Context& context, const HeadLoss& head, float* losses, Matrix d_x, Matrix d_weight) {
   const bool weight_gradient = d_weight.data != nullptr;
   const Chunk chunk = chunk_for(head.x.rows, head.weight.rows, weight_gradient);
-  const int64_t stride = chunk.logits + 16;  // Keeps the rows of a tile in different cache sets.
+  const int64_t stride = chunk.logits + 16;  // The padding keeps the rows of a tile in different cache sets.
   const auto buffer = context.arena->make<float>(chunk.tokens * stride);
   for (int64_t first = 0; first < head.x.rows; first += chunk.tokens) {
     const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);

@@ -1,4 +1,4 @@
-// Attention for one new token of each sequence: a single pass over its pages, under a running maximum.
+// Attention for one new token of each sequence: a single pass over its pages of the KV cache, with an online softmax.
 #include "kernels/cpu/attention.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,7 +14,8 @@ namespace {
 constexpr int kKeysAtOnce = 4;
 constexpr float kUnseen = -std::numeric_limits<float>::infinity();
 
-// One query head's softmax so far. Its row of the result holds Σ e^(score - peak) * value.
+// One query head's online softmax: the running maximum, and Σ e^(score - peak). Meanwhile the head's part of the result
+// holds Σ e^(score - peak) * value.
 struct Softmax {
   float peak = kUnseen;
   float sum = 0;
@@ -33,9 +34,9 @@ void attend_to_page(const Attention& in, ConstMatrix query, ConstMatrix keys, Lo
   soft_cap(scores, kPageTokens, in.cap);
   std::fill(scores + keys.rows, scores + kPageTokens, kUnseen);
   if (const float peak = largest(scores, kPageTokens); peak > softmax.peak) {
-    const float fading = hn::GetLane(exp_negative(splat(softmax.peak - peak)));
-    scale_into(out, fading, keys.columns, out);
-    softmax = {peak, softmax.sum * fading};
+    const float correction = hn::GetLane(exp_negative(splat(softmax.peak - peak)));
+    scale_into(out, correction, keys.columns, out);
+    softmax = {peak, softmax.sum * correction};
   }
   softmax.sum += sum_over(kPageTokens, [&](auto lanes) HWY_ATTR {
     const V weights = exp_negative(hn::Sub(lanes.load(scores), splat(softmax.peak)));
@@ -51,7 +52,8 @@ void attend(const Attention& in, const Segment& segment, Range heads, float* out
   const int64_t end = segment.earlier_length + 1;
   const ConstMatrix cache = in.kv.earlier;
   const auto row_of = [&](int64_t key) { return cache.row(in.earlier_row(segment, key)); };
-  // The two loops fetch three times for each vector of four keys. Over all the heads, that is to cover a page.
+  // The next page is prefetched while this one is read. dot_tile prefetches once and add_rows twice for each vector of
+  // four keys, and `step` spreads those prefetches, over all the heads, evenly across one page.
   const int64_t fetches = 3 * kPageTokens / kKeysAtOnce * ceil_div(size, kLanes) * heads.count;
   const int64_t step = ceil_div(kPageTokens * cache.stride * static_cast<int64_t>(sizeof(float)), fetches);
 
@@ -71,13 +73,14 @@ void attend(const Attention& in, const Segment& segment, Range heads, float* out
 }
 
 void attend_all(const Context& context, const Attention& in, Matrix out) {
-  // A task with all the heads reads whole pages, so heads are shared out only for want of sequences.
+  // A task that has all the heads reads whole pages, so heads are divided among threads only when sequences are few.
   const int64_t count = std::ssize(in.segments);
-  const int64_t shares = count >= 2 * context.threads ? 1 : std::min<int64_t>(context.threads, in.heads.query);
-  context.run(count * shares, [&](int64_t task) HWY_ATTR {
-    const Segment& segment = in.segments[task / shares];
-    const int64_t first = in.heads.query * (task % shares) / shares;
-    attend(in, segment, {first, in.heads.query * (task % shares + 1) / shares - first}, out.row(segment.begin));
+  const int64_t head_groups = count >= 2 * context.threads ? 1 : std::min<int64_t>(context.threads, in.heads.query);
+  context.run(count * head_groups, [&](int64_t task) HWY_ATTR {
+    const Segment& segment = in.segments[task / head_groups];
+    const int64_t first = in.heads.query * (task % head_groups) / head_groups;
+    attend(in, segment, {first, in.heads.query * (task % head_groups + 1) / head_groups - first},
+           out.row(segment.begin));
   });
 }
 

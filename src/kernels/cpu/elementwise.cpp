@@ -125,7 +125,7 @@ void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum) {
 }
 
 void add_transposed(const Context& context, ConstMatrix x, Matrix sum) {
-  constexpr int64_t kCostOfValue = 4;  // Beside that of an addition.
+  constexpr int64_t kCostOfValue = 4;  // Transposing a value costs about four additions.
   context.for_ranges(x.columns, kCostOfValue * x.rows, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(add_columns_as_rows)(x.slice_columns(begin, end - begin), sum.slice_rows(begin, end - begin));
   });

@@ -1,4 +1,4 @@
-// Kernels of one pass and one formula.
+// Kernels that make one pass over their input: sums, per-column scales, dropout and RoPE.
 #pragma once
 
 #include "kernels/cpu/context.h"
@@ -7,19 +7,19 @@ namespace graft::kernels::cpu {
 
 void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum);
 
-// sum += xᵀ, for an x of few rows.
+// sum += xᵀ, where x has few rows.
 void add_transposed(const Context& context, ConstMatrix x, Matrix sum);
 
-// y = x * scale + shift, column by column. Either may be null.
+// y = x * scale + shift, with one scale and shift for each column. Either may be null.
 void scale_columns(const Context& context, ConstMatrix x, const float* scale, const float* shift, Matrix y);
 
 void column_sums(const Context& context, ConstMatrix x, float* sums);
 
-// In one pass: d_x = d_y * scale, and d_scale = Σ over the rows of d_y * x, unless it is null.
+// Computes d_x = d_y * scale and, unless d_scale is null, d_scale = Σ d_y * x over the rows, in one pass.
 void scale_columns_backward(const Context& context, ConstMatrix x, const float* scale, ConstMatrix d_y, Matrix d_x,
                             float* d_scale);
 
-// It is its own backward pass.
+// The backward pass is the same call on the gradient.
 void dropout(const Context& context, const Dropout& dropout, ConstMatrix x, Matrix y);
 
 // Rotates each pair (i, i + half) of the query and key heads in packed Q, K, V, and copies the rest. `tables` has each

@@ -12,12 +12,15 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// 12 sums, 3 vectors of B and one of A fill AVX2's registers.
+// A tile of 4 by 3 dot products fills AVX2's 16 registers: 12 accumulators, 3 vectors of B and one of A.
 constexpr int kDotRows = 4;
 constexpr int kDotColumns = 3;
-constexpr int64_t kBlockColumns = 24;          // These rows of B stay in L2 while each group of A's rows passes them.
-constexpr int64_t kNearBytes = 4096;           // How far ahead to fetch when B is passed only once.
-constexpr int64_t kLeastTaskValues = 1 << 15;  // Of B.
+// This many rows of B (columns of C) stay in L2 while each group of A's rows is multiplied by them.
+constexpr int64_t kBlockColumns = 24;
+// How far ahead to prefetch when there is one group of rows, so that B is read only once.
+constexpr int64_t kNearBytes = 4096;
+// The fewest values of B that are worth a task.
+constexpr int64_t kLeastTaskValues = 1 << 15;
 constexpr int64_t kTasksPerThread = 4;
 
 template <int Rows, class Reader>
@@ -43,7 +46,7 @@ void dot_columns(const PlainProduct& product, Reader reader, int64_t begin, int6
   const Stored& b = product.b;
   const int64_t groups = ceil_div(product.a.rows, kDotRows);
   for (int64_t first = begin; first < end; first += kBlockColumns) {
-    // The next block arrives at an even pace over all the groups.
+    // Prefetches of the next block of B are spread evenly over all the groups.
     Lookahead lookahead(reader.address(b.offset + first * b.stride),
                         groups == 1 ? kNearBytes : bytes_of(kBlockColumns * b.stride),
                         ceil_div(bytes_of(kDotColumns * kLanes), groups));

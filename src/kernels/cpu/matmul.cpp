@@ -1,3 +1,4 @@
+// Divides matrix products into tasks and cache-sized blocks. gemm/ has the packing and the register tile.
 #include "kernels/cpu/matmul.h"
 
 #include <array>
@@ -15,30 +16,32 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// A block of B has one piece of a term in fp32 or 16 bits, or several in int8, and room for adapters' pieces behind
-// them. At its largest it is half of Zen 3's L2 cache. In 16 or 8 bits, the next block fits there too.
+// Sizes of a block of B, in panel rows. A block holds one piece of a term in fp32 or 16 bits, or several in int8,
+// followed by the adapters' short pieces. The largest block is half of Zen 3's L2 cache. In 16 or 8 bits, the next
+// block fits there too.
 constexpr int64_t kUsualBlockRows = 352;
 constexpr int64_t kRowsForAdapters = 64;
 constexpr size_t kMostBlockPieces = 16;
 constexpr int64_t kMostBlockRows = kMostPieceDepth + kRowsForAdapters;
-// Threads take separate rows where each gets this many. Rows that stay on one core from one kernel to the next don't
-// cross between caches, but B is then read, or filled, once for each group of rows.
+// Threads split C by rows only if each gets this many. Rows that stay on one core from one kernel to the next don't
+// move between caches, but B must then be read (if prepared) or packed (if not) once for each group of rows.
 constexpr int64_t kFewestPreparedRows = 120;
 constexpr int64_t kFewestFilledRows = 384;
-constexpr int64_t kFewestTaskRows = 48;  // With fewer, filling the block again costs more than another thread gains.
+// With fewer rows than this, packing the block again costs more than another thread gains.
+constexpr int64_t kFewestTaskRows = 48;
 constexpr int64_t kFewestTaskColumns = 64;
-// A block's pieces take turns on this many rows, so that their part of C stays in the cache. bf16 has few pieces, and
-// takes whole tiles of AMX too.
+// All of a block's pieces are applied to this many rows of C before the next rows, so that those stay in the cache.
+// bf16 takes more, because it has few pieces and AMX wants whole tiles.
 constexpr int64_t kRowsAtOnce = 24;
 constexpr int64_t kBf16RowsAtOnce = 96;
 
 static_assert(kSliceColumns % kPanel == 0 && kSliceDepth % kInt16Depth == 0 && kSliceDepth % kInt8Depth == 0 &&
               kSliceDepth % kCoarseInt8Depth == 0);
 
-// The left operands that have been packed. Terms that have the same one share it, as those of Q, K and V do.
+// A cache of packed left operands. Terms with the same A share one, as the projections of Q, K and V do.
 class PackedOperands {
  public:
-  // Null for an operand that the tile reads where it is.
+  // Returns the term's packed A, which fill() will write, or null if the tile can read A in place.
   const PackedMatrix* of(const Context& context, const Term& term) {
     if (term.arithmetic == Arithmetic::kFp32 && !term.transpose_a) return nullptr;
     const auto found =
@@ -49,7 +52,7 @@ class PackedOperands {
     return &entries_.back().packed;
   }
 
-  // Fills those that are new since the last call.
+  // Packs the operands that were added since the last call.
   void fill(const Context& context) {
     for (; filled_ < entries_.size(); ++filled_) {
       const auto& [term, packed] = entries_[filled_];
@@ -104,7 +107,7 @@ struct Task {
   }
 };
 
-// The first of `pieces`, and as many more as fit in a block with it.
+// Returns the first of `pieces`, and as many more as fit in one block with it.
 std::span<const Piece> first_block(std::span<const Piece> pieces) {
   const int64_t room = std::max(kUsualBlockRows, pieces[0].rows()) + kRowsForAdapters;
   size_t count = 0;
@@ -123,7 +126,7 @@ Panels prepared_panels(const Task& task, const Piece& piece) {
           step};
 }
 
-// Those that were prepared, or else ones that are filled now, in `room`.
+// Returns the piece's prepared panels if there are any, and otherwise packs them into `room`.
 Panels panels_for(const Task& task, const Piece& piece, float* room) {
   if (piece.term->prepared.data != nullptr) return prepared_panels(task, piece);
   const int64_t step = piece.rows() * kPanel;
@@ -131,7 +134,8 @@ Panels panels_for(const Task& task, const Piece& piece, float* room) {
   return {room, step};
 }
 
-// Lists the memory that a piece's panels are in, or will be filled from, as far as there is room.
+// Appends to `room`, until it is full, the addresses to prefetch for a piece: its prepared panels, or B's stored
+// values.
 void list_prefetches(const Task& task, const Piece& piece, std::span<const char*>& room) {
   const auto add = [&](const void* begin, const void* end) {
     for (const auto* run = static_cast<const char*>(begin); run < end && !room.empty(); run += Prefetches::kBytes) {
@@ -160,7 +164,7 @@ void run_task(const Task& task, const Task* next) {
   alignas(64) float room[kBlockColumns * kMostBlockRows];
   const Matrix c = task.product->c.slice_columns(task.column_begin, task.columns);
   std::array<Panels, kMostBlockPieces> panels;
-  std::array<const char*, 2048> runs;  // Enough for a block in fp32.
+  std::array<const char*, 2048> runs;  // This is enough for a block in fp32.
   bool accumulate = task.product->accumulate;
   for (std::span<const Piece> left = task.pieces; !left.empty(); accumulate = true) {
     const std::span<const Piece> block = first_block(left);
@@ -168,7 +172,7 @@ void run_task(const Task& task, const Task* next) {
     for (size_t i = 0, used = 0; i < block.size(); used += block[i++].rows())
       panels[i] = panels_for(task, block[i], room + used * kBlockColumns);
     std::span<const char*> unlisted = runs;
-    // A task with few rows ends before it has asked for much of the next block.
+    // Only a task with enough rows prefetches the next block, since a short one would end before it had fetched much.
     if (const Task* ahead = left.empty() ? next : &task; ahead && task.row_end - task.row_begin >= kFewestTaskRows) {
       for (const Piece& piece : first_block(left.empty() ? ahead->pieces : left))
         list_prefetches(*ahead, piece, unlisted);
@@ -185,28 +189,30 @@ void run_task(const Task& task, const Task* next) {
   }
 }
 
-// Cuts C into a rectangle for each thread, and adds the blocks of each to that thread's list.
+// Splits C into a rectangle for each thread, and appends the rectangle's column blocks to that thread's list of tasks.
 void deal_tasks(const Product& product, std::span<const Piece> pieces, std::span<std::vector<Task>> lists) {
   const Matrix& c = product.c;
   const int64_t threads = std::ssize(lists);
   const bool is_prepared = product.terms[0].prepared.data != nullptr;
-  const int64_t for_caches = c.rows / (is_prepared ? kFewestPreparedRows : kFewestFilledRows);
-  const int64_t across =
-      std::clamp<int64_t>(c.columns / kFewestTaskColumns, 1, threads / std::clamp<int64_t>(for_caches, 1, threads));
-  const int64_t down = std::clamp<int64_t>(c.rows / kFewestTaskRows, 1, threads / across);
-  const auto row_at = [&](int64_t i) { return std::min(c.rows, round_up(c.rows * i / down, kTileRows)); };
-  const auto column_at = [&](int64_t j) { return std::min(c.columns, round_up(c.columns * j / across, kPanel)); };
-  for (int64_t cell = 0; cell < down * across; ++cell) {
-    const int64_t i = cell / across;
-    const int64_t end = column_at(cell % across + 1);
-    for (int64_t column = column_at(cell % across); column < end; column += kBlockColumns) {
-      lists[cell * threads / (down * across)].push_back(
+  const int64_t row_groups_for_locality = c.rows / (is_prepared ? kFewestPreparedRows : kFewestFilledRows);
+  const int64_t column_groups = std::clamp<int64_t>(c.columns / kFewestTaskColumns, 1,
+                                                    threads / std::clamp<int64_t>(row_groups_for_locality, 1, threads));
+  const int64_t row_groups = std::clamp<int64_t>(c.rows / kFewestTaskRows, 1, threads / column_groups);
+  const auto row_at = [&](int64_t i) { return std::min(c.rows, round_up(c.rows * i / row_groups, kTileRows)); };
+  const auto column_at = [&](int64_t j) {
+    return std::min(c.columns, round_up(c.columns * j / column_groups, kPanel));
+  };
+  for (int64_t cell = 0; cell < row_groups * column_groups; ++cell) {
+    const int64_t i = cell / column_groups;
+    const int64_t end = column_at(cell % column_groups + 1);
+    for (int64_t column = column_at(cell % column_groups); column < end; column += kBlockColumns) {
+      lists[cell * threads / (row_groups * column_groups)].push_back(
           {&product, pieces, row_at(i), row_at(i + 1), column, std::min(kBlockColumns, end - column)});
     }
   }
 }
 
-// A thread that finishes early takes what is left of another's list, so each list should end in small tasks.
+// A thread that finishes early steals from another's list, so the last task of each list is split into small ones.
 void split_last_task(std::vector<Task>& tasks) {
   if (tasks.empty() || tasks.back().product->terms[0].prepared.data == nullptr) return;
   Task part = tasks.back();

@@ -53,14 +53,15 @@ void normalize_rows_backward(const Norm& norm, ConstMatrix x, ConstMatrix d_y, M
     const StreamedRow in(x, t), d_out(d_y, t);
     const StreamedRow d_in(d_x, t);
     const Statistics row = statistics(norm, in.data, width);
-    const auto unit = [=](auto lanes) HWY_ATTR { return row.normalize(lanes.load(in)); };
+    const auto x_hat = [=](auto lanes) HWY_ATTR { return row.normalize(lanes.load(in)); };
     const auto g = [=](auto lanes) HWY_ATTR { return hn::Mul(lanes.load(d_out), lanes.load(gain)); };
     const V mean = splat(norm.kind == NormKind::kRms ? 0 : sum_over(width, g) / count);
-    const V along = splat(sum_over(width, [=](auto lanes) HWY_ATTR { return hn::Mul(g(lanes), unit(lanes)); }) / count);
+    const V mean_g_x =
+        splat(sum_over(width, [=](auto lanes) HWY_ATTR { return hn::Mul(g(lanes), x_hat(lanes)); }) / count);
     for_lanes(width, [=](auto lanes) HWY_ATTR {
-      lanes.store(hn::Mul(hn::NegMulAdd(unit(lanes), along, hn::Sub(g(lanes), mean)), splat(row.inverse_deviation)),
+      lanes.store(hn::Mul(hn::NegMulAdd(x_hat(lanes), mean_g_x, hn::Sub(g(lanes), mean)), splat(row.inverse_deviation)),
                   d_in);
-      if (d_gain != nullptr) lanes.store(hn::MulAdd(lanes.load(d_out), unit(lanes), lanes.load(d_gain)), d_gain);
+      if (d_gain != nullptr) lanes.store(hn::MulAdd(lanes.load(d_out), x_hat(lanes), lanes.load(d_gain)), d_gain);
     });
   }
 }

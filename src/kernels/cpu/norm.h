@@ -1,4 +1,4 @@
-// RMSNorm and LayerNorm. The backward pass works the statistics out again: that is cheaper than a second input.
+// RMSNorm and LayerNorm. The backward pass recomputes the mean and deviation, which is cheaper than storing them.
 #pragma once
 
 #include "kernels/cpu/context.h"

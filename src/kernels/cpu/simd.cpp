@@ -29,10 +29,10 @@ bool has_dot_product() {
 #endif
 }
 
-// Every x86 has pmaddwd. NEON's widening multiply does as many products as its float one.
+// Every x86 has pmaddwd. NEON's widening multiply does no more products than its float multiply.
 bool int16_is_faster() { return HWY_ARCH_X86 != 0; }
 
-// Without an instruction for bytes, widening them costs as much as int16 does.
+// Without a dot-product instruction, bytes must be widened, and are no faster than int16.
 bool int8_is_faster() { return has_dot_product() || runs_vnni_kernels(); }
 
 bool bf16_is_faster() {

@@ -1,4 +1,4 @@
-// Matrices in the formats that weights are stored in.
+// Views of matrices in the formats that weights are stored in, and the kernels that read one whole.
 #pragma once
 
 #include "kernels/cpu/context.h"
@@ -17,7 +17,7 @@ struct Stored {
   int64_t stride = 0;
   int64_t offset = 0;
   const float* scales = nullptr;
-  const float* code_values = kNf4Codes.data();  // Sixteen. FP4 differs from NF4 only in these.
+  const float* code_values = kNf4Codes.data();  // The value of each of the 16 codes. FP4 differs from NF4 only here.
 
   static Stored of(ConstMatrix matrix) {
     return {matrix.data, Format::kF32, matrix.rows, matrix.columns, matrix.stride};
@@ -33,7 +33,8 @@ struct Stored {
 // out[i] = Σ_j matrix[i][j]²
 void row_squares(const Context& context, const Stored& matrix, float* out);
 
-// bitsandbytes' NF4 of a contiguous matrix: ceil(n / 2) bytes of codes, and each block's largest magnitude.
+// Quantises a contiguous matrix of n values to NF4, as bitsandbytes does. Writes ceil(n / 2) bytes of codes, and each
+// block's largest magnitude as its scale.
 void quantize_nf4(const Context& context, const Stored& matrix, uint8_t* codes, float* scales);
 
 }  // namespace graft::kernels::cpu

@@ -1,12 +1,13 @@
-# The kernels as the host's compiler reads them. The emulator switches stacks behind a sanitizer's back, so it is apart.
+# The kernels, built by the host's compiler. The emulator is a separate library without sanitizers, which its stack
+# switching would confuse.
 graft_library(graft_emulator SOURCES emulator.cpp)
 target_compile_options(graft_emulator PRIVATE -O2 -fno-sanitize=all)
 graft_library(graft_emulated_kernels SOURCES emulated.cpp PUBLIC graft_emulator)
 target_compile_options(graft_emulated_kernels PRIVATE -fno-strict-aliasing)
 
-# And as nvcc does. This is a plain command, not CMake's CUDA language, so that a build for the CPU needs no nvcc until
-# this target is asked for, and so that the tests check the very command that a build for a GPU uses.
-if(CMAKE_CUDA_COMPILER) # A LibTorch for CUDA has found the one that goes with it.
+# The kernels, built by nvcc. This is a custom command and not CMake's CUDA language, so that a CPU build needs no nvcc
+# until this target is asked for, and so that the tests check the very command that a GPU build uses.
+if(CMAKE_CUDA_COMPILER) # A LibTorch for CUDA has already found the matching nvcc.
   set(nvcc ${CMAKE_CUDA_COMPILER})
 else()
   set(nvcc ${PROJECT_SOURCE_DIR}/scripts/nvcc.sh)

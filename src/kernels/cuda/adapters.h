@@ -1,24 +1,25 @@
-// The segmented product: each run of a batch's rows with its own adapter, of its own rank, in one launch.
+// Segmented LoRA products for serving: one launch gives each run of a batch's rows its own adapter, of any rank.
 #pragma once
 
 #include "kernels/cuda/packs.h"
 
 namespace graft::kernels::cuda::GRAFT_GRID {
 
-inline constexpr int kTileRows = 4;  // Rows that share each read of the adapter.
+inline constexpr int kTileRows = 4;  // This many rows share each read of the adapter.
 
-// Some jobs, whose regions are cut into tiles: one for each block.
+// The jobs of one launch. Each job's region is split into tiles, and each block of threads computes one tile.
 template <class Job>
 struct Jobs {
   static constexpr int kMost = 64;
 
   struct Tile {
     const Job& job;
-    int64_t first_row;  // In the batch.
+    int64_t first_row;  // Counted from the start of the batch.
     int rows;
-    int first_column;  // In the region.
+    int first_column;  // Counted from the start of the region.
   };
 
+  // Finds the tile of this thread's block, by binary search over the jobs.
   GRAFT_DEVICE Tile tile_of(const Thread& thread) const {
     int index = 0;
     for (int step = kMost / 2; step > 0; step /= 2) index += first_blocks[index + step] <= thread.block_x ? step : 0;
@@ -31,7 +32,7 @@ struct Jobs {
   }
 
   int tile_columns;
-  int first_blocks[kMost];  // The number of blocks, after the last job.
+  int first_blocks[kMost];  // Each job's first block. Unused entries hold the total number of blocks.
   Job jobs[kMost];
 };
 
@@ -50,7 +51,7 @@ void launch_jobs(Stream stream, int pack, int tile_columns, const Adapted& work,
   }
 }
 
-// A warp for each row of A.
+// u = x Aᵀ, with a warp for each row of A.
 template <class T, int N>
 struct ShrinkKernel : Kernel {
   static GRAFT_DEVICE void run(const Thread& thread, Shared&, const Adapted& work, const Jobs<Shrink>& jobs) {
@@ -62,7 +63,8 @@ struct ShrinkKernel : Kernel {
     GRAFT_UNROLL(2)
     for (int column = thread.index % kWarp * N; column < width; column += kWarp * N) {
       const Floats<N> a = load<float, N>(tile.job.a, rank * width + column);
-      for (int row = 0; row < kTileRows; ++row) {  // A short tile repeats its last row, so the loads have no branches.
+      // A short tile repeats its last row, so that the loads need no branches.
+      for (int row = 0; row < kTileRows; ++row) {
         const Floats<N> x = load<T, N>(work.wide, (tile.first_row + std::min(row, tile.rows - 1)) * width + column);
         for (int i = 0; i < N; ++i) sums[row] += x[i] * a[i];
       }
@@ -75,7 +77,8 @@ struct ShrinkKernel : Kernel {
   }
 };
 
-// A thread for each pack of columns. Blocks are small, so that a single row still spreads over several processors.
+// y += u Bᵀ, then the gain and bias, with a thread for each pack of columns. Blocks are small, so that even a single
+// row is spread over several multiprocessors.
 template <class T, int N>
 struct ExpandKernel : Kernel {
   static constexpr int kThreads = 64;

@@ -1,4 +1,4 @@
-// Factors and offsets for each column: DoRA's scale and biases, and the gradients of those and of a norm's.
+// Per-column scales and shifts (DoRA's magnitude, biases), and the gradients of those and of a norm's gain and bias.
 #pragma once
 
 #include "kernels/cuda/packs.h"
@@ -18,7 +18,7 @@ struct ScaleShiftKernel : Kernel {
   }
 };
 
-// A thread walks down one slice. There are no atomics, so the sums are the same in every run.
+// Each thread sums one pack of columns over one slice of rows. There are no atomics, so the sums are deterministic.
 template <class T, int N>
 struct ColumnGradientsKernel : Kernel {
   static GRAFT_DEVICE void run(const Thread& thread, Shared&, const ColumnGradients& work) {

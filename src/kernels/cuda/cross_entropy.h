@@ -1,4 +1,5 @@
-// Two passes over some rows of logits, so that ranks which share the vocabulary can combine their sums in between.
+// Cross-entropy over some rows of logits. It takes two kernels, so that ranks with shards of the vocabulary can
+// all-reduce their sums in between.
 #pragma once
 
 #include <cfloat>
@@ -15,7 +16,7 @@ GRAFT_DEVICE Floats<N> soft_capped(Floats<N> x, float cap) {
   return x;
 }
 
-// A block takes a row, and each thread keeps its sum under a running maximum.
+// Computes each row's log-sum-exp and its label's logit. A block takes a row, and each thread runs an online softmax.
 template <class T, int N>
 struct LogSumsKernel : Kernel {
   using Shared = OfWarps<float>;
@@ -43,7 +44,7 @@ struct LogSumsKernel : Kernel {
   }
 };
 
-// softmax - one-hot, times the cap's slope, 1 - tanh².
+// Replaces the logits with their gradient: (softmax - one-hot) times the soft cap's derivative, 1 - tanh².
 template <class T, int N>
 struct LogitGradientsKernel : Kernel {
   static GRAFT_DEVICE void run(const Thread& thread, Shared&, const CrossEntropy& work) {

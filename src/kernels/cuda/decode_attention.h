@@ -1,5 +1,6 @@
-// Attention for single queries over a paged cache. A query's keys are split among blocks, so that a few long requests
-// still fill the GPU, and a second kernel merges the splits. They depend on the query alone, not on its batch.
+// Attention for single queries over a paged KV cache, as in flash decoding. A query's keys are split among blocks, so
+// that a few long requests still fill the GPU, and a second kernel merges the splits. The splits depend only on the
+// query, so its result doesn't depend on the rest of the batch.
 #pragma once
 
 #include <cfloat>
@@ -11,9 +12,9 @@ namespace graft::kernels::cuda::GRAFT_GRID {
 
 using Queries = std::array<Query, DecodeAttention::kQueriesAtOnce>;
 
-inline constexpr int kHeadsAtOnce = 4;  // Query heads that share each read of a key. Eight would spill.
+inline constexpr int kHeadsAtOnce = 4;  // This many query heads share each read of a key. Eight would spill.
 
-// The keys that a query sees, in runs of `each`.
+// Divides the keys that a query sees, from key `first` on, into `count` splits of `each` keys.
 struct Splits {
   static constexpr int kFewestKeys = 128;
 
@@ -25,21 +26,22 @@ struct Splits {
   int first, each, count;
 };
 
-// A split's result in the workspace: the head's values, then the log of its weights' sum.
+// Returns a split's result in the workspace: the head's output values, followed by the split's log-sum-exp.
 GRAFT_DEVICE float* split_result(const DecodeAttention& work, int query, int64_t head, int split) {
   return work.workspace +
          ((query * work.heads.query + head) * DecodeAttention::kMostSplits + split) * (work.heads.size + 1);
 }
 
-// A team of lanes takes every so-manyth key, a pack for each lane, and keeps its own softmax under a running maximum.
-// The grid is [split, key head, group of query heads] by [query].
+// Computes one split. The block is divided into teams of `team_size` lanes, which take the keys in turn. Each lane
+// holds one pack of the head, and each team keeps its own online softmax; these are merged at the end. The grid's x is
+// [split, key head, group of query heads], and its y is the query.
 template <class T, int N>
 struct DecodeSplitKernel {
   static constexpr int kThreads = 128;
 
   struct Shared {
-    float sums[kHeadsAtOnce][kThreads * kPack];  // By team, then by column.
-    float peaks[kHeadsAtOnce][kThreads];         // By team.
+    float sums[kHeadsAtOnce][kThreads * kPack];  // Indexed by head, then by team and column.
+    float peaks[kHeadsAtOnce][kThreads];         // Indexed by head, then by team.
     float weights[kHeadsAtOnce][kThreads];
   };
 
@@ -50,11 +52,11 @@ struct DecodeSplitKernel {
 
     GRAFT_DEVICE void add(float score, const Floats<kPack>& value) {
       const float higher = fmaxf(peak, score);
-      const float old_share = quick_exp(peak - higher);
-      const float share = quick_exp(score - higher);
+      const float old_factor = quick_exp(peak - higher);
+      const float factor = quick_exp(score - higher);
       peak = higher;
-      weight = weight * old_share + share;
-      for (int i = 0; i < kPack; ++i) sum[i] = sum[i] * old_share + share * value[i];
+      weight = weight * old_factor + factor;
+      for (int i = 0; i < kPack; ++i) sum[i] = sum[i] * old_factor + factor * value[i];
     }
   };
 
@@ -62,13 +64,13 @@ struct DecodeSplitKernel {
                                const Queries& queries, int team_size) {
     const int size = static_cast<int>(work.heads.size);
     const int key_heads = static_cast<int>(work.heads.key_value);
-    const int sharers = static_cast<int>(work.heads.query) / key_heads;
-    const int groups = (sharers + kHeadsAtOnce - 1) / kHeadsAtOnce;
+    const int group_size = static_cast<int>(work.heads.query) / key_heads;
+    const int groups = (group_size + kHeadsAtOnce - 1) / kHeadsAtOnce;
     const int block = static_cast<int>(thread.block_x);
     const int split = block / groups / key_heads;
     const int key_head = block / groups % key_heads;
-    const int first_head = key_head * sharers + block % groups * kHeadsAtOnce;
-    const int heads = std::min(int{kHeadsAtOnce}, (key_head + 1) * sharers - first_head);
+    const int first_head = key_head * group_size + block % groups * kHeadsAtOnce;
+    const int heads = std::min(int{kHeadsAtOnce}, (key_head + 1) * group_size - first_head);
     const Query query = queries[thread.block_y];
     const Splits splits(query, work.window);
     if (split >= splits.count) return;
@@ -95,7 +97,8 @@ struct DecodeSplitKernel {
     Softmax softmax[kHeadsAtOnce];
     fetch(begin + team);
     GRAFT_UNROLL(1)
-    for (int first = begin; first < end; first += teams) {  // All teams go round together, for the shuffles.
+    // All teams make the same number of iterations, because a shuffle needs the whole warp.
+    for (int first = begin; first < end; first += teams) {
       const Floats<kPack> key = widened(next_key);
       const Floats<kPack> value = widened(next_value);
       fetch(first + teams + team);
@@ -131,16 +134,16 @@ struct DecodeSplitKernel {
     float weight = 0;
     GRAFT_UNROLL(1)
     for (int team = 0; team < teams; ++team) {
-      const float share = quick_exp(shared.peaks[h][team] - peak);
-      sum += share * shared.sums[h][team * stride + column];
-      weight += share * shared.weights[h][team];
+      const float factor = quick_exp(shared.peaks[h][team] - peak);
+      sum += factor * shared.sums[h][team * stride + column];
+      weight += factor * shared.weights[h][team];
     }
     result[column] = sum / weight;
     if (column == 0) result[size] = peak + logf(weight);
   }
 };
 
-// A thread for each value of the output. The grid is [query width] by [query].
+// Merges the splits, with a thread for each value of the output. The grid's x covers the heads, and its y is the query.
 template <class T, int>
 struct DecodeMergeKernel : Kernel {
   static GRAFT_DEVICE void run(const Thread& thread, Shared&, const DecodeAttention& work, const Queries& queries) {
@@ -156,11 +159,11 @@ struct DecodeMergeKernel : Kernel {
     for (int split = 0; split < splits; ++split) {
       const float* result = split_result(work, thread.block_y, head.row, split);
       const float higher = fmaxf(peak, result[size]);
-      const float old_share = quick_exp(peak - higher);
-      const float share = quick_exp(result[size] - higher);
+      const float old_factor = quick_exp(peak - higher);
+      const float factor = quick_exp(result[size] - higher);
       peak = higher;
-      sum = sum * old_share + share * result[head.column];
-      weight = weight * old_share + share;
+      sum = sum * old_factor + factor * result[head.column];
+      weight = weight * old_factor + factor;
     }
     store<T, 1>(work.out, query.token * work.heads.query * size + head.offset, {{sum / weight}});
   }

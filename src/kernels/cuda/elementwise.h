@@ -1,4 +1,4 @@
-// RoPE, activations and dropout: one pack of the result for each thread.
+// RoPE, activations and dropout. Each thread computes one pack of the result.
 #pragma once
 
 #include "base/random.h"
@@ -6,7 +6,7 @@
 
 namespace graft::kernels::cuda::GRAFT_GRID {
 
-// A pack's partner is in the same head, which a neighbouring lane reads too, so memory is read once.
+// Each thread also loads the pack that its own is rotated with. A nearby lane loads that too, so memory is read once.
 template <class T, int N>
 struct RopeKernel : Kernel {
   static GRAFT_DEVICE void run(const Thread& thread, Shared&, const Rope& work) {
@@ -14,7 +14,7 @@ struct RopeKernel : Kernel {
     if (cell.row >= work.shape.rows) return;
     const Pack<T, N> own = pack_at<T, N>(work.x, cell.offset);
     const int64_t token = cell.row / work.heads;
-    if (cell.row - token * work.heads >= work.turned_heads || cell.column >= 2 * work.half) {
+    if (cell.row - token * work.heads >= work.rotated_heads || cell.column >= 2 * work.half) {
       store<T>(work.y, cell.offset, widened(own));
       return;
     }
@@ -30,16 +30,16 @@ struct RopeKernel : Kernel {
   }
 };
 
-// Both functions are x * sigmoid(linear * x + cubic * x³), since 1 + tanh z = 2 sigmoid(2z).
+// SiLU and tanh-GELU are both x * sigmoid(linear * x + cubic * x³), since 1 + tanh z = 2 sigmoid(2z).
 struct Gate {
   static Gate of(Nonlinearity function) {
     constexpr float kGelu = 1.5957691216057308F;  // 2 sqrt(2 / π)
     return function == Nonlinearity::kSilu ? Gate{1, 0} : Gate{kGelu, kGelu * 0.044715F};
   }
 
-  GRAFT_DEVICE float share(float x) const { return quick_inverse(1 + quick_exp(-x * (linear + cubic * x * x))); }
-  GRAFT_DEVICE float slope(float x, float share) const {
-    return share + share * (1 - share) * x * (linear + 3 * cubic * x * x);
+  GRAFT_DEVICE float sigmoid(float x) const { return quick_inverse(1 + quick_exp(-x * (linear + cubic * x * x))); }
+  GRAFT_DEVICE float slope(float x, float sigma) const {
+    return sigma + sigma * (1 - sigma) * x * (linear + 3 * cubic * x * x);
   }
 
   float linear, cubic;
@@ -56,15 +56,15 @@ struct ActivationKernel : Kernel {
     Floats<N> right = load_or<T, N>(1, work.gated ? work.x : nullptr, left + width);
     Floats<N> x = widened(stored);
     if (work.d_y == nullptr) {
-      for (int i = 0; i < N; ++i) x[i] = x[i] * gate.share(x[i]) * right[i];
+      for (int i = 0; i < N; ++i) x[i] = x[i] * gate.sigmoid(x[i]) * right[i];
       store<T>(work.result, cell.offset, x);
       return;
     }
     const Floats<N> d_y = load<T, N>(work.d_y, cell.offset);
     for (int i = 0; i < N; ++i) {
-      const float share = gate.share(x[i]);
-      const float d_left = d_y[i] * right[i] * gate.slope(x[i], share);
-      right[i] = d_y[i] * x[i] * share;
+      const float sigma = gate.sigmoid(x[i]);
+      const float d_left = d_y[i] * right[i] * gate.slope(x[i], sigma);
+      right[i] = d_y[i] * x[i] * sigma;
       x[i] = d_left;
     }
     store<T>(work.result, left, x);

@@ -1,3 +1,4 @@
+// Compiles the kernels for the host, over the emulated grid.
 #include "kernels/cuda/table.h"
 
 namespace graft::kernels::cuda {

@@ -1,6 +1,6 @@
-// Threads run as far apart as a GPU may let them: a lane runs until it must wait, and a warp reaches the block's
-// barrier before the next warp starts. Every other block runs them in reverse. So a missing barrier gives a wrong
-// result.
+// The schedule is as uneven as a GPU's could be, so that a missing barrier gives a wrong result. A lane runs until it
+// must wait, a warp reaches the block's barrier before the next warp starts, and every other block runs in reverse
+// order.
 #include "kernels/cuda/emulator.h"
 
 #include <ucontext.h>
@@ -16,21 +16,21 @@ namespace graft::kernels::cuda {
 namespace {
 
 constexpr int kLanes = 32;
-constexpr size_t kStackBytes = 64 * 1024 + 64;  // The odd line keeps the stacks' tops in different cache sets.
+constexpr size_t kStackBytes = 64 * 1024 + 64;  // The extra cache line puts the stacks' tops in different cache sets.
 constexpr size_t kMostSharedBytes = 48 * 1024;
 constexpr int64_t kMostBlocksY = 65535;
 
-// swapcontext makes a system call each time, and the compiler's own jumps only save three words.
-// They are noipa, or callers would keep values in registers that these functions seem not to touch.
-using Resumption = std::array<void*, 5>;
+// Fibers switch with __builtin_setjmp and __builtin_longjmp, which save only three words, because swapcontext makes a
+// system call each time. The functions are `noipa`, or callers would keep values in registers that a switch clobbers.
+using JumpBuffer = std::array<void*, 5>;
 
-[[gnu::noipa, noreturn]] void resume(Resumption& to) { __builtin_longjmp(to.data(), 1); }
+[[gnu::noipa, noreturn]] void resume(JumpBuffer& to) { __builtin_longjmp(to.data(), 1); }
 
-[[gnu::noipa]] void switch_to(Resumption& to, Resumption& from) {
+[[gnu::noipa]] void switch_to(JumpBuffer& to, JumpBuffer& from) {
   if (__builtin_setjmp(from.data()) == 0) resume(to);
 }
 
-[[gnu::noipa]] void enter(const ucontext_t& to, Resumption& from) {
+[[gnu::noipa]] void enter(const ucontext_t& to, JumpBuffer& from) {
   if (__builtin_setjmp(from.data()) == 0) setcontext(&to);
 }
 
@@ -41,7 +41,7 @@ class Emulator::Block {
   enum class State { kReady, kAtShuffle, kAtBarrier, kDone };
 
   struct Fiber {
-    Resumption resumption{};
+    JumpBuffer jump_buffer{};
     State state = State::kDone;
     uint64_t bits = 0;
     int lane_mask = 0;
@@ -77,7 +77,7 @@ class Emulator::Block {
 
   void wait(State state) {
     current().state = state;
-    switch_to(scheduler_, current().resumption);
+    switch_to(scheduler_, current().jump_buffer);
   }
 
  private:
@@ -102,7 +102,7 @@ class Emulator::Block {
     while (true) {
       for (int lane = 0; lane < kLanes; ++lane) {
         place_.thread = warp * kLanes + in_turn(lane, kLanes);
-        switch_to(current().resumption, scheduler_);
+        switch_to(current().jump_buffer, scheduler_);
       }
       if (!all_are(State::kAtShuffle, lanes, "only some of a warp's lanes reached a shuffle")) return;
       std::array<uint64_t, kLanes> offered{};
@@ -113,7 +113,7 @@ class Emulator::Block {
 
   std::unique_ptr<std::byte[]> stacks_ = std::make_unique_for_overwrite<std::byte[]>(kMostThreads * kStackBytes);
   std::array<Fiber, kMostThreads> fibers_;
-  Resumption scheduler_{};
+  JumpBuffer scheduler_{};
   const Launch* launch_ = nullptr;
   Place place_;
   bool reversed_ = false;
@@ -134,7 +134,7 @@ void Emulator::run(const Launch& launch) {
       for (int64_t x = 0; x < launch.blocks_x; ++x) block_->run(launch, x, y);
     }
   } catch (...) {
-    block_.reset();  // Its fibers are in the middle of the body.
+    block_.reset();  // Discard the fibers, which are stuck in the middle of the body.
     throw;
   }
 }

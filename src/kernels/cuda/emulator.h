@@ -16,7 +16,7 @@ class Emulator {
     int thread = 0;
     int64_t block_x = 0;
     int block_y = 0;
-    void* shared = nullptr;  // All bits set when the block starts, which is NaN.
+    void* shared = nullptr;  // Starts with all bits set, so that a float that is read before it is written is NaN.
   };
 
   struct Launch {
@@ -34,9 +34,9 @@ class Emulator {
   // Throws for a launch that a GPU would refuse, and for threads that don't all reach a barrier or a shuffle.
   void run(const Launch& launch);
 
-  // For the body.
+  // A kernel's body calls these two, which stand for __syncthreads and __shfl_xor_sync.
   void barrier();
-  uint64_t exchange(uint64_t bits, int lane_mask);  // With the lane whose number differs from this one's by the mask.
+  uint64_t exchange(uint64_t bits, int lane_mask);  // Swaps values with the lane (this lane ^ lane_mask).
 
  private:
   class Block;

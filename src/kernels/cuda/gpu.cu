@@ -1,3 +1,4 @@
+// Compiles the kernels for the GPU.
 #include "kernels/cuda/table.h"
 
 namespace graft::kernels::cuda {

@@ -1,6 +1,6 @@
-// All that a kernel's body may use of the machine, in two forms: nvcc's, and the host's over an emulated grid.
-// A kernel is a class with kThreads, a type Shared for its shared memory, and run(thread, shared, arguments...).
-// Each form has a namespace of its own, so that one program can hold both.
+// The interface between a kernel's body and the machine. It has two implementations, grid_gpu.cuh for nvcc and
+// grid_emulated.h for the host, each in its own namespace so that one program can hold both. A kernel is a class with
+// kThreads, a type Shared for its shared memory, and run(thread, shared, arguments...).
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ namespace graft::kernels::cuda::GRAFT_GRID {
 
 inline constexpr int kWarp = 32;
 
-// What a kernel has unless it says otherwise.
+// The defaults that a kernel inherits.
 struct Kernel {
   static constexpr int kThreads = 256;
   struct Shared {};
@@ -46,19 +46,21 @@ struct Larger {
   GRAFT_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Over each run of `lanes` lanes, a power of two. The whole warp must call it, and each lane gets its run's result.
+// Reduces `value` over each group of `lanes` lanes, a power of two. The whole warp must call it, and each lane gets its
+// group's result.
 template <class T, class Combine>
 GRAFT_DEVICE T across_lanes(const Thread& thread, int lanes, T value, Combine combine) {
   for (int mask = lanes / 2; mask > 0; mask /= 2) value = combine(value, thread.exchange(value, mask));
   return value;
 }
 
+// Shared memory for across_threads: one value for each warp.
 template <class T>
 struct OfWarps {
   T values[Kernel::kThreads / kWarp];
 };
 
-// The same for runs that may be longer than a warp. The whole block must call it.
+// Like across_lanes, for groups that may be larger than a warp. The whole block must call it.
 template <class T, class Combine>
 GRAFT_DEVICE T across_threads(const Thread& thread, OfWarps<T>& shared, int threads, T value, Combine combine) {
   value = across_lanes(thread, threads < kWarp ? threads : kWarp, value, combine);
@@ -68,7 +70,7 @@ GRAFT_DEVICE T across_threads(const Thread& thread, OfWarps<T>& shared, int thre
   const int first = (thread.index & -threads) / kWarp;
   value = shared.values[first];
   for (int warp = 1; warp < threads / kWarp; ++warp) value = combine(value, shared.values[first + warp]);
-  thread.barrier();  // The next call writes here again.
+  thread.barrier();  // The next call overwrites `shared`, so all must have read it.
   return value;
 }
 

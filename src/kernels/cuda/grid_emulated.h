@@ -1,4 +1,4 @@
-// grid.h's machine on the host.
+// Implements grid.h on the host, over the Emulator.
 #pragma once
 
 #include <bit>
@@ -39,7 +39,7 @@ struct F16 {
   uint16_t bits;
 };
 
-// Drops the low bits, to the nearest, and at a tie to even.
+// Shifts right by `count` bits, rounding to the nearest, with ties to even.
 inline uint32_t shifted_to_nearest(uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
@@ -50,7 +50,7 @@ inline void round_into(Bf16& to, float x) {
   to.bits = std::isnan(x) ? 0x7fff : shifted_to_nearest(std::bit_cast<uint32_t>(x), 16);
 }
 
-// The two exponents' biases differ by 112.
+// The exponent biases of f32 and f16 differ by 112.
 inline float widened(F16 x) {
   const uint32_t size = x.bits & 0x7fffU;
   const float value = size < 0x7c00 ? std::bit_cast<float>(size << 13) * 0x1p112F : size == 0x7c00 ? INFINITY : NAN;

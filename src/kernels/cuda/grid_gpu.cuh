@@ -1,4 +1,4 @@
-// grid.h's machine under nvcc. This file is all of the kernels' code that the emulation doesn't run.
+// Implements grid.h under nvcc. This is the only kernel code that the emulation doesn't run.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -39,7 +39,7 @@ GRAFT_DEVICE float quick_exp(float x) { return __expf(x); }
 GRAFT_DEVICE float quick_inverse(float x) { return __fdividef(1.0F, x); }
 GRAFT_DEVICE float inverse_root(float x) { return rsqrtf(x); }
 
-// __grid_constant__ lets a body index a table among its arguments where it lies, with no copy for each thread.
+// __grid_constant__ lets a body index an array among its arguments in place, without a copy for each thread.
 template <class Body, class... Arguments>
 __global__ void __launch_bounds__(Body::kThreads) entry(const __grid_constant__ Arguments... arguments) {
   __shared__ typename Body::Shared shared;
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(Body::kThreads) entry(const __grid_constant__ 
 
 inline void require(cudaError_t status) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or LibTorch's next launch would report it as its own.
+  cudaGetLastError();  // Clear the error, or LibTorch's next launch would report it as its own.
   throw std::runtime_error(std::string("a CUDA kernel could not start: ") + cudaGetErrorString(status));
 }
 

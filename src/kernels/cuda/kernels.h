@@ -1,6 +1,6 @@
-// The CUDA kernels' arguments, and the table that launches them on a GPU or over an emulated grid.
-// Matrices are contiguous and by rows. A `void*` points at values of the given type; all arithmetic is in f32.
-// A launch only queues work: it neither allocates nor waits.
+// The CUDA kernels' arguments, and the table that launches them on a GPU or over an emulated grid. Matrices are
+// contiguous and row-major. A `void*` points at values of the given Type, and all arithmetic is in f32. A launch only
+// queues work: it neither allocates nor waits.
 #pragma once
 
 #include <span>
@@ -30,7 +30,8 @@ struct Norm {
   float epsilon = 0;
   const float* gain = nullptr;
   const float* bias = nullptr;  // May be null.
-  // For packed Q, K, V with a row for each head: `gain` is the queries', and the values pass unchanged.
+  // These normalise the heads of packed Q, K, V, which is viewed with a row for each head. `gain` is then the queries'
+  // gain, and the value heads pass through unchanged.
   int query_heads = 1;
   int key_heads = 0;
   const float* key_gain = nullptr;
@@ -39,7 +40,7 @@ struct Norm {
 struct NormForward {
   Norm norm;
   void* y = nullptr;
-  const void* addend = nullptr;  // If it isn't null, y is the norm of sum = x + addend.
+  const void* addend = nullptr;  // If this is set, sum = x + addend is written, and y is its norm.
   void* sum = nullptr;
 };
 
@@ -48,7 +49,7 @@ struct NormBackward {
   const void* d_y = nullptr;
   void* d_x = nullptr;
   const void* d_residual = nullptr;  // Added to d_x. May be null.
-  float* moments = nullptr;          // [rows, 2]: gets each mean and 1 / deviation. May be null.
+  float* moments = nullptr;          // [rows, 2]: receives each row's mean and 1 / deviation. May be null.
 };
 
 // y = x * scale + shift, column by column. Either may be null.
@@ -60,7 +61,8 @@ struct ScaleShift {
   void* y = nullptr;
 };
 
-// The gradients of per-column factors and offsets, summed over each slice of kSliceRows rows: f32 [slices, width].
+// ColumnGradients computes the gradients of per-column scales and shifts. It writes one partial sum for each slice of
+// kSliceRows rows, as f32 [slices, width], and the caller adds those up.
 inline constexpr int kSliceRows = 16;
 struct ColumnGradients {
   Shape shape;
@@ -70,14 +72,14 @@ struct ColumnGradients {
   float* d_shift = nullptr;  // Σ d_y. May be null.
   const float* scale = nullptr;
   void* d_x = nullptr;             // d_y * scale. Null if scale is.
-  const float* moments = nullptr;  // From NormBackward, to normalise x with first. May be null.
+  const float* moments = nullptr;  // From NormBackward. If this is set, x is normalised first.
   int norm_width = 0;
 };
 
 struct Rope {
-  Shape shape;  // With a row for each head of packed Q, K, V.
+  Shape shape;  // Packed Q, K, V, viewed with a row for each head.
   int heads = 0;
-  int turned_heads = 0;
+  int rotated_heads = 0;              // The query and key heads, which come first.
   const float* rope_table = nullptr;  // [tokens, 2 * half]: cosines, then sines.
   int half = 0;
   float direction = 1;  // -1 is the backward pass.
@@ -87,7 +89,7 @@ struct Rope {
 
 // y = f(x), or when gated f(left half) * right half. With d_y, `result` is d_x instead.
 struct Activation {
-  Shape shape;  // Of y.
+  Shape shape;  // The shape of y.
   Nonlinearity function = Nonlinearity::kSilu;
   bool gated = false;
   const void* x = nullptr;
@@ -95,7 +97,7 @@ struct Activation {
   const void* d_y = nullptr;
 };
 
-// By the rule of base/random.h. It is its own backward pass.
+// Dropout by the counter-based rule of base/random.h. The backward pass is the same kernel on the gradient.
 struct Dropout {
   Shape shape;
   float probability = 0;
@@ -106,14 +108,14 @@ struct Dropout {
   void* y = nullptr;
 };
 
-// Some rows of logits. A label outside them belongs to another rank.
+// Some rows of logits. A label that is outside their columns belongs to another rank's shard of the vocabulary.
 struct CrossEntropy {
   Shape shape;
   void* logits = nullptr;
   const int64_t* labels = nullptr;
   float cap = 0;
-  float* log_sums = nullptr;  // log Σ exp, for each row.
-  float* chosen = nullptr;    // The label's logit, or 0.
+  float* log_sums = nullptr;  // Each row's log-sum-exp.
+  float* chosen = nullptr;    // Each row's logit at its label, or 0 if another rank has the label.
   float gradient_scale = 1;
 };
 
@@ -124,15 +126,16 @@ struct Nf4 {
   void* values = nullptr;
   uint8_t* codes = nullptr;
   float* scales = nullptr;
-  std::array<float, 16> code_values = kNf4Codes;  // Dequantising also takes FP4's.
+  std::array<float, 16> code_values = kNf4Codes;  // Dequantising also accepts FP4's table.
 };
 
-// Over the flat buffers that hold every trained tensor. It also zeroes the gradients.
+// One AdamW step over the flat buffers that hold every trained tensor. It also zeroes the gradients.
 struct AdamW {
   AdamWStep step;
   int64_t count = 0;
   float *weights = nullptr, *gradients = nullptr, *mean = nullptr, *variance = nullptr;
-  const float* gradient_scale = nullptr;  // One more factor, or null. If it isn't finite the step is skipped.
+  // Multiplies step.gradient_scale, and may be null. If it isn't finite, the step is skipped.
+  const float* gradient_scale = nullptr;
 };
 
 struct SumOfSquares {
@@ -152,7 +155,7 @@ struct Query {
 struct DecodeAttention {
   static constexpr int kLargestHead = 256;
   static constexpr int kQueriesAtOnce = 256;
-  static constexpr int kMostSplits = 16;  // Of one query's keys, among blocks.
+  static constexpr int kMostSplits = 16;  // The most blocks among which one query's keys are split.
 
   static int64_t workspace_floats(const Heads& heads, int64_t queries) {
     return (queries < kQueriesAtOnce ? queries : kQueriesAtOnce) * heads.query * kMostSplits * (heads.size + 1);
@@ -190,15 +193,16 @@ struct Expand {
   const float* bias = nullptr;
 };
 
-// The two sides of a batch's adapters.
+// The activations that Shrink and Expand jobs work on.
 struct Adapted {
   Shape shape;
-  void* wide = nullptr;  // x or y.
+  void* wide = nullptr;  // The input x for Shrink, or the output y for Expand.
   float* u = nullptr;
   int u_width = 0;
 };
 
-// The spans are host memory. They travel in the launches' parameters, so they need no copy to the device.
+// A launcher for each kernel. The spans are in host memory, and are passed as kernel parameters, so they need no copy
+// to the device.
 struct Kernels {
   void (*norm_forward)(Stream, const NormForward&);
   void (*norm_backward)(Stream, const NormBackward&);
@@ -208,7 +212,7 @@ struct Kernels {
   void (*activation)(Stream, const Activation&);
   void (*dropout)(Stream, const Dropout&);
   void (*log_sums)(Stream, const CrossEntropy&);
-  void (*logit_gradients)(Stream, const CrossEntropy&);  // From log_sums, in the logits' place.
+  void (*logit_gradients)(Stream, const CrossEntropy&);  // Overwrites the logits. It needs log_sums' results.
   void (*quantize)(Stream, const Nf4&);
   void (*dequantize)(Stream, const Nf4&);
   void (*adamw)(Stream, const AdamW&);
@@ -218,7 +222,7 @@ struct Kernels {
   void (*expand)(Stream, const Adapted&, std::span<const Expand>);
 };
 
-Kernels gpu_kernels();       // In graft_cuda_kernels.
-Kernels emulated_kernels();  // In graft_emulated_kernels.
+Kernels gpu_kernels();       // Defined in graft_cuda_kernels.
+Kernels emulated_kernels();  // Defined in graft_emulated_kernels.
 
 }  // namespace graft::kernels::cuda

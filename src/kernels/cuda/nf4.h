@@ -1,4 +1,4 @@
-// NF4, to the bit as the twins have it.
+// NF4 quantisation and dequantisation, bit-identical to the reference implementation.
 #pragma once
 
 #include "kernels/cuda/packs.h"
@@ -23,7 +23,8 @@ struct QuantizeKernel : Kernel {
 
     const float divisor = fmaxf(scale, 1e-38F);
     const float inverse = 1 / divisor;
-    const bool short_block = (block + 1) * kNf4Block > work.count;  // bitsandbytes divides there.
+    // bitsandbytes multiplies by the reciprocal, except in a short last block, where it divides.
+    const bool short_block = (block + 1) * kNf4Block > work.count;
     Pack<uint8_t, kPack / 2> codes{};
     GRAFT_UNROLL(kPack)
     for (int i = 0; i < kPack; ++i) {
@@ -42,11 +43,12 @@ struct QuantizeKernel : Kernel {
   }
 };
 
-// The table is in shared memory, where lanes that want different entries don't wait for each other.
+// The table is in shared memory, where lanes that read different entries don't wait for each other.
 template <class T, int N>
 struct DequantizeKernel : Kernel {
   using Shared = Nf4Table;
-  static constexpr int kPacks = 4;  // For each thread: a pack's codes are only four bytes, too few to have under way.
+  // Each thread takes this many packs. One pack's codes are only four bytes, too few loads in flight to fill the bus.
+  static constexpr int kPacks = 4;
   static constexpr int kBytes = (N + 1) / 2;
 
   static GRAFT_DEVICE void run(const Thread& thread, Shared& shared, const Nf4& work, const Nf4Table& table) {

@@ -1,5 +1,6 @@
-// A team of threads takes each row: a few lanes for a head, up to the block for a hidden state. A thread reads its two
-// or so packs again in each pass, from the cache, so any width fits the same few registers.
+// RMSNorm and LayerNorm. A team of threads takes each row: a few lanes for a head, and up to a whole block for a hidden
+// state. Each thread has about two packs, and reloads them from the cache in each pass, so any width needs the same few
+// registers.
 #pragma once
 
 #include "kernels/cuda/packs.h"
@@ -11,7 +12,7 @@ struct Moments {
   float inverse_deviation;
 };
 
-// One thread's part in its team's row. Teams with no row, or with a row of values, still join in the sums.
+// One thread's view of its team's row. A team with no row, or whose row is a value head, still joins in the reductions.
 template <int N>
 struct NormRow {
   GRAFT_DEVICE NormRow(const Thread& thread, OfWarps<float>& shared, const Norm& norm, int team)
@@ -30,11 +31,12 @@ struct NormRow {
     for (int column = first; column < end; column += team * N) visit(column);
   }
 
-  GRAFT_DEVICE float mean_of(float share) const {
-    return across_threads(thread, shared, team, share, Plus()) / static_cast<float>(norm.shape.width);
+  GRAFT_DEVICE float mean_of(float partial_sum) const {
+    return across_threads(thread, shared, team, partial_sum, Plus()) / static_cast<float>(norm.shape.width);
   }
 
-  // The row is at `x` once `first_read` has given each of its packs.
+  // Computes the row's moments. The first pass gets each pack from `first_read`, and a later pass reads the row from
+  // `x`.
   template <class T, class Read>
   GRAFT_DEVICE Moments moments(const void* x, const Read& first_read) const {
     float sum = 0;
@@ -47,7 +49,7 @@ struct NormRow {
       }
     });
     float mean = 0;
-    if (norm.kind == NormKind::kLayer) {  // A second pass, since E x² - mean² cancels.
+    if (norm.kind == NormKind::kLayer) {  // A second pass avoids the cancellation in E[x²] - mean².
       mean = mean_of(sum);
       squares = 0;
       for_columns([&](int column) {
@@ -80,7 +82,7 @@ struct NormForwardKernel : Kernel {
       if (work.addend == nullptr) return widened(own);
       Floats<N> sum = load<T, N>(work.addend, offset);
       for (int i = 0; i < N; ++i) sum[i] += widened(own[i]);
-      return widened(store<T>(work.sum, offset, sum));  // As rounded, which is what the backward pass will see.
+      return widened(store<T>(work.sum, offset, sum));  // Use the rounded sum, which the backward pass will see.
     });
     row.for_columns([&](int column) {
       Floats<N> y = load<T, N>(x, row.begin + column);
@@ -94,7 +96,8 @@ struct NormForwardKernel : Kernel {
   }
 };
 
-// With n the normalised row and g = d_y * gain: d_x = (g - n * mean(g * n) - mean(g)) / deviation. RMS has no mean(g).
+// With n the normalised row and g = d_y * gain: d_x = (g - n * mean(g * n) - mean(g)) / deviation. RMSNorm has no
+// mean(g).
 template <class T, int N>
 struct NormBackwardKernel : Kernel {
   using Shared = OfWarps<float>;
@@ -117,25 +120,25 @@ struct NormBackwardKernel : Kernel {
       }
     };
 
-    float along = 0;
-    float level = 0;
+    float mean_g_n = 0;
+    float mean_g = 0;
     row.for_columns([&](int column) {
       Floats<N> n, g;
       read(column, n, g);
       for (int i = 0; i < N; ++i) {
-        along += g[i] * n[i];
-        level += g[i];
+        mean_g_n += g[i] * n[i];
+        mean_g += g[i];
       }
     });
-    along = row.mean_of(along);
-    level = norm.kind == NormKind::kLayer ? row.mean_of(level) : 0;
+    mean_g_n = row.mean_of(mean_g_n);
+    mean_g = norm.kind == NormKind::kLayer ? row.mean_of(mean_g) : 0;
 
     row.for_columns([&](int column) {
       Floats<N> d_x = load_or<T, N>(0, work.d_residual, row.begin + column);
       Floats<N> n, g;
       read(column, n, g);
       for (int i = 0; i < N; ++i)
-        d_x[i] += row.gain == nullptr ? g[i] : (g[i] - n[i] * along - level) * moments.inverse_deviation;
+        d_x[i] += row.gain == nullptr ? g[i] : (g[i] - n[i] * mean_g_n - mean_g) * moments.inverse_deviation;
       store<T>(work.d_x, row.begin + column, d_x);
     });
   }

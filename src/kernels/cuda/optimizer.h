@@ -1,4 +1,4 @@
-// AdamW, and the gradient's norm that clips it. The clipping factor stays on the device between the two.
+// AdamW, and the sum of squares for gradient clipping. The clipping factor stays on the device between the two.
 #pragma once
 
 #include <cfloat>
@@ -9,18 +9,18 @@ namespace graft::kernels::cuda::GRAFT_GRID {
 
 inline constexpr int kFloatPack = kPackAlignment / sizeof(float);
 
-// Worked out on the host, in double.
+// The step's constants, computed on the host in double precision.
 struct AdamWFactors {
   explicit AdamWFactors(const AdamWStep& step)
       : gradient(step.gradient_scale),
-        mean_share(1 - step.beta1),
-        variance_share(1 - step.beta2),
+        mean_rate(1 - step.beta1),
+        variance_rate(1 - step.beta2),
         decay(1 - step.lr * step.weight_decay),
         rate(step.lr / (1 - std::pow(step.beta1, step.step))),
         deviation(1 / std::sqrt(1 - std::pow(step.beta2, step.step))),
         epsilon(step.epsilon) {}
 
-  float gradient, mean_share, variance_share, decay, rate, deviation, epsilon;
+  float gradient, mean_rate, variance_rate, decay, rate, deviation, epsilon;
 };
 
 template <int N>
@@ -37,8 +37,8 @@ struct AdamWKernel : Kernel {
     if (!(fabsf(scale) <= FLT_MAX)) return;
     for (int i = 0; i < N; ++i) {
       const float gradient = gradients[i] * (scale * factors.gradient);
-      mean[i] += (gradient - mean[i]) * factors.mean_share;
-      variance[i] += (gradient * gradient - variance[i]) * factors.variance_share;
+      mean[i] += (gradient - mean[i]) * factors.mean_rate;
+      variance[i] += (gradient * gradient - variance[i]) * factors.variance_rate;
       weights[i] = weights[i] * factors.decay -
                    factors.rate * mean[i] / (sqrtf(variance[i]) * factors.deviation + factors.epsilon);
     }
@@ -48,7 +48,7 @@ struct AdamWKernel : Kernel {
   }
 };
 
-// In double, because the squares of gradients under a loss scale can overflow f32.
+// This sums in double precision, because the squares of gradients under a loss scale can overflow f32.
 template <int N>
 struct SumOfSquaresKernel : Kernel {
   using Shared = OfWarps<double>;

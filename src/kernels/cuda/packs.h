@@ -1,4 +1,5 @@
-// A thread moves N neighbouring values at once. N is kPack where the sizes and addresses allow, and otherwise 1.
+// Vectorised loads and stores. A thread moves a pack of N adjacent values at once, where N is kPack if the sizes and
+// addresses allow, and otherwise 1.
 #pragma once
 
 #include <initializer_list>
@@ -8,7 +9,7 @@
 namespace graft::kernels::cuda::GRAFT_GRID {
 
 inline constexpr int kPack = 8;
-inline constexpr size_t kPackAlignment = 16;  // The widest load.
+inline constexpr size_t kPackAlignment = 16;  // The size of the widest load.
 
 template <class T, int N>
 struct alignas(sizeof(T) * N < kPackAlignment ? sizeof(T) * N : kPackAlignment) Pack {
@@ -41,7 +42,7 @@ GRAFT_DEVICE Floats<N> load(const void* base, int64_t offset) {
   return widened(pack_at<T, N>(base, offset));
 }
 
-// `otherwise` in each place if the base is null.
+// Like load, but if `base` is null it returns `otherwise` in every element.
 template <class T, int N>
 GRAFT_DEVICE Floats<N> load_or(float otherwise, const void* base, int64_t offset) {
   if (base != nullptr) return load<T, N>(base, offset);
@@ -50,7 +51,7 @@ GRAFT_DEVICE Floats<N> load_or(float otherwise, const void* base, int64_t offset
   return same;
 }
 
-// A whole kPack whatever N is, with zeros after the `available` values. That may be negative.
+// Loads kPack values whatever N is, with zeros after the first `available`, which may be negative.
 template <class T, int N>
 GRAFT_DEVICE Pack<T, kPack> padded_pack_at(const void* base, int64_t offset, int64_t available) {
   Pack<T, kPack> pack{};
@@ -64,7 +65,7 @@ GRAFT_DEVICE Pack<T, kPack> padded_pack_at(const void* base, int64_t offset, int
   return pack;
 }
 
-// Returns what was stored.
+// Rounds and stores a pack, and returns the rounded values.
 template <class T, int N>
 GRAFT_DEVICE Pack<T, N> store(void* base, int64_t offset, const Floats<N>& wide) {
   Pack<T, N> pack;
@@ -73,7 +74,7 @@ GRAFT_DEVICE Pack<T, N> store(void* base, int64_t offset, const Floats<N>& wide)
   return pack;
 }
 
-// N, for these sizes and addresses.
+// Returns kPack if all these sizes and addresses are aligned for it, and otherwise 1.
 inline int pack_size(std::initializer_list<int64_t> sizes, std::initializer_list<const void*> addresses) {
   bool whole = true;
   for (const int64_t size : sizes) whole &= size % kPack == 0;
@@ -92,10 +93,10 @@ void launch_as(Type type, int pack, Stream stream, Grid grid, const Arguments&..
   chosen(stream, grid, arguments...);
 }
 
-// For a kernel that gives each thread one pack of a matrix, in the order of memory.
+// The position of a thread's pack, in a kernel that gives each thread one pack of a matrix in memory order.
 struct Cell {
   int64_t offset;
-  int64_t row;  // Past the last, for the spare threads of the last block.
+  int64_t row;  // This is past the last row for the spare threads of the last block.
   int column;
 };
 
@@ -119,7 +120,7 @@ void launch_cells(Stream stream, int pack, const Work& work, const Others&... ot
   launch_as<Body>(shape.type, pack, stream, grid_of_cells(shape.rows * shape.width, pack), work, others...);
 }
 
-// The fewest threads, a power of two, that cover `count` things.
+// Returns the smallest power of two that is at least `count`, but no more than `most`.
 constexpr int threads_for(int64_t count, int most) {
   int threads = 1;
   while (threads < count && threads < most) threads *= 2;

@@ -1,4 +1,4 @@
-// Every kernel, for whichever compiler reads this.
+// The table of all kernels. nvcc compiles it in gpu.cu, and the host's compiler in emulated.cpp.
 #pragma once
 
 #include "kernels/cuda/adapters.h"

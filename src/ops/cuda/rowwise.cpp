@@ -144,7 +144,7 @@ Tensor CudaBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& ro
     Tensor y = same_shape(in);
     launch(&gpu::Kernels::rope, gpu::Rope{.shape = {type_of(in), in.size(0) * count, static_cast<int>(heads.size)},
                                           .heads = count,
-                                          .turned_heads = static_cast<int>(heads.query + heads.key_value),
+                                          .rotated_heads = static_cast<int>(heads.query + heads.key_value),
                                           .rope_table = floats(angles),
                                           .half = static_cast<int>(angles.size(1) / 2),
                                           .direction = direction,

@@ -10,8 +10,8 @@
 namespace graft::kernels::cpu {
 namespace {
 
-// The instructions are written out, because GCC's intrinsics don't tell the compiler which memory a tile load reads.
-// Strides count words.
+// The AMX instructions, in assembly because GCC's intrinsics don't tell the compiler which memory a tile load reads.
+// Strides are in words.
 struct MatrixUnit {
   static void configure(const TileShapes& shapes) { asm volatile("ldtilecfg %0" : : "m"(shapes)); }
   static void release() { asm volatile("tilerelease"); }
@@ -33,14 +33,14 @@ struct MatrixUnit {
   }
 };
 
-// Linux ends a process that uses the tile registers without having asked for them.
+// Linux kills a process that uses the tile registers without first asking permission.
 bool request_tile_registers() {
   constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack.
   constexpr int kTileData = 18;               // The registers' number among the XSAVE components.
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
-// Small integers are exact in bf16, and so are their sums in fp32.
+// Multiplies small integers, which are exact in bf16 and whose sums are exact in fp32, and checks the result.
 bool trial_product_is_exact(int64_t rows) {
   constexpr int64_t kWords = 35, kColumns = 48, kPanel = 32;
   const auto of_a = [](int64_t i, int64_t k) { return static_cast<float>((3 * i + 5 * k) % 17 - 8); };
@@ -71,7 +71,7 @@ bool has_amx() {
   return usable;
 }
 
-// Every processor with AMX has AVX-512, in which the sums are then scaled and added to C.
+// This is compiled for AVX-512, which every processor with AMX has, so that scaling and adding to C are vectorised.
 [[gnu::target("avx512f"), gnu::flatten]] void multiply_on_amx(const AmxProduct& product) {
   MatrixUnit unit;
   AmxMultiplier(unit).multiply(product);

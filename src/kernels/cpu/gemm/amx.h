@@ -1,8 +1,8 @@
 // Products in bf16 on Intel's matrix unit, AMX.
 //
-// The unit has eight tile registers of up to 16 rows of 16 words. One instruction adds the product of a tile of A and a
-// tile of B to a tile of C, and its operands are laid out as those of the vector tile are (operands-inl.h). The code is
-// a template over the unit, so that the tests can run it on a model of the instructions where there is no AMX.
+// The unit has eight tile registers, each of up to 16 rows of 16 words. One instruction adds the product of a tile of A
+// and a tile of B to a tile of C. Its operands have the layout of the vector kernels' (operands-inl.h). The code is a
+// template over the unit, so that the tests can run it on a model of the instructions where there is no AMX.
 #pragma once
 
 #include <array>
@@ -13,10 +13,10 @@ namespace graft::kernels::cpu {
 
 // C = alpha * A * B, or C += alpha * A * B. C's columns are a multiple of 16.
 struct AmxProduct {
-  ConstMatrix a;       // In words of two depths.
+  ConstMatrix a;       // Each word holds two bf16 values.
   const float* b;      // Panels of 32 columns, with a row of words for each word of A's rows.
-  int64_t panel_step;  // From one panel to the next.
-  int64_t b_stride;    // From one row of a panel to the next.
+  int64_t panel_step;  // The distance between panels, in words.
+  int64_t b_stride;    // The distance between rows of a panel, in words.
   Matrix c;
   bool accumulate = false;
   float alpha = 1;
@@ -24,31 +24,31 @@ struct AmxProduct {
 
 // Whether the processor has the unit, Linux lets this process use it, and a trial product on it is exact.
 bool has_amx();
-// Only if has_amx().
+// Call this only if has_amx().
 void multiply_on_amx(const AmxProduct& product);
 
-// What the instruction LDTILECFG reads.
+// The tile configuration, in the layout that the instruction LDTILECFG reads.
 struct alignas(64) TileShapes {
   uint8_t palette = 1;
   std::array<uint8_t, 15> reserved{};
   std::array<uint16_t, 16> row_bytes{};
   std::array<uint8_t, 16> rows{};
 
-  // A tile with no rows is left out, and must then have no width either.
+  // An unused tile has no rows, and the hardware requires its width to be zero too.
   void set(int tile, int64_t row_count, int64_t words) {
     rows[tile] = static_cast<uint8_t>(row_count);
     row_bytes[tile] = static_cast<uint16_t>(row_count == 0 ? 0 : words * 4);
   }
 };
 
-// Tiles 0 to 3 hold 2 by 2 tiles of C, 4 and 5 hold the upper and lower tiles of A, and 6 and 7 the left and right of
-// B.
+// Multiplies in blocks of 32 by 32. Tile registers 0 to 3 hold the four quarters of C, 4 and 5 the upper and lower
+// halves of A, and 6 and 7 the left and right halves of B.
 template <class Unit>
 class AmxMultiplier {
  public:
   explicit AmxMultiplier(Unit& unit) : unit_(unit) {}
 
-  // The registers' shapes are fixed between configurations, so the edges of the rows and of the depth each take a pass.
+  // Changing the tiles' shapes needs a new configuration, so leftover rows and leftover depth get passes of their own.
   void multiply(const AmxProduct& product) {
     const int64_t whole_rows = product.c.rows / kBlock * kBlock;
     const int64_t whole_depth = product.a.columns / kSide * kSide;

@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-// All of `first` and then all of `second`, two to a word.
+// Rounds two vectors and packs them two values to a word: all of `first`, then all of `second`.
 HWY_INLINE V bf16_in_order(V first, V second) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
   V words;
@@ -24,7 +24,7 @@ HWY_INLINE V bf16_in_order(V first, V second) {
 #endif
 }
 
-// Word j holds even[j] and then odd[j].
+// Rounds two vectors and interleaves them: word j holds even[j] and then odd[j].
 HWY_INLINE V bf16_interleaved(V even, V odd) {
   const auto halves = hn::BitCast(kI16, bf16_in_order(even, odd));
 #if HWY_MAX_BYTES == 64
@@ -44,7 +44,8 @@ HWY_INLINE void bf16_row(const float* values, int64_t count, float* words) {
   write_pairs(values, count, words, [](V first, V second) HWY_ATTR { return bf16_in_order(first, second); });
 }
 
-// Writes a row of words, `out_stride` apart, for each two rows of `values`, whose columns are whole vectors.
+// Packs part of B: each two rows of `values` become one row of words in `out`. The number of columns must be a multiple
+// of kLanes.
 HWY_INLINE void bf16_columns(ConstMatrix values, float* out, int64_t out_stride) {
   for (int64_t k = 0; k < values.rows; k += 2, out += out_stride) {
     for (int64_t j = 0; j < values.columns; j += kLanes) {

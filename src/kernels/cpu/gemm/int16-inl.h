@@ -18,15 +18,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kInt16Depth = 640;  // Of a block.
+inline constexpr int64_t kInt16Depth = 640;  // The most values in a block.
 inline constexpr float kLength = 32760;
 // Added to every length, so that zeros need no special case. A block shorter than this loses precision.
 inline constexpr float kShortest = 1e-30F;
-// Between these, a sum of squares has neither overflowed nor lost anything that matters to underflow.
+// A sum of squares between these bounds has neither overflowed nor lost anything that matters to underflow.
 inline constexpr float kLeastSquares = 1e-30F;
 inline constexpr float kMostSquares = 1e37F;
 
-// The length of `count` values `step` apart, given their sum of squares in single precision.
+// Returns the Euclidean length of `count` values that are `step` apart. `squares` is their sum of squares in single
+// precision; if that is out of range, the sum is redone in double.
 HWY_INLINE float block_length(float squares, const float* values, int64_t count, int64_t step) {
   if (HWY_LIKELY(squares > kLeastSquares && squares < kMostSquares)) return std::sqrt(squares);
   double exact = 0;

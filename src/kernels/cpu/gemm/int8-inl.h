@@ -1,9 +1,10 @@
 // Rounds the operands of a product to block-scaled 8-bit integers.
 //
-// Eight bits can't hold an outlier beside ordinary values. So each 64 depths of both operands are first multiplied by
-// D H, where D is a fixed diagonal of random signs and H is the Hadamard matrix. (D H)(D H)ᵀ = 64 I, so the exact
-// product only gains a known factor, but an outlier is spread over all 64 values. A block is then one row of A, or one
-// column of B, over a stretch of the depth, and its largest magnitude becomes 127.
+// Eight bits can't hold an outlier beside ordinary values. So each 64 values along the depth, in both operands, are
+// first multiplied by D H, where D is a fixed diagonal of random signs and H is the Hadamard matrix. This is called a
+// rotation below. (D H)(D H)ᵀ = 64 I, so the exact product only gains a known factor, but an outlier is spread over all
+// 64 values. A block is then one row of A, or one column of B, over a stretch of the depth, and is scaled so that its
+// largest magnitude (its peak) becomes 127.
 #if defined(GRAFT_INT8_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_INT8_INL_H
 #undef GRAFT_INT8_INL_H
@@ -18,14 +19,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-// Of a block. A shallower one errs less, and spends more of the tile's time on scaling its sums.
+// The most values in a block. A shorter block is more accurate, but the tile spends more time on scaling its sums.
 inline constexpr int64_t kInt8Depth = 256;
 inline constexpr int64_t kCoarseInt8Depth = 640;
 inline constexpr int64_t kWordsInRotation = kRotated / 4;
 inline constexpr float kLargestByte = 127;
 inline constexpr float kLeastPeak = 1e-30F;  // Added to every largest magnitude, so that zeros need no special case.
 
-// D's diagonal. Without it, values that are alike would all add up in H's first column.
+// D's diagonal. Without the signs, values that are alike would all add up in H's first column.
 alignas(64) inline constexpr std::array<float, kRotated> kSigns = [] {
   constexpr uint64_t kBits = 0x9E3779B97F4A7C15;
   std::array<float, kRotated> signs{};
@@ -48,7 +49,7 @@ HWY_INLINE void butterflies(V (&values)[Count]) {
   }
 }
 
-// The same across the lanes of one vector.
+// The Hadamard transform across the lanes of one vector.
 template <int Step = 1>
 HWY_INLINE V butterflies_in_lanes(V value) {
   if constexpr (Step < kLanes) {
@@ -69,12 +70,12 @@ HWY_INLINE V butterflies_in_lanes(V value) {
   }
 }
 
-// Max may pass over a NaN, so this is summed beside it: 0, or NaN if the value isn't finite. A rotation spreads such a
-// value over all its results, so one of them is enough.
+// Returns 0, or NaN if the value isn't finite. Max may ignore a NaN, so this is summed beside the maximum to keep one.
+// A rotation spreads a non-finite value over all its results, so it is enough to test one of them.
 HWY_INLINE V nan_unless_finite(V value) { return hn::Mul(value, hn::Zero(kF)); }
 
-// Word w of a rotation holds its depths w, w + 16, w + 32 and w + 48, which needs no shuffle in either operand. This
-// rounds the four vectors that are `step` apart, and gives each byte plus 128.
+// Rounds four vectors that are `step` apart, and packs them into words of four bytes, each offset by 128. Word w of a
+// rotation thus holds its values w, w + 16, w + 32 and w + 48, which needs no shuffle in either operand.
 HWY_INLINE auto offset_bytes(const float* values, int64_t step, V factor) {
   // Adding 1.5 * 2^23 leaves the rounded value in the low byte, with zeros in the byte above it.
   const auto byte = [&](int64_t i) HWY_ATTR {
@@ -84,6 +85,7 @@ HWY_INLINE auto offset_bytes(const float* values, int64_t step, V factor) {
   return hn::Or3(low, hn::ShiftLeft<16>(byte(2)), hn::ShiftLeft<24>(byte(3)));
 }
 
+// Converts bytes from offset_bytes() to B's encoding, which keeps the offset on x86 and is signed on Arm.
 template <class Words>
 HWY_INLINE V as_words_of_b(Words offset) {
   return hn::BitCast(kF, kByteOffset == 128 ? offset : hn::Xor(offset, hn::Set(kU32, 0x80808080)));
@@ -94,7 +96,7 @@ HWY_INLINE V as_words_of_b(Words offset) {
 HWY_INLINE float rotate_row(const float* values, int64_t count, float* rotated) {
   constexpr int kVectors = kRotated / kLanes;
   V peaks = hn::Zero(kF);
-  V faults = hn::Zero(kF);
+  V not_finite = hn::Zero(kF);
   const auto rotate = [&](const float* from, float* to) HWY_ATTR {
     V block[kVectors];
     unrolled<kVectors>([&](auto i) HWY_ATTR {
@@ -104,7 +106,7 @@ HWY_INLINE float rotate_row(const float* values, int64_t count, float* rotated) 
     unrolled<kVectors / 2>(
         [&](auto i) HWY_ATTR { peaks = hn::Max(peaks, hn::Max(hn::Abs(block[2 * i]), hn::Abs(block[2 * i + 1]))); });
     unrolled<kVectors>([&](auto i) HWY_ATTR { hn::Store(block[i], kF, to + i * kLanes); });
-    faults = hn::Add(faults, nan_unless_finite(block[0]));
+    not_finite = hn::Add(not_finite, nan_unless_finite(block[0]));
   };
   int64_t first = 0;
   for (; first + kRotated <= count; first += kRotated) {
@@ -115,10 +117,10 @@ HWY_INLINE float rotate_row(const float* values, int64_t count, float* rotated) 
     std::fill(std::copy(values + first, values + count, rotated + first), rotated + first + kRotated, 0.0F);
     rotate(rotated + first, rotated + first);
   }
-  return hn::ReduceMax(kF, peaks) + hn::GetLane(faults) + kLeastPeak;
+  return hn::ReduceMax(kF, peaks) + hn::GetLane(not_finite) + kLeastPeak;
 }
 
-// Writes one row of A from what rotate_row() gave.
+// Writes one row of A from the values and the peak that rotate_row() produced.
 HWY_INLINE RowScale int8_row(const float* rotated, int64_t count, float peak, float* words) {
   const V factor = splat(kLargestByte / peak);
   const hn::Repartition<uint8_t, Floats> bytes;
@@ -136,7 +138,7 @@ HWY_INLINE RowScale int8_row(const float* rotated, int64_t count, float peak, fl
   return {peak / kLargestByte, -sum * kByteOffset};
 }
 
-// Writes the words of a column of B whose values are consecutive, and returns its scale. `rotated` is room for them.
+// Writes the words of a column of B whose values are consecutive, and returns its scale. `rotated` is scratch space.
 HWY_INLINE float int8_column(const float* values, int64_t count, float* rotated, float* words) {
   const float peak = rotate_row(values, count, rotated);
   const V factor = splat(kLargestByte / peak);
@@ -147,7 +149,7 @@ HWY_INLINE float int8_column(const float* values, int64_t count, float* rotated,
   return peak / (kLargestByte * kRotated);
 }
 
-// Rotates kRotated rows of a panel's left or right half in place, in two passes of 8 by 8. Raises `peaks` to each
+// Rotates kRotated rows of a panel's left or right half in place, in two radix-8 passes. Raises `peaks` to each
 // column's largest magnitude.
 HWY_INLINE void rotate_columns(float* rows, V& peaks) {
   constexpr int kRadix = 8;
@@ -169,18 +171,18 @@ HWY_INLINE void rotate_columns(float* rows, V& peaks) {
   }
 }
 
-// Writes the left or right half of a panel, from kLanes columns of floats [depth][kPanel], which it overwrites. They
-// must have room for whole rotations.
+// Writes the left or right half of a panel, from kLanes columns of floats [depth][kPanel], which it overwrites.
+// `values` must have room for `depth` rounded up to a multiple of kRotated.
 HWY_INLINE void int8_columns(float* values, int64_t depth, float* out) {
   const int64_t padded = round_up(depth, kRotated);
   for (int64_t k = depth; k < padded; ++k) hn::Store(hn::Zero(kF), kF, values + k * kPanel);
   V peaks = hn::Zero(kF);
-  V faults = hn::Zero(kF);
+  V not_finite = hn::Zero(kF);
   for (int64_t first = 0; first < padded; first += kRotated) {
     rotate_columns(values + first * kPanel, peaks);
-    faults = hn::Add(faults, nan_unless_finite(hn::Load(kF, values + first * kPanel)));
+    not_finite = hn::Add(not_finite, nan_unless_finite(hn::Load(kF, values + first * kPanel)));
   }
-  peaks = hn::Add(hn::Add(peaks, faults), splat(kLeastPeak));
+  peaks = hn::Add(hn::Add(peaks, not_finite), splat(kLeastPeak));
   hn::Store(hn::Div(peaks, splat(kLargestByte * kRotated)), kF, out);
   const V factor = hn::Div(splat(kLargestByte), peaks);
   for (int64_t first = 0; first < padded; first += kRotated) {

@@ -1,7 +1,8 @@
-// The layout of the operands that the tile multiplies.
+// The memory layout of the operands of C = A B, as the register tile (tile-inl.h) reads them.
 //
-// Both are made of 32-bit words, each of which holds some depths: one in fp32, two in bf16 and int16, or four in
-// int8. In memory a word is a float, whatever its bits mean. A is rows of words, and B is cut into panels of columns.
+// The depth is the inner dimension, K. Both operands are made of 32-bit words, each of which holds consecutive values
+// along the depth: one in fp32, two in bf16 and int16, or four in int8. In memory a word has the type float, whatever
+// its bits mean. A is stored as rows of words, and B is split into panels of kPanel columns.
 #if defined(GRAFT_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_OPERANDS_INL_H
 #undef GRAFT_OPERANDS_INL_H
@@ -15,9 +16,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kPanel = 2 * kLanes;  // Its columns.
-inline constexpr int64_t kRotated = 64;        // int8's depths are rotated this many at a time.
-inline constexpr int64_t kReadAhead = 1024;    // How far ahead a row of A is fetched while it is rounded.
+inline constexpr int64_t kPanel = 2 * kLanes;  // The columns in a panel.
+inline constexpr int64_t kRotated = 64;        // int8's Hadamard rotation takes this many values at a time.
+inline constexpr int64_t kReadAhead = 1024;    // How many values ahead a row of A is prefetched while it is rounded.
 
 constexpr int64_t depths_in_word(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kFp32 ? 1 : is_int8(arithmetic) ? 4 : 2;
@@ -28,17 +29,18 @@ constexpr int64_t words_in(int64_t depth, Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kFp32 ? depth : ceil_div(depth, 2);
 }
 
-// A panel of B has a row of kPanel words for each word of the depth. In integers, a row of the columns' scales comes
-// first.
+// A panel of B has a row of kPanel words for each word of the depth. In integer arithmetic, a row that holds the
+// columns' scales comes first.
 constexpr int64_t panel_rows(int64_t depth, Arithmetic arithmetic) {
   return (is_integer(arithmetic) ? 1 : 0) + words_in(depth, arithmetic);
 }
 
-// x86 multiplies unsigned bytes by signed ones, so there B's bytes are stored with this added. Each sum then starts at
-// minus this times the sum of A's row. Arm's dot product takes two signed operands.
+// x86 multiplies unsigned bytes by signed ones, so there B's bytes are stored with this offset added. To cancel it,
+// each accumulator starts at -kByteOffset times the sum of A's row. Arm's dot product takes two signed operands.
 inline constexpr int32_t kByteOffset = HWY_ARCH_X86 ? 128 : 0;
 
-// What a row of A in integers has besides its words, for one stretch of the depth.
+// The scale of a row of A over one stretch of the depth, in integer arithmetic. `first_sum` is the value at which its
+// accumulators start (see kByteOffset).
 struct RowScale {
   float scale = 0;
   int32_t first_sum = 0;
@@ -50,7 +52,7 @@ struct WordRows {
   const float* words;
   int64_t stride;
   int64_t depth;                     // In words.
-  const RowScale* scales = nullptr;  // One for each row, in integers only.
+  const RowScale* scales = nullptr;  // One for each row in integer arithmetic, and otherwise null.
 
   static WordRows in_fp32(ConstMatrix a) { return {Arithmetic::kFp32, a.data, a.stride, a.columns}; }
   WordRows from_row(int64_t row) const {
@@ -58,11 +60,11 @@ struct WordRows {
   }
 };
 
-// Consecutive panels of B, over the same stretch.
+// Consecutive panels of B, over one stretch of the depth.
 struct Panels {
   const float* data;
-  int64_t step;             // From one panel to the next.
-  int64_t stride = kPanel;  // From one row of a panel to the next.
+  int64_t step;             // The distance between panels, in words.
+  int64_t stride = kPanel;  // The distance between rows of a panel, in words.
 
   Panels from_column(int64_t column) const { return {data + column / kPanel * step + column % kPanel, step, stride}; }
 };

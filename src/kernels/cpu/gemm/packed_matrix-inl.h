@@ -24,11 +24,11 @@ constexpr int64_t scaled_depth(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kInt8 ? kInt8Depth : kCoarseInt8Depth;
 }
 
-// The depth is cut into pieces, each of which is a contiguous matrix of words, and in integers has its own scales. A
-// tile's operand is then one stream of memory. Threads may fill different rows at once.
+// The depth is split into pieces. Each piece is a contiguous matrix of words, with its own scales in integer
+// arithmetic, so a tile reads its operand as one stream of memory. Threads may fill different rows at once.
 class PackedMatrix {
  public:
-  // In integers, `piece_depth` is at most scaled_depth().
+  // In integer arithmetic, `piece_depth` must be at most scaled_depth().
   PackedMatrix(Arena& arena, int64_t rows, int64_t depth, int64_t piece_depth, Arithmetic arithmetic)
       : arithmetic_(arithmetic),
         rows_(rows),
@@ -47,8 +47,8 @@ class PackedMatrix {
     });
   }
 
-  // The same from a transpose [depth, rows], in fp32 or bf16. `first_depth` starts a piece, and pieces are a multiple
-  // of 32 deep.
+  // Like set_rows, but from a transposed matrix [depth, rows], and only in fp32 or bf16. `first_depth` must start a
+  // piece, and the depth of a piece must be a multiple of 32.
   HWY_NOINLINE HWY_FLATTEN void set_transposed(int64_t first_row, int64_t first_depth, ConstMatrix values) const {
     const int64_t depths = kWordsInLine * depths_in_word(arithmetic_);
     HWY_ALIGN float block[2 * kWordsInLine * kTransposedRows];
@@ -74,13 +74,13 @@ class PackedMatrix {
     }
   }
 
-  // All the rows of a piece, over the first `depth` of its depths.
+  // Returns all the rows of piece `index`, over its first `depth` values.
   WordRows piece(int64_t index, int64_t depth) const {
     return {arithmetic_, &words_[index * rows_ * stride_], stride_, words_in(depth, arithmetic_),
             is_integer(arithmetic_) ? &scales_[index * rows_] : nullptr};
   }
 
-  static constexpr int64_t kTransposedRows = 96;  // How many set_transposed() takes at a time.
+  static constexpr int64_t kTransposedRows = 96;  // set_transposed() takes this many rows at a time.
 
  private:
   static constexpr int64_t kWordsInLine = 16;
@@ -94,7 +94,8 @@ class PackedMatrix {
     }
   }
 
-  // A piece is rounded only after the next has been rotated, so that the wait for its largest value is hidden.
+  // This is software-pipelined: a piece is rounded only after the next has been rotated, which hides the latency of
+  // finding its largest magnitude.
   void set_int8_rows(int64_t first_row, ConstMatrix values) const {
     HWY_ALIGN float buffers[2][kCoarseInt8Depth];
     float *rotated = buffers[0], *spare = buffers[1];

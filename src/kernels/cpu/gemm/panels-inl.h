@@ -1,4 +1,4 @@
-// Makes the panels that the tiles read from a right operand as it is stored: in any format, and transposed or not.
+// Packs the right operand B into the panels that the tile reads. B may be stored in any format, transposed or not.
 #if defined(GRAFT_PANELS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_PANELS_INL_H
 #undef GRAFT_PANELS_INL_H
@@ -14,18 +14,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kBlockColumns = kLanes == 16 ? 128 : 96;  // The most that are filled at once.
-inline constexpr int64_t kRowsAhead = 12;                          // How far ahead B's stored rows are fetched.
+inline constexpr int64_t kBlockColumns = kLanes == 16 ? 128 : 96;  // The most columns that are packed at once.
+inline constexpr int64_t kRowsAhead = 12;                          // How many stored rows ahead B is prefetched.
 inline constexpr int64_t kMostPieceDepth = std::max(kInt16Depth, kCoarseInt8Depth);
 
-// A product's depth is cut into pieces, each of which has its own panels. Integer pieces have a fixed depth, so that a
-// slice of a matrix is rounded as the whole is. Others are equal, in whole NF4 blocks.
+// A product's depth is split into pieces, each with its own panels. In integer arithmetic the pieces have a fixed
+// depth, so that a slice of a matrix is rounded exactly as the whole is. Otherwise they are about equal, in whole NF4
+// blocks.
 constexpr int64_t piece_depth(int64_t depth, Arithmetic arithmetic) {
   if (is_integer(arithmetic)) return scaled_depth(arithmetic);
   return round_up(ceil_div(depth, ceil_div(depth, kMostPieceDepth)), kNf4Block);
 }
 
-// The rows of the panels of all the pieces of `depth`, one after another.
+// Returns the total number of panel rows over all the pieces of `depth`.
 constexpr int64_t prepared_rows(int64_t depth, Arithmetic arithmetic) {
   if (!is_integer(arithmetic)) return panel_rows(depth, arithmetic);
   const int64_t piece = scaled_depth(arithmetic);
@@ -41,8 +42,8 @@ struct BlockOfB {
   int64_t first_column, columns;
 };
 
-// Writes the left or right half of a panel, from kLanes of B's stored rows, or fewer and zeros. Each is rounded as a
-// row of A is, which leaves fewer words to transpose.
+// Writes the left or right half of a panel from kLanes stored rows of a transposed B, padding with zeros if there are
+// fewer. Each row is rounded first, as a row of A is, which leaves fewer words to transpose.
 template <class Reader>
 HWY_NOINLINE HWY_FLATTEN void fill_from_rows(Reader reader, const BlockOfB& block, int64_t column,
                                              Arithmetic arithmetic, float* half) {
@@ -51,7 +52,8 @@ HWY_NOINLINE HWY_FLATTEN void fill_from_rows(Reader reader, const BlockOfB& bloc
   const int64_t rows = std::min(kLanes, block.columns - column);
   const int64_t depth = block.depth;
   const int64_t count = words_in(depth, arithmetic);
-  const int64_t stride = round_up(count, 32) + 16;  // Off a power of two, so that the rows use all of L1's sets.
+  // The stride is not a power of two, so that the rows use all of L1's sets.
+  const int64_t stride = round_up(count, 32) + 16;
   HWY_ALIGN float words[kLanes * (kMostPieceDepth + 16)];
   HWY_ALIGN float values[kMostPieceDepth], rotated[kCoarseInt8Depth];
   HWY_ALIGN float scales[kLanes] = {};
@@ -69,7 +71,7 @@ HWY_NOINLINE HWY_FLATTEN void fill_from_rows(Reader reader, const BlockOfB& bloc
   transpose_lanes(words, stride, count, half, kPanel);
 }
 
-// Makes floats [depth][kPanel] for each of the block's panels from B's stored columns, padded with zeros.
+// Converts a block of an untransposed B to floats, [depth][kPanel] for each panel, padded with zeros.
 template <class Reader>
 HWY_NOINLINE void widen_columns(Reader reader, const BlockOfB& block, float* panels, int64_t panel_step) {
   const Stored& b = block.b;
@@ -90,13 +92,13 @@ HWY_NOINLINE HWY_FLATTEN inline void round_columns(Arithmetic arithmetic, float*
   if (arithmetic == Arithmetic::kBf16) bf16_columns({values, depth, kLanes, kPanel}, out, kPanel);
 }
 
-// Writes the block's panels from B's stored columns.
+// Writes the block's panels from an untransposed B.
 template <class Reader>
 void fill_from_columns(Reader reader, const BlockOfB& block, Arithmetic arithmetic, float* panels, int64_t panel_step) {
   if (arithmetic == Arithmetic::kFp32) return widen_columns(reader, block, panels, panel_step);
-  // bf16 has no scale that depends on the whole depth, so its floats can stay in L1.
+  // bf16 has no scale that depends on the whole depth, so it is converted in short stretches whose floats stay in L1.
   const int64_t stretch = arithmetic == Arithmetic::kBf16 ? 32 : block.depth;
-  // The panels' floats are not a power of two apart, or each row of B would be written to one set of L1.
+  // The panels' floats must not be a power of two apart, or all of a row of B would be written to one set of L1.
   const int64_t floats_step = (round_up(stretch, kRotated) + 1) * kPanel;
   alignas(64) float floats[kBlockColumns * (kMostPieceDepth + 1)];
   for (int64_t k = 0; k < block.depth; k += stretch) {
@@ -111,8 +113,8 @@ void fill_from_columns(Reader reader, const BlockOfB& block, Arithmetic arithmet
   }
 }
 
-// Writes the block's panels, `panel_step` floats apart. If the right half of the last has no column, it may be left as
-// it is.
+// Writes the block's panels, `panel_step` floats apart. If no column falls in the right half of the last panel, that
+// half may be left unwritten.
 HWY_NOINLINE inline void fill_panels(const BlockOfB& block, Arithmetic arithmetic, float* panels, int64_t panel_step) {
   with_reader(block.b, [&](auto reader) HWY_ATTR {
     if (!block.transposed) return fill_from_columns(reader, block, arithmetic, panels, panel_step);

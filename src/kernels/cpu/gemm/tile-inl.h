@@ -1,9 +1,9 @@
-// The register tile under every matrix product. One instruction multiplies a word of A by a vector of words of B, and
-// adds each word's products to a 32-bit sum.
+// The register tile (the microkernel) under every matrix product. One instruction multiplies a word of A by a vector of
+// words of B, and adds each word's products to a 32-bit accumulator. operands-inl.h describes the words.
 //
-// The tile has 6 rows. With 2 vectors of columns, its 12 sums, B and a broadcast of A fit in AVX2's 16 registers. With
-// 32 registers it has 4 vectors, which takes the fewest loads for each multiplication. That matters on a core that is
-// shared with another thread, where 12 rows by 2 vectors were about 7% slower.
+// The tile has 6 rows. With 2 vectors of columns, its 12 accumulators, B and a broadcast of A fit in AVX2's 16
+// registers. With 32 registers it has 4 vectors, which takes the fewest loads for each multiplication. That matters on
+// a core that is shared with another thread, where 12 rows by 2 vectors were about 7% slower.
 #if defined(GRAFT_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_TILE_INL_H
 #undef GRAFT_TILE_INL_H
@@ -21,11 +21,11 @@ HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t kTileRows = 6;
-inline constexpr int kShortTileRows = 4;  // For the rows that are left over, such as 4 of a rank of 16.
+inline constexpr int kShortTileRows = 4;  // The tile for leftover rows, such as the last 4 of a LoRA rank of 16.
 inline constexpr int kTileVectors = (kLanes == 16 || HWY_ARCH_ARM_A64) ? 4 : 2;
 
-// Memory that will be needed soon, as the starts of runs of kBytes. The tile asks for a run every kWordsBetween words
-// of the depth, because a burst of requests would stall it for as long as the misses themselves.
+// A queue of memory to prefetch, as the starts of runs of kBytes. The tile prefetches one run every kWordsBetween words
+// of the depth, because a burst of prefetches would stall it for as long as the misses themselves.
 struct Prefetches {
   static constexpr int64_t kBytes = 256;
   static constexpr int64_t kWordsBetween = 16;
@@ -48,15 +48,17 @@ struct Destination {
 
 using Integers = hn::Vec<std::remove_const_t<decltype(kI32)>>;
 
-// The x86 forms are assembly because GCC otherwise surrounds each VNNI instruction with two register copies, and on
-// AVX2 does all the multiplications first and spills. Either halves the speed.
+// Multiplies integer words and accumulates. The x86 forms are assembly because GCC otherwise surrounds each VNNI
+// instruction with two register copies, and on AVX2 does all the multiplications first and spills. Either halves the
+// speed.
 template <Arithmetic Kind, bool DotProduct>
 HWY_INLINE Integers add_word_products(V a_words, V b_words, Integers sum) {
   const Integers a = hn::BitCast(kI32, a_words);
   const Integers b = hn::BitCast(kI32, b_words);
 #if HWY_ARCH_ARM_A64
   if constexpr (DotProduct) {
-    // The compiler's target lacks SDOT, so that the rest runs on any Arm. This form reads only the first word of `a`.
+    // SDOT is enabled for this instruction alone, so that the rest runs on any Arm. This form reads only the first word
+    // of `a`.
     asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum.raw) : "w"(b.raw), "w"(a_words.raw[0]));
     return sum;
   }
@@ -84,7 +86,8 @@ HWY_INLINE Integers add_word_products(V a_words, V b_words, Integers sum) {
   }
 }
 
-// Highway's targets with bf16 are each for one maker's processors, so the instruction is written out here.
+// Multiplies fp32 or bf16 words and accumulates. The bf16 instruction is assembly because each of Highway's bf16
+// targets covers only one maker's processors.
 template <Arithmetic Kind, bool DotProduct>
 HWY_INLINE V add_word_products(V a, V b, V sum) {
   if constexpr (Kind == Arithmetic::kFp32) {
@@ -100,10 +103,10 @@ HWY_INLINE V add_word_products(V a, V b, V sum) {
   }
 }
 
-// One tile of rows, of which C has at most Rows, across a multiple of Vectors * kLanes columns.
+// Computes up to Rows rows of C, tile by tile. C's columns must be a multiple of Vectors * kLanes.
 template <Arithmetic Kind, int Rows, int Vectors, bool DotProduct>
 HWY_INLINE void tile_across(const WordRows& a, const Panels& panels, const Destination& to, Prefetches& prefetches) {
-  // The rows that C doesn't have repeat its last, and are not stored.
+  // If C has fewer than Rows rows, the spare ones repeat its last row and are not stored.
   const int64_t last_row = to.c.rows - 1;
   const float* rows[Rows];
   unrolled<Rows>([&](auto i) HWY_ATTR { rows[i] = a.words + std::min<int64_t>(i, last_row) * a.stride; });
@@ -171,8 +174,8 @@ HWY_INLINE void tile_across(const WordRows& a, const Panels& panels, const Desti
   }
 }
 
-// Any number of rows, across a multiple of Vectors * kLanes columns. The function is closed to optimisation across
-// calls because the loop needs every register.
+// Computes any number of rows of C, whose columns must be a multiple of Vectors * kLanes. `noipa` keeps the compiler
+// from optimising across the call, because the inner loop needs every register.
 template <Arithmetic Kind, int Vectors, bool DotProduct = false>
 [[gnu::noipa]] HWY_FLATTEN void register_tile(const WordRows& a, const Panels& b, const Destination& to,
                                               Prefetches& prefetches) {
@@ -191,8 +194,8 @@ template <Arithmetic Kind, int Vectors, bool DotProduct = false>
   }
 }
 
-// Runs the widest tiles that fit, one after another. The first `done` columns are left alone, and those that
-// don't fill a vector go through a buffer.
+// Covers C's columns with the widest tiles that fit, then with narrower ones. The first `done` columns are skipped. The
+// last columns, if they don't fill a vector, go through a buffer.
 template <Arithmetic Kind, int Vectors = kTileVectors>
 HWY_INLINE void multiply_in(const WordRows& a, const Panels& b, const Destination& to, Prefetches& prefetches,
                             int64_t done = 0) {
@@ -221,7 +224,7 @@ HWY_INLINE void multiply_in(const WordRows& a, const Panels& b, const Destinatio
   }
 }
 
-// Where there is AMX, multiplies the whole vectors of columns on it. Returns how many columns that was.
+// If the processor has AMX, computes on it all the columns that fill whole vectors. Returns how many it computed.
 HWY_INLINE int64_t multiply_with_amx([[maybe_unused]] const WordRows& a, [[maybe_unused]] const Panels& b,
                                      [[maybe_unused]] const Destination& to) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
@@ -233,7 +236,7 @@ HWY_INLINE int64_t multiply_with_amx([[maybe_unused]] const WordRows& a, [[maybe
   return 0;
 }
 
-// One product on one thread. The depth is at least 1.
+// Runs one product on the calling thread. The depth must be at least 1.
 HWY_INLINE void multiply_words(const WordRows& a, const Panels& b, const Destination& to, Prefetches& prefetches) {
   switch (a.arithmetic) {
     case Arithmetic::kFp32:

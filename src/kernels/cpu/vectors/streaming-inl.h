@@ -1,4 +1,5 @@
-// Two loops over rows that come from memory, not from a cache. Each fetches ahead for the call that follows.
+// Two inner loops for decoding, whose rows come from main memory and not from a cache. Each prefetches for the next
+// call.
 #if defined(GRAFT_STREAMING_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_STREAMING_INL_H
 #undef GRAFT_STREAMING_INL_H
@@ -11,7 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-// Moves on by `step` bytes with each vector of a loop. An integer, since it may run past the end of the data.
+// A prefetch cursor that advances by `step` bytes at each fetch(). The address is an integer and not a pointer, since
+// it may run past the end of the data.
 struct Lookahead {
   uintptr_t address;
   int64_t step;
@@ -25,7 +27,8 @@ struct Lookahead {
   }
 };
 
-// sums[i][j] = row i of A · the `a.columns` elements of `b` from starts[j] on, which must be aligned for it.
+// sums[i][j] is the dot product of row i of A with the `a.columns` elements of `b` from starts[j] on. Each start must
+// satisfy the reader's is_aligned().
 template <int Rows, int Columns, class Reader>
 HWY_INLINE HWY_FLATTEN void dot_tile(ConstMatrix a, Reader b, const int64_t (&starts)[Columns], Lookahead& lookahead,
                                      float (&sums)[Rows][Columns]) {
@@ -53,7 +56,7 @@ HWY_INLINE HWY_FLATTEN void dot_tile(ConstMatrix a, Reader b, const int64_t (&st
   }
 }
 
-inline constexpr int kMixedRows = 4;  // What add_rows takes in one pass over its result.
+inline constexpr int kMixedRows = 4;  // add_rows adds this many rows in one pass over its result.
 
 // to += Σ_k factors[k] * row k
 HWY_INLINE HWY_FLATTEN void add_rows(const float* factors, ConstMatrix rows, Lookahead& lookahead, float* to) {

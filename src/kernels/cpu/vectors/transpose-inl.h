@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace graft::kernels::cpu::HWY_NAMESPACE {
 
-// Four floats from each of the rows 0, 4, 8 ..., side by side.
+// Loads four floats from each of the rows 0, 4, 8 ... into consecutive 128-bit blocks of one vector.
 template <class D>
 HWY_INLINE hn::Vec<D> load_quads(D d, const float* row, int64_t stride) {
   if constexpr (hn::MaxLanes(D()) == 4) {

@@ -22,7 +22,7 @@ inline constexpr Floats kF;
 inline constexpr hn::RebindToSigned<Floats> kI32;
 inline constexpr hn::RebindToUnsigned<Floats> kU32;
 inline constexpr hn::Repartition<int16_t, Floats> kI16;
-inline constexpr int64_t kLanes = hn::MaxLanes(kF);  // Exact: only fixed-width targets are compiled.
+inline constexpr int64_t kLanes = hn::MaxLanes(kF);  // This is exact, because only fixed-width targets are compiled.
 
 HWY_INLINE V splat(float value) { return hn::Set(kF, value); }
 
@@ -35,14 +35,15 @@ HWY_INLINE void unrolled(const Body& body) {
   }
 }
 
-// Calls body(rows) with `rows`, from 1 to N, as a constant.
+// Calls body(rows) with `rows`, which is from 1 to N, as a compile-time constant.
 template <int N, class Body>
 HWY_INLINE void with_rows(int64_t rows, const Body& body) {
   if (rows >= N) return body(std::integral_constant<int, N>());
   if constexpr (N > 1) with_rows<N - 1>(rows, body);
 }
 
-// A line that another core has read must be taken from it before a store, which a plain prefetch doesn't do.
+// Prefetches a cache line with exclusive ownership. After a plain prefetch, a store would still have to wait for the
+// line to be taken from any other core that has read it.
 HWY_INLINE void prefetch_to_write(const float* address) {
 #if HWY_ARCH_X86
   asm volatile("prefetchw %a0" : : "p"(address));
@@ -51,9 +52,9 @@ HWY_INLINE void prefetch_to_write(const float* address) {
 #endif
 }
 
-// A row of a matrix that a kernel passes through from top to bottom. Reading or writing it also fetches the same place
-// in a later row. The processor's own prefetcher starts again at every page, and a loop with much arithmetic doesn't
-// run far enough ahead to make up for that.
+// A row of a matrix that a kernel reads or writes from top to bottom. Each access also prefetches the same column of a
+// later row. The hardware prefetcher restarts at every page, and out-of-order execution doesn't run far enough ahead in
+// an arithmetic-heavy loop to make up for that.
 template <class T>
 struct StreamedRow {
   StreamedRow(MatrixView<T> matrix, int64_t row, int64_t column = 0)
@@ -63,7 +64,8 @@ struct StreamedRow {
   int64_t ahead;
 };
 
-// The lanes of one loop iteration: all of them, or at the end of a row the first few.
+// The lanes of one loop iteration, from element `at` on. Whole is a full vector, and Partial is the first `count`
+// lanes, at the end of a row.
 struct Whole {
   int64_t at;
   HWY_INLINE V load(const float* row) const { return hn::LoadU(kF, row + at); }
@@ -96,7 +98,7 @@ HWY_INLINE HWY_FLATTEN void for_lanes(int64_t count, const Body& body) {
   if (at < count) body(Partial{at, count - at});
 }
 
-// Σ term(lanes), in two chains because an addition takes longer than a load.
+// Returns Σ term(lanes). It uses two accumulators, because an addition has a longer latency than a load.
 template <class Term>
 HWY_INLINE HWY_FLATTEN float sum_over(int64_t count, const Term& term) {
   V even = hn::Zero(kF);
@@ -134,7 +136,7 @@ HWY_INLINE void add_into(const float* from, float factor, int64_t count, float* 
             [&](auto lanes) HWY_ATTR { lanes.store(hn::MulAdd(lanes.load(from), splat(factor), lanes.load(to)), to); });
 }
 
-// Asks for `count` values that will be read soon, or written.
+// Prefetches `count` values, for reading or for writing.
 HWY_INLINE void prefetch_values(const float* values, int64_t count, bool to_write = false) {
   for (int64_t at = 0; at < count; at += 16)
     to_write ? prefetch_to_write(values + at) : __builtin_prefetch(values + at);
@@ -146,7 +148,7 @@ HWY_INLINE V exp_negative(V x) {
   const V shifted = hn::MulAdd(x, splat(1.44269504F), splat(0x1.8p23F));  // Its low bits are n, rounded.
   const V n = hn::Sub(shifted, splat(0x1.8p23F));
   const V r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  // In pairs (Estrin's scheme): the length of the chain bounds the speed, not the number of operations.
+  // The series is evaluated by Estrin's scheme, since latency limits the speed, not the number of operations.
   const V square = hn::Mul(r, r);
   const V middle = hn::MulAdd(hn::MulAdd(r, splat(1.0F / 120), splat(1.0F / 24)), square,
                               hn::MulAdd(r, splat(1.0F / 6), splat(0.5F)));
@@ -156,7 +158,7 @@ HWY_INLINE V exp_negative(V x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-60)), hn::Mul(series, hn::BitCast(kF, exponent)));
 }
 
-// cap * tanh(x / cap). Near 0 by its series, since 1 - e^-2y cancels there.
+// Returns cap * tanh(x / cap). Near 0 it uses the Taylor series, since 1 - e^-2y suffers cancellation there.
 HWY_INLINE V soft_capped(V x, float cap) {
   const V y = hn::Abs(hn::Mul(x, splat(1 / cap)));
   const V square = hn::Mul(y, y);
@@ -167,7 +169,7 @@ HWY_INLINE V soft_capped(V x, float cap) {
   return hn::IfThenElse(hn::Lt(y, splat(0.25F)), hn::Mul(x, series), hn::CopySign(far, x));
 }
 
-// The slope of soft_capped, from its result; 0 for a masked -infinity.
+// Returns the derivative of soft_capped, given its result. For a masked score of -infinity it returns 0.
 HWY_INLINE V soft_cap_slope(V capped, float cap) {
   const V ratio = hn::Mul(capped, splat(1 / cap));
   return hn::ZeroIfNegative(hn::NegMulAdd(ratio, ratio, splat(1)));
@@ -178,7 +180,7 @@ HWY_INLINE void soft_cap(float* values, int64_t count, float cap) {
   for_lanes(count, [&](auto lanes) HWY_ATTR { lanes.store(soft_capped(lanes.load(values), cap), values); });
 }
 
-// 0 or 1 / (1 - p) for each lane's element under its key: base/random.h's rule.
+// Returns each lane's dropout factor, 0 or 1 / (1 - p), by the counter-based rule of base/random.h.
 template <class Unsigned>
 HWY_INLINE V dropout_factors(Unsigned keys, Unsigned elements, float probability) {
   auto x = hn::Xor(keys, hn::Mul(elements, hn::Set(kU32, kMixFirst)));
@@ -189,7 +191,7 @@ HWY_INLINE V dropout_factors(Unsigned keys, Unsigned elements, float probability
   return hn::IfThenZeroElse(hn::RebindMask(kF, dropped), splat(1 / (1 - probability)));
 }
 
-// The key of one token's values; attention has one for each head.
+// Returns the key that seeds the dropout mask of one token. Attention has one for each head.
 HWY_INLINE uint32_t dropout_key(const Dropout& dropout, int64_t token, int64_t head = 0) {
   return mix32(static_cast<uint32_t>(dropout.keys[token]) ^ mix32(dropout.site + static_cast<uint32_t>(head)));
 }

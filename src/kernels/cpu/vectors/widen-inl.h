@@ -1,4 +1,4 @@
-// Reads stored weights as floats.
+// Reads stored weights (f32, bf16, f16 or NF4) as floats.
 #if defined(GRAFT_WIDEN_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_WIDEN_INL_H
 #undef GRAFT_WIDEN_INL_H
@@ -18,7 +18,7 @@ namespace graft::kernels::cpu::HWY_NAMESPACE {
 template <class Indices>
 HWY_INLINE V nf4_values(const float* table, Indices codes) {
 #if HWY_TARGET == HWY_AVX2
-  // vpermps reads three bits of an index, and vblendvps the sign.
+  // vpermps uses the low three bits of each index, and the fourth is shifted into the sign for vblendvps.
   const hn::Indices256<float> low_bits{codes.raw};
   return hn::IfNegativeThenElse(hn::BitCast(kF, hn::ShiftLeft<28>(codes)),
                                 hn::TableLookupLanes(hn::LoadU(kF, table + 8), low_bits),
@@ -30,7 +30,7 @@ HWY_INLINE V nf4_values(const float* table, Indices codes) {
 #endif
 }
 
-// Each reader gives one element, or kLanes of them from an element that is_aligned.
+// A reader converts stored elements to floats. one(at) returns one, and vector(at) returns kLanes if is_aligned(at).
 template <class T>
 struct DenseReader {
   const T* data;
@@ -82,14 +82,15 @@ HWY_INLINE void with_reader(const Stored& matrix, const Body& body) {
   }
 }
 
-// Writes element first + j to *place(j), for j < count. Places are consecutive within each group of kLanes.
+// Writes element first + j to *place(j), for each j < count. place(j) must be contiguous within each group of kLanes.
 template <class Reader, class Place>
 HWY_INLINE HWY_FLATTEN void widen(Reader reader, int64_t first, int64_t count, Place place) {
   int64_t j = 0;
   if constexpr (std::is_same_v<Reader, Nf4Reader>) {
     for (; first % kNf4Block == 0 && j + kNf4Block <= count; j += kNf4Block) {
       const Nf4Reader block{reader.codes + (first + j) / 2, reader.scales + (first + j) / kNf4Block, reader.table};
-      V values[kNf4Block / kLanes];  // All are read before any store, so that the table and the scale are read once.
+      // All loads come before any store, so that the compiler needn't reload the table and the scale.
+      V values[kNf4Block / kLanes];
       unrolled<kNf4Block / kLanes>([&](auto i) HWY_ATTR { values[i] = block.vector(i * kLanes); });
       unrolled<kNf4Block / kLanes>([&](auto i) HWY_ATTR { hn::StoreU(values[i], kF, place(j + i * kLanes)); });
     }
@@ -105,7 +106,8 @@ HWY_INLINE void widen_into(Reader reader, int64_t first, int64_t count, float* o
   widen(reader, first, count, [out](int64_t j) { return out + j; });
 }
 
-// Rows of a weight are short and far apart, so the processor doesn't see the next one coming.
+// Prefetches `count` stored elements. The rows of a block are short and far apart, so the hardware prefetcher misses
+// them.
 template <class Reader>
 HWY_INLINE void prefetch(Reader reader, int64_t first, int64_t count) {
   const auto* last = static_cast<const char*>(reader.address(first + count - 1));
