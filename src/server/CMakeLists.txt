@@ -1,4 +1,4 @@
-# The header alone: the package's target would also compile in TLS and compression.
+# Only httplib's header is used, because the package's target would also compile in TLS and compression.
 find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -6,7 +6,7 @@ file(READ page.html PAGE)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@PAGE@)page\"\n" @ONLY)
 
-# It needs no LibTorch, and leaves the engine's symbols to the program that links it.
+# The server needs no LibTorch. It leaves the engine's symbols to the program that links it.
 graft_library(graft_server
   SOURCES access.cpp adapter_paths.cpp generation.cpp metrics.cpp models.cpp server.cpp stop_strings.cpp
           api/api_error.cpp api/body.cpp api/prompt_length.cpp api/query.cpp api/reply_format.cpp

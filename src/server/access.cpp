@@ -8,7 +8,7 @@
 namespace graft::server {
 namespace {
 
-// Its time depends on the length of `given` alone.
+// Compares in a time that depends only on the length of `given`, so that timing reveals nothing of the key.
 bool is_key(std::string_view given, std::string_view key) {
   if (key.empty()) return false;
   volatile size_t difference = given.size() ^ key.size();
@@ -31,9 +31,11 @@ void check_key(const std::string& authorization, const std::vector<std::string>&
 
 bool is_loopback(const std::string& host) { return host == "localhost" || host == "::1" || host.starts_with("127."); }
 
-// Whether a Host header holds something that no other site can point at this machine.
+// Whether a Host header is one that no other site could point at this machine: an IP address, localhost or the bound
+// name.
 bool is_own_host(const std::string& header, const std::string& bound_host) {
-  if (header.empty() || header.starts_with('[')) return true;  // No browser's, or an IPv6 address.
+  // Browsers always send a host, and one in brackets is an IPv6 address.
+  if (header.empty() || header.starts_with('[')) return true;
   const std::string name = header.substr(0, header.find(':'));
   in_addr address{};
   return inet_pton(AF_INET, name.c_str(), &address) == 1 || strcasecmp(name.c_str(), "localhost") == 0 ||

@@ -11,12 +11,13 @@ bool is_inside(const fs::path& root, const fs::path& path) {
   return std::ranges::mismatch(root, path).in1 == root.end();
 }
 
-// The same answer whether or not the place exists, so that nothing is learned of the rest of the disk.
+// The error is the same whether or not the path exists, so that a client learns nothing about the rest of the disk.
 [[noreturn]] void refuse_outside(const std::string& path) {
   throw ApiError({403, "lora_path"}, "{:?} leads out of the server's --adapter-dir; copy the adapter into it", path);
 }
 
-// Chat templates lie one folder down, and nothing that is read lies deeper.
+// Checks the folder's entries to a depth of `levels`. Two is enough: chat templates are one folder down, and nothing
+// deeper is read.
 void check_contents(const fs::path& root, const fs::path& folder, const fs::path& shown, int levels) {
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder, error)) {

@@ -7,7 +7,7 @@
 
 namespace graft::server {
 
-// A request holds a copy, so unloading or replacing an adapter never disturbs it.
+// Each request holds its own copy, so unloading or replacing an adapter never disturbs a request under way.
 struct ServedModel {
   std::string name;
   std::string root;
@@ -17,18 +17,18 @@ struct ServedModel {
   std::shared_ptr<const infer::AdapterVersion> adapter;  // Null for the base.
 };
 
-// Safe to use from many threads. Every refusal is an ApiError or an InputError.
+// The base model and the loaded adapters. It is safe to use from many threads, and throws ApiError or InputError.
 class Models {
  public:
   Models(const Settings& settings, const infer::Engine& engine);
 
   const ServedModel& base() const { return base_; }
-  // The empty name is the default model's.
+  // An empty name means the default model.
   ServedModel find(const std::string& name) const;
-  // As /v1/models gives it. The default model comes first, since many clients take the first.
+  // Returns the body of /v1/models. The default model comes first, since many clients take the first.
   Json list() const;
 
-  // Returns a warning, if there is one. If it throws, the adapter that had the name stays.
+  // Loads an adapter, and returns a warning about it if there is one. If it throws, any adapter of that name stays.
   std::optional<std::string> add(const std::string& name, const fs::path& folder, bool may_replace);
   void remove(const std::string& name);
 
@@ -40,10 +40,13 @@ class Models {
   const infer::Engine& engine_;
   const ServedModel base_;
 
-  std::mutex changing_;                                  // Held while files are read, which requests don't wait for.
-  std::map<uint64_t, std::weak_ptr<const Text>> texts_;  // By their files' checksum.
+  // Serialises add() and remove(). It is held while files are read, so requests never take it.
+  std::mutex changing_;
+  // Adapters with identical tokenizer and config files share one Text. The key is those files' checksum.
+  std::map<uint64_t, std::weak_ptr<const Text>> texts_;
 
-  mutable std::mutex mutex_;  // `adapters_` changes under both.
+  // Guards reads of `adapters_`. Changing that takes both mutexes.
+  mutable std::mutex mutex_;
   std::vector<ServedModel> adapters_;
 };
 

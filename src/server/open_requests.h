@@ -1,3 +1,4 @@
+// Tracks the requests under way, for a graceful shutdown.
 #pragma once
 
 #include <atomic>
@@ -9,10 +10,9 @@
 
 namespace graft::server {
 
-// Counts the requests under way, so that the server can let them finish before it stops.
 class OpenRequests {
  public:
-  using Ticket = std::shared_ptr<void>;  // The request is open until the last copy goes.
+  using Ticket = std::shared_ptr<void>;  // The request is open until the last copy is destroyed.
 
   Ticket admit() {
     {
@@ -29,16 +29,16 @@ class OpenRequests {
   void check_admitting() const {
     if (draining_) refuse();
   }
-  // For an open request to call now and then.
+  // Throws once drain() has timed out. An open request calls this regularly.
   void check_in_time() const {
     if (overdue_) refuse();
   }
 
-  // Admits no more requests, and waits for the open ones. Those that outlast `patience` fail at their next check.
-  void drain(std::chrono::milliseconds patience) {
+  // Admits no more requests, and waits for the open ones. Those that outlast `timeout` fail at their next check.
+  void drain(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
     draining_ = true;
-    none_open_.wait_for(lock, patience, [&] { return open_ == 0; });
+    none_open_.wait_for(lock, timeout, [&] { return open_ == 0; });
     overdue_ = true;
   }
 

@@ -13,7 +13,8 @@ namespace {
 
 using Clock = Generation::Clock;
 
-constexpr std::chrono::milliseconds kLookUpEvery{50};  // To see if the client has left, or the server is stopping.
+// How often a request checks whether its client has left or the server is stopping.
+constexpr std::chrono::milliseconds kPollInterval{50};
 constexpr size_t kLargeBodyBytes = 64 << 10;
 
 constexpr std::string_view kPage =
@@ -146,7 +147,7 @@ struct Server::State {
       return {.type = "text/event-stream",
               .stream = [this, ticket, generation, client_left = request.client_left](
                             const HttpResponse::Send& send) { stream(*generation, client_left, send); },
-              .headers = {{"X-Accel-Buffering", "no"}}};  // Or nginx would hold the events back.
+              .headers = {{"X-Accel-Buffering", "no"}}};  // Without this, nginx would buffer the events.
     }
     if (!follow(*generation, request.client_left, [] { return true; })) {
       return error_response(ApiError({.status = 499}, "the client closed its side of the connection"));
@@ -154,8 +155,8 @@ struct Server::State {
     return whole_reply(generation, ticket);
   }
 
-  // The reply is written twice, first only to count its bytes. That takes far less time than generating it did, and
-  // needs neither the whole text in memory nor chunks, which HTTP/1.0 lacks.
+  // The reply is written twice, first only to count its bytes for Content-Length. That takes far less time than
+  // generating it did, and needs neither the whole text in memory nor chunked encoding, which HTTP/1.0 lacks.
   static HttpResponse whole_reply(const std::shared_ptr<Generation>& generation, const OpenRequests::Ticket& ticket) {
     const auto write = [ticket, generation, format = ReplyFormat(generation->query()),
                         choices = std::make_shared<const std::vector<Gain>>(generation->take_gains())](
@@ -168,16 +169,16 @@ struct Server::State {
     return {.stream = write, .stream_size = size};
   }
 
-  // Calls `on_progress` until the generation is done. False if that says so, or the client leaves.
+  // Calls `on_progress` until the generation is done. Returns false if `on_progress` does, or if the client leaves.
   bool follow(Generation& generation, const std::function<bool()>& client_left,
               const std::function<bool()>& on_progress) const {
-    for (auto looked = Clock::now(); !generation.is_done();) {
+    for (auto last_polled = Clock::now(); !generation.is_done();) {
       open.check_in_time();
-      if (const auto now = Clock::now(); now - looked >= kLookUpEvery) {
+      if (const auto now = Clock::now(); now - last_polled >= kPollInterval) {
         if (client_left()) return false;
-        looked = now;
+        last_polled = now;
       }
-      generation.advance(kLookUpEvery);
+      generation.advance(kPollInterval);
       if (!on_progress()) return false;
     }
     return true;
@@ -230,9 +231,9 @@ struct Server::State {
   Metrics metrics;
   OpenRequests open;
   std::map<std::string, Endpoint> endpoints;
-  // Large requests and adapters each have threads of their own, so that an ordinary request never waits for one.
+  // Large requests and adapter loads have their own workers, so that an ordinary request never waits behind one.
   Workers readers{2}, large_readers{2}, loader{1};
-  HttpServer http;  // Last, since its threads use the rest.
+  HttpServer http;  // Declared last, since its threads use the other members.
 };
 
 Server::Server(Settings settings) : state_(std::make_unique<State>(std::move(settings))) {}

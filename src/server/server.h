@@ -9,7 +9,7 @@
 
 namespace graft::server {
 
-// How a model, with or without an adapter, reads and writes text.
+// The tokenizer, chat template, stop tokens and sampling defaults of the base model or of an adapter.
 struct Text {
   std::optional<data::TextFormat> format;  // Empty without a tokenizer: prompts must then be token ids.
   std::vector<int32_t> stops;
@@ -18,31 +18,35 @@ struct Text {
 
 struct Settings {
   std::string host = "127.0.0.1";
-  int port = 8000;                       // 0 takes any that is free.
-  std::vector<std::string> api_keys;     // With none, anyone may ask.
-  std::vector<std::string> model_names;  // The base answers to each, and is listed as the first.
+  int port = 8000;                       // 0 picks a free port.
+  std::vector<std::string> api_keys;     // If empty, no key is needed.
+  std::vector<std::string> model_names;  // Names for the base model. The first is the one listed.
   std::string model_root;
-  std::string default_adapter;  // Answers requests that name no model. If it is empty, the base does.
-  std::string default_alias;    // One more name for whichever of the two that is, unless another model has it.
-  fs::path adapter_dir;         // Adapters inside it may be loaded at run time. Empty turns that off.
+  // The adapter that answers requests that name no model. If this is empty, the base model does.
+  std::string default_adapter;
+  // Another name for that default model, unless some other model has the name.
+  std::string default_alias;
+  // Clients may load adapters from inside this folder. If it is empty, they can't load any.
+  fs::path adapter_dir;
   int64_t max_body_bytes = int64_t{4} << 20;
   std::chrono::milliseconds drain{};  // How long `stop` lets open requests go on.
 
-  // For an adapter's folder, or for the base if that is empty. Any thread may call these.
+  // Loads the Text of an adapter's folder, or of the base model if the path is empty. This and `warning_about` may be
+  // called from any thread.
   std::function<Text(const fs::path& adapter)> load_text;
-  // Throws an InputError for an adapter that is not for this base.
+  // Returns a warning about an adapter, if there is one. Throws an InputError if it was not trained on this base.
   std::function<std::optional<std::string>(const fs::path& adapter)> warning_about;
 };
 
 class Server {
  public:
-  // Takes the port, so that one in use is an InputError before the model loads. Nothing is answered until `start`.
+  // Binds the port, so that one in use is an InputError before the model loads. Nothing is answered until `start`.
   explicit Server(Settings settings);
   ~Server();
 
   int port() const;
-  // `engine` must outlive the server's threads. `adapters` are names and folders; a bad one is an InputError.
-  // Then answers requests on threads of its own.
+  // Loads `adapters` (names and folders), throwing an InputError for a bad one, and then answers requests on its own
+  // threads. `engine` must outlive those threads.
   void start(infer::Engine& engine, const std::vector<std::pair<std::string, fs::path>>& adapters);
   // Refuses new requests, waits for the open ones for at most `drain`, and ends those threads.
   void stop();

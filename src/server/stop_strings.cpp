@@ -22,7 +22,8 @@ std::string StopStrings::add_hidden(std::string_view token) {
 }
 
 std::string StopStrings::search() {
-  size_t end = std::string::npos;  // The first to end wins, so the cut into tokens doesn't matter.
+  // The match that ends first wins, so the result doesn't depend on how the text was split into tokens.
+  size_t end = std::string::npos;
   for (const std::string& stop : stops_) {
     size_t at = held_.find(stop);
     while (at != std::string::npos && (splits_hidden_token(at) || splits_hidden_token(at + stop.size())))
@@ -47,7 +48,7 @@ bool StopStrings::may_begin_stop(size_t at) const {
          std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.starts_with(rest); });
 }
 
-// Takes the first `size` bytes that are held, and returns those of them that are shown.
+// Removes the first `size` held bytes, and returns those of them that aren't hidden.
 std::string StopStrings::release(size_t size) {
   std::string shown;
   for (size_t at = 0; at < size; ++at) {

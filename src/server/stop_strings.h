@@ -1,3 +1,4 @@
+// Finds stop strings in a reply while it streams.
 #pragma once
 
 #include <optional>
@@ -7,15 +8,16 @@
 
 namespace graft::server {
 
-// Passes on a growing text up to its first stop string, holding back an end that may turn out to begin one.
+// Passes a growing text through, up to its first stop string. It holds back any ending that may turn out to start one.
 class StopStrings {
  public:
-  // None of `stops` is empty, and they outlive this.
+  // No stop string may be empty, and `stops` must outlive this object.
   StopStrings(std::span<const std::string> stops, bool keeps_stop) : stops_(stops), keeps_stop_(keeps_stop) {}
 
-  // Each returns the text that is now certain. Once a stop is found, there is no more.
+  // add() and add_hidden() return the text that can now be sent. Once a stop string is found, the text is complete.
   std::string add(std::string_view text);
-  // For a token that the reply doesn't show, such as <|im_end|>. Only a stop string that has the whole token sees it.
+  // Adds a token that the reply doesn't show, such as <|im_end|>. It can match only a stop string that contains it
+  // whole.
   std::string add_hidden(std::string_view token);
 
   std::string flush() { return release(held_.size()); }

@@ -1,3 +1,4 @@
+// A small thread pool for the heavy parts of a request.
 #pragma once
 
 #include <condition_variable>
@@ -10,15 +11,15 @@
 
 namespace graft::server {
 
-// A few threads with stacks of the usual size, for the parts of a request that take much memory or recurse deeply:
-// parsing, rendering and tokenising. However many requests there are, only that few do so at a time.
+// These threads have stacks of the usual size, unlike a request's own. They run the work that takes much memory or
+// recurses deeply (parsing, rendering and tokenising), so only a few requests do it at a time.
 class Workers {
  public:
   explicit Workers(int count) {
     for (int i = 0; i < count; ++i) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
   }
 
-  // Waits for its turn, and returns or throws what `task` does.
+  // Runs `task` on a worker, blocking until it is done, and returns or throws what it does.
   template <class Task>
   auto run(Task task) {
     const auto packaged = std::make_shared<std::packaged_task<decltype(task())()>>(std::move(task));
@@ -46,7 +47,7 @@ class Workers {
   std::mutex mutex_;
   std::condition_variable_any added_;
   std::deque<std::function<void()>> tasks_;
-  std::vector<std::jthread> threads_;  // Last, since they use the rest.
+  std::vector<std::jthread> threads_;  // Declared last, since they use the other members.
 };
 
 }  // namespace graft::server

@@ -9,11 +9,12 @@ namespace {
 
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
-// Whether more bytes could make these one character.
+// Whether `bytes` is an incomplete but so far valid UTF-8 character.
 bool begins_character(std::string_view bytes) {
   const size_t size = char_size(bytes[0]);
   if (bytes.size() >= size) return false;
-  for (const char filler : {'\x80', '\xBF'}) {  // Whatever the first byte, one of these may follow it.
+  // The valid range of the second byte depends on the first, but always includes one of these two.
+  for (const char filler : {'\x80', '\xBF'}) {
     std::string whole(bytes);
     whole.resize(size, filler);
     if (valid_utf8_size(whole) == size) return true;
@@ -21,7 +22,8 @@ bool begins_character(std::string_view bytes) {
   return false;
 }
 
-// Leaves only the beginning of a character in `bytes`.
+// Removes and returns the complete characters, with invalid sequences replaced. An incomplete last one stays in
+// `bytes`.
 std::string take_characters(std::string& bytes) {
   std::string text;
   std::string_view rest = bytes;

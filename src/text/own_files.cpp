@@ -11,7 +11,8 @@ namespace {
 constexpr std::string_view kOtherReadFiles[] = {"generation_config.json", "original/tokenizer.model",
                                                 "additional_chat_templates/tool_use.jinja"};
 
-// The hub's cache and git-annex name a file by its hash, which a stranger can't know of a private one.
+// The Hugging Face cache and git-annex name a file by its hash. A link to one is safe, since a stranger can't know the
+// hash of a private file.
 bool is_named_by_hash(const fs::path& file) {
   constexpr size_t kShortestHash = 32;
   size_t run = 0;
@@ -22,7 +23,7 @@ bool is_named_by_hash(const fs::path& file) {
   return false;
 }
 
-// People share one tokenizer between models by links, and a file of such a name is no secret.
+// People share one tokenizer between models by links, and a file with a tokenizer file's name is no secret.
 bool is_shared_text_file(const fs::path& file, const fs::path& target) {
   const auto has_name = [&](std::string_view name) { return fs::path(name).filename() == target.filename(); };
   return file.filename() == target.filename() &&
@@ -34,7 +35,7 @@ bool is_shared_text_file(const fs::path& file, const fs::path& target) {
 bool is_own_file(const fs::path& folder, const fs::path& file) {
   const fs::path target = fs::canonical(file);
   const fs::path within = target.lexically_relative(fs::canonical(folder));
-  // .git/config may hold a token.
+  // .git is excluded because .git/config may hold an access token.
   return (*within.begin() != ".." && *within.begin() != ".git") || is_named_by_hash(target) ||
          is_shared_text_file(file, target);
 }

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kMoreTemplates = "additional_chat_templates";
 
-// Names within the new folder, and the files that they copy.
+// Maps each file's name in the new folder to the file that it copies.
 std::map<fs::path, fs::path> files_in(const fs::path& folder) {
   check_text_links(folder);
   std::map<fs::path, fs::path> files;
@@ -35,7 +35,7 @@ std::map<fs::path, fs::path> files_in(const fs::path& folder) {
 
 struct Changes {
   std::map<fs::path, std::string> written;
-  std::vector<fs::path> removed;  // Files or folders that would contradict those.
+  std::vector<fs::path> removed;  // Files or folders that would contradict the written ones.
 
   bool covers(const fs::path& name) const {
     return written.contains(name) || std::ranges::count(removed, *name.begin()) > 0;
@@ -48,7 +48,7 @@ Changes changes_for(const fs::path& folder, const TextEdits& edits) {
   Changes changes{.removed = {"special_tokens_map.json", "added_tokens.json"}};
   const auto replace_template = [&](const fs::path& name, const std::optional<std::string>& text) {
     if (!text) return changes.removed.push_back(name);
-    const std::string source(without_bom(*text));  // transformers would render the mark.
+    const std::string source(without_bom(*text));  // transformers would render a byte-order mark as text.
     if (source.find_first_not_of(" \t\r\n") == std::string::npos) {
       throw InputError("the new chat template is empty; give a file of Jinja, such as a model's chat_template.jinja");
     }
@@ -70,7 +70,7 @@ Changes changes_for(const fs::path& folder, const TextEdits& edits) {
 }  // namespace
 
 void copy_text_files(const fs::path& from, const fs::path& to, const TextEdits& edits) {
-  const Changes changes = changes_for(from, edits);  // First, so that a bad edit writes nothing.
+  const Changes changes = changes_for(from, edits);  // This comes first, so that a bad edit writes nothing.
   const auto write = [&](const fs::path& name, std::string_view bytes) {
     fs::create_directories((to / name).parent_path());
     write_file(to / name, bytes);

@@ -1,4 +1,4 @@
-// A model's tokenizer and chat template as files, which travel with every run and export.
+// Copies and edits a model's tokenizer and chat template files, which are saved with every run and export.
 #pragma once
 
 #include <optional>
@@ -11,8 +11,8 @@ namespace graft::text {
 
 struct TextEdits {
   std::vector<std::string> added_tokens;    // Those that the tokenizer already has as one token are left as they are.
-  std::string pad_token;                    // Added if need be. Empty keeps the folder's.
-  std::vector<std::string> special_tokens;  // Added if need be, like `added_tokens`, and marked special.
+  std::string pad_token;                    // Added if it is new. Empty keeps the folder's pad token.
+  std::vector<std::string> special_tokens;  // Like `added_tokens`, and also marked special.
   // If either is set, the two replace all of the folder's templates.
   std::optional<std::string> chat_template;
   std::optional<std::string> tool_use_template;
@@ -24,10 +24,11 @@ struct TextEdits {
   }
 };
 
-// Copies whichever of the files `from` has into the folder `to`, so that transformers and Graft read the same there.
+// Copies the tokenizer and template files of `from` into the folder `to`, applying `edits` so that transformers and
+// Graft both read the same result.
 void copy_text_files(const fs::path& from, const fs::path& to, const TextEdits& edits = {});
 
-// Equal for folders whose files are equal, and 0 for one that has none.
+// Returns a checksum of the names and contents of those files, or 0 for a folder that has none.
 uint64_t text_files_checksum(const fs::path& folder);
 
 }  // namespace graft::text

@@ -66,7 +66,7 @@ Target requests(const fs::path& scratch) {
       for (const infer::Request& request : query.requests) check_request(request, query.model.vocabulary);
       write_reply(query);
     } catch (const server::ApiError& error) {
-      require(error.fault().status == 400, "a bad body is the client's fault");
+      require(error.details().status == 400, "a bad body is the client's fault");
       throw InputError("{}", error.what());
     }
   };

@@ -7,8 +7,8 @@
 namespace graft::server {
 namespace {
 
-Fault fault_of(const std::exception& error) {
-  if (const auto* refusal = dynamic_cast<const ApiError*>(&error)) return refusal->fault();
+ErrorDetails details_of(const std::exception& error) {
+  if (const auto* refusal = dynamic_cast<const ApiError*>(&error)) return refusal->details();
   if (dynamic_cast<const infer::Busy*>(&error) != nullptr) return {.status = 429, .code = "queue_full"};
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return {.status = 503, .code = "out_of_memory"};
   return {.status = dynamic_cast<const InputError*>(&error) != nullptr ? 400 : 500};
@@ -26,16 +26,16 @@ Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text
 }  // namespace
 
 HttpResponse error_response(const std::exception& error) {
-  const Fault fault = fault_of(error);
-  if (fault.status == 500) log::warn("a request failed: {}", error.what());
-  Json details;
-  details["message"] = fault.code == "out_of_memory" ? "the server is out of memory; try again" : error.what();
-  details["type"] = type_of(fault.status);
-  details["param"] = or_null(fault.param);
-  details["code"] = or_null(fault.code);
-  HttpResponse response{.status = fault.status, .body = to_text({{"error", details}})};
-  if (fault.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  if (fault.status == 429) response.headers["Retry-After"] = "1";
+  const ErrorDetails details = details_of(error);
+  if (details.status == 500) log::warn("a request failed: {}", error.what());
+  Json json;
+  json["message"] = details.code == "out_of_memory" ? "the server is out of memory; try again" : error.what();
+  json["type"] = type_of(details.status);
+  json["param"] = or_null(details.param);
+  json["code"] = or_null(details.code);
+  HttpResponse response{.status = details.status, .body = to_text({{"error", json}})};
+  if (details.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  if (details.status == 429) response.headers["Retry-After"] = "1";
   return response;
 }
 

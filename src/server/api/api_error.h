@@ -1,3 +1,4 @@
+// Errors as OpenAI's API reports them.
 #pragma once
 
 #include <exception>
@@ -7,8 +8,8 @@
 
 namespace graft::server {
 
-// What a program needs to know of a refusal.
-struct Fault {
+// The machine-readable part of an error response.
+struct ErrorDetails {
   int status = 400;
   std::string param;  // The parameter at fault.
   std::string code;
@@ -17,17 +18,17 @@ struct Fault {
 class ApiError : public Error {
  public:
   template <class... Args>
-  ApiError(Fault fault, fmt::format_string<Args...> format, Args&&... args)
-      : Error(format, std::forward<Args>(args)...), fault_(std::make_shared<Fault>(std::move(fault))) {}
+  ApiError(ErrorDetails details, fmt::format_string<Args...> format, Args&&... args)
+      : Error(format, std::forward<Args>(args)...), details_(std::make_shared<ErrorDetails>(std::move(details))) {}
 
-  const Fault& fault() const { return *fault_; }
+  const ErrorDetails& details() const { return *details_; }
 
  private:
-  std::shared_ptr<const Fault> fault_;  // Copying an exception must not throw.
+  std::shared_ptr<const ErrorDetails> details_;  // Shared, because copying an exception must not throw.
 };
 
-// In OpenAI's shape. An InputError is a 400, a full queue a 429, a lack of memory a 503, and anything unexpected a 500,
-// which is logged.
+// Returns the response for an exception, in OpenAI's format. An InputError is a 400, a full queue a 429 and a lack of
+// memory a 503. Anything unexpected is a 500, and is logged.
 HttpResponse error_response(const std::exception& error);
 
 }  // namespace graft::server

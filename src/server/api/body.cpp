@@ -7,11 +7,11 @@
 namespace graft::server {
 namespace {
 
-constexpr size_t kMaxDepth = 64;  // Values are copied and printed recursively.
+constexpr size_t kMaxDepth = 64;  // Values are copied and printed recursively, so depth uses stack.
 constexpr int kMaxKeys = 1024;    // Parsing an object is quadratic in its keys.
 
 void check_size(std::string_view text) {
-  std::vector<int> keys;  // Of each open list or object.
+  std::vector<int> keys;  // The number of keys so far in each list or object that is open.
   bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
@@ -45,7 +45,7 @@ Body::Body(std::string_view text) {
   try {
     json_ = parse_json(text, "the body");
   } catch (const InputError& error) {
-    throw InputError("{}", abridged(error.what()));  // It quotes the whole of a bad string.
+    throw InputError("{}", abridged(error.what()));  // The parser's message quotes a bad string in full.
   }
   if (!json_.is_object()) throw InputError("the body must be a JSON object");
 }

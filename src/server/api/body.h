@@ -1,4 +1,4 @@
-// The JSON of a request, which anyone may have written.
+// Reads and validates the JSON body of a request, which is untrusted.
 #pragma once
 
 #include <optional>
@@ -8,22 +8,22 @@
 
 namespace graft::server {
 
-// An object of parameters. Null counts as absent, and a bad value is a 400 that names its parameter.
+// A request's parameters. Null counts as absent, and a bad value throws a 400 error that names its parameter.
 class Body {
  public:
   explicit Body(std::string_view text);
 
-  // Null if absent. Each of these marks the parameter as understood.
+  // Returns null if the parameter is absent. This and the other getters mark the parameter as understood.
   const Json* find(const std::string& key);
   bool flag(const std::string& key, bool otherwise);
   std::string text(const std::string& key);
   std::optional<int64_t> integer(const std::string& key, int64_t least, int64_t most);
   std::optional<double> number(const std::string& key, double least, double most);
-  // Understood only if it has this value.
+  // Marks the parameter as understood only if it has this value, and returns whether it does.
   bool allow(const std::string& key, const Json& value);
 
   void require(bool holds, const std::string& key, std::string_view expectation) const;
-  // So that nothing that was asked for is dropped silently.
+  // Throws for any parameter not yet understood, so that nothing a client asked for is silently ignored.
   void refuse_the_rest() const;
 
  private:
@@ -31,10 +31,10 @@ class Body {
   std::set<std::string> understood_;
 };
 
-// 3.0 counts, as some languages write every number so.
+// Returns the value if it is an integer in this range. 3.0 counts, since some languages write every number that way.
 std::optional<int64_t> whole_number(const Json& value, int64_t least, int64_t most);
 
-// Never fails, though a path or a message may hold bytes that aren't UTF-8.
+// Serialises JSON. It never fails: bytes that aren't UTF-8, as a path or a message may hold, are replaced.
 std::string to_text(const Json& value);
 
 }  // namespace graft::server

@@ -22,16 +22,16 @@ constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = 256;
 constexpr size_t kMaxStopTokens = 1024;
 constexpr int64_t kDefaultCompletionTokens = 16;
-constexpr int64_t kMaxLogprobBytes = 256 << 20;  // Held for one request, until its reply is sent.
+constexpr int64_t kMaxLogprobBytes = 256 << 20;  // Log-probabilities are held in memory until the reply is sent.
 
-// Parameters that we lack, with the value at which each asks for nothing.
+// Parameters that the server doesn't implement. Each is accepted only with the value that asks for nothing.
 constexpr std::string_view kNeutralValues = R"({
     "add_generation_prompt": true, "add_special_tokens": false, "bad_words": [], "best_of": 1,
     "continue_final_message": false, "echo": false, "function_call": "none",
     "functions": [], "length_penalty": 1, "modalities": ["text"], "priority": 0, "response_format": {"type": "text"},
     "spaces_between_special_tokens": true, "suffix": "", "tools": [], "use_beam_search": false})";
 
-void pass_over_harmless(Body& body) {
+void accept_ignorable_parameters(Body& body) {
   for (const char* key : {"metadata", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_retention", "request_id",
                           "safety_identifier", "service_tier", "store", "user"}) {
     body.find(key);
@@ -92,7 +92,7 @@ std::vector<Tokens> read_prompts(Body& body, const Query& query, const infer::Li
   return prompts;
 }
 
-// By the reader of training data, so that an adapter is asked exactly as it was taught.
+// Chats are rendered by the same code as training data, so that an adapter is prompted exactly as it was trained.
 Tokens read_chat(Body& body, const ServedModel& model, int64_t context) {
   const Json* messages = body.find("messages");
   body.require(messages != nullptr && messages->is_array() && !messages->empty(), "messages", "a list of messages");
@@ -136,8 +136,9 @@ std::map<int32_t, float> read_logit_bias(Body& body, int64_t vocabulary) {
 
 uint64_t read_seed(Body& body) {
   if (const Json* seed = body.find("seed"); seed != nullptr && seed->is_number_unsigned()) return seed->get<uint64_t>();
+  // A seed of -1 means no seed, as in vLLM and llama.cpp.
   if (const auto seed = body.integer("seed", INT64_MIN, INT64_MAX); seed && *seed != -1) return *seed;
-  std::random_device device;  // -1 is "none" in vLLM and llama.cpp.
+  std::random_device device;
   return uint64_t{device()} << 32 | device();
 }
 
@@ -153,7 +154,7 @@ infer::Sampling read_sampling(Body& body, const ServedModel& model) {
       .frequency_penalty = body.number("frequency_penalty", -2, 2).value_or(0),
       .logit_bias = read_logit_bias(body, model.vocabulary),
       .seed = read_seed(body)};
-  // Both mean the likeliest token, and dividing by so small a temperature could overflow.
+  // Both of these mean greedy decoding, and dividing by so small a temperature could overflow.
   if (sampling.temperature < 1e-5 || sampling.top_p == 0) {
     sampling.temperature = 0;
     sampling.top_p = 1;
@@ -165,10 +166,10 @@ std::optional<int64_t> read_logprobs(Body& body, Route route) {
   if (route == Route::kCompletions) {
     return body.allow("logprobs", false) ? std::nullopt : body.integer("logprobs", 0, kMaxLogprobs);
   }
-  const int64_t likeliest = body.integer("top_logprobs", 0, kMaxLogprobs).value_or(0);
+  const int64_t top_count = body.integer("top_logprobs", 0, kMaxLogprobs).value_or(0);
   const bool wanted = body.flag("logprobs", false);
-  body.require(wanted || likeliest == 0, "logprobs", "true for top_logprobs");
-  return wanted ? std::optional(likeliest) : std::nullopt;
+  body.require(wanted || top_count == 0, "logprobs", "true for top_logprobs");
+  return wanted ? std::optional(top_count) : std::nullopt;
 }
 
 void read_stops(Body& body, Query& query) {
@@ -176,7 +177,7 @@ void read_stops(Body& body, Query& query) {
     static const std::string expectation =
         fmt::format("a text of up to {} bytes, or a list of up to {} of them", kMaxStopBytes, kMaxStopStrings);
     body.require(!stops->is_object() && stops->size() <= kMaxStopStrings, "stop", expectation);
-    for (const Json& stop : *stops) {  // A text iterates as a list of one.
+    for (const Json& stop : *stops) {  // A single string iterates as a list of one.
       body.require(stop.is_string() && stop.get_ref<const std::string&>().size() <= kMaxStopBytes, "stop", expectation);
       if (!stop.get_ref<const std::string&>().empty()) query.stop_strings.push_back(stop);
     }
@@ -202,7 +203,8 @@ void read_reply_form(Body& body, Query& query) {
   query.names_tokens_by_id = body.flag("return_tokens_as_token_ids", false) || !has_text;
 }
 
-// How long the reply to a prompt may be.
+// Returns the most tokens that the reply to `prompt` may have. `wanted` is the client's max_tokens, and `least` its
+// min_tokens.
 int64_t reply_length(const Tokens& prompt, const Query& query, std::optional<int64_t> wanted, int64_t least,
                      int64_t context) {
   const std::string param = query.route == Route::kChat ? "messages" : "prompt";
@@ -219,12 +221,12 @@ int64_t reply_length(const Tokens& prompt, const Query& query, std::optional<int
   return wanted.value_or(std::clamp(usual, least, room));
 }
 
-// Choices that have ended are held until the last one does, so the cache of keys and values doesn't bound this.
+// Finished choices are held in memory until the last one ends, so the KV cache's size doesn't bound their memory.
 void check_logprob_memory(const Query& query) {
-  const std::optional<int64_t> likeliest = query.requests.at(0).logprobs;
-  if (!likeliest) return;
+  const std::optional<int64_t> top_count = query.requests.at(0).logprobs;
+  if (!top_count) return;
   constexpr int64_t kBookkeepingBytes = 24;  // A token's offset in the text, and the allocator's header.
-  const int64_t token_bytes = sizeof(infer::Token) + *likeliest * sizeof(infer::Scored) + kBookkeepingBytes;
+  const int64_t token_bytes = sizeof(infer::Token) + *top_count * sizeof(infer::Scored) + kBookkeepingBytes;
   int64_t tokens = 0;
   for (const infer::Request& request : query.requests) tokens += request.max_tokens;
   if (tokens <= kMaxLogprobBytes / token_bytes) return;
@@ -252,14 +254,14 @@ Query read_query(Route route, std::string_view text, const FindModel& find_model
                          .logprobs = read_logprobs(body, route),
                          .adapter = query.model.adapter};
   if (!body.flag("ignore_eos", false)) {
-    // A config may name a stop token that the model has no row for.
+    // A config may name a stop token that is outside the model's vocabulary.
     std::ranges::copy_if(query.model.text->stops, std::back_inserter(request.stop_tokens),
                          [&](int32_t id) { return id >= 0 && id < query.model.vocabulary; });
   }
   std::vector<Tokens> prompts = route == Route::kChat
                                     ? std::vector<Tokens>{read_chat(body, query.model, limits.context)}
                                     : read_prompts(body, query, limits);
-  pass_over_harmless(body);
+  accept_ignorable_parameters(body);
   body.refuse_the_rest();
 
   const uint64_t seed = request.sampling.seed;

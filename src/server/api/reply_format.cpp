@@ -10,7 +10,7 @@
 namespace graft::server {
 namespace {
 
-// JSON has no infinity. OpenAI's stand-in is this.
+// JSON has no infinity, so OpenAI's API reports -9999 in its place.
 double finite(float logprob) { return logprob > -9999 ? logprob : -9999; }
 
 Json usage_json(const Usage& usage) {
@@ -24,19 +24,19 @@ Json usage_json(const Usage& usage) {
 
 }  // namespace
 
-// Collects JSON text, and sends it on whenever a list's items have filled its buffer.
+// Buffers JSON text, and sends it whenever a list's items have filled the buffer.
 class ReplyFormat::Writer {
  public:
   explicit Writer(Send send) : send_(std::move(send)) {}
 
   void text(std::string_view json) { buffer_ += json; }
   void value(const Json& json) { text(to_text(json)); }
-  // Writes an object that isn't empty, without its closing brace, so that more members can follow.
+  // Writes a non-empty object without its closing brace, so that more members can follow.
   void open(const Json& object) {
     value(object);
     buffer_.pop_back();
   }
-  // Writes a member of an object, as a list with what `write_item` writes for each of `items`.
+  // Writes an object's member whose value is a list, calling `write_item` for each of `items`.
   template <class Items, class WriteItem>
   void list(std::string_view name, const Items& items, const WriteItem& write_item, bool is_first_member = false) {
     constexpr size_t kBufferBytes = 64 << 10;
@@ -103,7 +103,7 @@ void ReplyFormat::write_completion_logprobs(Writer& out, const Gain& gain) const
   out.list("token_logprobs", gain.tokens, [&](const infer::Token& token) { out.value(finite(token.chosen.logprob)); });
   out.list("top_logprobs", gain.tokens, [&](const infer::Token& token) {
     Json likeliest = Json::object();
-    // Parts of characters share a name, which the likeliest of them keeps.
+    // Tokens that are partial characters all have the same name. emplace keeps the first, which is the likeliest.
     for (const infer::Scored& scored : token.likeliest) likeliest.emplace(name_of(scored.id), finite(scored.logprob));
     likeliest.emplace(name_of(token.chosen.id), finite(token.chosen.logprob));
     out.value(likeliest);
@@ -176,7 +176,8 @@ std::string ReplyFormat::events(std::vector<Gain> gains) const {
   std::string text;
   const auto add = [&](const Gain& gain) { text += event_of({&gain, 1}, usage); };
   for (Gain& gain : gains) {
-    // The role has an event of its own: the official client counts the log-probabilities of a first event twice.
+    // The role is sent in an event of its own, because OpenAI's client counts the log-probabilities of a first event
+    // twice.
     if (query_.route == Route::kChat && std::exchange(gain.is_first, false)) add({.index = gain.index});
     if (!gain.text.empty() || gain.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(gain);
   }

@@ -1,4 +1,4 @@
-// OpenAI's shapes for a completion, with vLLM's extra fields.
+// Writes completions in OpenAI's format, with vLLM's extra fields, either whole or as a stream of events.
 #pragma once
 
 #include "server/generation.h"
@@ -7,14 +7,14 @@ namespace graft::server {
 
 class ReplyFormat {
  public:
-  using Send = std::function<bool(std::string_view bytes)>;  // False if no more is wanted.
+  using Send = std::function<bool(std::string_view bytes)>;  // Returns false if the client wants no more.
 
   explicit ReplyFormat(const Query& query);
 
-  // Sends the reply in pieces, the same on every call. With logprobs its text is several times the size of `choices`,
-  // and as a JSON value it would be some 80 times, so neither is ever held whole.
+  // Sends the whole reply in pieces; every call sends the same bytes. With logprobs the reply's text is several times
+  // the size of `choices`, and as a JSON value it would be about 80 times, so neither is ever held in full.
   void write_whole(std::span<const Gain> choices, const Usage& usage, const Send& send) const;
-  // Server-sent events: one for each gain that has something to say.
+  // Returns server-sent events, one for each choice that has something new to report.
   std::string events(std::vector<Gain> gains) const;
   std::string last_events(const Usage& usage) const;
 
@@ -30,7 +30,7 @@ class ReplyFormat {
 
   const Query& query_;
   std::optional<text::Detokenizer> detokenizer_;
-  Json head_;  // What every event repeats.
+  Json head_;  // The fields that every event repeats.
 };
 
 std::string event(std::string_view data);

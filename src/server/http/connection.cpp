@@ -18,7 +18,7 @@ std::chrono::duration<double> time_allowed_for(ssize_t bytes) {
 
 }  // namespace
 
-// Returns what recv does. The buffer must have room.
+// Returns recv's result. The buffer must have room.
 ssize_t Connection::fill_buffer() {
   buffer_.erase(0, std::exchange(position_, 0));
   std::array<char, kBufferBytes> bytes;
@@ -34,13 +34,14 @@ bool Connection::receive() {
   if (is_closing_) {
     buffer_.clear();
   } else if (was_idle) {
-    deadline_ = Clock::now() + kStallTime;  // For all of the headers, however they are spaced.
+    // One deadline covers all the headers, so a client can't extend it by sending them slowly.
+    deadline_ = Clock::now() + kStallTime;
   }
   return true;
 }
 
 bool Connection::has_headers() const {
-  // Lines that end without a carriage return aren't HTTP, but the parser is the one to say so.
+  // Lines that end without a carriage return aren't valid HTTP, but they are passed on for the parser to reject.
   const std::string_view text = unread();
   return text.size() >= kBufferBytes || text.find("\n\r\n") != std::string::npos ||
          text.find("\n\n") != std::string::npos;
@@ -80,12 +81,13 @@ bool Connection::write(std::string_view bytes) {
 
 bool Connection::wait_for(short event) {
   using std::chrono::milliseconds;
-  const auto patience = std::min<milliseconds>(std::chrono::duration_cast<milliseconds>(time_left_), kStallTime);
+  const auto timeout = std::min<milliseconds>(std::chrono::duration_cast<milliseconds>(time_left_), kStallTime);
   const auto start = Clock::now();
-  // This sets `awaited_` and then reads `interrupted_`, and `interrupt` does the reverse, so one sees the other.
+  // This sets `awaited_` and then reads `interrupted_`, and `interrupt` does the reverse, so at least one of the two
+  // sees the other's write.
   awaited_ = event;
   pollfd entry{.fd = socket(), .events = event};
-  const int ready = interrupted_ || patience.count() <= 0 ? 0 : poll(&entry, 1, static_cast<int>(patience.count()));
+  const int ready = interrupted_ || timeout.count() <= 0 ? 0 : poll(&entry, 1, static_cast<int>(timeout.count()));
   const bool may_go_on = ready > 0 || (ready < 0 && errno == EINTR);
   awaited_ = 0;
   time_left_ -= Clock::now() - start;
@@ -94,7 +96,7 @@ bool Connection::wait_for(short event) {
 
 void Connection::interrupt() {
   interrupted_ = true;
-  // A client whose upload is cut short can still be told why.
+  // An upload is interrupted by shutting down only the reading side, so that the client can still be told why.
   if (const short event = awaited_; event != 0) shutdown(socket(), event == POLLIN ? SHUT_RD : SHUT_RDWR);
 }
 

@@ -25,9 +25,10 @@ namespace {
 // The usual 8 MiB for each of several hundred requests would exhaust a limit on address space.
 constexpr size_t kRequestStackBytes = 512 << 10;
 constexpr size_t kMostIdleConnections = 8192;
-constexpr size_t kThreadsForGets = 32;  // Beyond the limit, so that /health and /metrics never queue behind uploads.
+// GETs may use this many threads beyond the limit, so that /health and /metrics never queue behind uploads.
+constexpr size_t kThreadsForGets = 32;
 // A request that is younger than this isn't interrupted to make room, since any upload waits for its client briefly.
-constexpr std::chrono::milliseconds kShortestTurn{500};
+constexpr std::chrono::milliseconds kMinAgeToInterrupt{500};
 
 // Raises this process's limit on descriptors, which is often 1,024, and returns how many connections it then allows.
 size_t allowed_connections(size_t wanted) {
@@ -86,11 +87,12 @@ class Dispatcher::Loop {
           next_sweep = now + std::chrono::milliseconds(500);
         }
       } catch (const std::bad_alloc&) {
-        idle_.clear();  // These clients have nothing under way, and can connect again.
+        // Free memory by dropping the idle clients, which have nothing under way and can connect again.
+        idle_.clear();
       }
   }
 
-  // Closing a descriptor also ends the watch on it.
+  // Adds a descriptor to the epoll set. Closing it removes it again.
   bool watch(int descriptor) const {
     epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
     return epoll_ctl(epoll_.number(), EPOLL_CTL_ADD, descriptor, &event) == 0;
@@ -118,7 +120,7 @@ class Dispatcher::Loop {
     }
   }
 
-  // Takes a few at a time, so that a flood of connections doesn't delay the requests of those that are open.
+  // Accepts only a few at a time, so that a flood of new connections doesn't delay requests on the open ones.
   void accept_clients() {
     for (int accepted = 0; accepted < 32; ++accepted) {
       Descriptor socket(accept4(listening_socket_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
@@ -135,7 +137,7 @@ class Dispatcher::Loop {
     }
   }
 
-  // Closes an idle connection, or else the last in the queue. False if all are being answered.
+  // Closes an idle connection, or else the last in the queue. Returns false if every connection is being answered.
   bool make_room() {
     if (!idle_.empty()) {
       idle_.erase(std::ranges::min_element(idle_, {}, [](const auto& entry) { return entry.second->deadline(); }));
@@ -148,7 +150,7 @@ class Dispatcher::Loop {
   }
 
   void start_requests() {
-    // Some connections are left for the queue, or a newcomer could never make slow clients give way.
+    // A quarter of the connections are reserved for the queue, since only a queued request makes slow clients give way.
     const size_t threads = std::min(limits_.threads, most_connections_ * 3 / 4);
     while (!queued_.empty() && running_.size() < threads + (queued_.front()->is_get() ? kThreadsForGets : 0)) {
       Request& request = running_.emplace_back(*this, std::move(queued_.front()));
@@ -163,7 +165,7 @@ class Dispatcher::Loop {
     interrupt_slow_clients(queued_.size());
   }
 
-  // std::thread can't be given a stack size.
+  // This uses pthreads because std::thread can't be given a stack size.
   static bool start_thread(Request& request) {
     const auto answer = [](void* argument) -> void* {
       Request& own = *static_cast<Request*>(argument);
@@ -184,12 +186,12 @@ class Dispatcher::Loop {
     return started;
   }
 
-  // Sees to it that `wanted` threads are about to end, if that many are waiting for their clients.
+  // Interrupts requests that are blocked on their clients, until `wanted` threads are about to end or none is left.
   void interrupt_slow_clients(size_t wanted) {
     const auto now = Clock::now();
-    for (const Request& request : running_) {  // The oldest first.
+    for (const Request& request : running_) {  // The oldest come first.
       Connection& connection = *request.connection;
-      if (wanted == 0 || now - connection.request_began() < kShortestTurn) return;
+      if (wanted == 0 || now - connection.request_began() < kMinAgeToInterrupt) return;
       if (connection.is_waiting()) connection.interrupt();
       if (connection.is_interrupted()) --wanted;
     }
@@ -217,10 +219,11 @@ class Dispatcher::Loop {
   const size_t most_connections_;
   const Answer answer_;
   const Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC)};
-  const Descriptor wake_up_{eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};  // Written when a request ends, and to stop.
+  // Wakes the loop when a request ends, and to stop it.
+  const Descriptor wake_up_{eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
 
-  // Each connection is in one of these three, which only the loop's thread changes.
-  std::map<int, Client> idle_;  // By socket. Their next request's headers have not all arrived.
+  // Each connection is in exactly one of these three, which only the loop's thread changes.
+  std::map<int, Client> idle_;  // Keyed by socket. Waiting for a request's headers.
   std::deque<Client> queued_;   // Waiting for a thread.
   std::list<Request> running_;
 

@@ -8,20 +8,20 @@
 
 namespace graft::server {
 
-// One thread watches all connections that have no request, so an idle client costs a descriptor and nothing more.
-// When descriptors run out, the connection that is nearest to its deadline is closed. When threads run out, the
-// oldest requests that are waiting for their clients are interrupted.
+// One thread watches all the connections that have no request, so an idle client costs only a descriptor. When
+// descriptors run out, the connection that is nearest to its deadline is closed. When threads run out, the oldest
+// requests that are blocked on their clients are interrupted.
 class Dispatcher {
  public:
   // Answers one request, and returns whether to keep the connection for another. Its thread has a small stack.
   using Answer = std::function<bool(Connection&)>;
 
   struct Limits {
-    size_t threads = 0;         // Requests that are being answered.
-    int64_t request_bytes = 0;  // Read for one request.
+    size_t threads = 0;         // The most requests that are answered at once.
+    int64_t request_bytes = 0;  // The most bytes that are read for one request.
   };
 
-  // `listening_socket` must outlive this.
+  // `listening_socket` must outlive the dispatcher.
   Dispatcher(int listening_socket, Limits limits, Answer answer);
   // Interrupts every connection, and waits for the calls to `answer` that are under way.
   ~Dispatcher();

@@ -1,6 +1,6 @@
 #include "server/http/http.h"
 
-// With the default of 5, clients that connect together wait a second to try again.
+// With the default backlog of 5, clients that connect at the same time would wait a second and retry.
 #define CPPHTTPLIB_LISTEN_BACKLOG 4096
 #include <httplib.h>
 
@@ -10,9 +10,11 @@
 namespace graft::server {
 namespace {
 
-constexpr int64_t kSpareThreads = 256;         // For uploads and refusals while the queue is full.
-constexpr int64_t kLargestBodiesHeld = 32;     // All bodies together hold no more than this many of the largest size.
-constexpr size_t kAlwaysHeldBytes = 64 << 10;  // A smaller body is never refused for what others hold.
+constexpr int64_t kSpareThreads = 256;  // For uploads and refusals while the queue is full.
+// Together, the bodies in memory may take this many times the largest allowed size.
+constexpr int64_t kLargestBodiesHeld = 32;
+// A body up to this size is never refused because of the others.
+constexpr size_t kAlwaysHeldBytes = 64 << 10;
 
 // One request and its response, as httplib reads and writes them.
 class RequestStream final : public httplib::Stream {
@@ -22,8 +24,8 @@ class RequestStream final : public httplib::Stream {
   // httplib calls this once it has parsed the headers.
   void prepare(httplib::Request& request) {
     is_parsed_ = true;
-    request.ranges.clear();  // No route serves a part of its reply.
-    // The client is asked for its body only when that is read, so a request that its headers rule out uploads nothing.
+    request.ranges.clear();  // No route supports range requests.
+    // "100 Continue" is put off until the body is read, so a request that is refused by its headers uploads nothing.
     owes_continue_ = request.get_header_value("Expect") == "100-continue";
     request.headers.erase("Expect");
   }
@@ -31,7 +33,7 @@ class RequestStream final : public httplib::Stream {
   bool ended_cleanly() const { return is_parsed_ && !has_unread_body_; }
 
   ssize_t read(char* bytes, size_t size) override {
-    // After it has responded, httplib drains a body that wasn't read. That would hold this thread for a refused client.
+    // After responding, httplib drains any unread body. Fail that read, or a refused client would hold this thread.
     has_unread_body_ = has_responded_;
     if (has_responded_) return -1;
     if (std::exchange(owes_continue_, false) && !connection_.write("HTTP/1.1 100 Continue\r\n\r\n")) return -1;
@@ -58,7 +60,7 @@ class RequestStream final : public httplib::Stream {
   bool has_unread_body_ = false;
 };
 
-// A request's body, counted in `all_bytes` for as long as it lives.
+// A request's body, which is counted in `all_bytes` for as long as it lives.
 struct CountedBody {
   explicit CountedBody(std::atomic<int64_t>& total) : all_bytes(total) {}
   CountedBody(const CountedBody&) = delete;
@@ -94,7 +96,7 @@ void fill(httplib::Response& out, HttpResponse response) {
     stream([&](std::string_view bytes) { return bytes.empty() || sink.write(bytes.data(), bytes.size()); });
   };
   if (response.stream_size) {
-    // httplib calls again, with the offset reached, only if the stream fell short.
+    // httplib calls the provider again, with a nonzero offset, only if the stream ended early. That is a failure.
     out.set_content_provider(*response.stream_size, response.type,
                              [provide](size_t offset, size_t, httplib::DataSink& sink) {
                                if (offset == 0) provide(sink);
@@ -116,7 +118,7 @@ void fill(httplib::Response& out, HttpResponse response) {
 class HttpServer::Listener : public httplib::Server {
  public:
   Listener(const std::string& host, int port, int64_t max_body_bytes) : max_body_bytes_(max_body_bytes) {
-    // Not the default, SO_REUSEPORT, with which a second server would silently take half of the requests.
+    // This replaces the default, SO_REUSEPORT, with which a second server would silently take half of the requests.
     set_socket_options([](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
     set_payload_max_length(max_body_bytes);
     // These two only fill in the Keep-Alive header.
@@ -156,7 +158,7 @@ class HttpServer::Listener : public httplib::Server {
     });
     constexpr int64_t kHeaderBytes = 1 << 20;
     const Dispatcher::Limits limits{.threads = static_cast<size_t>(clients + kSpareThreads),
-                                    // A chunked body has framing between its bytes.
+                                    // Twice the body's limit allows for the framing of chunked encoding.
                                     .request_bytes = kHeaderBytes + 2 * std::min(max_body_bytes_, INT64_MAX / 4)};
     dispatcher_.emplace(svr_sock_, limits, [this](Connection& connection) { return answer(connection); });
   }
@@ -172,8 +174,8 @@ class HttpServer::Listener : public httplib::Server {
     return responded && !must_close && stream.ended_cleanly();
   }
 
-  // The body is read here, whatever its type says: httplib would parse that of a plain `curl -d` as a form.
-  // Setting only a status leaves the response to the error handler.
+  // Reads the raw body whatever its Content-Type, since httplib would parse that of a plain `curl -d` as a form. Where
+  // this sets only a status, the error handler writes the response.
   void answer_post(const httplib::Request& request, httplib::Response& out, const httplib::ContentReader& read) {
     const uint64_t announced_bytes = request.get_header_value_u64("Content-Length");
     auto body = std::make_shared<CountedBody>(held_bytes_);

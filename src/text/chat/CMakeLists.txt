@@ -7,7 +7,8 @@ graft_library(graft_jinja
   PRIVATE PkgConfig::UTF8PROC)
 
 graft_library(graft_chat
-  SOURCES answers.cpp chat_template.cpp chatml.cpp conversation.cpp coverage.cpp message_style.cpp reasoning.cpp
-          row_template.cpp template_defaults.cpp template_files.cpp turn_format.cpp ../text_files.cpp
+  SOURCES answers.cpp chat_template.cpp chatml.cpp conversation.cpp coverage.cpp end_tokens.cpp message_style.cpp
+          reasoning.cpp row_template.cpp sample_chats.cpp template_defaults.cpp template_files.cpp turn_format.cpp
+          ../text_files.cpp
   PUBLIC graft_tokenizer
   PRIVATE graft_jinja)

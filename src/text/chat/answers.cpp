@@ -21,8 +21,9 @@ std::string_view without_outer_space(std::string_view text) {
   return jinja::without_trailing_space(text.substr(jinja::skip_space(text)));
 }
 
-// Compares the prompt for an answer with the chat that ends in that answer. A template may rewrite earlier turns once
-// the chat goes on, so neither can be taken from a rendering of the whole chat.
+// Extracts one answer by comparing two renderings: the prompt for the answer, and the chat that ends in that answer.
+// Neither can be taken from a rendering of the whole chat, because a template may rewrite earlier turns once the chat
+// goes on.
 class AnswerWriter {
  public:
   AnswerWriter(const Renderer& renderer, const TurnFormat& format, const Conversation& conversation,
@@ -36,7 +37,9 @@ class AnswerWriter {
         reasoning_(without_outer_space(text_under(message, format.style.reasoning_key))) {
     if (format.reasoning && reasoning_.empty())
       inline_ = split_reasoning(text_under(message, "content"), *format.reasoning);
-    if (inline_) {  // Templates drop reasoning that is part of the content, or write an empty block before it.
+    // Reasoning that is inline in the content is moved to its own key, because templates otherwise drop it or write an
+    // empty reasoning block before it.
+    if (inline_) {
       reasoning_ = without_outer_space(inline_->reasoning);
       Json split = message;
       split["content"] = inline_->answer;
@@ -51,7 +54,7 @@ class AnswerWriter {
     find_own_text(used);
   }
 
-  // Whether the rendering has the prompt's header before the answer.
+  // Whether the rendering has the generation prompt's assistant header before the answer.
   bool continues_prompt() const { return end_of_header().has_value(); }
 
   Exchange write(const AnswerMask& mask) const {
@@ -96,7 +99,8 @@ class AnswerWriter {
     if (!reasoning_.empty() && !writes_reasoning_ && !format_.reasoning) refuse("the reasoning", kReasoningKey);
   }
 
-  // Headers and end tokens are sought only outside the message's own text, so a message can't imitate them.
+  // Locates the message's own text in the rendering. Headers and stop tokens are searched for only outside it, so that
+  // a message can't imitate them.
   void find_own_text(const Conversation& conversation) {
     const std::vector<jinja::Run>& runs = rendering_.text.runs();
     const auto is_own = [&](const jinja::Run& run) { return conversation.is_from(run, index_); };
@@ -111,8 +115,9 @@ class AnswerWriter {
     closing_end_ = last + 1 == runs.end() ? text().size() : (last + 1)->begin;
   }
 
-  // Where the generation prompt ends in the rendering. The two may differ before the last input, as Mistral moves the
-  // system prompt, and in the block of reasoning that the prompt opens or closes.
+  // Returns where the generation prompt ends in the rendering, or nothing if they don't match. The two may differ
+  // before the last input (Mistral moves the system prompt), and in the reasoning block that the prompt opens or
+  // closes.
   std::optional<size_t> end_of_header() const {
     if (text().starts_with(prompt_.view()) && prompt_.size() <= own_.end) return prompt_.size();
     std::string_view header = text_after_inputs(prompt_);
@@ -126,8 +131,8 @@ class AnswerWriter {
     return header_begin_ + jinja::skip_space(written, header.size());
   }
 
-  // Returns where the answer starts in the rendering. If the template writes no block of reasoning where the answer
-  // needs one, `answer` is given that block first.
+  // Returns where the answer starts in the rendering. If the answer needs a reasoning block that the template doesn't
+  // write, that block is put in `answer`.
   size_t open_answer(size_t begin, std::string& answer) const {
     if (!format_.reasoning) return begin;
     const auto [open, close, separator] = *format_.reasoning;
@@ -135,7 +140,7 @@ class AnswerWriter {
     const size_t opening = lead.find(open);
     if (writes_reasoning_) return block_ == ReasoningBlock::kOpen && opening != kNowhere ? own_.begin : begin;
 
-    const size_t closing = lead.find(close);  // Of an empty block.
+    const size_t closing = lead.find(close);  // Any block here is empty, since the template wrote no reasoning.
     const size_t body = closing == kNowhere ? begin : begin + jinja::skip_space(lead, closing + close.size());
     if (block_ == ReasoningBlock::kClosed) return body;
     if (reasoning_.empty() && closing != kNowhere)
@@ -150,6 +155,7 @@ class AnswerWriter {
     return body;
   }
 
+  // Appends the answer's text from `begin` through its stop token, supplying that token if the template left it out.
   void close_answer(size_t begin, Exchange& exchange) const {
     const std::string_view closing = part(own_.end, closing_end_);
     size_t stop_begin = kNowhere;
@@ -164,13 +170,15 @@ class AnswerWriter {
     if (stop_begin != kNowhere) {
       exchange.rest = text().substr(end);
     } else if (const auto& stop = has_calls_ && format_.end_of_calls ? format_.end_of_calls : format_.end_of_answer) {
-      exchange.answer += stop->text;  // The template writes it only when the chat goes on.
+      // The template writes this stop token only when the chat goes on.
+      exchange.answer += stop->text;
     } else {
       exchange.needs_eos = true;
     }
   }
 
-  // A template that has {% generation %} tags may keep some of an answer, such as its reasoning, outside them.
+  // A template with {% generation %} tags may put part of an answer, such as its reasoning, outside them. That part is
+  // not trained on.
   void mask_text_outside_generation_tags(size_t begin, Exchange& exchange) const {
     const auto& blocks = rendering_.generated;
     if (rendering_.generated_elsewhere || blocks.empty() || blocks.back().second <= own_.begin) return;
@@ -205,12 +213,12 @@ class AnswerWriter {
   std::optional<InlineReasoning> inline_;
   std::optional<Conversation> with_split_reasoning_;
 
-  jinja::Rendering rendering_;  // Of the chat that ends in the answer.
+  jinja::Rendering rendering_;  // The chat that ends in the answer.
   bool writes_reasoning_ = false;
   std::span<const jinja::Run> own_runs_;
-  size_t header_begin_ = 0;  // The end of the input before the message.
-  Span own_;                 // From the first to the last text of the message.
-  size_t closing_end_ = 0;   // The start of any input after it.
+  size_t header_begin_ = 0;  // Where the previous input's text ends in the rendering.
+  Span own_;                 // From the first byte to the last that came from this message.
+  size_t closing_end_ = 0;   // Where the next input's text starts, or the end of the rendering.
 };
 
 Exchange write_answer(const Renderer& renderer, const TurnFormat& format, const Chat& chat,
@@ -219,12 +227,13 @@ Exchange write_answer(const Renderer& renderer, const TurnFormat& format, const 
   const Json& message = chat.messages[index];
   const AnswerWriter writer(renderer, format, conversation, message, index, prompt);
   if (index < 2 || !has_role(chat.messages[index - 1], "user") || writer.continues_prompt()) return writer.write(mask);
-  // DeepSeek-V3's templates forget the header of every turn of calls but the first. So write it as a first one.
+  // DeepSeek-V3's templates omit the assistant header of every tool-call turn but the first. So the turn is rendered
+  // again as the first of a shorter chat, and that is used if its generation prompt is the same.
   const Conversation alone(Chat{Json::array({chat.messages[index - 1], message}), chat.tools, chat.arguments});
   const jinja::Text first_prompt = renderer.render(alone, 1, true).text;
   const AnswerWriter as_first(renderer, format, alone, message, 1, first_prompt);
-  const bool asks_alike = text_after_inputs(first_prompt) == text_after_inputs(prompt);
-  return (asks_alike && as_first.continues_prompt() ? as_first : writer).write(mask);
+  const bool same_generation_prompt = text_after_inputs(first_prompt) == text_after_inputs(prompt);
+  return (same_generation_prompt && as_first.continues_prompt() ? as_first : writer).write(mask);
 }
 
 }  // namespace
@@ -234,7 +243,7 @@ TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, co
   const Conversation conversation(chat);
   Coverage coverage(chat, conversation, renderer.compiled().place());
   TrainingText found;
-  size_t end = 0;  // Of the last trained answer, in messages.
+  size_t end = 0;  // The number of messages up to and including the last trained answer.
   auto mask = masks.begin();
   for (size_t index = 0; index < chat.messages.size(); ++index) {
     const Json& message = chat.messages[index];

@@ -1,4 +1,5 @@
-// An answer as the model must write it when it is served: after the prompt for it, and up to a token that stops it.
+// Finds each answer of a chat as the model must write it when it is served: the text after the generation prompt, up to
+// and including a stop token.
 #pragma once
 
 #include <string>
@@ -9,7 +10,7 @@
 
 namespace graft::text {
 
-// `chat` is in the template's style, and `masks` has an entry for each of its assistant turns.
+// `chat` must already be in the template's MessageStyle. `masks` has an entry for each of its assistant turns.
 TrainingText find_answers(const Renderer& renderer, const TurnFormat& format, const Chat& chat,
                           const std::vector<AnswerMask>& masks);
 

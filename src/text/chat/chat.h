@@ -1,3 +1,4 @@
+// A chat as the rest of the program passes it around, and the masks that say which parts of it to train on.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@
 
 namespace graft::text {
 
-// The key of an assistant's reasoning in a Chat. Templates that read another key are given that one.
+// The key of an assistant's reasoning in a Chat. It is renamed for templates that read another key.
 inline constexpr const char* kReasoningKey = "reasoning_content";
 
 struct Chat {
@@ -16,19 +17,20 @@ struct Chat {
   Json arguments;                 // Further variables of the template, such as enable_thinking: an object, or null.
 };
 
-// Switches are sent to any model, whether its template has them or not, but an argument with text would be missed.
+// Whether a template argument carries content. A template may ignore a switch such as enable_thinking, which callers
+// send to any model, but ignoring a non-empty string, list or object would lose data.
 inline bool holds_text(const Json& argument) {
   return argument.is_string() ? !argument.get_ref<const std::string&>().empty()
                               : argument.is_structured() && !argument.empty();
 }
 
-// Comparing a Json with a string would allocate one.
+// This avoids comparing a Json with a string, which would allocate.
 inline bool has_role(const Json& message, std::string_view role) {
   const auto found = message.find(std::string_view("role"));
   return found != message.end() && found->is_string() && found->get_ref<const std::string&>() == role;
 }
 
-// Which of an assistant's turn is to be learned.
+// Which parts of an assistant's turn are trained on.
 struct AnswerMask {
   struct Part {
     std::string text;
@@ -36,7 +38,8 @@ struct AnswerMask {
   };
 
   bool trained = true;
-  std::vector<Part> parts;  // All of the turn's text in order, if only some of it is trained. Otherwise empty.
+  // If only some of the turn is trained on, this holds all of its text in order. Otherwise it is empty.
+  std::vector<Part> parts;
 };
 
 }  // namespace graft::text

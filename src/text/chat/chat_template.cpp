@@ -25,7 +25,7 @@ Renderer::Tokens token_variables(const TemplateFiles& files, const Tokenizer& to
   return tokens;
 }
 
-// One of a model's named templates.
+// One of a model's named templates: "default" or "tool_use".
 struct Variant {
   Variant(TemplateSource given, bool for_tools, const Renderer::Tokens& tokens, const Tokenizer& tokenizer,
           const std::vector<int32_t>& model_stops)
@@ -101,7 +101,7 @@ std::string ChatTemplate::prompt(Chat chat) const {
   const Conversation conversation(chat);
   jinja::Text text = variant.renderer.render(conversation, chat.messages.size(), true).text;
 
-  // A template may forget earlier rounds, as it did in training, but not the one that is to be answered.
+  // A template may drop earlier rounds, as it did in training, but not the messages from the last user turn on.
   size_t round = chat.messages.size() - 1;
   while (round > 0 && !has_role(chat.messages[round], "user")) --round;
   Coverage coverage(chat, conversation, variant.source.place);

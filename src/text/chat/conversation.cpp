@@ -36,7 +36,7 @@ Value to_value(const Json& json, jinja::Origin origin, int& depth) {
   return json.is_number() ? Value::integer(json.get<int64_t>()) : Value::none();
 }
 
-// Text is counted exactly, also as a list of one text part. Any other structure counts as one byte.
+// A string is counted exactly, and so is a list of one text part. Any other non-empty value counts as one byte.
 size_t visible_bytes_of(const Json& json) {
   if (json.is_string()) return count_visible_bytes(json.get_ref<const std::string&>());
   if (json.is_array() && json.size() == 1 && json[0].contains("text") && json[0]["text"].is_string())
@@ -52,7 +52,7 @@ Kind kind_of_key(std::string_view key) {
 }  // namespace
 
 size_t count_visible_bytes(std::string_view text) {
-  // Templates trim Unicode's spaces too, so only ASCII can be counted without decoding.
+  // Templates also trim non-ASCII spaces, so the ends are trimmed first. Inside, only ASCII spaces are left out.
   const std::string_view inner = jinja::without_trailing_space(text.substr(jinja::skip_space(text)));
   return std::ranges::count_if(inner, [](char byte) { return static_cast<unsigned char>(byte) > ' '; });
 }
@@ -101,7 +101,8 @@ void Conversation::add_message(const Json& message) {
   for (const auto& [key, value] : message.get_ref<const Json::object_t&>()) {
     if (key == "role" && value.is_string()) {  // A role is part of the turn's header, so it gets no origin.
       entries.emplace_back(Value::string(key), Value::string(value.get_ref<const std::string&>()));
-    } else if (key == "tool_calls" && value.is_array()) {  // Some templates write only the first call.
+      // Each call is a part of its own, because some templates write only the first.
+    } else if (key == "tool_calls" && value.is_array()) {
       jinja::Items calls;
       for (const Json& call : value) calls.push_back(add_part(call, Kind::kToolCall, index));
       entries.emplace_back(Value::string(key), Value(std::move(calls)));
@@ -116,7 +117,7 @@ jinja::Rendering Renderer::render(const Conversation& conversation, size_t count
   constexpr size_t kUsualVariables = 16;
   std::vector<jinja::Variable> variables;
   variables.reserve(tokens_.size() + conversation.arguments_.size() + kUsualVariables);
-  // Of two variables with one name, the later wins.
+  // If two variables have the same name, the later one wins.
   for (const auto& [name, token] : tokens_) variables.push_back({name, token});
   variables.push_back({"documents", Value::none()});
   for (const auto& [name, value] : conversation.arguments_) variables.push_back({name, value});

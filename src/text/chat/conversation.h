@@ -1,5 +1,5 @@
-// A chat as a template sees it. Each string is labelled with the part of the chat that it belongs to, so that it can
-// be followed into the output.
+// A chat as a template's variables. Each string is labelled with the part of the chat that it belongs to, so that it
+// can be traced in the template's output.
 #pragma once
 
 #include <vector>
@@ -16,19 +16,20 @@ struct ChatPart {
 
   Kind kind = Kind::kOther;
   size_t message = kNoMessage;
-  size_t visible_bytes = 0;  // The bytes of its text that aren't white space. 0 if it has nothing that could be lost.
+  // The number of bytes in its text that aren't white space. 0 means that dropping the part loses nothing.
+  size_t visible_bytes = 0;
 };
 
 size_t count_visible_bytes(std::string_view text);
 
-// JSON as a template's value, with every string labelled `origin`.
+// Converts JSON to a template value, with every string labelled `origin`.
 jinja::Value to_template_value(const Json& json, jinja::Origin origin);
 
 class Conversation {
  public:
   explicit Conversation(const Chat& chat);
 
-  // The messages before `index`, followed by `message`. The parts of the earlier messages keep their origins.
+  // Returns the messages before `index`, followed by `message`. The parts of the earlier messages keep their origins.
   Conversation ending_in(size_t index, const Json& message) const;
 
   const std::vector<ChatPart>& parts() const { return parts_; }
@@ -65,7 +66,7 @@ class Renderer {
   Tokens tokens_;
 };
 
-// What the template wrote after the last of its inputs.
+// Returns the text that the template itself wrote after the last string that came from the chat.
 std::string_view text_after_inputs(const jinja::Text& text);
 
 }  // namespace graft::text

@@ -13,7 +13,7 @@ Coverage::Coverage(const Chat& chat, const Conversation& conversation, std::stri
 
 void Coverage::add(const jinja::Text& text) {
   for (const jinja::Run& run : text.runs()) {
-    if (run.origin == jinja::kMixedOrigin) {  // It may hold any of them.
+    if (run.origin == jinja::kMixedOrigin) {  // Mixed text may contain any part, so all count as written.
       written_.assign(written_.size(), true);
     } else if (run.end > run.begin) {
       written_[run.origin] = true;

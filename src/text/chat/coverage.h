@@ -1,4 +1,4 @@
-// Checks that a template wrote the parts of a chat that it was given.
+// Checks that a template wrote every part of a chat that it was given, so that no data is dropped silently.
 #pragma once
 
 #include <vector>
@@ -9,26 +9,26 @@ namespace graft::text {
 
 class Coverage {
  public:
-  // `place` is the template's, and opens the messages.
+  // `place` names the template in error messages.
   Coverage(const Chat& chat, const Conversation& conversation, std::string_view place);
 
-  // Notes the parts that a rendering of the conversation has.
+  // Marks the parts that appear in this rendering of the conversation as written.
   void add(const jinja::Text& text);
-  // Notes that a message was written in full by other means.
+  // Marks all of a message as written, when the caller has checked it in another way.
   void add_message(size_t index);
-  // Throws an InputError if no rendering had the tools, the documents, a system turn, or one of the messages in
-  // [first, end). What an assistant reasoned or said on its way to a tool call may be missing: templates leave that
-  // out of earlier turns on purpose.
+  // Throws an InputError if the tools, the documents, a system turn, or a message in [first, end) appeared in no
+  // rendering. An assistant's reasoning, and its text beside a tool call, may be missing: templates leave those out of
+  // earlier turns on purpose.
   void require(size_t first, size_t end) const;
 
  private:
   const Chat& chat_;
   const Conversation& conversation_;
   std::string_view place_;
-  std::vector<bool> written_;  // For each part.
+  std::vector<bool> written_;  // Indexed by origin.
 };
 
-// Whether `text` has all of the parts of this kind of message `index`, white space aside.
+// Whether `text` contains in full, apart from white space, every part of message `index` that is of this kind.
 bool writes_in_full(const Conversation& conversation, const jinja::Text& text, size_t index, ChatPart::Kind kind);
 
 // Throws the InputError for a part of a chat that the template can't write.

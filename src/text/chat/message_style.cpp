@@ -26,8 +26,8 @@ Json with_system_in_user_turns(Json messages) {
   return merged;
 }
 
-// Gives an id to each call that has none that the template takes. A result answers the call whose id it names, or
-// else the first that is still unanswered.
+// Gives a new id to each tool call that has none that the template accepts. A tool result answers the call whose id it
+// names, or else the first call that is still unanswered.
 void supply_call_ids(Json& messages, MessageStyle::CallIds rule) {
   const auto is_usable = [&](const Json& id) {
     return id.is_string() && (rule != MessageStyle::CallIds::kNineCharacters ||
@@ -56,7 +56,7 @@ void supply_call_ids(Json& messages, MessageStyle::CallIds rule) {
   }
 }
 
-// As Python's json.dumps spaces it, which is how such models were trained.
+// Writes JSON with the spacing of Python's json.dumps, which is what such models were trained on.
 std::string spaced_json(const Json& value) {
   if (!value.is_structured()) return value.dump();
   std::vector<std::string> items;

@@ -28,7 +28,8 @@ std::optional<InlineReasoning> split_reasoning(std::string_view content, const R
   if (close == std::string_view::npos) return std::nullopt;
   size_t begin = 0;
   if (const size_t open = content.find(markers.open); open < close) {
-    if (open != jinja::skip_space(content)) return std::nullopt;  // The answer only speaks of the markers.
+    // A marker in the middle of the text is only being mentioned.
+    if (open != jinja::skip_space(content)) return std::nullopt;
     begin = open + markers.open.size();
   }
   const size_t end = close + markers.close.size();

@@ -1,4 +1,4 @@
-// The block in which a model reasons before it answers.
+// Finds the block, such as <think>...</think>, in which a model reasons before it answers.
 #pragma once
 
 #include <optional>
@@ -12,10 +12,10 @@ struct ReasoningMarkers {
   std::string_view separator;  // What usually stands between the block and the answer.
 };
 
-// Those that a template's source mentions, if any.
+// Returns the markers that a template's source mentions, if any.
 std::optional<ReasoningMarkers> reasoning_markers_in(std::string_view template_source);
 
-// How a generation prompt leaves the block.
+// The state of the reasoning block at the end of a generation prompt.
 enum class ReasoningBlock {
   kAbsent,  // The model may open one.
   kOpen,    // The model must close it before it answers.
@@ -24,14 +24,15 @@ enum class ReasoningBlock {
 
 ReasoningBlock block_at_end_of(std::string_view prompt, const std::optional<ReasoningMarkers>& markers);
 
-// An answer's content that opens with its reasoning, taken apart.
+// The parts of an answer whose content starts with its reasoning.
 struct InlineReasoning {
   std::string_view reasoning;  // Between the markers, as written.
   std::string_view separator;
   std::string_view answer;
 };
 
-// The opening marker may be missing, as it is from what a model writes after a prompt that opens the block.
+// Returns nothing if `content` doesn't start with reasoning. The opening marker may be missing, as it is from a model's
+// reply to a prompt that opens the block.
 std::optional<InlineReasoning> split_reasoning(std::string_view content, const ReasoningMarkers& markers);
 
 }  // namespace graft::text

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kWholeRow = "row";
 
-// Columns are matched in any letter case and with any blanks around them, as they are everywhere else.
+// Column names match regardless of letter case and surrounding blanks, as they do everywhere else.
 bool names_column(std::string_view name, std::string_view column) {
   column = jinja::without_trailing_space(column.substr(jinja::skip_space(column)));
   const auto fold = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
@@ -39,7 +39,8 @@ bool RowTemplate::reads(std::string_view column) const {
 
 std::string RowTemplate::render(const Json& row) const {
   jinja::Entries whole;
-  std::vector<jinja::Variable> variables = {{kWholeRow, {}}};  // A column of that name comes later, and wins.
+  // A column that is itself named "row" is added later, and so overrides this.
+  std::vector<jinja::Variable> variables = {{kWholeRow, {}}};
   for (const auto& [column, json] : row.get_ref<const Json::object_t&>()) {
     if (json.is_null() || !reads(column)) continue;
     const jinja::Value value = to_template_value(json, 0);

@@ -14,18 +14,18 @@ class Template;
 
 namespace graft::text {
 
-// A column is a variable, and also an item of `row`, for names such as row["Ticket subject"]. Cheap to copy, and safe
-// to use from many threads.
+// Each column is a variable. It is also an item of `row`, for names such as row["Ticket subject"]. The class is cheap
+// to copy, and safe to use from many threads.
 class RowTemplate {
  public:
-  // `place` opens error messages.
+  // `place` names the template in error messages.
   RowTemplate(std::string_view source, std::string place);
 
-  // The variables that can only be columns, as the template doesn't set them itself.
+  // The variables that the template reads and never sets, which must therefore be columns.
   const std::vector<std::string>& required_columns() const { return required_; }
   // Whether the template names this column, or takes `row` as a whole.
   bool reads(std::string_view column) const;
-  // `row` is an object. A null is undefined: it is false, and prints as nothing.
+  // `row` must be an object. A null column is undefined: it is false, and prints as nothing.
   std::string render(const Json& row) const;
 
  private:

@@ -5,7 +5,8 @@
 namespace graft::text {
 namespace {
 
-// JSON's strings, numbers and booleans are Jinja's too, and its quoting keeps a user's text from being read as code.
+// JSON's strings, numbers and booleans are valid Jinja too, and its quoting keeps a user's text from being read as
+// code.
 std::string jinja_literal(const Json& value) {
   if (value.is_null()) return "none";
   if (!value.is_structured()) return value.dump();
@@ -42,7 +43,7 @@ std::string add_defaults(const std::string& source, const MessageStyle& style, c
                          argument.key(), jinja_literal(*argument));
   }
   if (!system.empty()) lines += system_lines(style, system);
-  // A run that is resumed or repeated starts from its own copy, which has the lines already.
+  // A resumed or repeated run starts from its own copy of the template, which already has these lines.
   return source.starts_with(lines) ? source : lines + source;
 }
 

@@ -1,3 +1,4 @@
+// Builds a run's system prompt and template arguments into its chat template.
 #pragma once
 
 #include <string>
@@ -6,8 +7,8 @@
 
 namespace graft::text {
 
-// A template's source after a few lines of Jinja that supply a system prompt and arguments to chats that lack them.
-// Those lines come first, so they win over any that an earlier run added.
+// Returns `source` with a few lines of Jinja in front, which supply the system prompt and arguments to chats that lack
+// them. The new lines come first, so they take precedence over any that an earlier run added.
 std::string add_defaults(const std::string& source, const MessageStyle& style, const std::string& system,
                          const Json& arguments);
 

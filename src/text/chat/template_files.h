@@ -1,3 +1,4 @@
+// Reads a model's chat templates from its folder, wherever transformers would find them.
 #pragma once
 
 #include <optional>
@@ -17,12 +18,12 @@ struct TemplateSource {
 // The key of TemplateFiles::system in tokenizer_config.json.
 inline constexpr const char* kSystemPromptKey = "default_system_prompt";
 
-// What a model's folder holds for chats.
+// The chat templates in a model's folder, and the values that go with them.
 struct TemplateFiles {
   std::optional<TemplateSource> standard;  // The one named "default".
   std::optional<TemplateSource> tool_use;
   std::vector<std::pair<std::string, std::string>> tokens;  // Named special tokens: sep_token, image_token ...
-  // Of a model that has no template to hold it, the system prompt of chats that have none.
+  // The default system prompt, for a model that has no template to hold it.
   std::string system;
 
   bool empty() const { return !standard && !tool_use; }

@@ -1,4 +1,4 @@
-// What a template expects of a chat and how it ends an answer, learned by rendering a few sample chats.
+// What a template expects of a chat and how it ends an answer. Both are inferred by rendering a few sample chats.
 #pragma once
 
 #include <optional>
@@ -23,12 +23,12 @@ struct TurnFormat {
   std::string reasoning_switch;  // The argument that turns reasoning on, if the prompt has it off by default.
 
   std::optional<StopToken> end_of_answer;
-  std::optional<StopToken> end_of_calls;  // Set only if tool calls end otherwise than answers do.
-  std::vector<StopToken> stops;           // Those two, and the model's own.
+  std::optional<StopToken> end_of_calls;  // Set only if tool calls end in a different token than answers do.
+  std::vector<StopToken> stops;           // The two above, and the model's own stop tokens.
 };
 
-// `model_stops` are the tokens at which the model's files say that generation stops. `for_tools` is true of a template
-// that is meant for chats with tools.
+// `model_stops` are the stop tokens that the model's files name. `for_tools` says that the template is meant for chats
+// with tools.
 TurnFormat learn_turn_format(const Renderer& renderer, std::string_view source, bool for_tools,
                              const Tokenizer& tokenizer, const std::vector<int32_t>& model_stops);
 

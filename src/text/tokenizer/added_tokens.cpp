@@ -33,13 +33,13 @@ const AddedToken* AddedVocabulary::find(int32_t id) const {
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens)
     : tokens_(std::move(tokens)), word_character_(Pattern::regex(R"([\w\p{Join_Control}])")) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
-  // Of two tokens that normalise alike, the special one wins.
+  // If two tokens normalise to the same text, the special one wins.
   std::ranges::stable_sort(
       tokens_, {}, [](const AddedToken& token) { return std::pair(std::string_view(token.content), !token.special); });
   for (const AddedToken& token : tokens_) starts_token_[static_cast<uint8_t>(token.content[0])] = true;
 }
 
-// Walks the sorted tokens as a trie: each byte narrows them to those that agree so far, the shortest first.
+// Walks the sorted tokens as a trie: each byte narrows the range to those that match so far, with the shortest first.
 const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const {
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> candidates = tokens_;
@@ -67,7 +67,9 @@ std::vector<AddedTokenFinder::Part> AddedTokenFinder::split(const Piece& piece) 
   const std::string_view text = piece.text();
   std::vector<Part> parts;
   size_t done = 0;
-  size_t spaces_end = 0;  // Remembered, so that white-space tokens with rstrip don't scan one run again and again.
+  // The end of the last run of spaces. Without it, white-space tokens with rstrip would rescan the run, in quadratic
+  // time.
+  size_t spaces_end = 0;
   for (size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
     const AddedToken* token = starts_token_[static_cast<uint8_t>(text[at])] ? longest_prefix(text.substr(at)) : nullptr;
     if (token == nullptr) {

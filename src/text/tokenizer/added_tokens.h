@@ -1,3 +1,4 @@
+// The "added_tokens" of tokenizer.json: how they are numbered, and how they are found in text.
 #pragma once
 
 #include <array>
@@ -13,22 +14,22 @@
 
 namespace graft::text {
 
-// A token that is found in the text as it stands, before the text is cut into words.
+// A token that is matched whole in the text, before the text is split into words.
 struct AddedToken {
   std::string content;
   int32_t id = kNoToken;
   bool special = false;
-  bool normalized = false;   // Looked for after the normaliser has run, not before.
-  bool single_word = false;  // Not next to a letter or digit.
-  bool lstrip = false;       // Takes in the white space before it.
-  bool rstrip = false;       // Takes in the white space after it.
+  bool normalized = false;   // Matched after the normaliser has run, not before.
+  bool single_word = false;  // Matched only when no letter or digit is next to it.
+  bool lstrip = false;       // The match absorbs the white space before it.
+  bool rstrip = false;       // The match absorbs the white space after it.
 };
 
 // The added tokens of a tokenizer, numbered as `tokenizers` numbers them.
 class AddedVocabulary {
  public:
-  // Gives the token's id: the one it has already, or else the next after `vocabulary` and the other added tokens.
-  // Adding a token again changes its options.
+  // Returns the token's id: the one it already has, or else the next after `vocabulary` and the other added tokens.
+  // Adding a token again updates its options.
   int32_t add(AddedToken token, const TokenTable& vocabulary);
 
   const AddedToken* find(std::string_view content) const;
@@ -41,7 +42,7 @@ class AddedVocabulary {
   std::map<std::string, int32_t, std::less<>> ids_;
 };
 
-// Finds added tokens in text: the leftmost, and the longest of those.
+// Finds added tokens in text, taking the leftmost match, and the longest of those.
 class AddedTokenFinder {
  public:
   struct Part {
@@ -52,7 +53,7 @@ class AddedTokenFinder {
   AddedTokenFinder() = default;
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
-  // No part is empty.
+  // Splits `piece` into added tokens and the text between them. No part is empty.
   std::vector<Part> split(const Piece& piece) const;
 
  private:

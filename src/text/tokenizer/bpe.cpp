@@ -43,7 +43,8 @@ Bpe::Bpe(const Node& model, bool byte_level) : byte_level_(byte_level) {
   if (byte_fallback && byte_level_ && std::ranges::count(byte_ids_, kNoToken) > 0 && fallback_ids_['A'] != kNoToken) {
     model["byte_fallback"].fail("is not supported with ByteLevel; use a tokenizer with only one of the two");
   }
-  // With every byte spelled, the unknown token is never used, and some files name one that they lack.
+  // If every byte has a token, the unknown token is never used, so it may be missing. Some files name one that they
+  // lack.
   const auto is_complete = [](const auto& ids) { return std::ranges::count(ids, kNoToken) == 0; };
   if (const Node name = model["unk_token"]; !name.is_null()) {
     unknown_ = vocabulary_.find(name.string());
@@ -81,7 +82,7 @@ void Bpe::read_merges(const Node& merges) {
 }
 
 void Bpe::note_space_merge(std::string_view left) {
-  // The text of a fallback or unknown token doesn't tell which byte it ends in.
+  // The text of a byte-fallback or unknown token doesn't show which byte it ends in, so any byte may then join a space.
   const bool opaque = left.empty() || left.find("<0x") != std::string_view::npos ||
                       (unknown_ != kNoToken && left.ends_with(vocabulary_.text(unknown_)));
   if (opaque) return joins_space_.fill(true);
@@ -96,15 +97,16 @@ void Bpe::encode(const std::vector<Piece>& words, Encoding& encoding) const {
       continue;
     }
     for (size_t begin = 0; begin < word.size();) {
-      const size_t end = byte_level_ ? word.size() : independent_end(word.text(), begin);
+      const size_t end = byte_level_ ? word.size() : next_unmergeable_boundary(word.text(), begin);
       encode_part(word.slice(begin, end), symbols, encoding);
       begin = end;
     }
   }
 }
 
-// SentencePiece-style files make the whole text one word. Cutting it where no merge reaches gives the same tokens.
-size_t Bpe::independent_end(std::string_view word, size_t begin) const {
+// SentencePiece-style tokenizers make the whole text one word. Splitting it before a "▁" that no merge can cross gives
+// the same tokens, much faster. Returns the next such position after `begin`, or the end of the word.
+size_t Bpe::next_unmergeable_boundary(std::string_view word, size_t begin) const {
   size_t end = word.find(kSpaceMark, begin + 1);
   while (end < word.size() && joins_space_[static_cast<uint8_t>(word[end - 1])]) end = word.find(kSpaceMark, end + 1);
   return std::min(end, word.size());
@@ -116,7 +118,7 @@ void Bpe::encode_part(const Piece& part, std::vector<Symbol>& symbols, Encoding&
   const Reachable known = whole == kNoToken ? Reachable::kNo : reachable_[whole].load(std::memory_order_relaxed);
   if (known == Reachable::kYes) return emit(whole, part.origin(0, text.size()), encoding);
 
-  spell(text, symbols);
+  initial_symbols(text, symbols);
   merges_.apply(symbols);
   for (const Symbol& symbol : symbols) emit(symbol.id, part.origin(symbol.begin, symbol.end), encoding);
   if (known == Reachable::kUnknown) {
@@ -125,10 +127,12 @@ void Bpe::encode_part(const Piece& part, std::vector<Symbol>& symbols, Encoding&
   }
 }
 
-void Bpe::spell(std::string_view text, std::vector<Symbol>& symbols) const {
+void Bpe::initial_symbols(std::string_view text, std::vector<Symbol>& symbols) const {
   if (text.size() >= std::numeric_limits<uint32_t>::max()) throw InputError("a word is over 4 GiB; split the text");
   symbols.clear();
-  std::optional<Symbol> unknown;  // As in `tokenizers`, it waits for a known symbol, even past fallback bytes.
+  // As in `tokenizers`, a pending unknown token is emitted only before the next known symbol, so after any fallback
+  // bytes.
+  std::optional<Symbol> unknown;
   const auto flush_unknown = [&] {
     if (unknown) symbols.push_back(*unknown);
     unknown.reset();
@@ -140,7 +144,7 @@ void Bpe::spell(std::string_view text, std::vector<Symbol>& symbols) const {
     if (id != kNoToken) {
       flush_unknown();
       symbols.push_back({id, at, end});
-    } else if (!spell_in_bytes(unit, at, symbols) && unknown_ != kNoToken) {
+    } else if (!add_fallback_bytes(unit, at, symbols) && unknown_ != kNoToken) {
       if (!fuse_unknown_) flush_unknown();
       unknown = {unknown_, unknown ? unknown->begin : at, end};
     }
@@ -148,7 +152,7 @@ void Bpe::spell(std::string_view text, std::vector<Symbol>& symbols) const {
   flush_unknown();
 }
 
-bool Bpe::spell_in_bytes(std::string_view character, uint32_t at, std::vector<Symbol>& symbols) const {
+bool Bpe::add_fallback_bytes(std::string_view character, uint32_t at, std::vector<Symbol>& symbols) const {
   const auto id_of = [&](char byte) { return fallback_ids_[static_cast<uint8_t>(byte)]; };
   if (std::ranges::count(character, kNoToken, id_of) > 0) return false;
   for (const char byte : character) {

@@ -1,4 +1,5 @@
-// GPT-2's spelling of bytes: a printable Latin-1 byte stands for itself, and the others for U+0100 onwards, in order.
+// GPT-2's byte-level alphabet, which writes each byte as one character. A printable Latin-1 byte stands for itself, and
+// the others become U+0100 onwards, in order.
 #pragma once
 
 #include <array>
@@ -21,7 +22,7 @@ inline constexpr auto kCodeOfByte = [] {
   return codes;
 }();
 
-// The bytes that a token spells, or nothing if it has a character outside the alphabet.
+// Returns the bytes that a byte-level token stands for, or nothing if it has a character outside the alphabet.
 inline std::optional<std::string> spelled_bytes(std::string_view token) {
   static constexpr auto kByteOfCode = [] {
     std::array<int32_t, 512> bytes{};

@@ -84,7 +84,8 @@ std::string Decoder::decode(const std::vector<Token>& tokens) const {
       check_growth(token.text.size(), bytes.size());
     }
     if (!is_first) text += separator_;
-    // A step before ByteLevel respells an added word as bytes, for decoders that can't tell it from other tokens.
+    // If an earlier step changed an added token, it has rewritten it in the byte-level alphabet. Such steps exist for
+    // other tools' decoders, which can't tell added tokens from the rest.
     const bool spells_bytes = byte_level_ && (token.in_vocabulary || bytes != token.text);
     text += spells_bytes ? spelled_bytes(bytes).value_or(bytes) : bytes;
   }

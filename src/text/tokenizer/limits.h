@@ -1,4 +1,5 @@
-// Tokenizers come with downloaded models, so a small file must not cost much. docs/limits.md lists these.
+// Tokenizers come with downloaded models and can't be trusted, so a small file must not cost much time or memory.
+// docs/limits.md lists these limits.
 #pragma once
 
 #include <cstddef>
@@ -8,17 +9,18 @@
 
 namespace graft::text {
 
-constexpr size_t kMaxSteps = 1000;        // Of a normaliser or a pre-tokenizer: each may keep a copy of the text.
-constexpr size_t kMaxFramingIds = 1000;   // That a post-processor adds.
-constexpr size_t kMaxRankedBytes = 4096;  // Of a token in tokenizer.model: finding its merges is quadratic.
-constexpr size_t kMaxGrowth = 32;         // NFKD grows a text by 11 times at most.
+constexpr size_t kMaxSteps = 1000;        // Steps in a normaliser or pre-tokenizer. Each may copy the text.
+constexpr size_t kMaxFramingIds = 1000;   // Ids that a post-processor adds.
+constexpr size_t kMaxRankedBytes = 4096;  // Bytes of a token in tokenizer.model: finding merges is quadratic.
+constexpr size_t kMaxGrowth = 32;         // How much longer a text may get. NFKD needs at most 11 times.
 
-// Of a regular expression, from one place in a text. Real ones take a few steps for each byte of a run of spaces.
+// Limits on matching a regular expression from one position. Real patterns take a few steps for each byte of a run of
+// spaces.
 constexpr uint64_t kMatchSteps = 1'000'000;
 constexpr uint64_t kMatchStepsPerByte = 32;
 constexpr uint32_t kMatchHeapKiB = 1 << 20;
 
-// Each of a few steps could double the text.
+// Stops a chain of steps from growing a text exponentially, as it could if each doubled it.
 inline void check_growth(size_t before, size_t after) {
   constexpr size_t kAlwaysAllowed = 1024;
   if (after <= kAlwaysAllowed + kMaxGrowth * before) return;

@@ -36,30 +36,30 @@ void Merges::apply(std::vector<Symbol>& symbols) const {
 }
 
 void Merges::apply_by_scanning(std::vector<Symbol>& symbols) const {
-  std::array<const Rule*, kMostScanned> fitting;  // For each symbol and the next.
+  std::array<const Rule*, kMostScanned> matching;  // The rule for each symbol and the next.
   size_t pairs = symbols.size() - 1;
-  for (size_t at = 0; at < pairs; ++at) fitting[at] = &rule(symbols[at], symbols[at + 1]);
+  for (size_t at = 0; at < pairs; ++at) matching[at] = &rule(symbols[at], symbols[at + 1]);
   while (pairs > 0) {
     const size_t best =
-        std::ranges::min_element(fitting.data(), fitting.data() + pairs, {}, &Rule::rank) - fitting.data();
-    if (fitting[best]->rank == kNoRank) return;
-    symbols[best] = {fitting[best]->merged, symbols[best].begin, symbols[best + 1].end};
+        std::ranges::min_element(matching.data(), matching.data() + pairs, {}, &Rule::rank) - matching.data();
+    if (matching[best]->rank == kNoRank) return;
+    symbols[best] = {matching[best]->merged, symbols[best].begin, symbols[best + 1].end};
     symbols.erase(symbols.begin() + best + 1);
-    std::shift_left(fitting.data() + best, fitting.data() + pairs--, 1);
-    if (best > 0) fitting[best - 1] = &rule(symbols[best - 1], symbols[best]);
-    if (best < pairs) fitting[best] = &rule(symbols[best], symbols[best + 1]);
+    std::shift_left(matching.data() + best, matching.data() + pairs--, 1);
+    if (best > 0) matching[best - 1] = &rule(symbols[best - 1], symbols[best]);
+    if (best < pairs) matching[best] = &rule(symbols[best], symbols[best + 1]);
   }
 }
 
 void Merges::apply_by_heap(std::vector<Symbol>& symbols) const {
-  // A linked list over the symbols. Both ends link to an index that is not below `count`.
+  // A doubly linked list over the symbols. An index of `count` or more marks either end.
   const auto count = static_cast<uint32_t>(symbols.size());
   std::vector<uint32_t> previous(count);
   std::vector<uint32_t> next(count);
   std::iota(previous.begin(), previous.end(), ~0U);
   std::iota(next.begin(), next.end(), 1U);
 
-  using Candidate = std::pair<uint32_t, uint32_t>;  // A rank and the left symbol.
+  using Candidate = std::pair<uint32_t, uint32_t>;  // A rule's rank, and the index of its left symbol.
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
   const auto offer = [&](uint32_t left) {
     if (left >= count || next[left] >= count) return;
@@ -73,9 +73,9 @@ void Merges::apply_by_heap(std::vector<Symbol>& symbols) const {
     candidates.pop();
     const uint32_t right = next[left];
     if (symbols[left].id == kNoToken || right >= count) continue;
-    const Rule& fitting = rule(symbols[left], symbols[right]);
-    if (fitting.rank != rank) continue;  // One of the two has merged since.
-    symbols[left] = {fitting.merged, symbols[left].begin, symbols[right].end};
+    const Rule& matching = rule(symbols[left], symbols[right]);
+    if (matching.rank != rank) continue;  // The entry is stale: one of the two has merged since.
+    symbols[left] = {matching.merged, symbols[left].begin, symbols[right].end};
     symbols[right].id = kNoToken;
     next[left] = next[right];
     if (next[left] < count) previous[next[left]] = left;

@@ -1,3 +1,4 @@
+// The merge rules of a byte-pair encoding, and the algorithm that applies them.
 #pragma once
 
 #include <cstdint>
@@ -8,14 +9,13 @@
 
 namespace graft::text {
 
-// A token in the making, and the bytes of the word that it covers.
+// A token while a word is being merged, and the bytes of the word that it covers.
 struct Symbol {
   int32_t id;
   uint32_t begin;
   uint32_t end;
 };
 
-// The ranked rules of a byte-pair encoding.
 class Merges {
  public:
   // Holds up to `capacity` rules.
@@ -23,7 +23,7 @@ class Merges {
 
   // Each rule ranks after those added before it.
   void add(int32_t left, int32_t right, int32_t merged);
-  // Merges neighbours until no rule fits: the lowest rank first, and the leftmost of equals.
+  // Merges adjacent symbols until no rule applies, taking the lowest rank first, and the leftmost among equals.
   void apply(std::vector<Symbol>& symbols) const;
 
  private:
@@ -40,7 +40,7 @@ class Merges {
   void apply_by_scanning(std::vector<Symbol>& symbols) const;
   void apply_by_heap(std::vector<Symbol>& symbols) const;
 
-  std::vector<Rule> rules_;  // Open addressing.
+  std::vector<Rule> rules_;  // A hash table with open addressing.
   uint32_t next_rank_ = 0;
 };
 

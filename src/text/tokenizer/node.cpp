@@ -19,7 +19,7 @@ struct Node::Value {
 
 namespace {
 
-// "a b" or ["a", "b"].
+// A merge is written either as "a b" or as ["a", "b"].
 std::optional<std::pair<std::string_view, std::string_view>> read_pair(dom::element merge) {
   std::string_view left;
   std::string_view right;
@@ -84,8 +84,8 @@ std::vector<Node> Node::items() const {
 size_t Node::size() const {
   const bool is_list = !is_null() && value_->element->is_array();
   const size_t size = is_list ? as<dom::array>("a list").size() : as<dom::object>("a list or an object").size();
-  if (size >= kMaxTokenId)
-    fail(fmt::format("must have fewer than {} entries", kMaxTokenId));  // simdjson stops counting.
+  // simdjson's count saturates at this value.
+  if (size >= kMaxTokenId) fail(fmt::format("must have fewer than {} entries", kMaxTokenId));
   return size;
 }
 

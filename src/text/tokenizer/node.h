@@ -1,4 +1,4 @@
-// A vocabulary is too large for base/json.h, so tokenizer.json is read with simdjson.
+// Reads tokenizer.json with simdjson, because a vocabulary is too large to parse quickly with base/json.h.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace graft::text {
 
-// A JSON value that knows its place. Asking it for the wrong type is an InputError.
+// A JSON value that knows its path in the file, for error messages. Asking it for the wrong type throws an InputError.
 class Node {
  public:
   static Node parse(std::string_view json, const std::string& file);
@@ -20,7 +20,7 @@ class Node {
   Node operator[](std::string_view key) const;
   bool is_null() const;
 
-  // Strings last as long as any node of their file.
+  // A returned string stays valid as long as any Node of its file lives.
   std::string_view string() const;
   std::string_view string(std::string_view fallback) const { return is_null() ? fallback : string(); }
   bool flag(bool fallback) const;
@@ -28,16 +28,16 @@ class Node {
   int32_t index() const;  // A token id or a count.
   std::vector<Node> items() const;
 
-  // The two long collections, walked without a node for each entry.
+  // These walk the vocabulary and the merges, which are long, without making a Node for each entry.
   size_t size() const;
   void for_each_token(const std::function<void(std::string_view token, int32_t id)>& visit) const;
   void for_each_merge(const std::function<void(std::string_view left, std::string_view right)>& visit) const;
 
-  // This object as text, with `members` (keys, and values as JSON text) in place of its own or added to them.
+  // Serialises this object, with `members` (keys, and values as JSON text) replacing its own or added to them.
   std::string dump_with(std::map<std::string, std::string> members) const;
 
   [[noreturn]] void fail(std::string_view cause) const;
-  // Refuses this component's "type".
+  // Throws the InputError for an unsupported "type" of this component.
   [[noreturn]] void refuse_type(std::string_view supported) const;
 
  private:

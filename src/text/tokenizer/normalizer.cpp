@@ -45,7 +45,8 @@ Piece prepend(const Piece& piece, std::string_view prefix, Rewrites& rewrites) {
   Rewrite& rewrite = rewrites.emplace_front(piece);
   const std::string_view first = char_at(piece.text(), 0);
   rewrite.put(prefix, 0, first.size());
-  rewrite.put(first, 0, first.size());  // Whole, so that no later byte ends before the prefix does.
+  // Each byte of the first character gets the whole character's origin, so that no later span ends before the prefix's.
+  rewrite.put(first, 0, first.size());
   rewrite.keep(first.size(), piece.size());
   return rewrite.result();
 }

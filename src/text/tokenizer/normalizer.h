@@ -1,3 +1,4 @@
+// The "normalizer" of tokenizer.json, which rewrites text before it is split into words.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,6 @@
 
 namespace graft::text {
 
-// The "normalizer" of tokenizer.json: rewrites text before it is cut into words.
 class Normalizer {
  public:
   explicit Normalizer(const Node& node) { read(node); }
@@ -22,7 +22,7 @@ class Normalizer {
   std::vector<std::function<Piece(const Piece&, Rewrites&)>> steps_;
 };
 
-// Both take a piece that is not empty. A prefix has the origin of the first character.
+// For both functions, `piece` must not be empty. A prefix gets the origin of the first character.
 Piece prepend(const Piece& piece, std::string_view prefix, Rewrites& rewrites);
 Piece replace(const Piece& piece, const Pattern& pattern, std::string_view content, Rewrites& rewrites);
 

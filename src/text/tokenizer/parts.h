@@ -1,3 +1,4 @@
+// The internals of a Tokenizer, shared by the code that loads one and the code that runs it.
 #pragma once
 
 #include "text/tokenizer/added_tokens.h"

@@ -83,7 +83,7 @@ class Pattern::Regex {
     const auto* subject = reinterpret_cast<PCRE2_SPTR>(text.data());
     const int result = has_jit_ ? pcre2_jit_match(code_.get(), subject, text.size(), from, 0, data, context) : 0;
     if (has_jit_ && result != PCRE2_ERROR_JIT_STACKLIMIT) return result;
-    // The interpreter backtracks on the heap.
+    // If the JIT's stack overflows, PCRE2's interpreter takes over, which backtracks on the heap.
     return pcre2_match(code_.get(), subject, text.size(), from, PCRE2_NO_JIT | PCRE2_NO_UTF_CHECK, data, context);
   }
 

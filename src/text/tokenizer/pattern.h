@@ -1,3 +1,4 @@
+// The patterns of tokenizer.json's Split and Replace steps.
 #pragma once
 
 #include <memory>
@@ -11,14 +12,14 @@ namespace graft::text {
 
 class Node;
 
-// What splitting and replacing look for: a literal text or a regular expression.
+// A literal text or a regular expression.
 class Pattern {
  public:
   static Pattern literal(std::string_view text);
   static Pattern regex(std::string_view oniguruma_pattern);
   static Pattern read(const Node& node);  // {"String": ...} or {"Regex": ...}
 
-  // Replaces `matches` with those in `text`, which is valid UTF-8. They don't overlap, and may be empty.
+  // Sets `matches` to the matches in `text`, which must be valid UTF-8. They don't overlap, and a match may be empty.
   void find_all(std::string_view text, std::vector<Span>& matches) const;
 
  private:

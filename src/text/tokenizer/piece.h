@@ -1,4 +1,5 @@
-// Text on its way through normalisers and pre-tokenizers, which remembers where each byte came from.
+// Text on its way through normalisers and pre-tokenizers. It remembers where in the original each byte came from, which
+// gives the tokens' offsets.
 #pragma once
 
 #include <forward_list>
@@ -19,7 +20,7 @@ class Piece {
 
   Piece slice(size_t begin, size_t end) const { return {text_.substr(begin, end - begin), origins_, offset_ + begin}; }
 
-  // The original bytes behind [begin, end), which is not empty.
+  // Returns the range of the original that the bytes [begin, end) came from. That range of bytes must not be empty.
   Span origin(size_t begin, size_t end) const {
     if (origins_ == nullptr) return {offset_ + begin, offset_ + end};
     return {origins_[offset_ + begin].begin, origins_[offset_ + end - 1].end};
@@ -31,7 +32,7 @@ class Piece {
 
   std::string_view text_;
   const Span* origins_ = nullptr;  // One for each byte; null while the text is the original.
-  size_t offset_ = 0;              // Into origins_, or else into the original.
+  size_t offset_ = 0;              // An index into origins_, or into the original if that is null.
 };
 
 // Builds and owns a changed copy of a piece.

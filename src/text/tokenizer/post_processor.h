@@ -1,3 +1,4 @@
+// The "post_processor" of tokenizer.json, which adds tokens such as BOS.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@ namespace graft::text {
 
 class Node;
 
-// All that the "post_processor" of tokenizer.json does to the ids of a single text.
+// For a single text, a post-processor only adds these ids before and after it.
 struct PostProcessor {
   std::vector<int32_t> before;
   std::vector<int32_t> after;

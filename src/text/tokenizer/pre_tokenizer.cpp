@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// What becomes of a delimiter.
+// What a Split step does with each delimiter.
 enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 Behavior read_behavior(const Node& node) {
@@ -57,7 +57,7 @@ template <class Finder>
 struct Split {
   Finder finder;
   Behavior behavior;
-  bool invert = false;  // The delimiters are what lies between the matches.
+  bool invert = false;  // If set, the delimiters are the text between the matches.
 
   void operator()(std::vector<Piece>& pieces, Rewrites& /*rewrites*/) const {
     std::vector<Piece> words;
@@ -68,12 +68,12 @@ struct Split {
         continue;
       }
       finder.find_all(piece.text(), matches);
-      cut(piece, matches, words);
+      split_at(piece, matches, words);
     }
     pieces = std::move(words);
   }
 
-  void cut(const Piece& piece, const std::vector<Span>& matches, std::vector<Piece>& words) const {
+  void split_at(const Piece& piece, const std::vector<Span>& matches, std::vector<Piece>& words) const {
     Span word;
     bool ends_in_delimiter = false;
     const auto finish_word = [&] {

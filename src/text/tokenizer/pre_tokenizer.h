@@ -1,3 +1,4 @@
+// The "pre_tokenizer" of tokenizer.json, which splits text into words. Merges never cross a word's boundary.
 #pragma once
 
 #include <functional>
@@ -10,12 +11,11 @@ namespace graft::text {
 
 class Node;
 
-// The "pre_tokenizer" of tokenizer.json: cuts text into the words that merges stay inside.
 class PreTokenizer {
  public:
   explicit PreTokenizer(const Node& node) { read(node); }
 
-  // No word is empty. Byte-level words are left as bytes; the vocabulary is respelled instead, once.
+  // No word is empty. Byte-level words stay as raw bytes; the vocabulary is converted to raw bytes instead, once.
   std::vector<Piece> split(const Piece& piece, Rewrites& rewrites) const;
   bool is_byte_level() const { return is_byte_level_; }
 

@@ -7,7 +7,7 @@
 namespace graft::text {
 namespace {
 
-// PCRE2's \s also has U+180E, and its \w other marks and numbers.
+// Oniguruma's \s and \w, written out. PCRE2's \s also matches U+180E, and its \w has different marks and numbers.
 constexpr std::string_view kSpace =
     R"(\t-\r \x85\xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
 constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
@@ -81,7 +81,7 @@ class Translator {
     compiles_(script) ? replace(size, script) : copy(size);
   }
 
-  // A class inside a class is their union, so its brackets can go.
+  // A nested character class is a union, so its brackets are dropped.
   void open_class() {
     if (class_depth_++ == 0) {
       copy(rest_.starts_with("[^") ? 2 : 1);

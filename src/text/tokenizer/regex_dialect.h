@@ -1,3 +1,4 @@
+// Translates the regular expressions of tokenizer.json for PCRE2.
 #pragma once
 
 #include <string>
@@ -5,9 +6,9 @@
 
 namespace graft::text {
 
-// Rewrites a pattern of Oniguruma, the engine of `tokenizers`, so that it means the same to PCRE2. Syntax on which
-// the two differ and that has no translation here is an InputError. `compiles` asks PCRE2 whether it knows a
-// piece of syntax.
+// Rewrites a pattern for Oniguruma, the engine of `tokenizers`, so that it means the same to PCRE2. Throws an
+// InputError for syntax on which the two differ and that has no translation here. `compiles` tests whether PCRE2
+// accepts a fragment of syntax.
 std::string to_pcre2(std::string_view pattern, bool (*compiles)(const std::string&));
 
 }  // namespace graft::text

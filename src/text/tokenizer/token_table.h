@@ -1,3 +1,4 @@
+// The vocabulary's hash table.
 #pragma once
 
 #include <bit>
@@ -10,9 +11,10 @@
 namespace graft::text {
 
 constexpr int32_t kNoToken = -1;
-constexpr int32_t kMaxTokenId = (1 << 24) - 1;  // Ids index arrays, so a stray large one must not be believed.
+constexpr int32_t kMaxTokenId = (1 << 24) - 1;  // Ids index arrays, so a huge one would exhaust memory.
 
-// Texts to ids and back. Open addressing over one buffer, so that loading allocates nothing for each token.
+// Maps token texts to ids and back. It uses open addressing and one buffer for all the texts, so that loading makes no
+// allocation for each token.
 class TokenTable {
  public:
   // Holds up to `capacity` tokens.
@@ -29,7 +31,7 @@ class TokenTable {
   }
 
   int32_t find(std::string_view text) const { return slots_[slot_of(text)].id; }
-  // Empty for an id that no token has.
+  // Returns an empty text for an id that no token has.
   std::string_view text(int32_t id) const { return id >= 0 && id < end_id() ? view(extents_[id]) : ""; }
   int32_t count() const { return count_; }
   int32_t end_id() const { return static_cast<int32_t>(extents_.size()); }

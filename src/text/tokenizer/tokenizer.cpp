@@ -9,7 +9,7 @@
 namespace graft::text {
 namespace {
 
-// Encodes the added tokens of `piece`, and hands on the text between them.
+// Encodes the added tokens in `piece`, and passes the text between them to `encode_text`.
 template <class EncodeText>
 void encode_around(const AddedTokenFinder& finder, const Piece& piece, Encoding& encoding, EncodeText encode_text) {
   for (const auto& [part, id] : finder.split(piece)) {
@@ -60,7 +60,8 @@ std::string Tokenizer::decode(const std::vector<int32_t>& ids) const {
   for (const int32_t id : ids) {
     const std::string_view text = parts_->model.vocabulary().text(id);
     if (const AddedToken* added = parts_->added.find(id)) {
-      // A token is decoded as it was matched, which gives back the space that Prepend made it take in.
+      // An added token is decoded in its normalised form, as it was matched. That restores the space that a Prepend
+      // normaliser made it absorb.
       const Piece content(added->content);
       const Piece matched = added->normalized ? parts_->normalizer.apply(content, rewrites) : content;
       tokens.push_back({matched.text(), added->content == text});

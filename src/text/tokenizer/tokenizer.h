@@ -1,3 +1,4 @@
+// A model's tokenizer: text to token ids and back.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ struct Span {
 
 struct Encoding {
   std::vector<int32_t> ids;
-  std::vector<Span> spans;  // Where each token came from; empty for one that the post-processor added.
+  std::vector<Span> spans;  // Each token's bytes in the text. Empty for one that the post-processor added.
 };
 
 // The tokens that a model's tokenizer_config.json names, as text.
@@ -29,7 +30,7 @@ struct SpecialTokens {
 
 struct TokenizerParts;
 
-// Gives the ids that Hugging Face `tokenizers` gives. Cheap to copy, and safe to use from many threads.
+// Produces the same ids as Hugging Face `tokenizers`. It is cheap to copy, and safe to use from many threads.
 class Tokenizer {
  public:
   enum class Specials { kNone, kAutomatic };  // Whether the post-processor adds BOS and the like.
@@ -37,14 +38,15 @@ class Tokenizer {
   static Tokenizer load(const fs::path& model_folder);
   explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts) : parts_(std::move(parts)) {}
 
-  // Text that is not valid UTF-8 is an InputError.
+  // Throws an InputError for text that is not valid UTF-8.
   Encoding encode(std::string_view text, Specials specials) const;
-  // The bytes of a run of tokens, special ones included. They may end inside a character, and those of a prefix of
-  // `ids` are a prefix of them. An id that no token has (a padding row of the model) gives nothing.
+  // Returns the bytes of these tokens, including special ones. The result may end inside a character, and decoding a
+  // prefix of `ids` gives a prefix of it. An id that no token has (a padding row of the embedding) adds nothing.
   std::string decode(const std::vector<int32_t>& ids) const;
 
   std::optional<int32_t> find(std::string_view token) const;
-  bool is_added(int32_t id) const;  // Found in the text as a whole, before any merge. Special tokens are added ones.
+  // Whether the token is matched whole in the text, before any merge. Every special token is an added token.
+  bool is_added(int32_t id) const;
   bool is_special(int32_t id) const;
   int32_t size() const;  // The largest id plus one.
   const SpecialTokens& special_tokens() const;

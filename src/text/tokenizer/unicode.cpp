@@ -12,8 +12,9 @@
 namespace graft::text {
 namespace {
 
-// `tokenizers` normalises by Unicode 9. These ranges hold every mark and every decomposable character added since, and
-// none that Unicode 9 changes. The parity tests check each code point.
+// `tokenizers` normalises by Unicode 9, so newer characters must be left alone. These ranges hold every mark and every
+// decomposable character added since, and none that Unicode 9's normalisation changes. The parity tests check each code
+// point.
 constexpr auto kAfterUnicode9 = std::to_array<std::pair<int32_t, int32_t>>(
     {{0x07FD, 0x07FD},   {0x0897, 0x08D3},   {0x09FE, 0x09FE},   {0x0C3C, 0x0C3C},   {0x0D3B, 0x0D3C},
      {0x0EBA, 0x0EBA},   {0x1715, 0x1715},   {0x1ABF, 0x1AEB},   {0x1DF6, 0x1DFA},   {0x32FF, 0x32FF},
@@ -40,7 +41,8 @@ struct Character {
   int combining_class;  // Zero for a base character.
 };
 
-// A run of characters. The places are not reordered with the marks, so they always run forwards.
+// Characters that are normalised together, and their places in the source. Reordering marks doesn't reorder `places`,
+// so offsets never go backwards.
 struct Run {
   std::vector<Character> characters;
   std::vector<Span> places;
@@ -51,7 +53,7 @@ void decompose(std::string_view text, Span place, bool compatibility, Run& run) 
   if (is_after_unicode_9(code)) {
     run.characters.push_back({code, 0});
   } else {
-    std::array<int32_t, 18> parts{};  // U+FDFA has the most.
+    std::array<int32_t, 18> parts{};  // U+FDFA has the longest decomposition.
     const auto options = as_options(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
     const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), options, nullptr);
     for (const int32_t part : std::span(parts).first(count)) {
@@ -97,7 +99,7 @@ void compose(Run& run) {
   places.resize(kept);
 }
 
-// An unchanged character keeps the origin of each of its bytes.
+// Appends a character to `rewrite`. If it is unchanged, each of its bytes keeps its own origin.
 void write(std::string_view character, std::string_view text, Span place, Rewrite& rewrite) {
   if (character == text.substr(place.begin, place.end - place.begin)) {
     rewrite.keep(place.begin, place.end);
@@ -153,7 +155,8 @@ Piece normalize(const Piece& piece, NormalForm form, Rewrites& rewrites) {
   if (std::ranges::all_of(text, is_ascii)) return piece;
   Rewrite& rewrite = rewrites.emplace_front(piece);
   Run run;
-  // An ASCII character never joins the one before it, so a run is one character and the non-ASCII ones after it.
+  // An ASCII character never composes with the one before it, so a run is one character and the non-ASCII ones after
+  // it.
   for (size_t at = 0; at < text.size();) {
     if (is_ascii(text[at]) && (at + 1 == text.size() || is_ascii(text[at + 1]))) {
       rewrite.keep(at, at + 1);

@@ -1,4 +1,4 @@
-// Characters of valid UTF-8, classified and normalised as `tokenizers` does.
+// Unicode helpers that classify and normalise characters as `tokenizers` does. They take valid UTF-8, unless noted.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +18,13 @@ inline size_t char_size(char first_byte) {
   return byte < 0x80 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
 }
 
-// The character that starts, or ends, at byte `at`.
+// These return the character that starts at byte `at`, and the one that ends there.
 inline std::string_view char_at(std::string_view text, size_t at) { return text.substr(at, char_size(text[at])); }
 std::string_view char_before(std::string_view text, size_t at);
 
 int32_t code_point(std::string_view character);
 std::string to_utf8(int32_t code);
-// The length of the longest prefix that is valid UTF-8. Takes any bytes.
+// Returns the length of the longest prefix that is valid UTF-8. It accepts any bytes.
 size_t valid_utf8_size(std::string_view bytes);
 
 bool is_space(std::string_view character);

@@ -1,6 +1,6 @@
 // The memory layout of the operands of C = A B, as the register tile (tile-inl.h) reads them.
 //
-// The depth is the inner dimension, K. Both operands are made of 32-bit words, each of which holds consecutive values
+// The depth is the inner dimension, K. Both operands are made of 32-bit words, each of which holds several values
 // along the depth: one in fp32, two in bf16 and int16, or four in int8. In memory a word has the type float, whatever
 // its bits mean. A is stored as rows of words, and B is split into panels of kPanel columns.
 #if defined(GRAFT_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)

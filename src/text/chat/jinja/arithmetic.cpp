@@ -1,3 +1,4 @@
+// The operators + - * / // % ** and ~, with Python's semantics.
 #include <algorithm>
 #include <cmath>
 

@@ -1,3 +1,4 @@
+// The global functions (range, dict, raise_exception and so on), and the handling of arguments for all builtins.
 #include "text/chat/jinja/builtins.h"
 
 #include <chrono>
@@ -48,12 +49,13 @@ Value raise_exception(const Value& /*self*/, Arguments& arguments) {
                    to_str(arguments.take("message"), arguments.budget()).view());
 }
 
-// Python's datetime.now() has no time zone, and adds %f for microseconds.
+// Formats as Python's datetime.now() does: %z and %Z are empty, since it has no time zone, and %f is microseconds.
 Value strftime_now(const Value& /*self*/, Arguments& arguments) {
   const Value format = arguments.take("format");
   const std::string_view given = format.as_text().view();
   const auto now = std::chrono::system_clock::now();
-  std::string pattern = "_";  // So that only a failure gives no output.
+  // strftime returns 0 both for a failure and for an empty result. This prefix rules out the latter.
+  std::string pattern = "_";
   for (size_t i = 0; i < given.size(); ++i) {
     const std::string_view code = given.substr(i, given[i] == '%' ? 2 : 1);
     i += code.size() - 1;

@@ -1,4 +1,4 @@
-// Filters, tests, methods and global functions.
+// Jinja's filters, tests, methods and global functions, and how they are called.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,8 @@
 
 namespace graft::jinja {
 
-// The arguments of one call. The callee takes them in the order of its parameters, and any that it leaves is refused.
+// The arguments of one call. The callee takes them in the order of its parameters, by position or by name. Any that is
+// left over is an error.
 class Arguments {
  public:
   explicit Arguments(Budget& budget, Items positional = {}, Entries named = {})
@@ -35,26 +36,27 @@ class Arguments {
 struct Builtin {
   std::string_view name;
   Value (*function)(const Value& self, Arguments& arguments);
-  bool reads_all = true;  // Whether the work grows with `self` and the result.
+  // Whether the call's cost grows with the sizes of `self` and the result, so that the budget is charged for them.
+  bool reads_all = true;
 
   Value call(const Value& self, Arguments& arguments) const;
 };
 
-// These give null for an unknown name.
+// The find_ functions return null for an unknown name.
 const Builtin* find_filter(std::string_view name);
 const Builtin* find_list_filter(std::string_view name);  // The part of find_filter that works on lists and dicts.
 const Builtin* find_test(std::string_view name);
-// These throw an InputError.
+// The require_ functions throw an InputError for an unknown name.
 const Builtin& require_filter(std::string_view name);
 const Builtin& require_test(std::string_view name);
 
-// Empty if Python's type has no such method, and undefined if the sandbox hides it.
+// Returns nothing if Python's type has no such method, and an undefined value if Jinja's sandbox hides it.
 std::optional<Value> find_method(const Value& self, const Value& name);
 Value call_method(const Function& method, Arguments& arguments);
 
-// Undefined if there is no such function.
+// Returns an undefined value if there is no such function.
 Value find_global(const Value& name);
-// A call of `namespace` gives the dict of its attributes.
+// For `namespace`, this returns a dict of the attributes, from which the interpreter makes the namespace.
 Value call_global(std::string_view name, Arguments& arguments);
 
 template <class Table>

@@ -1,3 +1,4 @@
+// Equality, ordering, `in` and sorting, with Python's semantics.
 #include <algorithm>
 #include <compare>
 #include <numeric>
@@ -14,7 +15,7 @@ std::partial_ordering order_numbers(const Value& left, const Value& right) {
   return left.as_real() <=> right.as_real();
 }
 
-// The length of the equal start of two lists.
+// Returns the length of the common prefix of two lists.
 size_t count_equal(const Items& left, const Items& right, Budget& budget) {
   size_t count = 0;
   while (count < left.size() && count < right.size() && equal(left[count], right[count], budget)) ++count;
@@ -26,7 +27,7 @@ std::partial_ordering order(const Value& left, const Value& right, Budget& budge
   if (left.is_number() && right.is_number()) return order_numbers(left, right);
   if (left.is(Kind::kString) && right.is(Kind::kString)) {
     left.charge(budget);
-    return left.view() <=> right.view();  // UTF-8 sorts as its code points do.
+    return left.view() <=> right.view();  // UTF-8 bytes sort in the order of their code points.
   }
   if (left.kind() == right.kind() && (left.is(Kind::kList) || left.is(Kind::kTuple))) {
     const size_t same = count_equal(left.items(), right.items(), budget);

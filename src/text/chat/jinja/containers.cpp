@@ -1,3 +1,4 @@
+// Iteration, length, indexing, slicing and attributes, with Python's semantics.
 #include <algorithm>
 
 #include "base/error.h"
@@ -8,7 +9,7 @@
 namespace graft::jinja {
 namespace {
 
-// Where character `index` starts, or the end of the text.
+// Returns the byte at which character number `index` starts, or the size of the text if it has too few.
 size_t byte_position(std::string_view text, int64_t index) {
   size_t position = 0;
   for (; index > 0 && position < text.size(); --index) next_character(text, position);

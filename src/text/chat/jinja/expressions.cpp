@@ -1,4 +1,4 @@
-// The interpreter's expressions.
+// The interpreter's evaluation of expressions.
 #include "base/error.h"
 #include "text/chat/jinja/interpreter.h"
 
@@ -11,7 +11,7 @@ void unpack(const Value& dict, Entries& named, Budget& budget) {
     if (!key.is(Kind::kString)) throw InputError("'**' needs strings as keys, found {}", key.type_name());
     budget.spend_on_items(1);
     for (const auto& earlier : named) {
-      budget.spend(1 + key.view().size() / 16);
+      budget.spend(1 + key.view().size() / kBytesPerStep);
       if (earlier.first.view() == key.view()) throw InputError("the argument '{}' is given twice", key.view());
     }
     named.emplace_back(key, value);

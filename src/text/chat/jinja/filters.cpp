@@ -1,4 +1,4 @@
-// Filters of strings and numbers.
+// The filters that work on strings and numbers. list_filters.cpp has the others.
 #include <charconv>
 #include <cmath>
 
@@ -16,14 +16,14 @@ Value string_like(const Value& model, Text text) {
   return model.is_markup() ? Value::markup(std::move(text)) : Value(std::move(text));
 }
 
-// A string, or a number of spaces.
+// `width` is either the indentation itself or a number of spaces.
 Text indentation(const Value& width, Budget& budget) {
   width.charge(budget);
   if (width.is(Kind::kString)) return width.as_text();
   return calculate(Operator::kMultiply, Value::string(" "), width, budget).as_text();
 }
 
-// The whole of a string as a number, read as Python's int() and float() read it.
+// Parses a whole string as a number, as Python's int() and float() do.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   text = without_trailing_space(text.substr(skip_space(text)));
@@ -136,7 +136,7 @@ Value indent(const Value& self, Arguments& arguments) {
   return string_like(self, std::move(out));
 }
 
-// transformers' version, which unlike Jinja's neither sorts keys nor escapes HTML.
+// This is transformers' tojson, which unlike Jinja's neither sorts keys nor escapes HTML.
 Value tojson(const Value& self, Arguments& arguments) {
   Budget& budget = arguments.budget();
   JsonStyle style;

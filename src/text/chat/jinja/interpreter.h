@@ -1,3 +1,4 @@
+// A tree-walking interpreter for parsed templates.
 #pragma once
 
 #include <forward_list>
@@ -8,26 +9,27 @@
 
 namespace graft::jinja {
 
-// The state of one rendering. It is not used again after an error.
+// The state of one rendering. It must not be used again after an error.
 class Interpreter {
  public:
   explicit Interpreter(std::vector<Variable> variables) : variables_(std::move(variables)) {}
 
   Rendering render(const Block& body);
-  // The line being run.
+  // The line of the template that is being run, for error messages.
   int line() const { return line_; }
 
  private:
   enum class Flow { kNext, kBreak, kContinue };
 
-  // The variables from `first_variable` up to the next scope's.
+  // A scope owns the entries of variables_ from `first_variable` up to the next scope's.
   struct Scope {
     size_t first_variable;
-    size_t parent;  // Where names are sought next. For a macro, that is where it was defined, not called.
+    // The scope in which names are looked up next. For a macro, that is where it was defined, not where it was called.
+    size_t parent;
     int64_t id;
   };
 
-  // statements.cpp
+  // Defined in statements.cpp.
   Flow run(const Block& block, Text& out);
   Flow run(const Statement& statement, Text& out);
   Flow run_in_scope(const Block& block, Text& out);
@@ -43,7 +45,7 @@ class Interpreter {
   void close_scope();
   size_t current_scope() const { return scopes_.size() - 1; }
 
-  // expressions.cpp
+  // Defined in expressions.cpp.
   Value evaluate(const Expression& expression);
   Items evaluate_all(const Expression& expression, size_t begin, size_t end);
   Arguments evaluate_arguments(const Expression& call);

@@ -1,4 +1,5 @@
-// Templates come with downloaded models, so their time, memory and stack are bounded. docs/limits.md lists these.
+// Templates come with downloaded models and can't be trusted, so their time, memory and stack are bounded.
+// docs/limits.md lists these limits.
 #pragma once
 
 #include <cstddef>
@@ -7,26 +8,33 @@
 namespace graft::jinja {
 
 constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-constexpr size_t kMaxTextBytes = size_t{64} << 20;  // The output, and each string on the way to it.
+constexpr size_t kMaxTextBytes = size_t{64} << 20;  // For the output, and for each intermediate string.
 constexpr size_t kMaxItems = 1'000'000;             // In one list.
 constexpr size_t kMaxRange = 100'000;               // The limit of Jinja's own sandbox.
-constexpr int kMaxNesting = 200;                    // Of blocks and expressions in the source, and of lists and dicts.
-constexpr int kMaxCallDepth = 1'000;                // Blocks and expressions under way, through macro calls.
+// The nesting of blocks and expressions in the source, and of lists and dicts in a value.
+constexpr int kMaxNesting = 200;
+// The nesting of blocks and expressions at run time, including through macro calls.
+constexpr int kMaxCallDepth = 1'000;
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-constexpr int64_t kMaxSteps = 100'000;  // Endless loops end at once, so what is slow is work that escapes the budget.
+// Endless loops end quickly, so that a slow input shows work that isn't charged to the budget.
+constexpr int64_t kMaxSteps = 100'000;
 #else
 constexpr int64_t kMaxSteps = 50'000'000;
 #endif
 
-// The work left to one rendering. Bytes and items cost steps too, so it also bounds what is allocated.
+constexpr size_t kBytesPerStep = 16;  // Copying or comparing this many bytes costs one step.
+constexpr size_t kStepsPerItem = 8;   // The cost of making or reading one item of a list.
+
+// The work that one rendering may still do, in steps. Bytes and list items cost steps too, so the budget also bounds
+// allocation.
 class Budget {
  public:
   void spend(size_t steps) {
     left_ -= static_cast<int64_t>(steps);
     if (left_ < 0) overspent();
   }
-  void spend_on_bytes(size_t bytes) { spend(bytes / 16); }
-  void spend_on_items(size_t items) { spend(items * 8); }
+  void spend_on_bytes(size_t bytes) { spend(bytes / kBytesPerStep); }
+  void spend_on_items(size_t items) { spend(items * kStepsPerItem); }
 
  private:
   [[noreturn]] static void overspent();

@@ -1,3 +1,4 @@
+// The filters that work on lists and dicts.
 #include <algorithm>
 #include <charconv>
 
@@ -13,8 +14,9 @@ namespace {
 
 Items items_of(const Value& value, Budget& budget) { return iterate(value, budget).items(); }
 
-// Each item's part at `attribute`: a key, a path such as "function.name" or "0.id", or none for the item itself.
-Items parts_of(Items items, const Value& attribute, Budget& budget, const Value& fallback = Value::none()) {
+// Replaces each item with its value at `attribute`, which is a key, a path such as "function.name" or "0.id", or none
+// for the item itself.
+Items attribute_of_each(Items items, const Value& attribute, Budget& budget, const Value& fallback = Value::none()) {
   if (attribute.is(Kind::kNone)) return items;
   Items path{attribute};
   if (attribute.is(Kind::kString)) {
@@ -46,14 +48,15 @@ Items comparable(Items keys, bool case_sensitive, Budget& budget) {
   return keys;
 }
 
-// Takes the `case_sensitive` and `attribute` arguments that the filters which compare items share.
+// Returns the keys by which to compare `items`, from the `case_sensitive` and `attribute` arguments that sort, unique,
+// min and max share.
 Items comparison_keys(const Items& items, Arguments& arguments) {
   const bool case_sensitive = arguments.take_flag("case_sensitive");
   const Value attribute = arguments.take("attribute", Value::none());
   if (attribute.is(Kind::kString) && attribute.view().find(',') != std::string_view::npos) {
     throw InputError("comparing by several attributes is not supported");
   }
-  return comparable(parts_of(items, attribute, arguments.budget()), case_sensitive, arguments.budget());
+  return comparable(attribute_of_each(items, attribute, arguments.budget()), case_sensitive, arguments.budget());
 }
 
 Value sorted_by(const Items& items, const Items& keys, bool descending, Budget& budget) {
@@ -66,7 +69,8 @@ Value sort(const Value& self, Arguments& arguments) {
   const Items items = items_of(self, arguments.budget());
   const bool descending = arguments.take_flag("reverse");
   Items keys = comparison_keys(items, arguments);
-  for (Value& key : keys) key = Value(Items{key});  // As in Jinja, so that equal keys need not have an order.
+  // Jinja wraps each key in a list, so equal keys needn't be orderable: lists compare by equality first.
+  for (Value& key : keys) key = Value(Items{key});
   return sorted_by(items, keys, descending, arguments.budget());
 }
 
@@ -104,7 +108,7 @@ Value extreme(const Value& self, Arguments& arguments) {
 
 Value sum(const Value& self, Arguments& arguments) {
   Budget& budget = arguments.budget();
-  const Items terms = parts_of(items_of(self, budget), arguments.take("attribute", Value::none()), budget);
+  const Items terms = attribute_of_each(items_of(self, budget), arguments.take("attribute", Value::none()), budget);
   Value total = arguments.take("start", Value::integer(0));
   for (const Value& term : terms) total = calculate(Operator::kAdd, std::move(total), term, budget);
   return total;
@@ -113,11 +117,11 @@ Value sum(const Value& self, Arguments& arguments) {
 Value join_filter(const Value& self, Arguments& arguments) {
   Budget& budget = arguments.budget();
   const Value separator = to_str(arguments.take("d", {}), budget);
-  const Items parts = parts_of(items_of(self, budget), arguments.take("attribute", Value::none()), budget);
+  const Items parts = attribute_of_each(items_of(self, budget), arguments.take("attribute", Value::none()), budget);
   return Value(join(parts, separator.as_text(), budget));
 }
 
-// Calls `builtin` on each item, with the arguments that are left.
+// Calls `builtin` on each item, passing it the arguments that the caller hasn't taken.
 Items call_on_each(const Builtin& builtin, Items items, Arguments& arguments) {
   const Items positional = arguments.take_positional();
   const Entries named = arguments.take_named();
@@ -138,7 +142,7 @@ Value map(const Value& self, Arguments& arguments) {
     return Value(call_on_each(filter, std::move(items), arguments), Kind::kIterator);
   }
   const Value attribute = arguments.take("attribute");
-  return Value(parts_of(std::move(items), attribute, budget, arguments.take("default", Value::none())),
+  return Value(attribute_of_each(std::move(items), attribute, budget, arguments.take("default", Value::none())),
                Kind::kIterator);
 }
 
@@ -146,7 +150,7 @@ template <bool kKeep, bool kByAttribute>
 Value select(const Value& self, Arguments& arguments) {
   Budget& budget = arguments.budget();
   const Items items = self.truth() ? items_of(self, budget) : Items();
-  Items verdicts = parts_of(items, kByAttribute ? arguments.take("attribute") : Value::none(), budget);
+  Items verdicts = attribute_of_each(items, kByAttribute ? arguments.take("attribute") : Value::none(), budget);
   if (arguments.has_positional()) {
     const Builtin& test = require_test(arguments.take("test").as_text().view());
     verdicts = call_on_each(test, std::move(verdicts), arguments);

@@ -1,3 +1,4 @@
+// Python's methods of strings, dicts and lists, and `loop.cycle`.
 #include <algorithm>
 #include <span>
 
@@ -36,7 +37,7 @@ bool has_affix(std::string_view text, std::string_view affix) {
 template <Side kSide>
 Value has_affix_method(const Value& self, Arguments& arguments) {
   const auto matches = [&](const Value& affix) {
-    arguments.budget().spend(1 + affix.as_text().size() / 16);
+    arguments.budget().spend(1 + affix.as_text().size() / kBytesPerStep);
     return has_affix<kSide>(self.view(), affix.view());
   };
   const Value affix = arguments.take("affix");
@@ -190,7 +191,8 @@ constexpr Builtin kDictMethods[] = {
 constexpr Builtin kListMethods[] = {{"copy", copy, false}, {"count", count_items}, {"index", index_of_item}};
 constexpr Builtin kLoopMethods[] = {{"cycle", cycle, false}};
 
-// They would change the dict. They hide keys of the same name from `dict.name`.
+// Jinja's sandbox hides these, because they would change the dict. They still shadow keys of the same name in
+// `dict.name`.
 constexpr std::string_view kHiddenDictMethods[] = {"clear", "pop", "popitem", "setdefault", "update"};
 
 std::span<const Builtin> methods_of(const Value& self) {

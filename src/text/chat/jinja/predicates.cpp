@@ -1,4 +1,4 @@
-// What may follow `is`.
+// Jinja's tests: the predicates that may follow `is`.
 #include "text/chat/jinja/builtins.h"
 #include "text/chat/jinja/operators.h"
 #include "text/chat/jinja/printing.h"
@@ -22,17 +22,17 @@ Value compares(const Value& self, Arguments& arguments) {
   return Value::boolean(compare(kComparison, self, arguments.take("other"), arguments.budget()));
 }
 
-Value leaves(const Value& self, const Value& divisor, int64_t rest, Budget& budget) {
-  return Value::boolean(equal(calculate(Operator::kModulo, self, divisor, budget), Value::integer(rest), budget));
+Value has_remainder(const Value& self, const Value& divisor, int64_t remainder, Budget& budget) {
+  return Value::boolean(equal(calculate(Operator::kModulo, self, divisor, budget), Value::integer(remainder), budget));
 }
 
-template <int kRest>
+template <int kRemainder>
 Value has_parity(const Value& self, Arguments& arguments) {
-  return leaves(self, Value::integer(2), kRest, arguments.budget());
+  return has_remainder(self, Value::integer(2), kRemainder, arguments.budget());
 }
 
 Value is_divisible(const Value& self, Arguments& arguments) {
-  return leaves(self, arguments.take("num"), 0, arguments.budget());
+  return has_remainder(self, arguments.take("num"), 0, arguments.budget());
 }
 
 template <bool (*kHolds)(std::string_view)>

@@ -9,7 +9,7 @@
 namespace graft::jinja {
 namespace {
 
-// fmt and Python both print the shortest digits that read back, and change to an exponent at the same sizes.
+// fmt and Python both print the shortest digits that round-trip, and switch to an exponent at the same magnitudes.
 std::string float_repr(double number) {
   if (std::isnan(number)) return "nan";
   std::string digits = fmt::format("{}", number);
@@ -17,7 +17,7 @@ std::string float_repr(double number) {
   return digits;
 }
 
-// The letter that follows the backslash, if `character` is one of `characters`.
+// If `character` is one of `characters`, returns the matching one of `letters`, to follow a backslash. Otherwise 0.
 char escape_letter(char32_t character, std::string_view characters, std::string_view letters) {
   const size_t index = character < 0x80 ? characters.find(static_cast<char>(character)) : std::string_view::npos;
   return index == std::string_view::npos ? '\0' : letters[index];
@@ -209,7 +209,7 @@ Value to_str(const Value& value, Budget& budget) {
   if (value.is(Kind::kString)) return value;
   Text text;
   append_str(value, text);
-  budget.spend(text.size());  // Printing is far slower than copying.
+  budget.spend(text.size());  // Printing is far slower than copying, so each byte costs a step.
   return Value(std::move(text));
 }
 

@@ -1,4 +1,4 @@
-// Values as text: Python's str, repr and json.dumps.
+// Converts values to text, as Python's str, repr and json.dumps do.
 #pragma once
 
 #include <optional>
@@ -11,9 +11,9 @@ namespace graft::jinja {
 void append_str(const Value& value, Text& out);
 void append_repr(const Value& value, Text& out);
 Value to_str(const Value& value, Budget& budget);
-// A markup string.
+// Returns a markup string.
 Value escape_html(const Value& value, Budget& budget);
-// \xe9, \u20ac or \U0001f600.
+// Returns the character's escape, such as \xe9, \u20ac or \U0001f600.
 std::string python_escape(char32_t character);
 
 struct JsonStyle {

@@ -1,4 +1,4 @@
-// The interpreter's statements and scopes.
+// The interpreter's execution of statements, and its scopes.
 #include <algorithm>
 
 #include "base/error.h"
@@ -6,6 +6,16 @@
 #include "text/chat/jinja/printing.h"
 
 namespace graft::jinja {
+namespace {
+
+// The cost of looking for `name` among `count` variables.
+size_t search_steps(size_t count, std::string_view name) {
+  constexpr size_t kComparisonsPerStep = 8;
+  const size_t cost_of_comparison = 1 + name.size() / kBytesPerStep;
+  return 1 + count * cost_of_comparison / kComparisonsPerStep;
+}
+
+}  // namespace
 
 Rendering Interpreter::render(const Block& body) {
   scopes_.reserve(8);
@@ -83,7 +93,8 @@ Interpreter::Flow Interpreter::run_for(const Statement& statement, Text& out) {
     };
   }
 
-  bool finished_a_pass = false;  // Jinja runs `else` unless some pass reached the end of the body.
+  // Jinja runs `else` unless some iteration reached the end of the body.
+  bool finished_an_iteration = false;
   Flow flow = Flow::kNext;
   for (size_t index = 0; flow != Flow::kBreak && loop.item(index) != nullptr; ++index) {
     loop.index = index;
@@ -92,10 +103,11 @@ Interpreter::Flow Interpreter::run_for(const Statement& statement, Text& out) {
     define("loop", state);
     flow = run(statement.blocks[0], out);
     close_scope();
-    finished_a_pass = finished_a_pass || flow == Flow::kNext;
+    finished_an_iteration = finished_an_iteration || flow == Flow::kNext;
   }
-  loop.tested = loop.source.items().size();  // `loop` may live on in a namespace, but its condition can't.
-  return finished_a_pass || statement.blocks.size() == 1 ? Flow::kNext : run_in_scope(statement.blocks[1], out);
+  // `loop` may outlive this call in a namespace, but its condition refers to this frame, so it must never run again.
+  loop.tested = loop.source.items().size();
+  return finished_an_iteration || statement.blocks.size() == 1 ? Flow::kNext : run_in_scope(statement.blocks[1], out);
 }
 
 void Interpreter::run_generation(const Block& body, Text& out) {
@@ -106,7 +118,7 @@ void Interpreter::run_generation(const Block& body, Text& out) {
     rendering_.generated_elsewhere = true;
     return;
   }
-  rendering_.generated.resize(earlier);  // This block covers those inside it.
+  rendering_.generated.resize(earlier);  // Nested blocks are dropped, since this one covers them.
   rendering_.generated.emplace_back(begin, out.size());
   check_item_count(rendering_.generated.size());
 }
@@ -161,7 +173,7 @@ void Interpreter::assign(const Expression& target, Value value) {
 
 void Interpreter::define(std::string_view name, Value value) {
   const size_t first = scopes_.back().first_variable;
-  budget_.spend(1 + (variables_.size() - first) * (1 + name.size() / 16) / 8);
+  budget_.spend(search_steps(variables_.size() - first, name));
   for (size_t i = variables_.size(); i > first; --i) {
     if (variables_[i - 1].name != name) continue;
     variables_[i - 1].value = std::move(value);
@@ -175,7 +187,7 @@ Value Interpreter::look_up(const Value& name) {
   for (size_t scope = current_scope();; scope = scopes_[scope].parent) {
     const size_t first = scopes_[scope].first_variable;
     const size_t end = scope == current_scope() ? variables_.size() : scopes_[scope + 1].first_variable;
-    budget_.spend(1 + (end - first) * (1 + wanted.size() / 16) / 8);
+    budget_.spend(search_steps(end - first, wanted));
     for (size_t i = end; i > first; --i) {
       if (variables_[i - 1].name == wanted) return variables_[i - 1].value;
     }

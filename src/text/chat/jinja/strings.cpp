@@ -43,8 +43,8 @@ Items split_at_space_from_right(const Text& text, int64_t limit) {
 
 std::string reversed(std::string_view bytes) { return {bytes.rbegin(), bytes.rend()}; }
 
-// The [begin, end) of each piece.
-std::vector<std::pair<size_t, size_t>> cut(std::string_view text, std::string_view separator, int64_t limit) {
+// Splits `text` at `separator`, and returns the [begin, end) of each piece.
+std::vector<std::pair<size_t, size_t>> piece_bounds(std::string_view text, std::string_view separator, int64_t limit) {
   std::vector<std::pair<size_t, size_t>> pieces;
   size_t begin = 0;
   for (size_t end = 0; limit != 0 && (end = find_bytes(text, separator, begin)) != kNowhere; --limit) {
@@ -88,7 +88,7 @@ Text strip(const Text& text, const Value& characters, Side side, Budget& budget)
   const std::string_view bytes = text.view();
   const bool spaces = characters.is(Kind::kNone);
   const std::string_view set = spaces ? "" : characters.as_text().view();
-  const auto goes = [&](char32_t character) {
+  const auto is_stripped = [&](char32_t character) {
     if (spaces) return is_space(character);
     budget.spend_on_bytes(set.size());
     std::string encoded;
@@ -97,8 +97,10 @@ Text strip(const Text& text, const Value& characters, Side side, Budget& budget)
   };
   size_t begin = 0;
   size_t end = bytes.size();
-  for (size_t next = begin; side != Side::kRight && next < end && goes(next_character(bytes, next));) begin = next;
-  for (size_t next = end; side != Side::kLeft && next > begin && goes(previous_character(bytes, next));) end = next;
+  for (size_t next = begin; side != Side::kRight && next < end && is_stripped(next_character(bytes, next));)
+    begin = next;
+  for (size_t next = end; side != Side::kLeft && next > begin && is_stripped(previous_character(bytes, next));)
+    end = next;
   return text.slice(begin, end);
 }
 
@@ -110,10 +112,11 @@ Items split(const Text& text, const Value& separator, int64_t limit, Side from) 
   if (separator.as_text().size() == 0) throw InputError("can't split at an empty separator");
   Items pieces;
   if (from == Side::kLeft) {
-    for (const auto& [begin, end] : cut(text.view(), separator.view(), limit)) add_piece(text, begin, end, pieces);
+    for (const auto& [begin, end] : piece_bounds(text.view(), separator.view(), limit))
+      add_piece(text, begin, end, pieces);
     return pieces;
   }
-  for (const auto& [begin, end] : cut(reversed(text.view()), reversed(separator.view()), limit)) {
+  for (const auto& [begin, end] : piece_bounds(reversed(text.view()), reversed(separator.view()), limit)) {
     add_piece(text, text.size() - end, text.size() - begin, pieces);
   }
   std::ranges::reverse(pieces);
@@ -151,7 +154,7 @@ Text replace(const Text& text, std::string_view old_part, const Text& new_part, 
     next_character(text.view(), from);  // An empty string matches between every two characters.
   }
   out.append(text.slice(done, text.size()));
-  // An edited input is still that input.
+  // If all of the text came from one input and the replacement from the template, the result keeps that origin whole.
   return text.has_one_origin() && new_part.runs().empty() ? text.rewritten(std::move(out).release()) : out;
 }
 

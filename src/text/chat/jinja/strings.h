@@ -11,7 +11,7 @@ inline constexpr size_t kNowhere = std::string_view::npos;
 
 enum class Side { kLeft, kRight, kBoth };
 
-// Like string_view::find, in linear time whatever the strings.
+// Like string_view::find, but in linear time for any input.
 size_t find_bytes(std::string_view text, std::string_view part, size_t from = 0);
 size_t find_last_bytes(std::string_view text, std::string_view part);
 

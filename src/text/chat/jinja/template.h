@@ -1,4 +1,4 @@
-// Jinja, as transformers configures it for chat templates.
+// A Jinja engine, configured as transformers configures Jinja for chat templates.
 #pragma once
 
 #include <memory>
@@ -20,7 +20,7 @@ struct Rendering {
   Text text;
   // The bytes [first, second) of each {% generation %} block that wrote straight to the output, in order.
   std::vector<std::pair<size_t, size_t>> generated;
-  // Whether one ran inside a macro or a captured block, where its place in the output is unknown.
+  // Whether a {% generation %} block ran inside a macro or a captured block, where its place in the output is unknown.
   bool generated_elsewhere = false;
 };
 
@@ -28,12 +28,13 @@ struct Rendering {
 struct Names {
   using Set = std::set<std::string, std::less<>>;
 
-  Set read;       // Variables, apart from the global functions.
-  Set assigned;   // Variables that the template itself sets, in any scope.
-  Set constants;  // Strings, and the names of attributes.
+  Set read;       // The variables that it reads, apart from the global functions.
+  Set assigned;   // The variables that it sets, in any scope.
+  Set constants;  // Its string literals and attribute names.
 };
 
-// Cheap to copy, and safe to use from many threads. Errors are InputErrors that open with "place:line: ".
+// A parsed template. It is cheap to copy, and safe to use from many threads. Errors are InputErrors that start with
+// "place:line: ".
 class Template {
  public:
   Template(std::string_view source, std::string place);

@@ -1,3 +1,4 @@
+// Strings that track where their bytes came from, so that an answer can be found in a template's output.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +8,12 @@
 
 namespace graft::jinja {
 
-// A caller's label for an input string. It is not negative.
+// A label that the caller gives to an input string. It must not be negative.
 using Origin = int32_t;
-// Text made from inputs and other text in a way that loses their positions.
+// The origin of text that was computed from inputs and other text in a way that loses their positions.
 constexpr Origin kMixedOrigin = -1;
 
-// Bytes [begin, end) came from an input. An empty input leaves an empty run.
+// Says that the bytes [begin, end) came from an input. An empty input leaves an empty run.
 struct Run {
   uint32_t begin;
   uint32_t end;
@@ -35,11 +36,11 @@ class Text {
 
   void append(std::string_view bytes);
   void append(const Text& other);
-  // Appends `other` through `escape`, which must treat each character alone.
+  // Appends `other` after passing it through `escape`, which must map each character independently.
   void append_escaped(const Text& other, void (*escape)(std::string_view, std::string&));
 
   Text slice(size_t begin, size_t end) const;
-  // `bytes`, which were computed from the whole of this text.
+  // Returns `bytes`, which were computed from the whole of this text, with this text's origin, or kMixedOrigin.
   Text rewritten(std::string bytes) const;
 
  private:

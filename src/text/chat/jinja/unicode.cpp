@@ -31,7 +31,7 @@ bool is_case_ignorable(char32_t character) {
          std::u32string_view(U"'.:·‘’").find(character) != std::u32string_view::npos;
 }
 
-// Whether the character at [begin, end) is the last letter of a word of two or more.
+// Whether the character at [begin, end) is the last letter of a word of two or more, where Σ becomes the final sigma ς.
 bool ends_word(std::string_view text, size_t begin, size_t end) {
   char32_t before = U'.';
   while (begin > 0 && is_case_ignorable(before)) before = previous_character(text, begin);
@@ -45,7 +45,7 @@ void append_lower(char32_t character, std::string& out) {
   if (character == U'İ') append_character(U'\u0307', out);
 }
 
-// A letter with no one-letter capital (ß, ﬁ) is spelled out as its case folding is.
+// A letter whose capital is several letters (ß, ﬁ) is expanded by its case folding, which is then capitalised.
 void append_upper(char32_t character, bool title, std::string& out) {
   std::array<int32_t, 4> letters{};
   const auto code = static_cast<int32_t>(character);
@@ -117,7 +117,8 @@ bool is_space(char32_t character) {
 }
 
 bool is_printable(char32_t character) {
-  const auto kind = category(character);  // The separators and the control categories come last.
+  // utf8proc numbers the separator and control categories last.
+  const auto kind = category(character);
   return character == U' ' || (kind != UTF8PROC_CATEGORY_CN && kind < UTF8PROC_CATEGORY_ZS);
 }
 
@@ -138,7 +139,8 @@ std::string_view without_trailing_space(std::string_view text) {
 std::string change_case(std::string_view text, Case wanted) {
   std::string out;
   char32_t previous = U' ';
-  size_t context = 0;  // Jinja's filter lowers the rest of each word as a string of its own.
+  // Where the final-sigma test may start looking. Jinja's filter lowercases the rest of each word as a separate string.
+  size_t context = 0;
   for (size_t position = 0; position < text.size();) {
     const size_t begin = position;
     const char32_t character = next_character(text, position);

@@ -6,9 +6,9 @@
 
 namespace graft::jinja {
 
-// The character at `position`, which moves past it. A malformed one reads as U+FFFD.
+// Returns the character at `position`, and advances `position` past it. Malformed UTF-8 reads as U+FFFD.
 char32_t next_character(std::string_view text, size_t& position);
-// The character before `position`, which moves to its start.
+// Returns the character before `position`, and moves `position` to its start.
 char32_t previous_character(std::string_view text, size_t& position);
 void append_character(char32_t character, std::string& out);
 size_t count_characters(std::string_view text);
@@ -16,7 +16,7 @@ size_t count_characters(std::string_view text);
 bool is_space(char32_t character);
 bool is_printable(char32_t character);
 bool is_line_break(char32_t character);
-// The first position from `position` on that is not white space.
+// Returns the first position, from `position` on, that is not white space.
 size_t skip_space(std::string_view text, size_t position = 0);
 std::string_view without_trailing_space(std::string_view text);
 inline bool is_blank(std::string_view text) { return skip_space(text) == text.size(); }

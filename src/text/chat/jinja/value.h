@@ -19,13 +19,15 @@ enum class Kind : uint8_t {
   kInt,
   kFloat,
   kString,
-  kList,  // From here to kIterator, a value holds Items.
+  kList,  // The kinds from here to kIterator hold Items.
   kTuple,
   kRange,
   kDictKeys,
   kDictValues,
   kDictItems,
-  kIterator,  // What map, select and the like give: always true, with no length, and used up by reading.
+  // What map, select and the like return. As a Python generator, it is always true, has no length, and is used up by
+  // reading.
+  kIterator,
   kDict,
   kNamespace,
   kLoop,
@@ -40,7 +42,8 @@ struct Function;
 struct Loop;
 struct Statement;
 
-// Cheap to copy: what it holds is shared and, but for namespaces, loops and iterators, never changes.
+// A dynamically typed value. It is cheap to copy, because its contents are shared. Only namespaces, loops and iterators
+// are mutable.
 class Value {
  public:
   Value() = default;  // Undefined.
@@ -55,11 +58,11 @@ class Value {
   static Value integer(int64_t number) { return {Kind::kInt, number}; }
   static Value real(double number);
   static Value string(std::string_view bytes);
-  // A string that escapes HTML in whatever is added to it, as the `safe` filter makes.
+  // Returns a string that escapes HTML in whatever is added to it, as the `safe` filter does.
   static Value markup(Text text);
   // `name` is for error messages.
   static Value undefined(const Value& name);
-  // These two refer to what the interpreter owns, so that a cycle can't leak.
+  // A namespace or macro only points to what the interpreter owns, so that a reference cycle can't leak.
   static Value name_space(Entries& entries);
   static Value macro(const Statement& definition, int64_t scope);
 
@@ -81,7 +84,7 @@ class Value {
   void require_defined() const;
   [[noreturn]] void refuse(std::string_view expected) const;
 
-  // These are for a value of a known kind.
+  // These don't check the kind, which the caller must know.
   std::string_view view() const { return object<Text>().view(); }
   const Items& items() const { return object<Items>(); }
   const Entries& entries() const { return object<Entries>(); }
@@ -92,9 +95,9 @@ class Value {
   Entries& attributes() const { return object<Entries>(); }
   Loop& loop() const { return object<Loop>(); }
 
-  // Adds to a string, in place if nothing else holds it, which keeps a + b + c linear.
+  // Appends to a string, in place if no other value shares it, which keeps a + b + c linear.
   void append(const Text& text, Budget& budget);
-  // Pays for making or reading this value, without what its items hold.
+  // Charges the budget for making or reading this value, not counting the contents of its items.
   void charge(Budget& budget) const;
 
  private:
@@ -107,7 +110,7 @@ class Value {
   }
 
   Kind kind_ = Kind::kUndefined;
-  uint16_t nesting_ = 0;  // Bounded, so that comparing, printing and destroying can recurse.
+  uint16_t nesting_ = 0;  // This is bounded, so that comparing, printing and destroying can safely recurse.
   int64_t bits_ = 0;
   std::shared_ptr<void> object_;
 };
@@ -118,7 +121,7 @@ struct Function {
   std::string_view name;
 };
 
-// A for loop's progress. As in Jinja, its condition is tested only when an item is needed.
+// The state of a for loop. As in Jinja, its `if` condition is tested lazily, when an item is needed.
 struct Loop {
   Value source;
   std::function<bool(const Value&)> condition;
@@ -126,7 +129,7 @@ struct Loop {
   std::vector<size_t> accepted;
   size_t index = 0;
 
-  const Value* item(size_t position);  // Null past the end.
+  const Value* item(size_t position);  // Returns null past the end.
   size_t length();
 };
 

@@ -17,7 +17,7 @@ struct OperatorSign {
   int precedence;
 };
 
-// Unlike Python's, Jinja's ** groups to the left and binds less tightly than a sign.
+// Unlike Python's, Jinja's ** is left-associative and binds less tightly than a unary sign.
 constexpr OperatorSign kOperators[] = {
     {"+", Operator::kAdd, 0},      {"-", Operator::kSubtract, 0}, {"~", Operator::kJoin, 1},
     {"*", Operator::kMultiply, 2}, {"/", Operator::kDivide, 2},   {"//", Operator::kFloorDivide, 2},

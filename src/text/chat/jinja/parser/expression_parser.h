@@ -1,3 +1,4 @@
+// A recursive-descent parser for Jinja's expressions.
 #pragma once
 
 #include <string_view>
@@ -8,10 +9,10 @@
 
 namespace graft::jinja {
 
-// Reads tokens, and the expressions among them, with Jinja's grammar.
+// A cursor over the tokens, which also parses expressions. The statement parser uses it for both.
 class ExpressionParser {
  public:
-  // `line` follows the tokens that are read.
+  // `line` is kept at the line of the last token read, for error messages.
   ExpressionParser(std::vector<Token> tokens, int& line) : tokens_(std::move(tokens)), line_(line) {}
 
   const Token& peek(size_t ahead = 0) const;
@@ -24,16 +25,17 @@ class ExpressionParser {
   [[noreturn]] void unexpected(std::string_view wanted);
 
   Expression expression();
-  // One expression, or several with commas. Without `conditional`, an `if` ends them.
+  // Parses one expression, or several separated by commas. Unless `conditional`, an `if` ends the expression.
   Expression tuple(bool conditional = true);
   Expression variable();
-  // What can be assigned to: variables, perhaps with commas and brackets.
+  // Parses the target of an assignment or a loop: a variable, or a tuple of targets.
   Expression target();
-  // One filter, without its bar.
+  // Parses one filter, after its `|`.
   Expression filter(Expression input);
   Expression node(Expression::Type type, Value value = {}) const;
 
-  // Jinja minds an unknown filter or test inside an `if` only when it is reached.
+  // An unknown filter or test is a parse error, except inside an `if`, where Jinja reports it only if it is reached. So
+  // the parser lists them, and each construct either forgives or refuses those that were found inside it.
   size_t count_unknown() const { return unknown_.size(); }
   void forgive_unknown_since(size_t count) { unknown_.resize(count); }
   void refuse_unknown_since(size_t count);

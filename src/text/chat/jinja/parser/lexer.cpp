@@ -29,12 +29,12 @@ std::string normalize_lines(std::string_view source) {
   return out;
 }
 
-void match_bracket(char sign, std::string& awaited) {
-  if (const size_t kind = std::string_view("([{").find(sign); kind != kNowhere) awaited += ")]}"[kind];
+void match_bracket(char sign, std::string& open_brackets) {
+  if (const size_t kind = std::string_view("([{").find(sign); kind != kNowhere) open_brackets += ")]}"[kind];
   if (sign != ')' && sign != ']' && sign != '}') return;
-  if (awaited.empty()) throw InputError("unexpected '{}'", sign);
-  if (awaited.back() != sign) throw InputError("expected '{}', found '{}'", awaited.back(), sign);
-  awaited.pop_back();
+  if (open_brackets.empty()) throw InputError("unexpected '{}'", sign);
+  if (open_brackets.back() != sign) throw InputError("expected '{}', found '{}'", open_brackets.back(), sign);
+  open_brackets.pop_back();
 }
 
 class Lexer {
@@ -95,7 +95,7 @@ class Lexer {
     move_to(tag + (is_modifier(tag + 2) ? 3 : 2));
   }
 
-  // Moves past `closing` and the white space that goes with it, if it is next.
+  // If `closing` is next, moves past it and the white space that it trims, and returns true.
   bool read_closing(std::string_view closing, bool trims_newline) {
     const char modifier = is_modifier(position_) ? at(position_) : '\0';
     size_t end = position_ + (modifier != '\0' ? 1 : 0);
@@ -114,7 +114,7 @@ class Lexer {
     read_closing("#}", true);
   }
 
-  // If the block tag whose inside starts at `position` holds only `word`: where its closing starts.
+  // If the block tag whose content starts at `position` holds only `word`, returns where its closing delimiter starts.
   size_t find_lone_word(size_t position, std::string_view word) const {
     position = skip_space(source_, position);
     if (!source_.substr(position).starts_with(word)) return kNowhere;
@@ -137,11 +137,12 @@ class Lexer {
   }
 
   void read_tag(std::string_view closing) {
-    std::string awaited;  // The closing brackets still to come. While there are some, "}}" closes two dicts.
+    // The stack of closing brackets still to come. While it isn't empty, "}}" closes two dicts and not the tag.
+    std::string open_brackets;
     while (true) {
       move_to(skip_space(source_, position_));
       if (rest().empty()) throw InputError("'{}' is missing", closing);
-      if (const int line = line_; awaited.empty() && read_closing(closing, closing == "%}")) {
+      if (const int line = line_; open_brackets.empty() && read_closing(closing, closing == "%}")) {
         tokens_.push_back({kTagEnd, std::string(closing), line});
         return;
       }
@@ -153,7 +154,7 @@ class Lexer {
       } else if (is_name_part(first)) {
         read(kName, std::ranges::find_if_not(rest(), is_name_part) - rest().begin());
       } else {
-        match_bracket(first, awaited);
+        match_bracket(first, open_brackets);
         read_sign();
       }
     }
@@ -206,7 +207,7 @@ class Lexer {
     move_to(position + 1);
   }
 
-  // Python's escapes. `position` is after the backslash; the result is after the escape.
+  // Decodes one of Python's escapes. `position` is just after the backslash. Returns the position after the escape.
   size_t read_escape(size_t position, std::string& out) const {
     const char letter = source_[position];
     if (letter == '\n') return position + 1;
@@ -230,7 +231,9 @@ class Lexer {
     if (static_cast<unsigned char>(letter) < 0x80) {
       out += '\\';
     } else {
-      out += python_escape(next_character(source_, position));  // A side effect of how Jinja decodes strings.
+      // Jinja escapes non-ASCII characters before it decodes a string, so a backslash before one gives its escape as
+      // text.
+      out += python_escape(next_character(source_, position));
     }
     return position;
   }

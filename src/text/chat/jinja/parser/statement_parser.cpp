@@ -1,3 +1,4 @@
+// Parses a template's text and {% tags %} into statements.
 #include <algorithm>
 #include <initializer_list>
 
@@ -20,7 +21,7 @@ class StatementParser {
   }
 
  private:
-  // Reads up to a tag that starts with one of `ends`, and stops before that word.
+  // Parses statements up to a tag that starts with one of `ends`, and stops before that word.
   Block statements(Words ends) {
     const DepthGuard guard(depth_, kMaxNesting);
     Block block;
@@ -46,7 +47,7 @@ class StatementParser {
     }
   }
 
-  // Reads the end of the open tag, a block, and the word that ends it, which it returns.
+  // Parses the end of the current tag and the block after it. Consumes and returns the word that ends the block.
   std::string_view add_block(Statement& statement, Words ends) {
     in_.accept(":");
     in_.expect_tag_end();
@@ -54,7 +55,7 @@ class StatementParser {
     return in_.next().text;
   }
 
-  // The same, for a block with a scope of its own.
+  // Like add_block, for a block that has a scope of its own.
   std::string_view add_scope(Statement& statement, Words ends, bool is_loop = false) {
     const size_t unknown = in_.count_unknown();
     const bool was_in_loop = std::exchange(in_loop_, is_loop);

@@ -1,4 +1,4 @@
-// A parsed template.
+// The syntax tree of a parsed template.
 #pragma once
 
 #include <string_view>
@@ -11,6 +11,7 @@
 namespace graft::jinja {
 
 struct Expression {
+  // The comment on each type lists its operands.
   enum class Type : uint8_t {
     kConstant,
     kVariable,
@@ -36,21 +37,23 @@ struct Expression {
 
   Type type = Type::kConstant;
   int line = 0;
-  int height = 0;
-  Value value;  // The constant, or the name of the variable, attribute, filter or test.
+  int height = 0;  // The depth of the tree below, which is bounded by kMaxNesting.
+  Value value;     // The constant, or the name of the variable, attribute, filter or test.
   std::vector<Expression> operands;
-  Items keywords;  // The names of the last arguments; none for a dict that `**` unpacks.
+  // The names of the trailing keyword arguments. None stands for a dict that `**` unpacks.
+  Items keywords;
   Operator op = Operator::kAdd;
   std::vector<Comparison> comparisons;
-  const Builtin* builtin = nullptr;  // Null for an unknown one, which fails if it is reached.
+  const Builtin* builtin = nullptr;  // Null for an unknown filter or test, which fails if it is reached.
 };
 
 using Block = std::vector<Statement>;
 
 struct Statement {
+  // The comment on each type lists its expressions, and after a semicolon its blocks.
   enum class Type : uint8_t {
     kPrint,        // value
-    kIf,           // a condition for each block, but for that of `else`
+    kIf,           // a condition for each block except `else`
     kFor,          // target, items, and perhaps a condition; the body, and perhaps `else`
     kSet,          // target, value
     kSetBlock,     // target, filters; the body
@@ -67,7 +70,7 @@ struct Statement {
   std::vector<Block> blocks;
 };
 
-// `line` follows the work, so that the caller can place an error.
+// `line` is kept at the current line, so that the caller can say where an error is.
 Block parse(std::string_view source, int& line);
 
 }  // namespace graft::jinja
