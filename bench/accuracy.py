@@ -1,4 +1,4 @@
-"""What the lower precisions cost on real models: the gradient's error, and the validation loss after training."""
+"""Measures what lower precisions cost on real models: the gradient's error, and the validation loss after training."""
 
 import json
 import statistics
@@ -24,7 +24,7 @@ def download(size: str) -> Path:
 
 
 def nonzero_adapter(model: Path, folder: Path) -> peft.PeftModel:
-    """A new adapter's B is zero, which would leave A with no gradient."""
+    """Saves an adapter with a random B. A new adapter's B is zero, which would leave A with no gradient."""
     torch.manual_seed(0)
     base = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     adapted = peft.get_peft_model(base, peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
@@ -45,7 +45,7 @@ def pytorch_gradient(adapted: peft.PeftModel, row: Row, autocast: bool) -> Gradi
 
 
 def graft_gradient(model: Path, adapter: Path, data: Path, precision: str) -> Gradient:
-    """After one step, AdamW's first moment is a tenth of the gradient."""
+    """Reads the gradient from a checkpoint: after one step, AdamW's first moment is a tenth of it."""
     with tempfile.TemporaryDirectory() as run:
         flags = ["--init-adapter", adapter, "--max-steps", 1, "--lr", 0, "--clip-grad", 0, "--precision", precision]
         output_of(GRAFT, "train", "--model", model, "--data", data, "--output", run, *flags)
@@ -59,7 +59,7 @@ def relative_error(gradient: Gradient, exact: Gradient) -> float:
 
 
 def gradient_errors(loads: Workloads, size: str, rows: int = 3) -> dict[str, str]:
-    """The distance from PyTorch's fp32 gradient, over its length, for each of the first rows alone."""
+    """For each precision, the relative L2 error against PyTorch's fp32 gradient, on each of the first rows alone."""
     model, adapter = download(size), WORK / f"nonzero-{size}"
     adapted = nonzero_adapter(model, adapter)
     errors: dict[str, list[float]] = {name: [] for name in [*PRECISIONS, "PyTorch's bf16 autocast"]}
@@ -74,7 +74,7 @@ def gradient_errors(loads: Workloads, size: str, rows: int = 3) -> dict[str, str
 
 
 def validation_losses(loads: Workloads, size: str, batch_size: int) -> dict[str, str]:
-    """After 200 steps, on the first 100 test rows. The adapters are evaluated in fp32."""
+    """For each precision, the loss on the first 100 test rows after 200 steps. The adapters are evaluated in fp32."""
     model = download(size)
     held_out = loads.write("held-out", (loads.gsm8k / "test.jsonl").read_text().splitlines()[:100])
 

@@ -1,4 +1,4 @@
-"""Runs Graft and the peer on a workload, each in a process of its own."""
+"""Runs Graft and the peer (transformers + PEFT) on a workload, each in a process of its own."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 GRAFT = ROOT / "build" / "bin" / "graft"
-# Keeps freed memory, in huge pages, so that PyTorch's steps take few page faults.
+# Makes malloc keep freed memory, in huge pages, so that PyTorch's steps take few page faults.
 TUNED_MALLOC = "glibc.malloc.mmap_threshold=4294967296:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
 # Where the processor multiplies bf16, that is the peer's fastest precision.
 HAS_BF16 = re.search("avx512_bf16|amx_bf16", Path("/proc/cpuinfo").read_text()) is not None
@@ -27,7 +27,7 @@ class Workload:
     data: Path
     steps: int
     batch_size: int = 8
-    adapter: Path | None = None  # The start that both sides share.
+    adapter: Path | None = None  # The initial adapter, which both sides share.
 
 
 @dataclass
@@ -95,7 +95,7 @@ def peer(*flags: object, tuned_malloc: bool = True) -> Contender:
 
 
 def check_losses(name: str, losses: list[float], exact: list[float], tolerance: float) -> None:
-    """A speed counts only if both sides computed the same thing. The yardstick is the peer in fp32."""
+    """A speed counts only if both sides computed the same thing, so each loss is compared with the fp32 peer's."""
     worst = max(abs(a / b - 1) for a, b in zip(losses, exact, strict=True))
     if not worst <= tolerance:
         sys.exit(f"{name}: a loss differs from the fp32 peer's by {worst:.1e}")
@@ -103,7 +103,7 @@ def check_losses(name: str, losses: list[float], exact: list[float], tolerance: 
 
 
 def race(work: Workload, contenders: dict[str, Contender], rounds: int) -> dict[str, Result]:
-    """Takes the contenders in turn, so that a slow spell of the machine falls on all of them."""
+    """Runs the contenders in turn, so that a slow spell of the machine affects all of them."""
     results = {name: Result() for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
@@ -114,8 +114,9 @@ def race(work: Workload, contenders: dict[str, Contender], rounds: int) -> dict[
 
 @dataclass(frozen=True)
 class Start:
-    seconds: float  # From starting the program to the start of step 1: when its line appears, less the step's own time.
-    peak_bytes: int  # Up to the end of that step.
+    # The time from starting the program to the start of step 1: when its line appears, less the step's own time.
+    seconds: float
+    peak_bytes: int  # The peak memory up to the end of that step.
 
 
 def first_step(*flags: object) -> Start:

@@ -20,7 +20,7 @@ METHODS = ["lora", "qlora", "dora"]
 PEAKS = {"NVIDIA H100 80GB HBM3": 989e12, "NVIDIA H200 NVL": 835e12, "NVIDIA H200": 989e12, "NVIDIA A100": 312e12}
 FAILED = "FAILED: see above"
 
-Result = dict[str, Any] | str  # The figures, or why there are none.
+Result = dict[str, Any] | str  # The measurements, or the reason why there are none.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Shape:
         }
 
     def flop_per_token(self, length: int) -> int:
-        """4 for each frozen weight (forward, and the input's gradient), and causal attention."""
+        """Counts 4 FLOP for each frozen weight (the forward pass and the input's gradient), plus causal attention."""
         widths = 2 * (self.heads + self.key_value_heads) * self.head_size + 3 * self.intermediate
         attention = 6 * length * self.heads * self.head_size
         return 4 * self.hidden * (self.blocks * widths + self.vocabulary) + self.blocks * attention
@@ -73,7 +73,7 @@ def missing(*packages: str) -> str:
 
 
 def peak_rate(device: str) -> tuple[float, str]:
-    """FLOP/s, and where that is from."""
+    """Returns the device's peak FLOP/s, and the source of that figure."""
     name = torch.cuda.get_device_name() if device == "cuda" else "this CPU"
     for start, rate in PEAKS.items():
         if name.startswith(start):
@@ -88,7 +88,7 @@ def peak_rate(device: str) -> tuple[float, str]:
 
 
 def measure_ours(build: Path, file: Path) -> Result:
-    """In a process of its own, so that the peak of memory is its own."""
+    """Runs Graft in a process of its own, so that its peak memory is measured alone."""
     run = subprocess.run([build / "tests/bin/engine_run", file], capture_output=True, text=True, check=False)
     if run.returncode != 0:
         print(run.stderr, file=sys.stderr)
@@ -98,7 +98,7 @@ def measure_ours(build: Path, file: Path) -> Result:
 
 
 class Peer:
-    """gpu_peer.py, started when it is first needed, and again after a failure."""
+    """Runs gpu_peer.py, which is started when it is first needed, and again after a failure."""
 
     def __init__(self) -> None:
         self.process: subprocess.Popen[str] | None = None

@@ -19,7 +19,7 @@ import transformers
 
 
 def quantize(model: Any, device: str) -> None:
-    """What from_pretrained does under a BitsAndBytesConfig."""
+    """Quantises the layers to NF4, as from_pretrained does under a BitsAndBytesConfig."""
     import bitsandbytes
 
     nf4 = {"quant_type": "nf4", "compress_statistics": True}
@@ -61,7 +61,7 @@ def train(model: Any, job: dict[str, Any], device: str, rows_at_once: int) -> li
 
 
 def measure(job: dict[str, Any], device: str) -> dict[str, Any] | str:
-    """With the most rows at once that fit."""
+    """Measures a job with the largest micro-batch that fits in memory."""
     model = make_model(job, device)
     for rows_at_once, recomputes in [(8, False), (4, False), (2, False), (1, False), (2, True)]:
         if recomputes:
@@ -93,7 +93,7 @@ def main() -> None:
         file = json.loads(Path(line.strip()).read_text())
         with contextlib.redirect_stdout(sys.stderr):
             result = measure(file["jobs"][0], file["device"])
-        release_memory()  # Before answering, since Graft's turn comes next.
+        release_memory()  # Free the GPU before answering, since Graft runs next.
         print(json.dumps(result), flush=True)
 
 

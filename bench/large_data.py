@@ -1,4 +1,4 @@
-"""How the start of a run and its memory depend on the number of rows, with and without their tokens in the cache."""
+"""Measures how a run's start-up time and memory depend on the number of rows, with and without the token cache."""
 
 import csv
 import json
@@ -18,7 +18,7 @@ HEADER = ["", "rows", "file MiB", "cold: seconds", "peak MiB", "cached: seconds"
 
 
 def generate(words: list[str], count: int) -> list[dict[str, str]]:
-    """Of bounded length, so that the longest row, which decides the run's memory, is much the same at any count."""
+    """The rows have a bounded length, so that the longest, which decides a run's memory, is similar at any count."""
     rng = random.Random(0)
     return [
         {"instruction": " ".join(rng.choices(words, k=10)), "output": " ".join(rng.choices(words, k=15))}

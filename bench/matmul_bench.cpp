@@ -1,5 +1,5 @@
-// The frozen-weight product on one thread, for tuning. The weights are many times the size of the caches, as in a
-// model.
+// Times the product with a frozen weight on one thread, for tuning the kernels. As in a real model, the weights are
+// many times the size of the caches.
 #include <benchmark/benchmark.h>
 
 #include <bit>
@@ -57,7 +57,7 @@ void frozen_product(benchmark::State& state) {
                               benchmark::Counter::kIsIterationInvariantRate};
 }
 
-// `arithmetic` is fp32, int16 or int8, and `weights` is bf16, NF4 or prepared.
+// The values 0, 1 and 2 mean fp32, int16 and int8 for `arithmetic`, and bf16, NF4 and prepared for `weights`.
 BENCHMARK(frozen_product)
     ->ArgNames({"tokens", "depth", "width", "forward", "arithmetic", "weights"})
     ->ArgsProduct({{6, 480}, {576, 2048}, {1536}, {1, 0}, {0, 1, 2}, {0, 1, 2}})

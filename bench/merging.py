@@ -23,7 +23,7 @@ from workloads import MODEL
 sys.path.append(str(ROOT / "tests" / "support"))
 import llama_cpp_harness  # noqa: E402
 
-Row = tuple[list[int], int]  # The ids, and where the answer starts.
+Row = tuple[list[int], int]  # The token ids, and the index at which the answer starts.
 # `tune` lays out a prompt with Llama 3's special tokens, so those names are given to tokens that SmolLM2 has.
 LLAMA_TOKENS = {"begin_of_text": 0, "end_of_text": 0, "start_header_id": 1, "end_header_id": 3, "eot_id": 2}
 
@@ -43,8 +43,9 @@ def mean_loss(logits_of: Callable[[list[int]], Any], rows: list[Row]) -> float:
 
 
 def transformers_losses(rows: list[Row], base: Path, adapter: Path, merged: Path) -> list[float]:
-    """The export is loaded with no options, so it runs in bf16. The other two run in fp32, since PEFT on a bf16 base
-    rounds part of the update away itself, which would flatter the export."""
+    """Returns the losses of the base, the adapter and the export. The export is loaded with no options, so it runs in
+    bf16. The other two run in fp32, since PEFT on a bf16 base itself rounds part of the update away, which would
+    flatter the export."""
 
     def loss_of(model: Any) -> float:
         with torch.no_grad():
@@ -99,7 +100,8 @@ def write_llama_tokenizer(base: Path, folder: Path) -> list[str]:
     vocabulary = json.loads((base / "vocab.json").read_text())
     tokens = [bytes(map(byte_of.__getitem__, token)) for token in sorted(vocabulary, key=vocabulary.get)]
     missing = [bytes([byte]) for byte in range(256) if bytes([byte]) not in tokens]
-    tokens[len(tokens) - len(missing) :] = missing  # That format needs every byte; they displace the rarest tokens.
+    # That format needs a token for every byte, so the missing bytes replace the rarest tokens.
+    tokens[len(tokens) - len(missing) :] = missing
     ranks, specials = folder / "tokenizer.model", folder / "special_tokens.json"
     ranks.write_text("".join(f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(tokens)))
     added = [{"id": number, "content": f"<|{name}|>"} for name, number in LLAMA_TOKENS.items()]
@@ -118,7 +120,7 @@ def measure_tune(base: Path, train: Path, test: list[dict[str, str]], work: Path
     overrides = [f"checkpointer.checkpoint_dir={base}", f"output_dir={work / 'tune'}", "device=cpu", "epochs=1"]
     overrides += ["dataset=torchtune.datasets.instruct_dataset", "dataset.source=json", f"dataset.data_files={train}"]
     overrides += ["dataset.column_map={input: prompt, output: completion}", *write_llama_tokenizer(base, work)]
-    # The steps and the adapter of `graft train`.
+    # Match the steps and the adapter that `graft train` has by default.
     overrides += ["batch_size=8", "gradient_accumulation_steps=1", "lr_scheduler.num_warmup_steps=1"]
     overrides += ["optimizer.lr=2e-4", "model.lora_rank=16", "model.lora_alpha=32"]
     recipe = ["lora_finetune_single_device", "--config", "llama3_2/1B_lora_single_device"]

@@ -23,9 +23,9 @@ LABELS = {
     "hybrid": "hybrid",
     "uncoupled": "collectives left out",
 }
-SHARE = 0.3  # Of a plain step, for communication.
+COMMUNICATION_SHARE = 0.3  # The target share of communication in a step without overlap.
 LOSS_TOLERANCE = 1e-4
-# What an idle link may bank: about 2 ms, and enough to pass TCP's 64 KiB segments without cutting them up.
+# The token bucket's size: about 2 ms of traffic, and enough to pass TCP's 64 KiB segments without splitting them.
 BURST_BYTES = 96 * 1024
 DEVICE = "veth0"
 ADDRESSES = ("10.0.0.1", "10.0.0.2")  # They exist only inside the namespaces.
@@ -66,7 +66,7 @@ class Link:
             configure("tc", "-n", namespace, "qdisc", "replace", "dev", DEVICE, "root", *bucket)
 
     def bytes_sent(self) -> int:
-        """In the direction that has carried less."""
+        """Returns the bytes sent so far, in whichever direction has carried fewer."""
         shown = (configure("ip", "-n", name, "-json", "-stats", "link", "show", DEVICE) for name in self.namespaces)
         return min(int(json.loads(text)[0]["stats64"]["tx"]["bytes"]) for text in shown)
 
@@ -77,7 +77,7 @@ def private_link() -> Iterator[Link]:
     with contextlib.ExitStack() as cleanup:
         for name in names:
             configure("ip", "netns", "add", name)
-            cleanup.callback(configure, "ip", "netns", "delete", name)  # The veth pair goes with them.
+            cleanup.callback(configure, "ip", "netns", "delete", name)  # The veth pair is deleted with them.
         configure(
             "ip", "-n", first, "link", "add", "name", DEVICE, "type", "veth", "peer", "name", DEVICE, "netns", second
         )
@@ -114,7 +114,7 @@ class Ranks:
             output.seek(0)
             lines = map(json.loads, output)
             steps = [Step(line["mode"], line["seconds"], line["loss"], line["summed_bytes"]) for line in lines]
-        # Between two ranks, a sum sends its own size each way.
+        # Between two ranks, an all-reduce sends its tensor's size in each direction.
         if self.link.bytes_sent() - sent_before < sum(step.summed_bytes for step in steps if step.mode != "uncoupled"):
             sys.exit("the sums didn't cross the throttled link")
         return steps
@@ -125,14 +125,17 @@ def median_seconds(steps: Sequence[Step], mode: str) -> float:
 
 
 def choose_rate(ranks: Ranks) -> float:
-    """In bits a second: first from the bytes alone, then corrected for what headers and waking up really cost."""
+    """Returns the link's rate in bits a second, estimated from the bytes and then corrected by a trial for
+    overheads."""
     free = ranks.take_steps(["none", "uncoupled"])
     bits = 8 * free[0].summed_bytes
-    rate = bits / (median_seconds(free, "uncoupled") * SHARE / (1 - SHARE))
+    rate = bits / (median_seconds(free, "uncoupled") * COMMUNICATION_SHARE / (1 - COMMUNICATION_SHARE))
     ranks.link.throttle(rate)
     trial = ranks.take_steps(["none", "uncoupled"] * 2)
     computing = median_seconds(free + trial, "uncoupled")
-    correction = (median_seconds(trial, "none") - computing) / (computing * SHARE / (1 - SHARE))
+    correction = (median_seconds(trial, "none") - computing) / (
+        computing * COMMUNICATION_SHARE / (1 - COMMUNICATION_SHARE)
+    )
     return rate * min(max(correction, 0.5), 2)
 
 
@@ -159,7 +162,7 @@ def check_losses(steps: Sequence[Step]) -> None:
 
 
 def measure(rounds: int = 3, rows: int = 4, length: int = 256, blocks: int = 12, program: Path = PROGRAM) -> bool:
-    """Prints the table; or else why it can't be measured here, and returns False."""
+    """Prints the table. If it can't be measured here, prints why and returns False."""
     if not program.exists():
         sys.exit(f"{program} is missing; `make bench` builds it")
     cores = sorted(os.sched_getaffinity(0))
@@ -192,7 +195,7 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=256)
     parser.add_argument("--blocks", type=int, default=12)
     parser.add_argument("--program", type=Path, default=PROGRAM)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the namespaces are removed then too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Remove the namespaces on SIGTERM too.
     sys.exit(0 if measure(**vars(parser.parse_args())) else 1)
 
 

@@ -15,7 +15,7 @@
 namespace graft {
 namespace {
 
-// Counts what is summed, and can leave the collectives out.
+// A group that counts the bytes that it all-reduces, and skips its collectives unless `coupled`.
 struct MeteredGroup final : parallel::Group {
   explicit MeteredGroup(const Group& real) : real(real) {}
 
@@ -63,7 +63,8 @@ void run(const std::vector<std::string>& arguments) {
   trainer.step(rows, {.lr = 0}, 1);
   for (const std::string& mode : std::span(arguments).subspan(3)) {
     trainer.set_overlap({mode == "batch" || mode == "hybrid", mode == "weight" || mode == "hybrid"});
-    shards.real.all_reduce(at::zeros({1}));  // The ranks start together, and the step ends when both are done.
+    // These barriers make the ranks start together, and end the timing when both are done.
+    shards.real.all_reduce(at::zeros({1}));
     shards.coupled = mode != "uncoupled";
     shards.bytes = 0;
     const Stopwatch watch;

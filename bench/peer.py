@@ -19,7 +19,7 @@ Row = dict[str, list[int]]
 def attend_row_by_row(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    """Attention for packed rows that computes nothing between them, unlike a mask."""
+    """Attention for packed rows. Unlike a mask, it computes no scores between different rows."""
     pieces = zip(*(tensor.split(options["lengths"].tolist(), dim=2) for tensor in (query, key, value)), strict=True)
     attend = torch.nn.functional.scaled_dot_product_attention
     outputs = [attend(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2) for q, k, v in pieces]
@@ -37,7 +37,7 @@ def packs(rows: list[Row], most_tokens: int) -> Iterator[list[Row]]:
 
 
 def summed_loss(model: Any, rows: list[Row], packed: bool) -> torch.Tensor:
-    """With logits for the trained tokens only."""
+    """Returns the summed loss, computing logits only for the trained tokens."""
     ids = torch.tensor([list(itertools.chain.from_iterable(row["input_ids"] for row in rows))])
     labels = torch.tensor([label for row in rows for label in [*row["labels"][1:], -100]])
     lengths = [len(row["input_ids"]) for row in rows]

@@ -14,12 +14,13 @@ TEXT = ROOT.parent / "shared" / "data" / "tinyshakespeare" / "input.txt"
 HEADER = ["", "tokens/s", "range", "of the best peer", "peak MiB", "validation loss", "of the peer's"]
 VOCABULARY, LENGTH = 2048, 128
 STEPS, TIMED_STEPS = 300, 40
-CHECKED_STEPS = 16  # Near step 30, training amplifies any rounding: even two runs in fp32 then part by 6e-3.
+# Only this many steps are compared. Near step 30 training amplifies rounding, and even two fp32 runs differ by 6e-3.
+CHECKED_STEPS = 16
 END = "<|endoftext|>"
 
 
 def prepare(folder: Path, text: Path, hidden: int) -> tuple[Path, Path]:
-    """A byte-level BPE, an untrained GPT-2, and a corpus with a document for each speech."""
+    """Makes a byte-level BPE tokenizer, an untrained GPT-2, and a corpus with a document for each speech."""
     import tokenizers
     import torch
     import transformers
@@ -50,7 +51,8 @@ def megatron_flags(work: Workload) -> dict[str, object]:
     flags: dict[str, object] = {"data_path": str(work.data), "split": "90,10", "seq_length": LENGTH}
     flags |= {"train_iters": work.steps, "global_batch_size": work.batch_size, "micro_batch_size": work.batch_size}
     flags |= {"lr": 2e-3, "min_lr": 2e-4, "lr_decay_style": "cosine", "lr_warmup_fraction": 0.1}
-    flags |= {"lr_decay_iters": max(work.steps, STEPS)}  # A short run is the start of the long one, and as stable.
+    # A short run follows the start of the long run's schedule, so it is just as stable.
+    flags |= {"lr_decay_iters": max(work.steps, STEPS)}
     flags |= {"weight_decay": 0.1, "adam_beta2": 0.95}
     return flags | {"eval_interval": work.steps + 1, "eval_iters": max(1, work.steps // 10)}
 
@@ -71,7 +73,7 @@ def graft(precision: str) -> Contender:
 
 
 def write_plan(work: Workload, path: Path) -> None:
-    """Has megatron-core choose the peer's samples and rates beforehand, so that they cost it no time."""
+    """Has megatron-core choose the peer's samples and learning rates beforehand, so that they cost it no time."""
     import torch
 
     sys.path.append(str(ROOT / "tests" / "support"))
@@ -100,7 +102,8 @@ def peer(*flags: str) -> Contender:
 
 
 def measure(rounds: int, steps: int = STEPS, hidden: int = 256, text: Path = TEXT) -> list[list[object]]:
-    """Rows under HEADER. Speeds are of short runs, in turn; losses of one long run of Graft and of the best peer."""
+    """Returns the table's rows. Speeds come from short alternating runs, and losses from one long run of Graft and one
+    of the best peer."""
     contenders: dict[str, Contender] = {}
     for precision in ["bf16", "fp32"] if HAS_BF16 else ["fp32"]:
         flags = ["--bf16"] if precision == "bf16" else []

@@ -80,7 +80,8 @@ def rows_2048(loads: Workloads, rounds: int) -> None:
 
 
 def full(loads: Workloads, rounds: int) -> None:
-    """Of the peers in bf16, one keeps fp32 weights as we do. The other's are bf16, which loses the smallest updates."""
+    """There are two bf16 peers. One keeps fp32 weights, as Graft does. The other's are bf16, which loses the smallest
+    updates."""
     work, rate = replace(loads.standard(steps=4), adapter=None), ["--lr", 2e-5]
     peers = {"fp32 weights under autocast": ["--autocast"], "bf16 weights": ["--bf16"]} if HAS_BF16 else {"fp32": []}
     contenders = {"full, default": graft("--method", "full", *rate)}
@@ -93,7 +94,7 @@ def full(loads: Workloads, rounds: int) -> None:
 
 
 def threads(loads: Workloads, rounds: int) -> None:
-    """Two programs side by side share nothing but the machine, so they show what its second core is worth."""
+    """Two one-thread programs share nothing but the machine, so they show the most that a second core can give."""
     one = graft("--threads", 1)
 
     def two_programs(work: Workload) -> dict[str, Any]:
@@ -112,7 +113,7 @@ def threads(loads: Workloads, rounds: int) -> None:
 
 
 def memory(loads: Workloads, rounds: int) -> None:
-    """One run each: peak memory doesn't vary."""
+    """Runs each case once, since peak memory doesn't vary."""
 
     def row(name: str, work: Workload, contender: Contender = DEFAULT) -> list[object]:
         report = contender(work)
@@ -214,7 +215,8 @@ def main() -> None:
     if unknown := set(args.sections) - {*sections, "convergence", "soak"}:
         parser.error(f"no such section: {', '.join(unknown)}")
 
-    os.environ["GRAFT_TOKEN_CACHE"] = "off"  # Or a later round would start sooner than the first.
+    # With the token cache, a later round would start sooner than the first.
+    os.environ["GRAFT_TOKEN_CACHE"] = "off"
     loads = Workloads(args.gsm8k)
     for name in args.sections or sections:
         print(f"## {name}\n", flush=True)

@@ -1,4 +1,4 @@
-"""Starts `graft serve` and `llama-server`, and is the one client that loads both."""
+"""Starts `graft serve` and `llama-server`, and has the one HTTP client that sends load to both."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ COMPLETIONS = "/v1/completions"
 
 @dataclass
 class Reply:
-    """Kept as bytes until it is read, since the client shares the cores with the server that it times."""
+    """A response, parsed only when it is read, since the client shares the cores with the server that it times."""
 
     raw: bytes
     seconds_to_first_event: float
@@ -109,13 +109,14 @@ def running(*command: object) -> Iterator[Server]:
 
 
 def graft_serve(model: Path, adapters: list[Path], *flags: object) -> contextlib.AbstractContextManager[Server]:
-    """The base is named "base", and each adapter as its folder is."""
+    """Serves the base model as "base", and each adapter under its folder's name."""
     modules = [f"{folder.name}={folder}" for folder in adapters]
     return running(GRAFT, "serve", model, "--served-model-name", "base", *flags, "--lora-modules", *modules)
 
 
 def make_adapters(fresh: Path, parent: Path, count: int, with_bias: bool = False) -> list[Path]:
-    """Folders 0, 1 ... of `parent`: the shape of `fresh` with random weights, large enough to change the replies."""
+    """Writes folders 0, 1 ... in `parent`, each shaped like `fresh`, with random weights large enough to change
+    replies."""
     start = load_file(fresh / "adapter_model.safetensors")
     config = json.loads((fresh / "adapter_config.json").read_text()) | {"lora_bias": with_bias}
     folders = [parent / str(index) for index in range(count)]

@@ -1,4 +1,5 @@
-"""Output tokens a second and time to the first token: beside llama-server, over many adapters, and with biases."""
+"""Measures serving's output tokens a second and time to the first token: beside llama-server, over many adapters, and
+with biases."""
 
 import asyncio
 import contextlib
@@ -19,18 +20,18 @@ from workloads import Workloads
 
 THREADS = len(os.sched_getaffinity(0))
 CONTEXT = 256
-# conda-forge's is compiled for SSE3. A build for the machine's own processor is a much stronger peer.
+# conda-forge's llama-server is compiled for SSE3. A build for the machine's own processor is a much stronger peer.
 LLAMA_SERVER = Path(os.environ.get("LLAMA_SERVER", Path(sys.prefix) / "bin" / "llama-server"))
 Rows = list[list[object]]
 
 
 @dataclass(frozen=True)
 class Load:
-    """Client i asks adapter i modulo `adapters`, or the base if there are none. All begin at once."""
+    """Client i uses adapter i modulo `adapters`, or the base model if there are none. All clients start at once."""
 
     clients: int
     adapters: int
-    requests: int = 1  # Of each client, one after the other.
+    requests: int = 1  # Each client sends this many, one after another.
     prompt_tokens: int = 64
     reply_tokens: int = 64
 
@@ -48,12 +49,13 @@ BIASED = Load(16, 8, prompt_tokens=16, reply_tokens=32)
 @dataclass
 class Side:
     server: Server
-    naming: Callable[[int | None], Body]  # The fields that ask for an adapter, or for the base.
+    # Returns the request's fields that select an adapter, or the base model.
+    naming: Callable[[int | None], Body]
 
 
 @dataclass
 class Run:
-    speed: float  # Output tokens over the whole time, prompts included.
+    speed: float  # Output tokens a second, over a time that includes the prompts.
     first_token: float  # The median, in seconds.
     texts: list[str]
 
@@ -63,11 +65,11 @@ def by_name(adapter: int | None) -> Body:
 
 
 def by_scale(adapter: int | None) -> Body:
-    return {"lora": [{"id": adapter or 0, "scale": int(adapter is not None)}]}  # Those left out get 0.
+    return {"lora": [{"id": adapter or 0, "scale": int(adapter is not None)}]}  # Unlisted adapters get a scale of 0.
 
 
 class Prompts:
-    """Pieces of GSM8K that never repeat, so that neither server's cache of prompts helps."""
+    """Pieces of GSM8K that never repeat, so that neither server's prefix cache helps."""
 
     def __init__(self, loads: Workloads) -> None:
         rows = (json.loads(row) for row in loads.rows)
@@ -101,7 +103,7 @@ def run(side: Side, load: Load, prompts: list[list[int]]) -> Run:
 
 
 def alternate(entries: dict[str, tuple[Side, Load]], prompts: Prompts, rounds: int) -> list[list[Run]]:
-    """Each entry's runs. In a round all get the same prompts, and the next round takes them in the other order."""
+    """Returns each entry's runs. In a round all entries get the same prompts, and the order reverses every round."""
     runs: dict[str, list[Run]] = {name: [] for name in entries}
     for turn in range(rounds):
         same = prompts.take(next(iter(entries.values()))[1])
@@ -117,7 +119,7 @@ def speed(runs: list[Run]) -> str:
 
 
 def ratio(runs: list[Run], others: list[Run]) -> str:
-    """Round by round, which cancels the machine's slow spells."""
+    """Returns the median of the per-round ratios, which cancels the machine's slow spells."""
     return f"{statistics.median(a.speed / b.speed for a, b in zip(runs, others, strict=True)):.3f}"
 
 
@@ -134,7 +136,7 @@ def warm_graft(loads: Workloads, adapters: list[Path], prompts: Prompts, *flags:
 
 
 def best_llama(stack: contextlib.ExitStack, loads: Workloads, adapters: list[Path], prompts: Prompts) -> Side:
-    """With whichever 16-bit type and attention are fastest here. The adapters are f32 on both sides."""
+    """Starts llama-server with whichever 16-bit type and attention are fastest here. Adapters are f32 on both sides."""
 
     def exported(source: Path, name: str, *flags: object) -> Path:
         output = adapters[0].parent / f"gguf-{name}"
@@ -159,7 +161,8 @@ def best_llama(stack: contextlib.ExitStack, loads: Workloads, adapters: list[Pat
 
 
 def check_agreement(ours: list[str], theirs: list[str]) -> None:
-    """A speed counts only if both ran the same adapters. Only starts compare: rounding soon parts greedy replies."""
+    """A speed counts only if both servers ran the same adapters. Only the replies' starts are compared, because
+    rounding soon makes greedy replies diverge."""
     agreeing = sum(a[:12] == b[:12] for a, b in zip(ours, theirs, strict=True))
     message = f"{agreeing} of {len(ours)} replies begin with the same 12 characters on both servers."
     if agreeing < 0.75 * len(ours):
@@ -201,7 +204,7 @@ def many_adapters(loads: Workloads, rounds: int) -> tuple[list[str], Rows]:
 
 
 def biases(loads: Workloads, rounds: int) -> tuple[list[str], Rows]:
-    """Many short rounds, since the cost is smaller than the noise of one."""
+    """Uses many short rounds, since the cost of biases is smaller than the noise of one round."""
     prompts = Prompts(loads)
     with tempfile.TemporaryDirectory() as folder:
         plain = make_adapters(loads.adapter, Path(folder) / "plain", BIASED.adapters)

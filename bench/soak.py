@@ -20,7 +20,7 @@ ADAPTERS = 6  # More than stay loaded.
 LIMITS = ["--max-num-seqs", 8, "--max-queue", 8, "--max-loras", 4, "--max-cpu-loras", 4, "--max-model-len", 256]
 LIMITS += ["--kv-cache-memory-bytes", "64MiB", "--max-body-size", "64KiB", "--precision", "fp32"]
 CASES = Load(4, 0, prompt_tokens=40, reply_tokens=12)
-TOLERANCE = 1e-3  # Of a log-probability: a batch changes the rounding.
+TOLERANCE = 1e-3  # For a log-probability, whose rounding depends on the batch.
 MOST_GROWTH = 0.02
 BAD_REQUESTS: list[tuple[Body | bytes, int]] = [
     (b'{"prompt": ', 400),
@@ -34,7 +34,7 @@ BAD_REQUESTS: list[tuple[Body | bytes, int]] = [
 
 
 def steps_of(reply: Reply) -> list[tuple[str, dict[str, float]]]:
-    """Each token, and the log-probabilities of the likeliest."""
+    """Returns each token of the reply, with the log-probabilities of the likeliest tokens at that step."""
     tables = [choice["logprobs"] for choice in reply.choices]
     return [step for table in tables for step in zip(table["tokens"], table["top_logprobs"], strict=True)]
 
@@ -44,7 +44,7 @@ def agrees(reply: Reply, idle: Reply) -> bool:
     for (token, likeliest), (wanted, table) in zip(ours, expected, strict=False):
         if token not in table or abs(likeliest[token] - table[token]) > TOLERANCE:
             return False
-        if token != wanted:  # Only a tie may part them, and nothing can be compared after it.
+        if token != wanted:  # Only a tie may make them diverge, and nothing after it is comparable.
             return table[wanted] - table[token] < TOLERANCE
     return len(ours) == len(expected)
 
@@ -57,8 +57,8 @@ class Soak:
         self.counts: Counter[str] = Counter()
         self.faults: list[str] = []
         self.resident: list[int] = []
-        self.versions = ["0"]  # The folders that "changing" has been, or is about to be.
-        self.settled = 0  # The last of them whose load has been confirmed.
+        self.versions = ["0"]  # The folders loaded under the name "changing", including a pending one.
+        self.settled = 0  # The index in `versions` of the last load that was confirmed.
 
     def body(self, model: str, case: int) -> Body:
         body: Body = {"model": model, "prompt": self.prompts[case], "max_tokens": CASES.reply_tokens, "temperature": 0}
@@ -90,7 +90,8 @@ class Soak:
             reply = await self.server.post(COMPLETIONS, body)
             self.record("bad requests refused with the right status", reply.status == status, reply)
         else:
-            fresh = self.rng.choices(range(1000), k=self.rng.randint(1, 48))  # Turns the cache over.
+            # New prompts evict old ones from the cache.
+            fresh = self.rng.choices(range(1000), k=self.rng.randint(1, 48))
             long = self.body(model, 0) | {"prompt": fresh, "max_tokens": 200, "ignore_eos": True}
             reply = await self.server.post(COMPLETIONS, long, leave_after=self.rng.random() * 2)
             self.counts["clients that left"] += not reply.raw.startswith(b"HTTP/1.1 429")
@@ -141,7 +142,7 @@ def measure(loads: Workloads, seconds: float) -> tuple[list[str], Rows]:
     count = len(soak.resident)
     fifths = [statistics.median(soak.resident[count * i // 5 : count * (i + 1) // 5]) / 2**20 for i in range(5)]
     memory = ", ".join(f"{each:.0f}" for each in fifths)
-    if fifths[-1] > fifths[1] * (1 + MOST_GROWTH):  # The first fifth fills the cache.
+    if fifths[-1] > fifths[1] * (1 + MOST_GROWTH):  # The cache is still filling in the first fifth.
         sys.exit(f"resident memory grew: {memory} MiB; {dict(soak.counts)}")
     rows: Rows = [[what, number] for what, number in sorted(soak.counts.items())]
     return ["", f"in {seconds:g} s"], [*rows, ["resident MiB, the median of each fifth", memory]]

@@ -49,7 +49,7 @@ def run_peer(model: Path, texts: Path, threads: int, ids: Path | None = None) ->
 
 
 def measure(program: Path, model: Path, texts: list[str], threads: int) -> dict[str, float]:
-    """Median seconds: ours_1x, ours_10x, tokenizers_1x, tokenizers_10x and ours_load. Also the tokens at 1x."""
+    """Returns median seconds (ours_1x, ours_10x, tokenizers_1x, tokenizers_10x, ours_load) and the tokens at 1x."""
     if any("\0" in text for text in texts):
         raise ValueError("a text holds a zero byte, which the benchmark uses to separate texts")
     with tempfile.TemporaryDirectory() as name:

@@ -28,7 +28,7 @@ class Workloads:
         self.adapter = self.fresh_adapter(self.model, "start")
 
     def fresh_adapter(self, model: Path, name: str) -> Path:
-        """A step at rate 0 leaves one."""
+        """Makes an untrained adapter, by training one step at a learning rate of 0."""
         folder = WORK / name
         if not (folder / "adapter_config.json").exists():
             flags = ["--data", self.write("start", self.rows[:1]), "--lr", 0, "--max-steps", 1]
@@ -46,7 +46,7 @@ class Workloads:
         )
 
     def dense(self, length: int, steps: int, batch_size: int) -> Workload:
-        """Rows of one length with every token trained, cut from GSM8K end to end."""
+        """Rows of one length with every token trained, cut from GSM8K's rows laid end to end."""
         ids = [token for line in self.rows[:500] for token in json.loads(line)["input_ids"]]
         rows = [ids[i * length : (i + 1) * length] for i in range(steps * batch_size)]
         data = self.write("dense", [json.dumps({"input_ids": row, "labels": [-100, *row[1:]]}) for row in rows])

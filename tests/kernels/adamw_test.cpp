@@ -11,7 +11,7 @@ using Optimizer = Kernels;
 GRAFT_ON_EVERY_TARGET(Optimizer);
 
 TEST_P(Optimizer, AdamWFollowsItsFormulaForSeveralSteps) {
-  for (const int64_t count : {1, 37, 33'001}) {  // The last is cut into two tasks.
+  for (const int64_t count : {1, 37, 33'001}) {  // The last count is split into two tasks.
     Floats weights = random(1, count), mean = random(1, count, 0), variance = random(1, count, 0);
     Exact exact_weights = weights.exact(), exact_mean(1, count), exact_variance(1, count);
     for (int64_t number = 1; number <= 3; ++number) {
@@ -19,7 +19,7 @@ TEST_P(Optimizer, AdamWFollowsItsFormulaForSeveralSteps) {
       const AdamWStep step{
           .lr = 0.1, .weight_decay = 0.2, .step = number, .gradient_scale = 0.5, .beta2 = 0.95, .epsilon = 0.01};
       Floats gradients = random(1, count);
-      if (count > 1) gradients(0, 1) = 0;  // Only epsilon keeps this one from 0 / 0.
+      if (count > 1) gradients(0, 1) = 0;  // Without epsilon, this element would be 0 / 0.
       const double mean_bias = 1 - std::pow(step.beta1, number), variance_bias = 1 - std::pow(step.beta2, number);
       for (int64_t i = 0; i < count; ++i) {
         const double gradient = gradients(0, i) * step.gradient_scale;

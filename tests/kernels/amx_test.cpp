@@ -15,7 +15,7 @@ float half_of_word(float word, int64_t half) {
   return std::bit_cast<float>(std::bit_cast<uint32_t>(word) >> (16 * half) << 16);
 }
 
-// It throws wherever the processor would fault.
+// A software model of the AMX instructions. It throws wherever the processor would fault.
 class ModelOfAmx {
  public:
   void configure(const TileShapes& shapes) {

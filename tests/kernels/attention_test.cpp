@@ -77,7 +77,7 @@ struct ExactAttention {
 
 class Attend : public Kernels {
  protected:
-  // A table of `count` pages, in no order.
+  // Returns a page table of `count` pages in random order.
   std::vector<int64_t> shuffled_pages(int64_t count) {
     std::vector<int64_t> pages(count);
     std::iota(pages.begin(), pages.end(), 0);
@@ -141,7 +141,7 @@ TEST_P(Attend, ForwardAndBackward) {
       Floats d_q(tokens, width), d_batch(tokens, key_width), d_earlier(earlier_rows, key_width);
       attention_backward(context, attention, out.view(), log_sums.data(),
                          {d_out.view(), d_q.view(), {d_batch.view(), unless_empty(d_earlier)}});
-      // A gradient is a product of a product, and its terms are larger than 1.
+      // A gradient goes through two rounded products, and its terms are larger than 1, so it gets twice the tolerance.
       const double of_gradients = of_scores == kFp32 ? tolerance : 2 * tolerance;
       EXPECT_TRUE(is_close(d_q, expected.d_q, of_gradients));
       EXPECT_TRUE(is_close(d_batch, expected.d_batch, of_gradients));

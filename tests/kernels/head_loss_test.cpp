@@ -22,7 +22,8 @@ struct HeadCase {
 class Head : public Kernels {
  protected:
   HeadCase random_case(int64_t tokens, int64_t hidden, int64_t vocabulary, Format format, float cap) {
-    // The logits have a deviation of 1, and so has d_x, which is mostly the label's row of the weight.
+    // These scales give the logits a deviation of 1. d_x has that too, since it is mostly the label's row of the
+    // weight.
     HeadCase made{random(tokens, hidden, 1 / std::sqrt(hidden)),
                   random_weights(vocabulary, hidden, format, 1, /*sliced=*/cap != 0),
                   {},
@@ -53,8 +54,9 @@ class Head : public Kernels {
 
 GRAFT_ON_EVERY_TARGET(Head);
 
-// Tokens, hidden size and vocabulary. The kernel cuts the last two shapes into chunks of tokens and of the vocabulary.
-// About half of that vocabulary lies past the first chunk, so that some tokens find their largest logit there.
+// Each shape is tokens, hidden size and vocabulary. The kernel splits the third by tokens, and the fourth by
+// vocabulary. About half of that vocabulary lies past the first slice, so that some tokens find their largest logit
+// there.
 constexpr int64_t kHeadShapes[][3] = {{1, 1, 1}, {17, 70, 45}, {530, 9, 13}, {8, 7, 7001}};
 
 TEST_P(Head, FrozenInEveryArithmetic) {
@@ -97,14 +99,14 @@ TEST_P(Head, Trained) {
       head_loss(context, head, losses.data(), d_x.view(), d_weight.view());
       EXPECT_TRUE(is_close(losses, with.losses, tolerance_of(arithmetic)));
       EXPECT_TRUE(is_close(d_x, with.d_x, tolerance_of(arithmetic)));
-      // Each of its values is a sum over the tokens, whose rounding errors add up.
+      // Each value of d_weight is a sum over the tokens, whose rounding errors add up.
       const double growth = arithmetic == Arithmetic::kFp32 ? 1 : std::sqrt(1 + tokens / vocabulary);
       EXPECT_TRUE(is_close(d_weight, with.d_weight, growth * tolerance_of(arithmetic)));
     }
   }
 }
 
-TEST_P(Head, SharedByTwoRanks) {
+TEST_P(Head, VocabularyShardedOverTwoRanks) {
   constexpr int64_t kTokens = 19, kHidden = 21, kBounds[] = {0, 30, 71};
   HeadCase with = random_case(kTokens, kHidden, kBounds[2], Format::kBF16, 4);
   std::vector<Floats> losses(2, Floats(1, kTokens)), d_x(2, Floats(kTokens, kHidden));

@@ -14,13 +14,13 @@ Exact transposed_if(bool transpose, const Exact& matrix) { return transpose ? ma
 
 class Multiply : public Kernels {
  protected:
-  // A right operand [depth, columns], which keeps a product's results near 1.
+  // Returns a random right operand [depth, columns], scaled so that a product's results are near 1.
   Weights right_operand(int64_t depth, int64_t columns, Format format, bool transpose, bool sliced = false) {
     return random_weights(transpose ? columns : depth, transpose ? depth : columns, format, 1 / std::sqrt(depth),
                           sliced);
   }
 
-  // The term with B prepared, and with nothing else to read it from.
+  // Returns the term with B prepared. B's own data is set to null, so the kernel must read the prepared copy.
   Term prepared(Term term) {
     const int64_t columns = term.transpose_b ? term.b.rows : term.b.columns;
     rooms_.push_back(arena().make<float>(prepared_size(term.depth(), columns, term.arithmetic)));
@@ -42,7 +42,7 @@ class Multiply : public Kernels {
 GRAFT_ON_EVERY_TARGET(Multiply);
 
 TEST_P(Multiply, InEveryArithmeticFormatAndLayout) {
-  // The largest rows, depth and columns. Each of the last three crosses the kernel's blocks in one direction.
+  // Each shape is the most rows, depth and columns. Each of the last three exceeds the kernel's block in one dimension.
   constexpr int64_t kShapes[][3] = {{3, 5, 5}, {30, 130, 40}, {130, 40, 20}, {14, 1500, 20}, {14, 70, 250}};
   for (const Format format : kFormats) {
     for (const bool transpose_b : {false, true}) {
@@ -98,7 +98,7 @@ TEST_P(Multiply, Bf16RoundsToTheNearestAndTiesToEven) {
   }
 }
 
-// As an adapter does: u = x A, and then y = x W + u B.
+// These are an adapter's two products: u = x A, and then y = x W + u B.
 TEST_P(Multiply, FeedsTheFirstResultsToTheProductsAfterwards) {
   for (const Arithmetic arithmetic : arithmetics()) {
     const int64_t rows = random_size(245, 260), depth = random_size(20, 40), columns = random_size(97, 130), rank = 16;
@@ -117,7 +117,7 @@ TEST_P(Multiply, FeedsTheFirstResultsToTheProductsAfterwards) {
   }
 }
 
-TEST_P(Multiply, SumsOfTermsSideBySide) {
+TEST_P(Multiply, RunsSeveralSumsOfTermsAtOnce) {
   for (const Arithmetic arithmetic : arithmetics()) {
     const int64_t rows = random_size(13, 30), depth = random_size(260, 700), rank = random_size(1, 20);
     Floats x = random(rows, depth);
@@ -145,7 +145,7 @@ TEST_P(Multiply, SumsOfTermsSideBySide) {
   }
 }
 
-TEST_P(Multiply, ErrsNoMoreThanItsRoundingMust) {
+TEST_P(Multiply, ErrorIsWithinWhatRoundingPredicts) {
   Floats a = random(25, 640);
   const Weights b = right_operand(640, 40, Format::kF32, true);
   const Exact expected = Exact(25, 40).add_product(a.exact(), b.exact.transposed());
@@ -186,7 +186,7 @@ TEST_P(Multiply, ReadsASliceOfAPreparedOperand) {
 }
 
 // Processors differ in how they convert, compare and saturate at these extremes.
-TEST_P(Multiply, NeitherOverflowsNorHidesWhatIsNotFinite) {
+TEST_P(Multiply, NeverOverflowsAndPropagatesNanAndInfinity) {
   constexpr int64_t kDepth = 640;
   for (const Arithmetic arithmetic : arithmetics()) {
     const auto product_with = [&](Floats& a, Floats& b) {

@@ -24,7 +24,8 @@ TEST_P(Rowwise, AddTransposed) {
   }
 }
 
-// Rows and columns: narrower than a vector, whole vectors, and ragged. The last is cut into several tasks.
+// Each shape is rows and columns: narrower than a vector, whole vectors, or ragged. The last is split into several
+// tasks.
 constexpr int64_t kRowShapes[][2] = {{1, 1}, {4, 3}, {3, 64}, {35, 47}, {67, 501}};
 
 Exact exact_from(int64_t rows, int64_t columns, const std::function<double(int64_t, int64_t)>& element) {
@@ -89,7 +90,7 @@ double nonlinearity_at(Nonlinearity function, double x) {
 }
 
 TEST_P(Rowwise, Activations) {
-  constexpr double kStep = 1e-5;  // Of the central difference that stands for the slope.
+  constexpr double kStep = 1e-5;  // The step of the central difference that gives the derivative.
   for (const Nonlinearity function : {Nonlinearity::kSilu, Nonlinearity::kGeluTanh}) {
     for (const auto& [rows, width] : kRowShapes) {
       for (const bool gated : {false, true}) {

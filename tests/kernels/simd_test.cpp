@@ -13,7 +13,7 @@ using Simd = Kernels;
 GRAFT_ON_EVERY_TARGET(Simd);
 
 TEST_P(Simd, NamesItsInstructionSetAndWhichIntegersAreFaster) {
-  // `make arm-check` says what the processor that it emulates has.
+  // `make arm-check` sets this to the instruction set of the processor that it emulates.
   if (const char* expected = std::getenv("GRAFT_EXPECTED_SIMD")) {
     EXPECT_EQ(simd_target(), expected);
   }

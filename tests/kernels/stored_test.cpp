@@ -26,8 +26,8 @@ TEST_P(StoredWeights, RowSquares) {
   }
 }
 
-TEST_P(StoredWeights, Nf4KeepsEachBlocksPeakAndTheNearestCodes) {
-  // At a deviation of 1e-5, f16's values are subnormal. The last shape is cut into two tasks.
+TEST_P(StoredWeights, Nf4StoresEachBlocksLargestMagnitudeAndTheNearestCodes) {
+  // At a deviation of 1e-5, f16's values are subnormal. The last shape is split into two tasks.
   const std::tuple<int64_t, int64_t, Format, double> cases[] = {{1, 1, Format::kF32, 1},
                                                                 {3, 64, Format::kF32, 0},
                                                                 {7, 45, Format::kF16, 1e-5},
@@ -57,7 +57,7 @@ TEST_P(StoredWeights, Nf4KeepsEachBlocksPeakAndTheNearestCodes) {
   }
 }
 
-TEST_P(StoredWeights, Nf4DoesNotHideWhatIsNotFinite) {
+TEST_P(StoredWeights, Nf4PropagatesNanAndInfinityToTheScale) {
   for (const float fault : {NAN, INFINITY, -INFINITY}) {
     Floats values = random(1, 2 * kNf4Block), scales(1, 2);
     values(0, random_size(0, kNf4Block - 1)) = fault;

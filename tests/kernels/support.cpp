@@ -18,7 +18,7 @@ void append_bytes(std::vector<uint8_t>& bytes, T value) {
   std::memcpy(&bytes[bytes.size() - sizeof value], &value, sizeof value);
 }
 
-// Appends `value`, rounded towards zero, in a floating-point format. Returns what the bytes stand for.
+// Appends `value`, rounded towards zero, in a floating-point format. Returns the rounded value.
 double append_encoded(std::vector<uint8_t>& bytes, Format format, float value) {
   if (format == Format::kF32) {
     append_bytes(bytes, value);
@@ -83,9 +83,9 @@ std::vector<Arithmetic> arithmetics() {
   return usable;
 }
 
-// Rounding to a step s errs by s / √12, in each of two operands. For values of deviation 1, int16's step is at most
-// √640 / 32760, and int8's is about 3 / 127, since the largest of 256 rotated values is about 3.
-// Of 640, it is about 3.3. bf16's step is between 1 / 256 and 1 / 128 of the value.
+// Rounding to a step s has a root-mean-square error of s / √12, in each of the two operands. For values of deviation 1,
+// int16's step is at most √640 / 32760. int8's is about 3 / 127, since the largest of 256 rotated values is about 3,
+// and coarse int8's is about 3.3 / 127, for blocks of 640. bf16's step is between 1 / 256 and 1 / 128 of the value.
 double typical_error(Arithmetic arithmetic) {
   switch (arithmetic) {
     case Arithmetic::kFp32:

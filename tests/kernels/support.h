@@ -1,4 +1,4 @@
-// What the CPU kernels' tests share. They use no LibTorch, so that they also run where only the kernels are built.
+// Helpers for the CPU kernels' tests. They use no LibTorch, so that they also run where only the kernels are built.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -60,20 +60,20 @@ struct Weights {
 };
 
 inline constexpr std::array kFormats = {Format::kF32, Format::kBF16, Format::kF16, Format::kNF4};
-// Those that the present target can run on this processor.
+// Returns the kinds of arithmetic that the current SIMD target can run on this processor.
 std::vector<Arithmetic> arithmetics();
 
 // The tolerance of work in single precision.
 inline constexpr double kRounding = 1e-5;
-// The most that the root mean square of a product's errors may be, where that of its results is 1.
+// Returns the largest allowed root-mean-square error of a product whose results have a root mean square of 1.
 double typical_error(Arithmetic arithmetic);
-// The tolerance of any one of those results.
+// The tolerance for any single element of such a product.
 inline double tolerance_of(Arithmetic arithmetic) { return 5 * typical_error(arithmetic); }
 
 // Whether every |actual - expected| is at most tolerance * (1 + |expected|). Tests scale their results to about 1.
 ::testing::AssertionResult is_close(const Floats& actual, const Exact& expected, double tolerance = kRounding);
 
-// What dropout multiplies an element by, under the rule in base/random.h.
+// Returns the factor by which dropout multiplies an element, under the rule in base/random.h.
 double dropout_factor(const Dropout& dropout, int64_t token, int64_t head, int64_t column);
 
 // A test on one SIMD target. Its random inputs are the same on every target and processor.
@@ -86,7 +86,7 @@ class Kernels : public ::testing::TestWithParam<int64_t> {
   Arena& arena() { return arena_; }
 
   int64_t random_size(int64_t least, int64_t most);
-  float random_value(double deviation = 1);  // Uniform about zero.
+  float random_value(double deviation = 1);  // Uniformly distributed, with a mean of zero.
   Floats random(int64_t rows, int64_t columns, double deviation = 1);
   std::vector<int64_t> random_dropout_keys(int64_t tokens);
   // A `sliced` matrix is part of a larger one, so that its rows start anywhere in an NF4 byte or block.

@@ -13,7 +13,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-// `changes` win, and an empty value unsets.
+// Returns `variables` with `changes` applied. An empty value counts as unset.
 Variables with(Variables variables, const Variables& changes) {
   for (const auto& [name, value] : changes) variables[name] = value;
   return variables;
@@ -82,7 +82,7 @@ TEST(Launch, ReadsTorchrun) {
   EXPECT_EQ(detect_launch(torchrun()).threads(), std::max(usable_cores() / 4, 1));
 }
 
-TEST(Launch, CountsLocalRanksByTheAddressIfItMust) {
+TEST(Launch, InfersLocalRanksFromTheAddressWithoutLocalWorldSize) {
   const Variables bare = with(torchrun(), {{"LOCAL_RANK", ""}, {"LOCAL_WORLD_SIZE", ""}});
   EXPECT_THAT(place(bare), ElementsAre(5, 8, 0, 1));
   EXPECT_THAT(place(with(bare, {{"MASTER_ADDR", "localhost"}})), ElementsAre(5, 8, 5, 8));
@@ -120,7 +120,7 @@ TEST(Launch, FindsTheFirstOfSlurmsHosts) {
     EXPECT_EQ(detect_launch(with(srun(), {{"SLURM_STEP_NODELIST", list}})).rendezvous.host, first);
 }
 
-TEST(Launch, BelievesTheInnermostLauncher) {
+TEST(Launch, UsesTheInnermostLauncher) {
   EXPECT_THAT(place(with(srun(), mpirun())), ElementsAre(1, 2, 1, 2));
   EXPECT_THAT(place(with(with(srun(), mpirun()), torchrun())), ElementsAre(5, 8, 1, 4));
   EXPECT_THAT(place(with(srun(), {{"RANK", "0"}, {"WORLD_SIZE", "1"}})), ElementsAre(0, 1, 0, 1));

@@ -1,4 +1,5 @@
-// One rank of a scripted run, for tests/parallel/test_launch.py: ranks_probe SCENE [NAME=NUMBER...]
+// One rank of a scripted run, for tests/parallel/test_launch.py.
+// Usage: ranks_probe SCENE [NAME=NUMBER...]. The scene says what the rank `who` (by default every rank) does wrong.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <unistd.h>
@@ -21,7 +22,7 @@ void expect(bool holds, const char* what) {
   if (!holds) throw Error("{} is wrong", what);
 }
 
-// `members` are the group's ranks in the world.
+// Checks each collective of `group`, whose global ranks are `members`.
 void check(const Group& group, int64_t rank, const std::vector<int64_t>& members) {
   expect(group.size() == std::ssize(members) && members[group.rank()] == rank, "a group");
   const int64_t total = std::reduce(members.begin(), members.end());

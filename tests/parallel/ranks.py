@@ -35,7 +35,8 @@ class Job:
 
     def __init__(self, command, variables, prefix):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(LAUNCHERS)}
-        inherited["RES_OPTIONS"] = "attempts:0"  # Or c10d would ask the name server what loopback is called.
+        # Otherwise c10d would do a reverse DNS lookup of the loopback address.
+        inherited["RES_OPTIONS"] = "attempts:0"
         self.files = prefix.with_suffix(".out"), prefix.with_suffix(".err")
         self.descendants = []
         with self.files[0].open("w") as stdout, self.files[1].open("w") as stderr:
@@ -57,7 +58,7 @@ class Job:
         return self.files[1].read_text()
 
     def ranks(self):
-        """The processes that it has started, in the order of their ranks."""
+        """Returns the processes that this one has started, in the order of their ranks."""
         self.descendants = self.process.children(recursive=True)
         return sorted(self.descendants, key=lambda process: int(process.environ()["RANK"]))
 
@@ -71,7 +72,7 @@ class Job:
         return self
 
     def error(self, status):
-        """Its one message, which must be the last thing that it wrote."""
+        """Waits for this status, and returns the one error message, which must be the last line of standard error."""
         *others, last = self.ends(status).stderr.splitlines()
         assert last.startswith("error: "), self.stderr
         assert not any(word in line for line in others for word in ("error", "c10d", "gloo", "frame #")), self.stderr
@@ -99,7 +100,7 @@ class Jobs(contextlib.ExitStack):
         return job
 
     def by_hand(self, command, size, ranks=None):
-        """With no launcher, so nothing but the ranks themselves can stop them."""
+        """Starts ranks without a launcher, so that only the ranks themselves can stop each other."""
         common = {"WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
         return [self.start(command, RANK=rank, **common) for rank in ranks or range(size)]
 
@@ -109,7 +110,7 @@ class Jobs(contextlib.ExitStack):
         return [self.start(command, PET_NODE_RANK=node, **common) for node in range(nodes)]
 
     def slurm_tasks(self, command, size):
-        """The variables that srun's manual gives. The real srun needs a cluster."""
+        """Starts ranks with the variables that srun's manual lists. The real srun needs a cluster."""
         common = {"SLURM_JOB_ID": os.getpid(), "SLURM_STEP_ID": self.started, "SLURM_NODEID": 0}
         common |= dict.fromkeys(["SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"], size)
         common["SLURM_STEP_NODELIST"] = "localhost"

@@ -10,7 +10,7 @@ import pytest
 from harness import Graft, make_rows, read_metrics, write_rows
 from ranks import Jobs, free_port, is_gone, until
 
-SILENCE = "silence=3"  # Seconds, in place of 15.
+SILENCE = "silence=3"  # The heartbeat timeout in seconds, in place of the default 15.
 SHARDED = {"tensor_parallel_size": 2, "overlap": "batch"}
 
 
@@ -98,8 +98,8 @@ def test_a_rank_that_never_comes_is_named(jobs, probe):
 
 
 def test_ranks_that_disagree_are_refused(jobs, probe):
-    twins = jobs.by_hand(probe("check"), 3, ranks=[0, 1, 1])
-    assert all("two processes were started as rank 1" in rank.error(2) for rank in twins)
+    duplicates = jobs.by_hand(probe("check"), 3, ranks=[0, 1, 1])
+    assert all("two processes were started as rank 1" in rank.error(2) for rank in duplicates)
 
     common = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     unlike = [jobs.start(probe("check", f"tensor={rank + 1}"), RANK=rank, **common) for rank in range(2)]
@@ -141,7 +141,7 @@ def test_torchrun_can_restart_a_script_that_runs_the_program_twice(jobs, probe):
 
 @pytest.fixture(scope="module")
 def task(build, tiny, tmp_path_factory):
-    """task(command) gives its options, and the losses of one process."""
+    """task(command) returns the command's options, and its losses when run as one process."""
     folder = tmp_path_factory.mktemp("launch")
 
     @functools.cache
@@ -202,12 +202,12 @@ def test_bad_input_is_one_message(graft, jobs, tmp_path, task, launcher):
     assert not (tmp_path / "run").exists()
 
 
-def test_pitfall_20_a_rank_with_nothing_to_learn_takes_the_same_steps(graft, tmp_path, task):
+def test_a_rank_with_nothing_to_learn_takes_the_same_steps(graft, tmp_path, task):
     rows = make_rows(3)
     rows[1]["labels"] = [-100] * len(rows[1]["labels"])
     options = task("train")[0] | {"data": write_rows(tmp_path / "rows.jsonl", rows), "max_steps": None, "epochs": 3}
     options |= {"save_every": 1, "keep": 1}
-    for size in (1, 2):  # With one row a step, a rank has none at all.
+    for size in (1, 2):  # With one row a step, one of the two ranks has no row.
         alone, together = tmp_path / f"alone-{size}", tmp_path / f"together-{size}"
         graft("train", output=alone, **options | {"batch_size": size})
         graft("train", output=together, nproc=2, **options | {"batch_size": size})
@@ -216,7 +216,7 @@ def test_pitfall_20_a_rank_with_nothing_to_learn_takes_the_same_steps(graft, tmp
 
 
 @pytest.mark.parametrize(("launcher", "lost"), [("nproc", 1), ("by_hand", 0)])
-def test_pitfall_20_a_killed_rank_is_named_and_a_restart_resumes(graft, jobs, tmp_path, task, launcher, lost):
+def test_a_killed_rank_is_named_and_a_restart_resumes(graft, jobs, tmp_path, task, launcher, lost):
     run = tmp_path / "run"
     options = task("train")[0] | {"output": run, "resume": True, "save_every": 3}
     endless = graft.command("train", **options | SHARDED | {"max_steps": 100_000})
@@ -246,7 +246,7 @@ def test_sigterm_to_one_rank_checkpoints_all_at_one_step(graft, jobs, tmp_path, 
     steps = len(losses(run))
     assert checkpoints(run) == [steps]
 
-    # Each rank holds a part of the weights and moments, so one that saved another step would show here.
+    # Each rank holds a shard of the weights and moments, so a rank that saved a different step would show here.
     options["max_steps"] = steps + 5
     assert f"checkpoint-{steps}" in graft("train", **options).stderr
     graft("train", **options | {"output": tmp_path / "unbroken"})

@@ -1,4 +1,4 @@
-"""Every layout of ranks takes the steps that one process takes; other files tie one process to PyTorch."""
+"""Every parallel layout must take the same steps as one process. Other files compare one process with PyTorch."""
 
 import functools
 import random
@@ -39,10 +39,10 @@ def assert_same_run(run, alone, first=0):
 
 @pytest.fixture(scope="module")
 def job(build, tmp_path_factory):
-    """job(kind) gives a command, its options, and the folder of its run in one process."""
+    """job(kind) returns a command, its options, and the folder of its run as one process."""
     folder = tmp_path_factory.mktemp("layouts")
     graft = Graft(build, folder)
-    # Wide enough for whole NF4 blocks in each half, and for the weight split's four pieces.
+    # The model is wide enough for whole NF4 blocks in each shard, and for the four pieces of --overlap weight.
     shape = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 16, "attention_bias": True, "mlp_bias": True}
     model = make_model(folder / "model", "llama", **shape)
 
@@ -120,7 +120,7 @@ def test_saved_under_one_layout_and_resumed_under_another(graft, tmp_path, job, 
 
 
 def test_each_rank_keeps_only_its_shard(graft, tmp_path, job):
-    """GPT-2's width, so that the weights outweigh the program."""
+    """Uses GPT-2's width, so that the weights take more memory than the program itself."""
     command, options, _ = job("pretrain")
     options = options | {"hidden_size": 768, "num_layers": 4, "train_iters": 1, "eval_iters": 0}
     layouts = {"alone": {}, "tensor": TP, "optimizer": {"nproc": 2, "use_distributed_optimizer": True}}
@@ -130,7 +130,8 @@ def test_each_rank_keeps_only_its_shard(graft, tmp_path, job):
     total = alone["trained_parameters"]
     assert alone["parameters_on_ranks"] == [total]
     assert tensor["parameters_on_ranks"] == pytest.approx([total / 2] * 2, rel=0.01)
-    # Of 16 bytes a parameter, half of all goes with the first, and half of the two moments with the second.
+    # A parameter takes 16 bytes. Tensor parallelism saves half of them (8), and the distributed optimiser half of the
+    # two moments (4).
     for result, saved in ((tensor, 8), (optimizer, 4)):
         assert alone["planned_memory_bytes"] - result["planned_memory_bytes"] > 0.8 * saved * total
 

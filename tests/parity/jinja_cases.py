@@ -140,7 +140,7 @@ FAILING = r"""
 {# a
 """.strip().split("\n")
 
-# For each type: values, and forms whose <parts> are filled with expressions of those types.
+# For each type, its literal values and its forms. Each <type> in a form is filled with an expression of that type.
 GRAMMAR = {
     "int": (
         "v.n; v.m; v.zero; 1; 2; v.yes",
@@ -191,7 +191,7 @@ def random_expression(rng):
 
 
 def random_layout(rng):
-    """Text and tags with every kind of white-space control."""
+    """Returns a template of text and tags with every kind of white-space control."""
 
     def text():
         return "".join(rng.choices([" ", "\t", "\n", "\n", "\r\n", "\r", "\xa0", "x"], k=rng.randrange(4)))

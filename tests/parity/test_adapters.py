@@ -112,7 +112,7 @@ def test_we_load_an_adapter_whose_vocabulary_grew(graft, tmp_path, tiny, family,
 
 
 def test_we_load_an_adapter_for_each_expert(graft, tmp_path, tiny):
-    """As transformers 4 had them. Today's PEFT converts these when it loads them."""
+    """transformers 4 had a module for each expert. Today's PEFT converts such adapters when it loads them."""
     adapter = make_adapter(tmp_path / "adapter", tiny("mixtral"), target_modules=["q_proj"])
     tensors = {name: tensor.clone() for name, tensor in load_file(adapter / "adapter_model.safetensors").items()}
     modules = {f"experts.{e}.w{i}": (104, 64) if i != 2 else (64, 104) for e in range(4) for i in (1, 2, 3)}

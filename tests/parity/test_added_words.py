@@ -22,7 +22,7 @@ KINDS = [*SENTENCEPIECE, "bytes", "bytes-with-prefix"]
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    """base(kind) gives a new folder with a tokenizer. The kinds differ in how a space comes to open a text."""
+    """base(kind) returns a new folder with a tokenizer. The kinds differ in how they add a space before a text."""
     pieces = (train_sentencepiece(tmp_path_factory.mktemp("pieces")) / "tokenizer.model").read_bytes()
 
     def make(kind):
@@ -56,7 +56,8 @@ def texts_with(words, count):
 @pytest.mark.parametrize("kind", KINDS)
 def test_text_around_added_words_is_kept(build, base, tmp_path, kind):
     source = base(kind)
-    first = with_words(build, source, tmp_path / "first", WORDS[:3])  # The tokenizer of an earlier run gains more.
+    # The words are added in two rounds, as when a run starts from an earlier run's tokenizer.
+    first = with_words(build, source, tmp_path / "first", WORDS[:3])
     folder = with_words(build, first, tmp_path / "second", WORDS)
     reference = AutoTokenizer.from_pretrained(folder)
     texts = texts_with(WORDS, 300)

@@ -132,7 +132,8 @@ def family(name):
     return (TEMPLATES / f"{name}.jinja").read_text()
 
 
-def twin(source):
+def with_generation_tags(source):
+    """Turns a template's answer comments into {% generation %} tags, so that transformers gives assistant masks."""
     return source.replace("{#- answer -#}", "{%- generation -%}").replace("{#- /answer -#}", "{%- endgeneration -%}")
 
 
@@ -141,7 +142,7 @@ def apply(tokenizer, chat, source=None, **options):
 
 
 def exchanges_by_transformers(tokenizer, chat, tagged):
-    """Each answer's prompt, and the last range of the assistant mask of the chat that ends in that answer."""
+    """Returns each answer's prompt and text: the last range of the assistant mask, in the chat that ends with it."""
     exchanges = []
     for index, message in enumerate(chat["messages"]):
         if message["role"] == "assistant":
@@ -155,7 +156,7 @@ def exchanges_by_transformers(tokenizer, chat, tagged):
 
 
 def with_plain_answers(chats):
-    """Those in which each answer has either text or calls, and has no reasoning and doesn't speak of it."""
+    """Keeps the chats whose answers each have either text or tool calls, and neither have nor mention reasoning."""
 
     def is_plain(turn):
         return bool(turn.get("content")) != ("tool_calls" in turn) and not re.search("think>|reasoning_", str(turn))
@@ -199,7 +200,7 @@ def test_smollm_answers_are_each_content_and_end_token(probe, download, real_cha
 def test_family_on_real_chats(probe, model, tokenizer, real_chats, name):
     chats = [chat for chat in real_chats[::5] if name in WITH_TOOLS or "tools" not in chat]
     [reply] = probe(model, {"template": family(name), "chats": chats, "mode": "training"})
-    tagged = twin(family(name))
+    tagged = with_generation_tags(family(name))
     for chat, result in zip(chats, reply["results"], strict=True):
         assert result == exchanges_by_transformers(tokenizer, chat, tagged)
 
@@ -213,17 +214,17 @@ def test_family_renders_random_chats(probe, model, tokenizer, name, mode):
 @pytest.mark.parametrize("name", END_TOKENS)
 def test_family_answers_equal_assistant_masks(probe, model, tokenizer, name):
     chats = with_plain_answers(random_chats(name in WITH_TOOLS))
-    tagged = twin(family(name))
+    tagged = with_generation_tags(family(name))
     replies = probe(model, *({"template": each, "chats": chats, "mode": "training"} for each in (family(name), tagged)))
     assert replies[0]["end_of_turn"] == tokenizer.convert_tokens_to_ids(END_TOKENS[name])
     for chat, result, from_tags in zip(chats, replies[0]["results"], replies[1]["results"], strict=True):
         assert result == from_tags == exchanges_by_transformers(tokenizer, chat, tagged), chat
 
 
-def test_random_chats_tell_a_shifted_boundary(probe, model, tokenizer):
-    """The control for the test above: a twin that also trains the newline after the end token must disagree."""
+def test_a_shifted_answer_boundary_is_detected(probe, model, tokenizer):
+    """The control for the test above: tags that also cover the newline after the end token must disagree."""
     source = family("qwen3")
-    shifted = twin(source.replace("{#- /answer -#}", "{{ '\\n' }}{#- /answer -#}"))
+    shifted = with_generation_tags(source.replace("{#- /answer -#}", "{{ '\\n' }}{#- /answer -#}"))
     [chat] = chats = [turns("Q", "A")]
     [reply] = probe(model, {"template": source, "chats": chats, "mode": "training"})
     assert reply["results"][0] != exchanges_by_transformers(tokenizer, chat, shifted)

@@ -20,7 +20,7 @@ TEXTS = random_texts(400)  # A few are empty.
 
 
 def make_tokenizer(folder, kind, size=None):
-    """Of "bytes", which splits words first, or "spaces", which merges across words and adds BOS and a space."""
+    """`kind` is "bytes", which splits words first, or "spaces", which merges across words and adds BOS and a space."""
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
     split, alphabet = tokenizers.pre_tokenizers, []
     if kind == "bytes":
@@ -96,9 +96,9 @@ def test_every_format_keeps_its_order(graft, tokenizer, tmp_path):
 @pytest.mark.parametrize("kind", ["bytes", "spaces"])
 def test_a_long_text_gives_the_tokens_of_the_whole(graft, tmp_path, kind):
     text = "x" + " ".join(random.Random(0).choices(TEXTS, k=9000))
-    assert len(text.encode()) > 2 * 2**18  # Three pieces or more.
+    assert len(text.encode()) > 2 * 2**18  # The text is tokenised in three pieces or more.
     (tmp_path / "long.txt").write_bytes(text.encode())
-    text = (tmp_path / "long.txt").read_text()  # With LF for every line end.
+    text = (tmp_path / "long.txt").read_text()  # Reading it back turns every line end into LF.
     check_corpus(graft, make_tokenizer(tmp_path / "tokenizer", kind), tmp_path / "long.txt", [text], append_eod=True)
 
 
@@ -113,8 +113,8 @@ def test_another_encoding_must_be_named(graft, tokenizer, tmp_path, encoding):
     check_corpus(graft, tokenizer, [tmp_path / name for name in files], [text] * 3, encoding=encoding, append_eod=True)
 
 
-def test_a_cut_that_would_change_tokens_is_refused(graft, tmp_path):
-    """Which neighbours merge here depends on where the run began."""
+def test_splitting_a_long_text_is_refused_if_it_would_change_tokens(graft, tmp_path):
+    """With this tokenizer, which neighbours merge depends on where the run of letters began."""
     vocabulary = {"a": 0, "b": 1, " ": 2, "a ": 3, "a a ": 4}
     model = tokenizers.models.BPE(vocabulary, [("a", " "), ("a ", "a ")])
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(model)).save_pretrained(tmp_path)
@@ -184,14 +184,15 @@ def test_epochs_with_and_without_a_separate_last_one(build, tmp_path):
     documents = random_documents(12, 20)
     prefix = write_corpus(tmp_path / "a", documents)
     epoch = sum(map(len, documents)) // 7
-    # Every count up to three epochs, so both sides of each threshold.
+    # Every count up to three epochs is tried, which covers both sides of each threshold.
     check_samples(build, [{"data_path": [prefix], "samples": [count, 0, 0]} for count in range(1, 3 * epoch + 2)])
 
 
 def test_splits(build, tmp_path):
     prefix = write_corpus(tmp_path / "a", random_documents(50, 40))
     request = {"data_path": [prefix], "samples": [200, 30, 10]}
-    splits = ["80,15,5", "1,1,2", "0.75,0.1,0.15", "9/1", "7, 0, 3"]  # The first three have edges at a half.
+    # The first three splits have a boundary halfway between two documents, which tests the rounding.
+    splits = ["80,15,5", "1,1,2", "0.75,0.1,0.15", "9/1", "7, 0, 3"]
     others = [{"seed": 0}, {"seed": 2**32 - 1}, {"seq_length": 2}, {"seq_length": 200}]
     check_samples(build, [request | {"split": split} for split in splits])
     check_samples(build, [request | {"split": "8,1,1"} | other for other in others])

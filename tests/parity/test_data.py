@@ -112,7 +112,7 @@ def text_and_answers(tokenizer, row):
 
 @functools.cache
 def load_tokenizer(model):
-    """As tokenizer.json describes it: AutoTokenizer would drop SmolLM2's digit splitting (docs/tokenizers.md)."""
+    """Loads tokenizer.json as it is. AutoTokenizer would drop SmolLM2's digit splitting (docs/tokenizers.md)."""
     return PreTrainedTokenizerFast.from_pretrained(model, eos_token=AutoTokenizer.from_pretrained(model).eos_token)
 
 
@@ -133,7 +133,7 @@ def expected_rows(model, rows, max_length=1024, train_on_all=False):
 
 
 def assert_same(actual, expected):
-    """Row by row, since pytest takes minutes to explain two long lists."""
+    """Compares row by row, since pytest takes minutes to explain a difference between two long lists."""
     assert len(actual) == len(expected) > 0
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         assert ours == theirs, f"example {index}"
@@ -224,7 +224,7 @@ def test_other_writers_parquet_is_read_as_pyarrow_reads_it(graft_data, gpt2, sha
         textual = [field.name for field in table.schema if field.type in (pa.string(), pa.binary())]
         for name in {*textual[:1], table.column_names[-1]}:
             if pa.types.is_temporal(table[name].type) or pa.types.is_decimal(table[name].type):
-                continue  # test_data_files.py has these.
+                continue  # test_data_files.py covers these types.
             values = table[name].to_pylist()
             usable = [isinstance(value, str | bytes | int | float) for value in values]
             if not all(usable):

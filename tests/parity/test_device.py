@@ -18,7 +18,7 @@ CASES = [(family, METHODS[index % 3]) for index, family in enumerate(FAMILIES)]
 
 
 def reference_step(job, dtype):
-    """The loss, and each trained tensor's gradient under the name that it is saved by."""
+    """Returns transformers' loss, and each trained tensor's gradient under the name that it is saved by."""
     model = load_model(job["model"]).to(dtype)
     if job["adapter"]:
         model = peft.PeftModel.from_pretrained(model, job["adapter"], is_trainable=True)
@@ -48,7 +48,7 @@ def jobs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine(build, jobs, tmp_path_factory):
-    """engine(precision) gives the same as reference_step, for each family."""
+    """engine(precision) returns Graft's loss and gradients for each family, in the form that reference_step has."""
 
     @functools.cache
     def run(precision, families=tuple(FAMILIES), **layout):
@@ -80,7 +80,7 @@ def test_fp32_is_exact(engine, jobs, family):
     assert_exact(engine("fp32")[family], jobs[family])
 
 
-# Rounding sends some of Mixtral's tokens to another expert, which no tolerance describes.
+# Mixtral is left out: rounding sends some of its tokens to another expert, and no tolerance covers that.
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "mixtral"])
 def test_bf16_errs_about_as_much_as_transformers_does(engine, jobs, family):
     loss, gradients = engine("bf16")[family]

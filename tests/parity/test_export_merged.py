@@ -103,7 +103,7 @@ def test_transformers_reads_the_shards(graft, tmp_path, tiny):
 def test_the_model_never_becomes_resident(graft, tmp_path, tiny):
     def peak(model, name):
         command = graft.command("export", model=model, to="merged", output=tmp_path / name)
-        # A child's peak starts at its parent's size, so it is measured from a small one.
+        # A child's peak memory starts at its parent's size, so the program is started from a small shell.
         timed = [
             "bash",
             "-c",
@@ -122,7 +122,8 @@ def test_a_fully_tuned_model_changes_its_type(graft, tmp_path, tiny, rows_file):
     folder, _ = export(graft, tmp_path / "run", "merged", dtype="bf16")
     exact, rounded = load_model(tmp_path / "run").state_dict(), load_model(folder).state_dict()
     torch.testing.assert_close(rounded, exact, rtol=torch.finfo(torch.bfloat16).eps, atol=0)
-    plain, _ = export(graft, tiny("gpt2"), "merged", "plain", dtype="bf16")  # It has no update, so nearest is best.
+    # A model with no update to preserve is simply rounded to the nearest value.
+    plain, _ = export(graft, tiny("gpt2"), "merged", "plain", dtype="bf16")
     assert error_between(load_model(plain), load_model(tiny("gpt2")).bfloat16().float()) == 0
     assert "whole model" in refusal(graft, tmp_path / "run", "vllm")
 

@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 
 PYTHONS = [python for python in os.environ.get("GRAFT_VLLM", "").split(":") if python]
 ALONE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-# vLLM has no smaller heads, and the transformers 4 under it doesn't read rope_parameters.
+# vLLM supports no smaller head size, and the transformers 4 that it runs on doesn't read rope_parameters.
 SHAPE = {"head_dim": 32, "num_attention_heads": 2, "rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}
 BIASED = SHAPE | {"attention_bias": True, "mlp_bias": True}
 PATTERNS = {"rank_pattern": {"q_proj": 17, "up_proj": 2}, "alpha_pattern": {r"1\.mlp\.up_proj": 3.5}}
 NEW_TOKENS = {"vocabulary": VOCABULARY + 3, "trainable_token_indices": [VOCABULARY, VOCABULARY + 2]}
-# A family, its settings, and PEFT's.
+# Each case is a family, its config's settings, and PEFT's settings.
 ANY_RELEASE = {
     "rslora": ("llama", SHAPE, {"use_rslora": True}),
     "patterns": ("qwen3", SHAPE, PATTERNS),

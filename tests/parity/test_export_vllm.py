@@ -127,7 +127,8 @@ def test_a_new_token_inside_a_roomy_table_is_not_dropped(graft, tmp_path):
 
 
 def make_fms_run(folder, model, dtype=torch.float32, **settings):
-    """As fms-hf-tuning leaves it after adding tokens: whole tables in the result and in each checkpoint."""
+    """Writes a run as fms-hf-tuning does after adding tokens, with whole embeddings in the result and each
+    checkpoint."""
     for name, deviation in {".": 0.05, "checkpoint-5": 0.02, "checkpoint-10": 0.04}.items():
         weights = make_adapter(folder / name, model, deviation, GROWN, **settings) / "adapter_model.safetensors"
         save_file({name: tensor.to(dtype, copy=True) for name, tensor in load_file(weights).items()}, weights)
@@ -163,7 +164,7 @@ def test_fms_hf_tunings_whole_tables_leave_every_folder(graft, tmp_path, tied, s
 
 def test_rounded_tables_keep_their_type_and_do_not_count_as_trained(graft, tmp_path, tiny):
     run = make_fms_run(tmp_path / "run", tiny("llama"), torch.bfloat16)
-    for name in ("adapter_config.json", "adapter_model.safetensors"):  # It may keep only checkpoints.
+    for name in ("adapter_config.json", "adapter_model.safetensors"):  # A run may have only checkpoints.
         (run / name).unlink()
     graft("export", adapter=run, to="vllm-0.11", output=tmp_path / "export")
     tables = load_file(run / "checkpoint-10" / "adapter_model.safetensors")

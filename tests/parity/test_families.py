@@ -189,7 +189,8 @@ def test_generation_past_windows_and_the_original_context(graft, tmp_path, downl
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
 def test_real_models_are_as_close_to_exact_as_transformers(graft, download, name):
-    """Their logits reach 40 and 130, where two right fp32 programs differ by about 1e-4. So both meet fp64."""
+    """Their logits reach 40 and 130, where two correct fp32 programs differ by about 1e-4. So both are compared with
+    fp64."""
     folder = download(name)
     ids = transformers.AutoTokenizer.from_pretrained(folder)("Two small teas and a bun to go, please.")["input_ids"]
     model = load_model(folder).eval()

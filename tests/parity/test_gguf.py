@@ -28,13 +28,13 @@ def longrope(waves):
 
 
 def model_of(folder, family, **settings):
-    """Without the windows that llama.cpp ignores."""
+    """Makes a tiny model, by default without the sliding windows that llama.cpp ignores."""
     plain = {"sliding_window": None} if family in ("mistral", "phi3", "qwen2") else {}
     return make_model(folder, family, **plain | settings)
 
 
 def tolerance(family):
-    """ggml reads GELU from a table in f16, which is good to 5e-4 of each value."""
+    """ggml reads GELU from an f16 table, whose relative error is 5e-4, so families with GELU need more room."""
     return 1e-2 if family.startswith(("gpt", "gemma")) else 1e-4
 
 
@@ -64,7 +64,7 @@ def deep(blocks):
     return {"num_hidden_layers": blocks, "layer_types": None, "query_pre_attn_scalar": 8, "head_dim": 4}
 
 
-# The family, the settings, and others that give other logits with the same weights.
+# Each case is a family, its settings, and (as a control) settings that give other logits from the same weights.
 SETTINGS = {
     "llama3": ("llama", {"rope_parameters": LLAMA3}, {"rope_parameters": rope()}),
     "linear": ("llama", {"rope_parameters": LINEAR}, {"rope_parameters": rope()}),
@@ -240,7 +240,7 @@ def test_training_exports_an_adapter_of_any_rank(graft, rows_file, tmp_path, fam
 
 
 def awkward_values(tensors):
-    """Zeros, a block too small for an f16 scale, and every code's halfway point with the floats around it."""
+    """Plants zeros, a block too small for an f16 scale, and each halfway point between codes with its neighbours."""
     table = tensors["model.embed_tokens.weight"]
     table[0], table[1] = 0, table[1] * 1e-20
     halves = torch.arange(-126.5, 127)

@@ -15,7 +15,7 @@ def answers(server, **options):
 
 @pytest.fixture(scope="module")
 def tuned(build, smollm, tmp_path_factory):
-    """A run, and Graft's own answers."""
+    """Returns a run's folder, and Graft's own answers to PROMPTS."""
     graft = Graft(build, tmp_path_factory.mktemp("tuned"))
     rows = [{"prompt": f"Capital of {land}?", "completion": f"Arr, {city} it be!"} for land, city in CITIES.items()]
     run = graft.scratch / "run"

@@ -47,7 +47,8 @@ def finish(folder, tokenizer, bos=True, added=(), **config):
 
 
 def byte_level(steps, normalizer=None, ignore_merges=False):
-    """Trained across words, and without some merges, so that any other splitting or ignore_merges gives other ids."""
+    """Trains a BPE across words and drops some merges, so that a wrong pre-tokenizer or ignore_merges changes the
+    ids."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre.ByteLevel(False, use_regex=False), decoders.ByteLevel()
     options = {"special_tokens": ["<s>", "</s>"], "initial_alphabet": pre.ByteLevel.alphabet(), "max_token_length": 5}
@@ -67,7 +68,7 @@ def spm(tmp_path_factory):
 
 
 def pieces(spm, style, byte_fallback=True):
-    """The three forms that SentencePiece models have in a tokenizer.json."""
+    """Returns a SentencePiece model in one of the forms that such models have in a tokenizer.json."""
     processor = sentencepiece.SentencePieceProcessor(str(spm))
     vocab = {processor.id_to_piece(i): i for i in range(len(processor))}
     halves = [(token[:cut], token[cut:]) for token in vocab for cut in range(1, len(token))]
@@ -195,7 +196,7 @@ def test_stripping_that_every_chat_needs_is_refused(graft, tmp_path):
 
 
 def trained_prompt(graft, model, messages, **options):
-    """The ids before the first trained token of an answer to `messages`."""
+    """Returns the ids that training puts before the answer to `messages`."""
     data = write_rows(graft.scratch / "chat.jsonl", [{"messages": [*messages, {"role": "assistant", "content": "x"}]}])
     row = json.loads(graft("data", model=model, data=data, json=True, **options).stdout)
     trained = [label != -100 for label in row["labels"]]

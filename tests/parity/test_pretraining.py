@@ -19,7 +19,7 @@ SHAPE = {"num_layers": 3, "hidden_size": 96, "num_attention_heads": 4}
 
 @pytest.fixture(scope="module")
 def corpora(tmp_path_factory):
-    """A sample spans about three documents, and twenty steps go past an epoch."""
+    """Two corpora, in which a sample spans about three documents and twenty steps go past an epoch."""
     folder = tmp_path_factory.mktemp("corpora")
     return [write_corpus(folder / f"c{seed}", random_documents(150, 16, seed)) for seed in range(2)]
 
@@ -48,7 +48,7 @@ def check_weights(run, start, trained):
     before, saved = load_model(start).state_dict(), load_model(run).state_dict()
     for name, after in trained.state_dict().items():
         error, change = saved[name] - after, after - before[name]
-        if name.endswith("c_attn.bias"):  # The keys' third has no gradient, so AdamW magnifies rounding there.
+        if name.endswith("c_attn.bias"):  # The keys' bias has no gradient, so AdamW magnifies rounding there.
             error, change = error.view(3, -1)[::2], change.view(3, -1)[::2]
         assert error.norm() <= 0.01 * change.norm(), name
 
@@ -68,7 +68,8 @@ def result_of(run):
 
 
 def stopped_copy(run, step):
-    """The run as it was when it had just saved at that step, but for its metrics."""
+    """Returns a copy of the run as if it had stopped just after saving at `step`, except that it keeps all the
+    metrics."""
     copy = run.with_name("stopped")
     shutil.copytree(run / f"checkpoint-{step}", copy / f"checkpoint-{step}")
     shutil.copy(run / "metrics.jsonl", copy)
@@ -79,7 +80,7 @@ def stopped_copy(run, step):
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_twenty_steps(graft, tiny, flags, family, options):
     run, _, _ = compare(graft, tiny(family), flags | dict.fromkeys(options, True))
-    if len(options) == 1:  # The control.
+    if len(options) == 1:  # As a control, the reference without this option must give other losses.
         without = pretrain_reference(load_model(tiny(family)), **flags)
         assert losses(read_metrics(run)) != pytest.approx(losses(without.steps), rel=1e-3)
 
@@ -232,7 +233,7 @@ def test_fp16_overflows_skips_and_resumes(graft, tmp_path, tiny, flags):
     # A skipped step uses up its samples, and changes nothing else.
     check_steps(run, pretrain_reference(load_model(tiny("gpt2")), skipped, **flags), tolerance=1e-3)
 
-    # The scale has grown until it overflows again, and the hysteresis is half spent.
+    # At this step the scale has grown until it overflows again, and half of the hysteresis is used up.
     again = next(step for step in skipped if step > 1 and step - 1 not in skipped)
     for step in (again - 2, again):
         stopped = stopped_copy(run, step)
@@ -306,8 +307,8 @@ def test_bad_flags_are_named_before_anything_is_written(graft, tmp_path, tiny, f
 
 
 @pytest.mark.parametrize("family", ["phi3", "mixtral"])
-def test_a_samples_last_token_is_no_input(graft, tmp_path, flags, family):
-    """It would tip longrope over its original context, and count in the experts' balance."""
+def test_a_samples_last_token_is_only_a_label(graft, tmp_path, flags, family):
+    """As an input, it would push LongRoPE past its original context, and count in the experts' load-balancing loss."""
     rope = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [2.0, 5.0, 9.0]}
     longrope = {"rope_parameters": rope, "original_max_position_embeddings": flags["seq_length"]}
     model = make_model(tmp_path / "model", family, **longrope if family == "phi3" else {"output_router_logits": True})

@@ -28,7 +28,7 @@ TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks
 
 
 def make_chats(count=40):
-    """Chats that end with an answer, with and without a system prompt, thinking and tools."""
+    """Returns chats that end with an answer, with and without a system prompt, reasoning and tools."""
     rng = random.Random(0)
     noise = [text for text in random_texts(200) if "<|" not in text and "</s>" not in text]
 
@@ -73,7 +73,7 @@ class Model:
         return json.loads(subprocess.run(self.command, input=request.encode(), capture_output=True, check=True).stdout)
 
     def theirs(self, chat, count=None, prompt=False):
-        """None where the template refuses the chat."""
+        """Returns transformers' rendering, or None if the template rejects the chat."""
         try:
             return self.tokenizer.apply_chat_template(
                 chat["messages"][:count], chat["tools"], add_generation_prompt=prompt, tokenize=False
@@ -106,7 +106,7 @@ def test_the_end_token_is_found(build, tmp_path, name):
 
 
 def test_a_template_that_needs_tools_may_be_the_only_one(build, tmp_path):
-    """Hermes ships such a one."""
+    """Hermes ships such a template."""
     path = tmp_path / "tool_use.jinja"
     path.write_text("{% for tool in tools %}{% endfor %}" + (TEMPLATES / "qwen2_5.jinja").read_text())
     model = Model(build, tmp_path, path)

@@ -45,7 +45,8 @@ class Family:
             self.references[name] = peft.PeftModel.from_pretrained(base, adapter)
 
     def requests(self, each=2):
-        """Ragged prompts that all start alike, so that a prefix cached under one adapter would be met by the others."""
+        """Yields ragged prompts with a common start, so that a prefix cached for one adapter could be misused for
+        another."""
         rng = random.Random(0)
         for _ in range(each):
             for name, reference in self.references.items():
@@ -74,7 +75,7 @@ class Family:
 
 
 def check_until_mixed(family, server, models, **options):
-    """Tiny replies are over quickly, so on a busy machine a round may not overlap enough."""
+    """Repeats the check until a batch has mixed `models` models. On a busy machine, tiny replies may not overlap."""
     for _ in range(10):
         family.check(server, **options)
         if server.steps_mixing(models) > 0:
@@ -129,7 +130,7 @@ def test_vllms_layout_of_new_tokens(build, graft, tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["one", "fully-sharded"])
-def test_few_pages_and_few_places_change_no_reply(build, with_all_kinds, layout):
+def test_preemption_and_adapter_eviction_change_no_reply(build, with_all_kinds, layout):
     family = with_all_kinds("llama")
     page = 16 * 2 * 2 * 24 * 4 // LAYOUTS[layout].get("tensor_parallel_size", 1)
     options = {"max_loras": 2, "max_cpu_loras": 3, "kv_cache_memory_bytes": 10 * page, **LAYOUTS[layout]}
@@ -141,7 +142,9 @@ def test_few_pages_and_few_places_change_no_reply(build, with_all_kinds, layout)
         assert server.metric("graft:adapters_loaded") == 3
 
 
-@pytest.mark.parametrize("options", [{}, {"kernels": "reference"}, LAYOUTS["tensor"]], ids=["fused", "twins", "tensor"])
+@pytest.mark.parametrize(
+    "options", [{}, {"kernels": "reference"}, LAYOUTS["tensor"]], ids=["fused", "reference", "tensor"]
+)
 def test_an_nf4_base(build, tmp_path, tiny, options):
     family = Family(tmp_path, tiny("llama"), {"lora": {}, "dora": {"use_dora": True}}, nf4=True)
     with serve(build, family.model, family.adapters, quantization="nf4", **options) as server:

@@ -99,7 +99,8 @@ def test_a_link_is_followed_only_to_a_file_of_the_same_kind(copy, tmp_path):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_edits_read_the_same_in_transformers(build, copy, source, tmp_path, name):
-    shutil.copytree(source(name), tmp_path, dirs_exist_ok=True)  # The model's config.json, and files to go stale.
+    # The target starts with the model's config.json, and with files that the edits make stale.
+    shutil.copytree(source(name), tmp_path, dirs_exist_ok=True)
     reference = AutoTokenizer.from_pretrained(copy(source(name), tmp_path, **EDITS))
     plain = ["\n\n1 <old>  <l> <r>", *random_texts(300)]
     texts = plain + [f"a{token}b {token} c{token}{token}" for token in NEW]

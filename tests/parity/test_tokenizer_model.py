@@ -39,7 +39,7 @@ def probe(build):
 
 
 def merge_spaces_last(path):
-    """As in Llama 2, where runs of spaces have low ids and share the lowest score."""
+    """Gives runs of spaces the lowest score, as in Llama 2, where they nevertheless have low ids."""
     model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
     runs = {"▁" * size for size in range(2, 17)}
     for text in sorted(runs - {piece.piece for piece in model.pieces}):
@@ -183,7 +183,7 @@ def test_ranks_on_public_data(probe, ranks, tmp_path, shared_data):
 
 
 def test_ranks_with_a_configuration(probe, ranks, tmp_path, monkeypatch):
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")  # It would remember the file by its path.
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")  # tiktoken would cache the file by its path.
     write_ranks(tmp_path / "tokenizer.model", ranks)
     names = ["<s>", "<|im_end|>", "<a>"]
     listed = {str(len(ranks) + place): {"content": name, "special": True} for place, name in enumerate(names)}

@@ -28,7 +28,7 @@ from torchtune_harness import (
 
 LORA = {"llama": "llama3_2/1B_lora", "qwen": "qwen2_5/1.5B_lora"}
 INSTRUCT = "dataset=torchtune.datasets.instruct_dataset"
-# With it, Graft reads only these two columns, as torchtune always does. Its braces are doubled for format().
+# With this map, Graft reads only these two columns, as torchtune always does. The braces are doubled for format().
 ITS_COLUMNS = "dataset.column_map={{'input': 'input', 'output': 'output'}}"
 CHAT = "dataset=torchtune.datasets.chat_dataset"
 
@@ -74,7 +74,7 @@ KEYS = ["a", "b", "b.x", "b.y", "b.z.deep", "c", "c.y", "c._component_", "d", "e
 
 
 def same(left, right):
-    """Unlike ==, this tells 1 from 1.0 and from True."""
+    """Unlike ==, this distinguishes 1 from 1.0 and from True."""
     return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
 
 
@@ -87,7 +87,8 @@ def test_random_overrides_and_interpolations_are_omegaconfs(tune, real):
     def case():
         text = f"a: {value()}\nb: &b\n  x: {value()}  # note\n  y: 2\nc:\n  _component_: one\n  y: {value()}\n"
         text += "d: [\n  1,\n  two,\n]\n" + rng.choice(["", "e: *b\n", "e:\n  <<: *b\n  y: 3\n", "e: ${c}\n"])
-        text = re.sub(r"\$\{a\s", lambda unclosed: "${a}" + unclosed[0][-1], text)  # Graft lets an override mend it.
+        # Unclosed interpolations are closed here, because Graft lets an override replace one and OmegaConf doesn't.
+        text = re.sub(r"\$\{a\s", lambda unclosed: "${a}" + unclosed[0][-1], text)
         keys = rng.choices(KEYS, k=rng.randrange(4))
         return text, [
             f"~{key}" if rng.random() < 0.15 else f"{key}={'00030' if 'max' in key else value()}" for key in keys
@@ -164,7 +165,7 @@ DATASETS = {
 
 
 def rows_of(sample):
-    """A sample's rows, as pairs of inputs and targets: all that the loss depends on."""
+    """Returns a sample's rows as pairs of inputs and targets, which is all that the loss depends on."""
     starts = list(itertools.accumulate(sample.get("seq_lens", [len(sample["tokens"])]), initial=0))
     targets = sample["labels"][1:] + [-100]
     rows = [(sample["tokens"][a:b], targets[a:b]) for a, b in itertools.pairwise(starts)]
@@ -176,7 +177,8 @@ def compare_rows(tune, real, name, overrides, ranks):
     answer, ours = tune.probe([request, request | {"ranks": ranks}])
     config = answer["config"]
     expected, pending = [], []
-    for epoch in real("batches", name, overrides, ranks):  # The recipes' loop, in which gradients wait for a step.
+    # This mirrors the recipes' loop, in which leftover batches accumulate into the next epoch's first step.
+    for epoch in real("batches", name, overrides, ranks):
         for count, batch in enumerate(epoch, 1):
             pending += [row for sample in batch for row in rows_of(sample)]
             if count % config["gradient_accumulation_steps"] == 0:
@@ -265,13 +267,14 @@ def test_training_is_torchtunes(tune, real, models, data, tmp_path, case):
     assert own == other or case == "qlora"  # torchtune saves what was NF4 in bf16, whatever the dtype.
     saved = [yaml.safe_load((run / "torchtune_config.yaml").read_text()) for run in (ours, theirs)]
     assert saved[0]["dataset"] == saved[1]["dataset"] and saved[0]["checkpointer"] == saved[1]["checkpointer"]
-    # Most of QLoRA's change is NF4's rounding, which differs a little; merging into the original weights would give 1.
+    # Most of QLoRA's change is NF4's rounding, which differs a little between the two. Merging into the unquantised
+    # weights by mistake would give a share of 1.
     share = 0.5 if case == "qlora" else 0.02
     compared = [("model-00001-of-00001.safetensors", load_file, load_file(model / "model.safetensors"))]
     compared += [] if full else [("adapter_model.pt", torch.load, torch.load(start))]
     for name, load, before in compared:
         own, other = (load(run / "epoch_1" / name) for run in (ours, theirs))
         for key, value in other.items():
-            # A key's bias has almost no gradient, so Adam follows its rounding.
+            # The keys' bias has almost no gradient, so Adam magnifies rounding there.
             if not key.endswith("k_proj.bias"):
                 assert (own[key] - value).norm() <= share * (value - before[key]).norm(), key

@@ -82,7 +82,7 @@ def test_schedules(graft, tmp_path, tiny, rows_file, schedule, warmup):
     ids=["attention", "hidden", "lora", "dora"],
 )
 def test_dropout_has_the_same_effect_on_average(graft, tmp_path, tiny, option, settings):
-    """The masks differ, so compare the mean gradient norm of 300 draws: dropout moves it by many standard errors."""
+    """The masks differ, so this compares means over 300 steps. Dropout moves them by many standard errors."""
     on_adapter = option == "lora_dropout"
     theirs = tiny("gpt2") if on_adapter else make_model(tmp_path / "model", "gpt2", **settings)
     adapter = make_adapter(tmp_path / "start", theirs, 0.3, **(settings | {"lora_dropout": 0.4} if on_adapter else {}))
@@ -143,14 +143,15 @@ def test_integer_gradients_err_less_than_bf16_autocast(graft, tmp_path, smollm, 
     theirs = (gradient(autocast=True) - exact).norm() / exact.norm()
     for precision in ("int16", "int16-int8"):
         graft("train", output=tmp_path / precision, precision=precision, **options)
-        means = load_file(tmp_path / precision / "checkpoint-1" / "optimizer.safetensors")  # A tenth of the gradient.
+        # After one step, AdamW's running mean is a tenth of the gradient.
+        means = load_file(tmp_path / precision / "checkpoint-1" / "optimizer.safetensors")
         ours = (torch.cat([10 * means["mean." + name].flatten() for name in trained]) - exact).norm() / exact.norm()
         print(f"relative error of the gradient: {precision} {ours:.2e}, bf16 autocast {theirs:.2e}")
         assert ours <= theirs
 
 
 def test_full_tuning_by_default_sees_updates_that_are_smaller_than_a_step_of_bf16(graft, tmp_path, tiny):
-    """The weights start as bf16 values, so products in bf16 would round these updates away, and the loss would stay."""
+    """The weights start as bf16 values, so bf16 products would round these updates away and the loss would not fall."""
     model = tmp_path / "model"
     load_model(tiny("llama")).bfloat16().save_pretrained(model)
     rows = make_rows(16)

@@ -14,7 +14,7 @@ import vllm.platforms
 from safetensors.torch import save_file
 from vllm.platforms.cpu import CpuPlatform
 
-vllm.platforms.current_platform = CpuPlatform()  # Before any other module imports it.
+vllm.platforms.current_platform = CpuPlatform()  # This must come before any other module imports it.
 
 from vllm import distributed  # noqa: E402
 from vllm.config import set_current_vllm_config  # noqa: E402
@@ -26,7 +26,7 @@ from vllm.model_executor.model_loader import get_model  # noqa: E402
 
 
 def call(function, **offered):
-    """With the arguments that this release takes."""
+    """Calls `function` with those of the offered arguments that this release of vLLM takes."""
     return function(**{name: offered[name] for name in inspect.signature(function).parameters if name in offered})
 
 

@@ -51,6 +51,6 @@ def server(start, files):
 
 @pytest.fixture(scope="module")
 def small(start):
-    """With a key, and room for one reply and two in the queue."""
+    """A server with an API key, and room for one running request and two in the queue."""
     with start(["a"], api_key=KEY, max_num_seqs=1, max_queue=2, max_body_size="64KiB") as server:
         yield server

@@ -1,4 +1,4 @@
-"""What the server's tests ask, and how they check its answers."""
+"""Requests that the server's tests share, and checks of the replies."""
 
 import peft
 import pytest

@@ -1,4 +1,4 @@
-"""What a request gets when it says nothing: the model, its sampling and its context. Also special tokens as stops."""
+"""The defaults of a request (its model, sampling and context length), and special tokens in stop strings."""
 
 import json
 import random
@@ -91,7 +91,7 @@ def test_special_tokens_match_stop_strings_and_are_otherwise_hidden(server, toke
         options["ignore_eos"] = True
         made = [ids[id] for id in server.complete(PROMPT, **options).token_ids]
         stop = rng.sample(pieces[2:], 2) if seed % 3 == 0 else [rng.choice(pieces[:2]), "<end>"][seed % 2 :]
-        # A special token that no stop string has is not seen, and "s" isn't found inside one.
+        # A special token that is in no stop string is ignored, and the stop string "s" isn't found inside one.
         seen = [(at, piece) for at, piece in enumerate(made) if len(piece) == 1 or piece in stop]
         windows = (seen[at : at + len(stop)] for at in range(len(seen)))
         match = next((window for window in windows if [piece for _, piece in window] == stop), None)

@@ -120,7 +120,7 @@ def test_limits_on_the_body_and_the_context(small):
     with pytest.raises(openai.BadRequestError) as refusal:
         small.complete("abc", max_tokens=CONTEXT - 2)
     assert refusal.value.code == "context_length_exceeded"
-    error_of(small.request("/v1/completions", {"prompt": "a", "n": 4}), 400)  # It could never be served.
+    error_of(small.request("/v1/completions", {"prompt": "a", "n": 4}), 400)  # More choices than the queue holds.
 
 
 def test_a_model_without_a_tokenizer_speaks_ids_up_to_its_context(start, tiny):

@@ -1,4 +1,4 @@
-"""Running a server: metrics, who may ask, and shutting down."""
+"""Running a server: metrics, access control, and shutting down."""
 
 import contextlib
 import subprocess

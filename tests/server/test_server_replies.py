@@ -144,7 +144,7 @@ def test_samples_follow_the_distribution_of_transformers(server, base, options, 
     seen = torch.tensor([counts[id] for id in range(TOKENS)])
     assert seen[expected == 0].sum() == 0 and seen[expected > 20].all()
     common = expected >= 5
-    freedom = common.sum()  # Pearson's statistic has about this mean, and twice this variance.
+    freedom = common.sum()  # Pearson's chi-squared has about this mean, and twice this variance.
     assert ((seen - expected) ** 2 / expected)[common].sum() < freedom + 5 * (2 * freedom) ** 0.5
 
 

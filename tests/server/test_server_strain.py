@@ -51,7 +51,7 @@ def connect():
 
 @contextlib.contextmanager
 def trickling(*clients):
-    """Sends each a byte five times a second, for at most a minute."""
+    """Sends each client's socket a byte five times a second, for at most a minute."""
     done = threading.Event()
 
     def trickle():
@@ -164,7 +164,8 @@ def test_oversized_prompts_are_refused_with_memory_flat_under_a_limit_on_address
 
 @pytest.mark.parametrize("letter", ["a", "é", "<end>"])
 def test_a_long_prompt_that_just_fits_is_not_refused(start, tokenizer, letter):
-    """The count by pieces may cut a character or a token. Refusing `echo` comes between it and the exact count."""
+    """The early estimate may split a character or a token. The unsupported `echo` is refused after that estimate and
+    before any generation, which shows that the prompt passed."""
     context, prompt = 150_000, letter * 1000
     prompt *= context // len(tokenizer.encode(prompt))
     with start(max_model_len=context) as server:
@@ -182,7 +183,8 @@ def test_logprobs_take_little_memory_and_too_many_are_refused_before_the_work(st
         reply = server.request("/v1/chat/completions", body | {"max_tokens": 64}).json()
         tokens = [token for choice in reply["choices"] for token in choice["logprobs"]["content"]]
         assert len(tokens) == 128 * 64 and {len(token["top_logprobs"]) for token in tokens} == {20}
-        assert memory(server, "VmHWM") - before < len(tokens) * 4096  # With their keys and values.
+        # The allowance for each token includes its keys and values.
+        assert memory(server, "VmHWM") - before < len(tokens) * 4096
 
         steps = server.metric("graft:steps_total")
         assert error_of(server.request("/v1/chat/completions", body), 400)["param"] == "max_tokens"

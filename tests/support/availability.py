@@ -6,7 +6,7 @@ import pytest
 
 
 def skip_unless_ci(reason):
-    """A developer may be offline, but a CI run that passes must have run every comparison."""
+    """Skips the test, or fails it in CI. A developer may be offline, but CI must run every comparison."""
     if os.environ.get("CI") == "true":
         pytest.fail(reason)
     pytest.skip(reason)

@@ -1,4 +1,4 @@
-"""Exports, a tiny model that can chat, and what vLLM makes of an adapter."""
+"""Helpers for the export tests: running an export, a tiny chat model, and a model of how vLLM applies an adapter."""
 
 import json
 import math
@@ -18,18 +18,18 @@ CUSTOM_TEMPLATE += "{% if add_generation_prompt %}[a]{% endif %}"
 
 
 def export(graft, source, to, name="export", **options):
-    """Gives the folder, and what the command reported."""
+    """Runs an export. Returns the output folder and the command's JSON report."""
     output = graft.scratch / name
     return output, graft.json("export", adapter=source, to=to, output=output, **options)
 
 
 def contents(folder):
-    """Of everything in it, hidden or not."""
+    """Maps every path in the folder, hidden or not, to its bytes."""
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def refusal(graft, source, to, status=2, **options):
-    """The message of an export that fails, and so must change nothing."""
+    """Runs an export that must fail without changing any file, and returns its message."""
     before = contents(graft.scratch)
     output = None if options.get("in_place") else graft.scratch / "refused" / "export"
     result = graft("export", status=status, adapter=source, to=to, **{"output": output} | options)
@@ -65,7 +65,7 @@ def prompt_ids(folder, prompt):
 
 
 def reply(model, folder, prompt):
-    """By transformers, with the folder's tokenizer, template and stop tokens. It ends in the token that stopped it."""
+    """Generates with transformers, by the folder's tokenizer, template and stop tokens. The stop token is included."""
     ids = torch.tensor([prompt_ids(folder, prompt)])
     settings = transformers.GenerationConfig.from_pretrained(folder)
     settings.max_new_tokens = 24
@@ -74,7 +74,7 @@ def reply(model, folder, prompt):
 
 
 def read_like_vllm(folder):
-    """For each module, its `a`, `b` (scaled), `bias` and new `rows`."""
+    """Returns each module's `a`, `b` (scaled), `bias` and new `rows`, as vLLM reads them."""
     config = json.loads((folder / "adapter_config.json").read_text())
     assert config["bias"] == "none" and not config["use_dora"] and not config.get("modules_to_save")
     scale = config["lora_alpha"] / (math.sqrt(config["r"]) if config["use_rslora"] else config["r"])
@@ -94,11 +94,12 @@ def read_like_vllm(folder):
 
 
 def served(base, folder):
-    """The base in transformers, with the adapter added as vLLM adds it."""
+    """Returns the base model in transformers, with the adapter added as vLLM adds it."""
     modules, model = read_like_vllm(folder), load_model(base)
     size = model.config.vocab_size
     grown(model, size + max(len(parts.get("rows", [])) for parts in modules.values()))
-    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # Each table has its own new rows.
+    # Untie the head, since it and the embedding each get their own new rows.
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     for name, parts in modules.items():
         module = model.get_submodule(name)
         if "rows" in parts:

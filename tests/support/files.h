@@ -1,3 +1,4 @@
+// A temporary folder, and a matcher for InputErrors.
 #pragma once
 
 #include <gmock/gmock.h>

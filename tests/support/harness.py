@@ -30,7 +30,7 @@ GPT_SHAPE = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128, "layer
 GPT_SHAPE |= {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
 GEMMA_SHAPE = LLAMA_SHAPE | {"head_dim": 12, "query_pre_attn_scalar": 20, "sliding_window": 17}
 MIXED_LAYERS = ["sliding_attention", "full_attention"]
-# Each with what sets it apart turned on, at a size that short rows feel.
+# Each family's config turns on what sets it apart, at sizes (such as windows) that short rows are affected by.
 FAMILIES = {
     "llama": LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": LLAMA3},
     "mistral": LLAMA_SHAPE | {"head_dim": 12, "sliding_window": 17},
@@ -49,8 +49,8 @@ IDS = torch.randint(200, (100,), generator=torch.Generator().manual_seed(0)).tol
 
 
 def dequantize_matrices_as_one_row():
-    """NF4's blocks run on from row to row. bitsandbytes 0.50's AVX-512 kernel, unlike its others, misreads its own
-    codes unless each row is whole blocks, and the tiny models' rows are not."""
+    """Works around a fault in bitsandbytes 0.50. NF4's blocks run on from row to row, but its AVX-512 kernel, unlike
+    its others, misreads the codes unless each row is whole blocks, and the tiny models' rows are not."""
     from bitsandbytes.cextension import lib
 
     def as_one_row(kernel):
@@ -75,7 +75,7 @@ class Graft:
         self.scratch = scratch
 
     def command(self, name, **options):
-        """Small data would get many epochs, so a run with no length gets one. `epochs=None` leaves it to Graft."""
+        """Builds a command line. Small data would get many epochs, so training defaults to one unless `epochs=None`."""
         if name == "train" and not options.keys() & {"epochs", "max_steps", "config"}:
             options["epochs"] = 1
         return [str(self.program), name, *flags(options)]
@@ -104,7 +104,8 @@ def flags(options):
 
 
 def make_model(folder, family, dtype=torch.float32, shard_size="1GB", deviation=0.15, **settings):
-    """Large weights, and random biases and gains: with the default start, wrong mathematics barely moves the loss."""
+    """Saves a tiny model with large weights, and random biases and gains. With the default initialisation, wrong
+    mathematics barely moves the loss."""
     torch.manual_seed(0)
     common = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(family, **copy.deepcopy(common | FAMILIES[family] | settings))
@@ -129,7 +130,8 @@ def load_model(folder, nf4=False):
     if "gemma2" in (folder / "config.json").read_text():  # The other attentions leave out the soft cap.
         options["attn_implementation"] = "eager"
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
-    for module in model.modules():  # On some processors bitsandbytes would repack for inference, in bf16.
+    # On some processors bitsandbytes would repack the weights for inference, in bf16.
+    for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
     return model
@@ -148,7 +150,7 @@ def edit_config(model, change, name="config.json"):
 
 
 def make_adapter(folder, model, deviation=0.05, vocabulary=None, **settings):
-    """A PEFT adapter in which all that trains is already away from its start."""
+    """Saves a PEFT adapter whose trained tensors have all been moved from their initial values."""
     torch.manual_seed(1)
     settings = {"r": 5, "lora_alpha": 12, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | settings
     adapted = peft.get_peft_model(grown(load_model(model), vocabulary), peft.LoraConfig(**copy.deepcopy(settings)))
@@ -160,7 +162,7 @@ def make_adapter(folder, model, deviation=0.05, vocabulary=None, **settings):
 
 
 def make_rows(count, seed=0):
-    """Ragged rows that share their first six tokens, with answers from one token to the whole row."""
+    """Returns ragged rows that share their first six tokens, with answers from one token to the whole row."""
     rng = random.Random(seed)
     rows = []
     for _ in range(count):
@@ -182,13 +184,13 @@ def read_metrics(run, key="loss"):
 
 
 def result_of(run):
-    """Equal for runs that are the same but for their speed."""
+    """Returns a run's weights and metrics without timings, so that two identical runs compare equal."""
     (weights,) = run.glob("*.safetensors")
     return weights.read_bytes(), [line | {"seconds": None} for line in read_metrics(run, "step")]
 
 
 def mean_loss(model, rows):
-    """Of a padded batch, by transformers' own loss."""
+    """Returns transformers' own loss for the rows as one padded batch."""
     pad = torch.nn.utils.rnn.pad_sequence
     ids = pad([torch.tensor(row["input_ids"]) for row in rows], batch_first=True)
     labels = pad([torch.tensor(row["labels"]) for row in rows], batch_first=True, padding_value=-100)
@@ -197,7 +199,7 @@ def mean_loss(model, rows):
 
 
 def train_reference(model, rows, steps, batch_size, lr, warmup_steps, weight_decay, clip_grad=1.0):
-    """Returns each step's loss, gradient norm and rate."""
+    """Trains with PyTorch, and returns each step's loss, gradient norm and learning rate."""
     trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
     decayed = [p for name, p in trained if p.dim() > 1 or "magnitude" in name]
     others = [p for name, p in trained if p.dim() == 1 and "magnitude" not in name]

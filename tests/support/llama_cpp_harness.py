@@ -20,7 +20,7 @@ POINTER = c.c_void_p
 
 
 def to_gguf(graft, source, name, merge=False, **options):
-    """Exports into the test's folder `name`. Gives the file, and what the command said."""
+    """Exports into the test's folder `name`. Returns the GGUF file and the command's standard error."""
     output = graft.scratch / name
     result = graft("export", adapter=source, to="gguf", merge=merge, output=output, **options)
     return output / ("model.gguf" if merge else "adapter.gguf"), result.stderr
@@ -34,7 +34,7 @@ def refusal(graft, source, merge=False, **options):
 
 @functools.cache
 def struct(name):
-    """From the installed header, since the fields change between releases."""
+    """Builds a ctypes structure from the installed llama.h, since the fields change between releases."""
     header = re.sub(r"//.*", "", (PREFIX / "include" / "llama.h").read_text())
     plain = {"bool": c.c_bool, "float": c.c_float, "size_t": c.c_size_t, "int32_t": c.c_int32, "uint32_t": c.c_uint32}
     fields = []
@@ -84,7 +84,7 @@ class Model:
         call("model_free", None, self.model)
 
     def logits(self, ids, adapter=None, context=0):
-        """With keys, values and attention in f32."""
+        """Returns the logits, with the KV cache and attention in f32."""
         parameters = call("context_default_params", struct("llama_context_params"))
         parameters.n_ctx, parameters.n_threads, parameters.n_threads_batch = context, 1, 1
         parameters.type_k = parameters.type_v = parameters.flash_attn_type = 0
@@ -129,7 +129,7 @@ class Server:
             return self.request("/health").get("status") == "ok"
 
     def prompt_ids(self, messages):
-        """A chat as the server renders and encodes it before it answers."""
+        """Returns a chat's ids, as the server renders and encodes it before it answers."""
         prompt = self.request("/apply-template", messages=messages)["prompt"]
         return self.request("/tokenize", content=prompt, add_special=True)["tokens"]
 

@@ -51,7 +51,7 @@ DEFAULTS = {  # Megatron's, for the flags that the loop below reads.
 
 
 def write_corpus(prefix, documents, vocabulary=VOCABULARY, dtype=None):
-    """As tools/preprocess_data.py does, given each document's ids."""
+    """Writes an indexed corpus from each document's ids, as Megatron's tools/preprocess_data.py does."""
     builder = IndexedDatasetBuilder(f"{prefix}.bin", dtype=dtype or DType.optimal_dtype(vocabulary))
     for ids in documents:
         builder.add_document(ids, [len(ids)] if len(ids) else [])
@@ -65,14 +65,14 @@ def read_sequences(prefix):
 
 
 def random_documents(count, longest, seed=0, vocabulary=VOCABULARY):
-    """Each ends in EOD. Small ids are the commoner, so there is something to learn."""
+    """Each document ends in EOD. Small ids are more common, so that there is something to learn."""
     rng = np.random.default_rng(seed)
     lengths = rng.integers(0, longest, count)
     return [[*(3 + (vocabulary - 3) * rng.random(length) ** 3).astype(int).tolist(), EOD] for length in lengths]
 
 
 def datasets(samples, **flags):
-    """Training, validation and test."""
+    """Returns megatron-core's training, validation and test data sets."""
     args = SimpleNamespace(**DEFAULTS | flags)
     words = args.data_path if isinstance(args.data_path, list) else [args.data_path]
     config = GPTDatasetConfig(
@@ -89,7 +89,7 @@ def datasets(samples, **flags):
 
 
 def make_scheduler(optimizer, **flags):
-    """Its steps count samples."""
+    """Returns Megatron's learning-rate scheduler, which counts its steps in samples."""
     args = SimpleNamespace(**DEFAULTS | flags)
     batch = args.global_batch_size
     decay = (args.lr_decay_iters or args.train_iters) * batch
@@ -113,7 +113,7 @@ def make_scheduler(optimizer, **flags):
 
 
 def scheduled_rates(**flags):
-    """The rate of each iteration, if none is skipped."""
+    """Returns the learning rate of each iteration, if none is skipped."""
     group = {}
     scheduler = make_scheduler(SimpleNamespace(param_groups=[group]), **flags)
     rates = []
@@ -124,7 +124,7 @@ def scheduled_rates(**flags):
 
 
 def loss_scales(overflows, initial_loss_scale, loss_scale_window, hysteresis=2, min_loss_scale=1):
-    """The scale of each iteration, given which of them overflow."""
+    """Returns the loss scale of each iteration, given which of them overflow."""
     tensor = torch.tensor
     with mock.patch("torch.tensor", lambda values, dtype, device: tensor(values, dtype=dtype)):  # It asks for CUDA.
         scaler = DynamicGradScaler(initial_loss_scale, min_loss_scale, 2.0, 0.5, loss_scale_window, hysteresis)
@@ -136,7 +136,7 @@ def loss_scales(overflows, initial_loss_scale, loss_scale_window, hysteresis=2, 
 
 
 def mean_loss(model, dataset, first, count):
-    """Over the tokens that count, whichever micro-batch they would fall in."""
+    """Returns the mean loss over all unmasked tokens of the batch, regardless of micro-batches."""
     batch = torch.utils.data.default_collate([dataset[index] for index in range(first, first + count)])
     mask = torch.zeros(batch["attention_mask"].shape).masked_fill(batch["attention_mask"], -math.inf)
     logits = model(batch["tokens"], position_ids=batch["position_ids"], attention_mask=mask, use_cache=False).logits

@@ -12,7 +12,7 @@ using c10::DispatchKey;
 
 constexpr DispatchKey kWatch = DispatchKey::TESTING_ONLY_GenericMode;
 
-// The dispatcher's fallback is a plain function, with nowhere else to count.
+// The count is thread-local because the dispatcher's fallback is a plain function, with no state of its own.
 int64_t& all_reads() {
   thread_local int64_t count = 0;
   return count;
@@ -25,7 +25,7 @@ std::span<c10::IValue> arguments_of(const c10::OperatorHandle& op, c10::Stack& s
 void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   const std::span<c10::IValue> arguments = arguments_of(op, *stack);
   bool on_device = false;
-  bool on_host = false;  // A GPU takes a CPU tensor of no dimensions as a number.
+  bool on_host = false;  // Scalar CPU tensors don't count, since GPU operations accept them.
   for (const c10::IValue& argument : arguments) {
     for (const c10::IValue& each : argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
       if (!each.isTensor() || !each.toTensor().defined()) continue;
@@ -50,7 +50,7 @@ void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWatch), stack);
 }
 
-// Many meta kernels are only in Python. This one takes the results' shapes from the CPU's kernel, run on zeros.
+// Many meta kernels exist only in Python. This fallback gets the results' shapes by running the CPU's kernel on zeros.
 void shapes_from_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard unwatched(kWatch);
   const std::span<c10::IValue> arguments = arguments_of(op, *stack);
@@ -69,7 +69,7 @@ void shapes_from_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   }
 }
 
-// Gives every tensor an address to hand to a kernel. As with a GPU's, the host can't read there.
+// Gives every tensor a dummy address to pass to a kernel. As with a GPU's memory, the host can't read it.
 class NoMemory final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t /*bytes*/) override {

@@ -5,11 +5,12 @@
 
 namespace graft::testing {
 
-// Gives the meta device the kernels that C++ lacks, such as the embedding's, for shapes only; and addresses.
+// Gives the meta device the shape-only kernels that it lacks in C++, such as the embedding's, and gives its tensors
+// dummy addresses.
 void complete_meta_device();
 
-// While it lives, an operation throws if on a GPU it would fail for a CPU operand, or make the host wait. The one wait
-// that it allows is a plain copy to the host, which is counted and gives zeros.
+// While this object lives, an operation throws if on a GPU it would fail for a CPU operand, or would make the host
+// wait. The only wait allowed is a plain copy to the host, which reads() counts and which gives zeros.
 class StrictMetaDevice {
  public:
   StrictMetaDevice();

@@ -23,12 +23,13 @@ RECIPES = Path(torchtune.__file__).parents[1] / "recipes"
 
 
 def truncate_only_what_is_too_long(tokens, limit, *arguments, **settings):
-    """torchtune also masks the last token of a row that fits. For Qwen that is the stop token, which Graft trains."""
+    """Patches torchtune, which also masks the last token of a row that fits. For Qwen that is the stop token, which
+    Graft trains on."""
     return truncate(tokens, limit, *arguments, **settings) if len(tokens) > limit else tokens
 
 
 def built_in_configs():
-    """By recipe and name, the file of each."""
+    """Returns the path of each built-in config, by recipe and then by name."""
     return {r.name: {c.name: str(RECIPES / "configs" / c.file_path) for c in r.configs} for r in get_all_recipes()}
 
 
@@ -38,7 +39,7 @@ def merged(text, overrides):
 
 
 def resolve(cases):
-    """For each text and its overrides, the config; or None, if it is refused."""
+    """Returns the resolved config for each YAML text and its overrides, or None if torchtune rejects it."""
 
     def one(text, overrides):
         try:
@@ -50,7 +51,7 @@ def resolve(cases):
 
 
 def batches(name, overrides, ranks):
-    """For each epoch, the batches of the recipe's own loader, those of all ranks side by side."""
+    """Returns each epoch's batches from the recipe's own loader, with all ranks' batches of a step joined."""
     path = next(configs[name] for configs in built_in_configs().values() if name in configs)
     config = merged(Path(path).read_text(), overrides)
     kind = runpy.run_path(RECIPES / "lora_finetune_distributed.py")["LoRAFinetuneRecipeDistributed"]
@@ -72,7 +73,8 @@ def batches(name, overrides, ranks):
 
 
 def merge_into_a_copy(weights, **settings):
-    """As from a GPU. On the CPU the recipe's .cpu() copies nothing, so saving an epoch adds the adapter to the base."""
+    """Copies first, as moving from a GPU would. On the CPU the recipe's .cpu() copies nothing, so saving an epoch would
+    add the adapter to the base model in place."""
     return get_merged_lora_ckpt({name: tensor.clone() for name, tensor in weights.items()}, **settings)
 
 

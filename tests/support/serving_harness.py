@@ -16,7 +16,7 @@ import openai
 from harness import flags
 from prometheus_client.parser import text_string_to_metric_families
 
-PATIENCE = 300  # Seconds. Nothing that works comes near it.
+PATIENCE = 300  # A timeout in seconds, which only a hang reaches.
 
 
 def wait_for(condition, what):
@@ -53,7 +53,8 @@ class Server:
         return re.search(r"^Serving (.+) at (http://(\S+):(\d+))\s", self.log, re.MULTILINE)
 
     def send(self, path, body=None, method=None, headers=None):
-        """Gives the connection, with the response unread. A dict goes as JSON, and a header of None is left out."""
+        """Sends a request, and returns the connection unread. A dict is sent as JSON, and a header of None is left
+        out."""
         connection = http.client.HTTPConnection(self.host, self.port, timeout=PATIENCE)
         usual = {"Content-Type": "application/json", "Authorization": self.key and f"Bearer {self.key}"}
         headers = {name: value for name, value in (usual | (headers or {})).items() if value is not None}
@@ -62,7 +63,7 @@ class Server:
         return connection
 
     def request(self, path, body=None, **options):
-        """For what the official client can't send."""
+        """Sends a raw request, for what the official client can't send."""
         with contextlib.closing(self.send(path, body, **options)) as connection:
             response = connection.getresponse()
             return Response(response.status, response.headers, response.read().decode())
@@ -74,23 +75,23 @@ class Server:
         return self.request("/v1/unload_lora_adapter", {"lora_name": name})
 
     def complete(self, prompt, model=None, **options):
-        """The first choice, greedy unless told otherwise. Its `token_ids` end with the stop token, if there is one."""
+        """Returns the first choice, greedy by default. Its `token_ids` end with the stop token, if there is one."""
         extras = {"temperature": 0, "return_token_ids": True, "return_tokens_as_token_ids": True} | options
         return self.client.completions.create(model=model or self.name, prompt=prompt, extra_body=extras).choices[0]
 
     def metrics(self):
-        """Prometheus's own reading of /metrics: samples with a name, labels and a value."""
+        """Returns /metrics as Prometheus's client parses it: samples with a name, labels and a value."""
         families = text_string_to_metric_families(self.request("/metrics").text)
         return [sample for family in families for sample in family.samples]
 
     def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
+        """Returns the sum of the metric's samples that have these labels."""
         samples = [sample for sample in self.metrics() if sample.name == name]
         assert samples, f"/metrics has no {name}"
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def steps_mixing(self, models):
-        """How many batches so far have held at least this many different models, from 2 to 9."""
+        """Returns how many batches so far have held at least this many different models, which must be from 2 to 9."""
         samples = [sample for sample in self.metrics() if sample.name == "graft:models_per_step_bucket"]
         up_to = {float(sample.labels["le"]): sample.value for sample in samples}
         return up_to[float("inf")] - up_to[models - 1]
@@ -98,7 +99,7 @@ class Server:
 
 @contextlib.contextmanager
 def serve(build, model, adapters=None, env=None, cwd=None, limits=None, **options):
-    """`adapters` maps names to folders, and `limits` resources to their limits. `options` are flags."""
+    """Runs a server. `adapters` maps names to folders, `limits` maps resources to rlimits, and `options` are flags."""
 
     def set_limits():
         for kind, limit in limits.items():

@@ -1,3 +1,4 @@
+// Random tensors, and a comparison of tensors, for tests.
 #pragma once
 
 #include <ATen/Context.h>
@@ -13,7 +14,7 @@ inline Tensor random(at::IntArrayRef shape, double deviation = 1) { return at::r
 
 inline int64_t random_size(int64_t least, int64_t most) { return at::randint(least, most + 1, {}).item<int64_t>(); }
 
-// The largest difference, against the largest expected value. NaN fails.
+// Passes if the largest difference is at most `tolerance` times the largest expected magnitude. NaN fails.
 inline ::testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (!actual.defined() || actual.sizes() != expected.sizes())
     return ::testing::AssertionFailure() << "the shapes differ";

@@ -32,13 +32,14 @@ QWEN_SPECIALS += [f"<|unused_{i}|>" for i in range(11)] + ["<tool_call>", "</too
 
 @functools.cache
 def ranks_of(size):
-    """Beyond RANKS they are filler that no text has, so that special tokens can be given their real ids."""
+    """Returns tiktoken ranks. Those beyond RANKS are filler that no text has, so that special tokens get their real
+    ids."""
     ranks = train_ranks(RANKS)
     return ranks | {b"\xff%d\xff" % rank: rank for rank in range(len(ranks), size)}
 
 
 def write_specials(folder, names, first, **entries):
-    """special_tokens.json is for the real torchtune, whose own ids are far beyond a tiny model's."""
+    """Also writes special_tokens.json for the real torchtune, whose default ids are far beyond a tiny vocabulary."""
     tokens = {str(first + i): {"content": name, "special": True} for i, name in enumerate(names)}
     write_config(folder, added_tokens_decoder=tokens, **entries)
     listed = [{"id": int(number), **token} for number, token in tokens.items()]
@@ -64,20 +65,20 @@ def write_qwen_tokenizer(folder, size=RANKS):
 
 
 def make_llama(folder, dtype=torch.float32, **settings):
-    """config.json, model.safetensors and original/tokenizer.model."""
+    """Writes config.json, model.safetensors and original/tokenizer.model."""
     settings = SHAPE | {"vocab_size": RANKS + 24, "rope_parameters": LLAMA_ROPE} | settings
     return write_llama_tokenizer(make_model(folder, "llama", dtype, **settings))
 
 
 def make_qwen(folder, dtype=torch.float32, **settings):
-    """config.json, model.safetensors, vocab.json and merges.txt."""
+    """Writes config.json, model.safetensors, vocab.json and merges.txt."""
     rope = {"rope_type": "default", "rope_theta": 1e6}
     settings = SHAPE | {"vocab_size": RANKS + 24, "rope_parameters": rope, "use_sliding_window": False} | settings
     return write_qwen_tokenizer(make_model(folder, "qwen2", dtype, **settings))
 
 
 def alpaca_rows(count, seed=0):
-    """Generated rows with Alpaca's columns. As there, some inputs are empty."""
+    """Returns generated rows with Alpaca's columns. As in Alpaca, some inputs are empty."""
     rng = random.Random(seed)
     words = ["the", "token", "file", "text", "return", "path", "import", "random", "of", "in", "12", "folder,"]
 
@@ -97,7 +98,7 @@ def write_parquet(path, rows):
 
 
 def model_overrides(model):
-    """The keys that point a built-in config at a model's folder."""
+    """Returns the overrides that point a built-in config at a model's folder."""
     overrides = [f"checkpointer.checkpoint_dir={model}"]
     if (model / "vocab.json").exists():
         return [*overrides, f"tokenizer.path={model}/vocab.json", f"tokenizer.merges_file={model}/merges.txt"]
@@ -105,7 +106,7 @@ def model_overrides(model):
 
 
 def read_log(output):
-    """The lines of a run's logs/log_*.txt, each with its "step"."""
+    """Parses the lines of a run's logs/log_*.txt into dicts, each with its "step"."""
     lines = []
     for line in "".join(path.read_text() for path in sorted(output.glob("logs/log_*.txt"))).splitlines():
         step, pairs = line.removeprefix("Step ").split(" | ")
@@ -134,7 +135,7 @@ class Tune:
 
 
 def install_torchtune():
-    """Returns a folder for PYTHONPATH. It stays out of the test environment, where torchao would change PEFT."""
+    """Returns a folder for PYTHONPATH. torchtune stays out of the test environment, where torchao would change PEFT."""
     requirements = ROOT / "env" / "torchtune.txt"
     cache = os.environ.get("GRAFT_CACHE", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "graft")
     digest = hashlib.sha256(requirements.read_bytes() + sys.implementation.cache_tag.encode()).hexdigest()
@@ -151,7 +152,7 @@ def install_torchtune():
 
 
 class Torchtune:
-    """The real one, in one process that answers calls to the functions of real_torchtune.py."""
+    """The real torchtune, in one process that answers calls to the functions of real_torchtune.py."""
 
     def __init__(self, scratch):
         variables = {"PYTHONPATH": str(install_torchtune()), "HF_HOME": str(scratch), "HF_HUB_OFFLINE": "1"}

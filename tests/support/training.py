@@ -1,4 +1,4 @@
-"""The same steps in Graft and in transformers + PEFT."""
+"""Runs the same training steps in Graft and in transformers + PEFT, and compares them."""
 
 import peft
 import pytest
@@ -38,13 +38,12 @@ def compare_training(graft, folder, model, method, rows, steps=20, settings=SETT
         assert ours["lr"] == pytest.approx(theirs["lr"], rel=1e-9)
 
     saved = load_model(run).state_dict() if method == "full" else load_file(run / "adapter_model.safetensors")
-    # PEFT also saves the frozen tables under an adapter on them.
+    # PEFT also saves a frozen embedding or head that has an adapter, and Graft doesn't.
     assert saved.keys() == {name for name in after if not name.endswith("base_layer.weight")}
     for name, tensor in saved.items():
         error, change = tensor - after[name], after[name] - before[name]
-        if name.endswith(
-            ("c_attn.bias", "c_attn.base_layer.bias", "c_attn.lora_B.bias")
-        ):  # The keys' bias has no gradient, so AdamW magnifies rounding there.
+        # The keys' bias has no gradient, so AdamW magnifies rounding there.
+        if name.endswith(("c_attn.bias", "c_attn.base_layer.bias", "c_attn.lora_B.bias")):
             kept = torch.ones_like(change, dtype=torch.bool)
             kept[reference.config.n_embd : (len(kept) + reference.config.n_embd) // 2] = False
             error, change = error[kept], change[kept]

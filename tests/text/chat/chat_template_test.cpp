@@ -1,4 +1,4 @@
-// What transformers has no answer to: locating answers in unusual templates, refusals and limits.
+// Tests of what can't be compared with transformers: finding answers in unusual templates, refusals and limits.
 #include "text/chat/chat_template.h"
 
 #include <random>
@@ -37,7 +37,8 @@ class ChatTemplateTest : public ::testing::Test {
     return chat_template.training_text(chat, std::vector<AnswerMask>(chat.messages.size())).exchanges;
   }
 
-  // With the parts that aren't trained in (), and +EOS where the tokenizer's must follow.
+  // Returns each answer's text, with its untrained parts in parentheses, and "+EOS" where the tokenizer's EOS must
+  // follow.
   static std::vector<std::string> answers(const ChatTemplate& chat_template, const Chat& chat) {
     std::vector<std::string> found;
     for (Exchange& exchange : exchanges(chat_template, chat)) {
@@ -153,7 +154,7 @@ TEST_F(ChatTemplateTest, WhatATemplateCannotWriteIsRefused) {
   EXPECT_THAT(marking(turn_ + "{{ m.tool_calls[0] if m.tool_calls }}", with_calls), refused_with("a tool call"));
 }
 
-TEST_F(ChatTemplateTest, DefaultsYieldToAChatsOwnAndStayText) {
+TEST_F(ChatTemplateTest, DefaultsAreOverriddenByTheChatAndAreNeverRunAsJinja) {
   const std::string system = "{{ 7 }} \"%}\\ é\n";
   const auto with_defaults = [&](const std::string& turn) {
     return ChatTemplate(compile_turns(turn, "{{ mood }}").with_defaults(system, {{"mood", "calm"}}), tokenizer_);

@@ -1,6 +1,6 @@
-// Answers tests/parity/test_chat_template.py. Usage: chat_probe MODEL_FOLDER < requests
-// A request is one line of JSON: {"chats": [{"messages", "tools"}], "template" (else the model's), "mode"}.
-// The reply is one line too. A mode is "plain", "prompt" or "training".
+// Renders chats for tests/parity/test_chat_template.py. Usage: chat_probe MODEL_FOLDER < requests
+// A request is one line of JSON: {"chats": [{"messages", "tools"}], "template" (by default the model's), "mode"}.
+// The reply is one line too. The mode is "plain", "prompt" or "training".
 #include <iostream>
 
 #include "base/error.h"

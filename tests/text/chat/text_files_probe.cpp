@@ -1,4 +1,4 @@
-// Answers tests/parity/test_text_files.py.
+// Copies and converts tokenizer files, for tests/parity/test_text_files.py.
 // Usage: text_files_probe FROM TO EDITS copies the files; EDITS is JSON with any of TextEdits' members.
 //        text_files_probe FOLDER prints the tokenizer.json that the folder stands for.
 #include <iostream>

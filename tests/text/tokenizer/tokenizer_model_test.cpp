@@ -1,4 +1,4 @@
-// Both kinds of tokenizer.model when they are cut short or damaged. Ids are in tests/parity.
+// Tests both kinds of tokenizer.model when they are truncated or damaged. tests/parity checks the ids.
 #include <array>
 #include <bit>
 #include <fstream>
@@ -14,7 +14,7 @@ namespace {
 using ::testing::ElementsAre;
 using testing::refused_with;
 
-// Protocol Buffers' fields, for values below 128.
+// These encode Protocol Buffers fields whose values and lengths are below 128.
 std::string key(int number, int type) {
   const int value = number << 3 | type;
   if (value < 0x80) return {static_cast<char>(value)};

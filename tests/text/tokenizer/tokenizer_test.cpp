@@ -1,4 +1,5 @@
-// What `tokenizers` can't vouch for: byte spans, streaming, threads and refusals. Ids are in tests/parity.
+// Tests of what can't be compared with `tokenizers`: byte spans, streaming, threads and refusals. tests/parity checks
+// the ids.
 #include "text/tokenizer/tokenizer.h"
 
 #include <fstream>
@@ -71,7 +72,7 @@ TEST(Tokenizer, DecodingAPrefixGivesAPrefix) {
   EXPECT_EQ(tokenizer.decode({4, -1, 4, 9999, 8 + 0xC3}), "ab ab\xC3");
 }
 
-TEST(Detokenizer, GivesWhatDecodingTheWholeWouldAdd) {
+TEST(Detokenizer, MatchesDecodingAllTokensAtOnce) {
   const Tokenizer tokenizer = load(description(kComponents));
   std::mt19937 random(0);
   for (int trial = 0; trial < 200; ++trial) {
@@ -112,7 +113,7 @@ TEST(Tokenizer, FindsTokensAndSkipsAByteOrderMark) {
   EXPECT_EQ(tokenizer.find("ba"), std::nullopt);
 }
 
-TEST(Tokenizer, MakesUpNoDefaultToken) {
+TEST(Tokenizer, AddsNoDefaultTokenThatTheVocabularyLacks) {
   const Tokenizer tokenizer = load(description(""), R"({"tokenizer_class": "LlamaTokenizerFast"})");
   EXPECT_EQ(tokenizer.special_tokens().bos, "<s>");
   EXPECT_EQ(tokenizer.special_tokens().eos, std::nullopt);
