@@ -112,7 +112,7 @@ def text_and_answers(tokenizer, row):
 
 @functools.cache
 def load_tokenizer(model):
-    """Loads tokenizer.json as it is. AutoTokenizer would drop SmolLM2's digit splitting (docs/tokenizers.md)."""
+    """Loads tokenizer.json as it is. AutoTokenizer would drop SmolLM2's digit splitting (docs/models.md)."""
     return PreTrainedTokenizerFast.from_pretrained(model, eos_token=AutoTokenizer.from_pretrained(model).eos_token)
 
 
