@@ -14,7 +14,8 @@ INTRODUCTION = """\
 
 <!-- `make docs` generates this page from --help. To change it, edit the option's declaration in src/. -->
 
-This page lists every option of every command, as `--help` prints it.
+This page lists every option of every command, as `--help` prints it. An option that several commands share is described
+under the first of them.
 
 - Each flag of `graft` is also a key of the YAML file that `--config FILE` names: `--batch-size 4` is `batch_size: 4`.
   [Training](training.md#options-and-config-files) says which wins when both are given.
@@ -25,6 +26,8 @@ This page lists every option of every command, as `--help` prints it.
 DESCRIPTION_COLUMN = 30
 # Every command of `graft` has these, so the introduction covers them.
 COMMON_OPTIONS = ("--help", "--config FILE")
+
+Option = tuple[str, str]  # Its flags with their placeholder, and its description.
 
 
 def help_pages(program: Path, *command: str) -> Iterator[tuple[str, str]]:
@@ -37,8 +40,8 @@ def help_pages(program: Path, *command: str) -> Iterator[tuple[str, str]]:
         yield " ".join([program.name, *command]), text
 
 
-def parse_options(listing: str) -> list[tuple[str, str]]:
-    """Returns each option's flags with their placeholder, and its description on one line."""
+def parse_options(listing: str) -> list[Option]:
+    """Returns the options of a command's help, with each description on one line."""
     options: list[tuple[str, list[str]]] = []
     for line in listing.replace("-h,", "   ", 1).splitlines():
         flags, description = line[:DESCRIPTION_COLUMN], line[DESCRIPTION_COLUMN:]
@@ -56,23 +59,43 @@ def as_markdown(prose: str) -> str:
     return re.sub(r"'\{.*\}'|--[a-z][\w-]*|\$[A-Z_]+|~/[\w./]+|\S*://\S*[^\s,;]", r"`\g<0>`", prose)
 
 
-def section(command: str, text: str) -> str:
+def link_to(command: str) -> str:
+    return f"[`{command}`](#{command.replace(' ', '-')})"
+
+
+def option_table(command: str, options: list[Option], described_under: dict[Option, str]) -> str:
+    """Gives a row to each new option, and then one row to all those that an earlier command's table describes."""
+    rows = []
+    shared: dict[str, list[str]] = {}
+    for option in options:
+        flags, description = option
+        first_command = described_under.setdefault(option, command)
+        if first_command == command:
+            rows.append([f"`{flags}`", as_markdown(description)])
+        else:
+            shared.setdefault(first_command, []).extend(f"`{flag}`" for flag in re.findall(r"--[\w-]+", flags))
+    rows += [[", ".join(flags), f"As in {link_to(first_command)}"] for first_command, flags in shared.items()]
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
+    return "\n".join(["| Option | Meaning |", "|---|---|", *lines])
+
+
+def section(command: str, text: str, described_under: dict[Option, str]) -> str:
     body, example = text.rsplit("Example: ", 1)
     if body.startswith("Usage: "):  # `tune` has torchtune's arguments, and lists them in its usage line.
         usage, summary = body.removeprefix("Usage: ").split("\n", 1)
-        details = f"Usage: `{usage}`"
+        details = f"Usage: `{usage.strip()}`"
     else:
         summary, listing = body.split(f"{command} [OPTIONS]\n\n\nOPTIONS:\n")
-        rows = [[f"`{flags}`", as_markdown(description)] for flags, description in parse_options(listing)]
-        lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
-        details = "\n".join(["| Option | Meaning |", "|---|---|", *lines])
+        details = option_table(command, parse_options(listing), described_under)
     return f"## `{command}`\n\n{as_markdown(summary.strip())}\n\n```sh\n{example.strip()}\n```\n\n{details}\n"
 
 
 def options_page(programs: Path) -> str:
     pages = dict([*help_pages(programs / "graft"), *help_pages(programs / "tune")])
-    contents = ",\n".join(f"[`{command}`](#{command.replace(' ', '-')})" for command in pages)
-    return "\n".join([INTRODUCTION, f"Commands: {contents}.\n", *(section(*page) for page in pages.items())])
+    contents = ",\n".join(map(link_to, pages))
+    described_under: dict[Option, str] = {}
+    sections = [section(command, text, described_under) for command, text in pages.items()]
+    return "\n".join([INTRODUCTION, f"Commands: {contents}.\n", *sections])
 
 
 if __name__ == "__main__":
