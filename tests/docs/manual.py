@@ -25,5 +25,7 @@ def make_tiny_model(folder, real_model, seed=0):
     config = transformers.AutoConfig.from_pretrained(real_model)
     config.update({"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "initializer_range": 0.15})
     config.update({"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "dtype": torch.float32})
+    # A padding token's embedding starts at zero, so Graft would take this model's stop token for an untrained one.
+    config.pad_token_id = None
     torch.manual_seed(seed)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)

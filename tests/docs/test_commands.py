@@ -1,4 +1,4 @@
-"""Runs every command of the README and the tutorial, as the pages give them.
+"""Runs every command of the README, the tutorial and the guides to fine-tuning and serving, as the pages give them.
 
 A folder that has a model's name takes the place of that model on the hub, so the quick tests put a tiny model there.
 """
@@ -7,8 +7,10 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 from manual import MODEL, ROOT, code_blocks, make_tiny_model
@@ -61,15 +63,18 @@ class Reader:
             self.start_server("graft serve" + serve_arguments.rstrip())
         return printed
 
-    def follow(self, page):
+    def follow(self, page, edit=lambda text: text):
         """Returns what each block of commands printed, with the output that the page shows after it, if any."""
         steps = []
         for language, text in code_blocks(page):
-            assert language in ("sh", "text"), f"{page} has a block of {language!r}, which this test can't run"
             if language == "sh":
-                steps.append((self.run_block(text), ""))
-            else:
+                steps.append((self.run_block(edit(text)), ""))
+            elif language == "python":
+                steps.append((self.run_block(shlex.join([sys.executable, "-c", text])), ""))
+            elif language == "text":
                 steps[-1] = (steps[-1][0], text)
+            else:
+                assert language == "json", f"{page} has a block of {language!r}, which this test can't run"
         return steps
 
 
@@ -119,6 +124,41 @@ def test_the_tutorial(reader, tiny_model, tmp_path):
     assert any('"object":"chat.completion"' in printed for printed, _ in steps)
     assert (tmp_path / "report.html").is_file()
     assert (tmp_path / "models/tickets/model.safetensors").is_file()
+    # The prose also offers the server's page, and the training command with --resume.
+    assert "<title>" in reader.run_block(f"curl -sf {USUAL_ADDRESS}")
+    (training,) = (text for _, text in code_blocks("docs/tutorial.md") if text.startswith("graft train"))
+    assert "resuming from runs/tickets/checkpoint-46" in reader.run_block(f"{training.strip()} --resume")
+
+
+def write_the_guides_data(folder):
+    """The files that docs/fine-tuning.md takes its reader to have. The training rows are the page's own examples."""
+    (examples,) = (text for language, text in code_blocks("docs/fine-tuning.md") if language == "json")
+    for name in ["train.jsonl", "more.jsonl", "test.jsonl"]:
+        (folder / name).write_text(examples)
+    (folder / "stories.csv").write_text("title,story\nTea,It was hot.\n")
+    (folder / "texts.jsonl").write_text(
+        "".join(json.dumps({"text": f"{count} teas. " * 9}) + "\n" for count in range(40))
+    )
+    call = {"type": "function", "function": {"name": "brew", "arguments": "{}"}}
+    answer = {"role": "assistant", "reasoning_content": "They want tea.", "tool_calls": [call]}
+    tool = {"type": "function", "function": {"name": "brew"}}
+    chat = {"messages": [{"role": "user", "content": "Tea, please"}, answer], "tools": [tool]}
+    (folder / "tools.jsonl").write_text(json.dumps(chat))
+
+
+@pytest.mark.unsanitized
+def test_the_guides_to_fine_tuning_and_serving(reader, tiny_model, tmp_path):
+    def shorten_pretraining(commands):
+        return re.sub(r"--(train-iters|eval-iters|micro-batch-size) \d+", r"--\1 1", commands)
+
+    write_the_guides_data(tmp_path)
+    reader.setup.append('export PATH="$PWD/build/bin:$PATH"')
+    reader.follow("docs/fine-tuning.md", shorten_pretraining)
+    assert (tmp_path / "runs/gpt/model.safetensors").is_file()
+    reader.follow("docs/serving.md")
+    # The page's prose gives these files to llama.cpp.
+    for file in re.findall(r"gguf/\w+/\w+\.gguf", (ROOT / "docs/serving.md").read_text()):
+        assert (tmp_path / file).is_file()
 
 
 @pytest.mark.slow

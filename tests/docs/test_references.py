@@ -9,10 +9,20 @@ from manual import FENCED_BLOCK, ROOT, code_blocks
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SOURCE_FOLDERS = [".ci", "bench", "cmake", "deploy", "env", "examples", "python", "scripts", "src", "tests"]
+OTHER_PROGRAMS_FLAGS = {
+    *["--bind-to", "--map-by", "--cpus-per-task", "--rdzv_endpoint", "--node_rank"],  # The launchers'.
+    *["--chat-template-file", "--override-kv"],  # llama.cpp's.
+    *["--calculate-per-token-loss", "--train-samples"],  # Megatron's.
+    *["--build-arg", "--force-reinstall", "--hf-token"],  # buildah's, pip's and torchtune's.
+}
 
 
 def prose_of(page):
     return FENCED_BLOCK.sub("", page.read_text())
+
+
+def code_spans_of(page):
+    return re.findall(r"`([^`]*)`", prose_of(page))
 
 
 def anchors_of(page):
@@ -88,6 +98,22 @@ def test_the_examples_use_flags_that_exist(flags_of):
     for example in examples:
         (command,) = (command for command in flags_of if f"{example} ".startswith(f"{command} "))
         assert set(re.findall(r"(?<= )--[\w-]+", example)) <= flags_of[command] | {"--config"}, example
+
+
+def test_the_users_pages_name_only_flags_that_exist(flags_of):
+    for_contributors = {"architecture.md", "gpu-kernels.md", "performance.md", "testing.md", "CHANGELOG.md"}
+    spans = [span for page in PAGES if page.name not in for_contributors for span in code_spans_of(page)]
+    named = {flag[0] for span in spans if (flag := re.match(r"--[a-z][\w-]*", span))}
+    assert "--resume" in named
+    assert named - {"--config", "--help"} - set().union(*flags_of.values()) - OTHER_PROGRAMS_FLAGS == set()
+
+
+def test_the_manual_names_only_make_targets_that_exist():
+    lines = [line for page in PAGES for _, block in code_blocks(page) for line in block.splitlines()]
+    commands = lines + [span for page in PAGES for span in code_spans_of(page)]
+    named = {target[1] for command in commands if (target := re.match(r"make ([a-z-]+)", command))}
+    assert "gpu-check" in named
+    assert named <= set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
 
 
 def test_other_trainers_keys_are_translated_to_options_that_exist(flags_of):
