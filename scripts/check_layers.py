@@ -44,8 +44,41 @@ FORKING_FILES = ("base/process.cpp", "jobs/local/supervisor.cpp")
 STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|//.*')
 
 
+# Messages below the program's layer name options with spell() (base/spelling.h), so that each program can write them
+# in its own way. A whole command to type into a shell is right for every program, so its flags may be written out.
+FLAG = re.compile(r"(?<![\w}-])--(?:[A-Za-z][\w-]*|\{)")
+WHOLE_COMMAND = re.compile(r"\b(?:graft|tune) [a-z]+(?: (?:--[\w-]+|[A-Z.]+|(?<=[a-z] )[\w.]+(?=`| --)))+")
+TOKEN = re.compile(
+    r"""//[^\n]* | /\*.*?\*/ | (?<!\w)'(?:\\.|[^'\\])+'
+    | R"(?P<delimiter>\w*)\((?P<raw>.*?)\)(?P=delimiter)"
+    | (?P<literals>(?:"(?:\\.|[^"\\\n])*"\s*)+)""",
+    re.DOTALL | re.VERBOSE,
+)
+# The default spelling, and the flags in command lines that Graft builds for other programs or for a job.
+ALLOWED_FLAGS = {
+    "base/spelling.cpp": "--{",
+    "export/gguf/adapter.cpp": "--jinja --chat-template-file --override-kv",
+    "export/vllm.cpp": "--enable-lora --max-lora-rank --enable-lora-bias --lora-extra-vocab-size",
+    "jobs/command.cpp": "--disable-pip-version-check --no-warn-script-location --quiet --no-python --hostfile --output",
+    "jobs/submission.cpp": "--resume",
+    "jobs/torchtune.cpp": "--rdzv_endpoint --config",
+    "workflows/export/export.cpp": "--lora --revision --quantization --lora-modules --tokenizer --generation-config",
+}
+
+
 def layer_of(path: str) -> str | None:
     return max((layer for layer in LAYERS if path.startswith(layer + "/")), key=len, default=None)
+
+
+def flags_in(source: str) -> Iterator[tuple[int, str]]:
+    """Yields the line number and the text of each flag in a C++ source's string literals."""
+    for token in TOKEN.finditer(source):
+        text = token["raw"] or re.sub(r'(?<!\\)"\s*"', "", token["literals"] or "")  # Adjacent literals are one string.
+        flags = FLAG.findall(WHOLE_COMMAND.sub("", text))
+        if text.rstrip() == '"--"' and source.startswith("+", token.end()):
+            flags.append("--")
+        for flag in flags:
+            yield source.count("\n", 0, token.start()) + 1, flag
 
 
 def violations_in(file: Path, root: Path) -> Iterator[str]:
@@ -54,7 +87,13 @@ def violations_in(file: Path, root: Path) -> Iterator[str]:
     if layer is None:
         yield f"{name}: is in no layer; add its folder to LAYERS in {Path(__file__).name}"
         return
-    for number, line in enumerate(file.read_text().splitlines(), start=1):
+    source = file.read_text()
+    checks_flags = layer != PROGRAM_LAYER
+    checks_flags &= layer not in ("model", "train", "infer")  # TEMPORARY: delete this line once these use spell().
+    for number, flag in flags_in(source) if checks_flags else ():
+        if flag not in ALLOWED_FLAGS.get(name, "").split():
+            yield f"{name}:{number}: only {PROGRAM_LAYER}/ may spell a flag, such as {flag}; use spell()"
+    for number, line in enumerate(source.splitlines(), start=1):
         if include := INCLUDE.match(line):
             # The compiler looks beside the file first, and then in src/.
             beside = (file.parent / include[1]).resolve()

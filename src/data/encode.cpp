@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "base/spelling.h"
 #include "data/sequences.h"
 
 namespace graft::data {
@@ -36,8 +37,8 @@ std::string plain_prompt(const TextFormat& format, const text::Chat& chat, size_
                         });
   if (has_more) {
     throw InputError(
-        "the model has no chat template, so it can't be given tools, documents or other arguments; train it with "
-        "--chat-template chatml");
+        "the model has no chat template, so it can't be given tools, documents or other arguments; train it with {}",
+        spell("chat-template", "chatml"));
   }
   std::string prompt = format.system.empty() || text::has_role(messages.at(0), "system") ? "" : format.system + "\n\n";
   for (size_t index = 0; index < count; ++index) {
@@ -53,8 +54,9 @@ std::string plain_prompt(const TextFormat& format, const text::Chat& chat, size_
 Example encode_without_template(const Conversation& conversation, const TextFormat& format) {
   if (conversation.joining == Conversation::Joining::kNeedsTemplate) {
     throw UnreadPart(
-        "this row is a chat, but the model has no chat template; give it one with --chat-template chatml, or use "
-        "the model's instruct version");
+        "this row is a chat, but the model has no chat template; give it one with {}, or use the model's instruct "
+        "version",
+        spell("chat-template", "chatml"));
   }
   if (!conversation.masks.back().trained) return {};
   const Json& messages = conversation.chat.messages;
@@ -83,12 +85,13 @@ Example encode_chat(Conversation conversation, const TextFormat& format, const D
   const Json& messages = conversation.chat.messages;
   const size_t greetings = text::has_role(messages[0], "assistant") ? 1 : 0;
   if (!trains_all && conversation.masks.size() == greetings)
-    throw InputError("no assistant turn answers a prompt, so nothing to learn from; add one, or use --train-on all");
+    throw InputError("no assistant turn answers a prompt, so nothing to learn from; add one, or use {}",
+                     spell("train-on", "all"));
   if (!trains_all && !conversation.trained_prompt_mark.empty()) {
     throw UnreadPart(
-        "{:?} asks for a turn to be trained that isn't the assistant's; train every turn with --train-on "
-        "all, or only the answers with {}",
-        conversation.trained_prompt_mark,
+        "{:?} asks for a turn to be trained that isn't the assistant's; train every turn with {}, or only the answers "
+        "with {}",
+        conversation.trained_prompt_mark, spell("train-on", "all"),
         IgnoredColumns(options.ignore_columns).flag_with({conversation.trained_prompt_mark}));
   }
   if (trains_all) conversation.masks.assign(conversation.masks.size(), {});
@@ -166,9 +169,8 @@ EncodedRecord encode_record(Record record, const TextFormat* format, const Datas
     encoded.was_cut = encoded.examples.emplace_back(cut_to(example, limit)).trained_tokens() < example.trained_tokens();
     if (encoded.was_cut && !options.max_length) {
       throw InputError(
-          "the row has {} tokens, but the model takes {}; leave such rows out with --skip-bad-rows, or cut "
-          "them with --max-length {}",
-          example.longest_sequence(), limit, limit);
+          "the row has {} tokens, but the model takes {}; leave such rows out with {}, or cut them with {}",
+          example.longest_sequence(), limit, spell("skip-bad-rows"), spell("max-length", limit));
     }
   }
   return encoded;

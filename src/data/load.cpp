@@ -6,6 +6,7 @@
 #include <ctime>
 
 #include "base/checksum.h"
+#include "base/spelling.h"
 #include "data/cache/token_cache.h"
 #include "data/row_encoder.h"
 #include "data/sources/data_files.h"
@@ -86,12 +87,13 @@ Dataset load_files(const std::vector<fs::path>& files, const Columns& columns, c
 
 Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* format, const DatasetOptions& options) {
   if (options.length_limit() < 2) {
-    throw InputError("--max-length is {}, but must be at least 2: a token and the next", options.length_limit());
+    throw InputError("{} is {}, but must be at least 2: a token and the next", spell("max-length"),
+                     options.length_limit());
   }
   const Columns columns(
       {options.columns, options.prompt_template, options.completion_template, options.ignore_columns});
   if (sources.empty())
-    throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with --data");
+    throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with {}", spell("data"));
   std::vector<fs::path> files;
   std::vector<size_t> last_files;  // Of each source.
   for (const std::string& source : sources) {

@@ -8,6 +8,7 @@
 #include <thread>
 #include <variant>
 
+#include "base/spelling.h"
 #include "data/encode.h"
 #include "data/readers/rows.h"
 #include "data/sources/data_files.h"
@@ -221,8 +222,8 @@ class RowEncoder {
   [[noreturn]] void refuse_empty() const {
     if (!first_fault_.empty()) throw InputError("no row is left after skipping the bad ones: {}", first_fault_);
     if (writer_.count(Entry::kDropped) > 0) {
-      throw InputError("{}: nothing to learn: every answer starts beyond the limit of {} tokens; raise --max-length",
-                       files_name(), options_.length_limit());
+      throw InputError("{}: nothing to learn: every answer starts beyond the limit of {} tokens; raise {}",
+                       files_name(), options_.length_limit(), spell("max-length"));
     }
     if (writer_.count(Entry::kBlank) > 0) {
       throw InputError("{}: nothing to learn: every row is blank or has no trained token after its first",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/spelling.h"
 #include "model/rounding.h"
 
 namespace graft::exporting {
@@ -14,7 +15,8 @@ inline Tensor narrowed(const Tensor& tensor, at::ScalarType type, const std::str
   const auto largest = tensor.abs().max().item<double>();
   if (!std::isfinite(largest)) throw InputError("tensor {} holds NaN or infinity; check the model's weights", name);
   throw InputError("tensor {} reaches {:.6g}, which overflows {}", name, largest,
-                   type == at::kHalf ? "fp16; use --dtype bf16 or fp32" : "bf16; use --dtype fp32");
+                   type == at::kHalf ? fmt::format("fp16; use {} or fp32", spell("dtype", "bf16"))
+                                     : "bf16; use " + spell("dtype", "fp32"));
 }
 
 }  // namespace graft::exporting

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "text/own_files.h"
 
 namespace graft::exporting {
@@ -17,7 +18,7 @@ bool is_debris(const fs::directory_entry& entry) {
 
 void require_vacant(const fs::path& destination) {
   if (!is_vacant(destination))
-    throw InputError("{}: exists and is not an empty folder; choose another --output", destination.string());
+    throw InputError("{}: exists and is not an empty folder; choose another {}", destination.string(), spell("output"));
 }
 
 // A rename can't cross file systems, and an empty destination may be the root of one.

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/constant_pad_nd.h>
 
+#include "base/spelling.h"
 #include "export/narrowing.h"
 #include "export/token_changes.h"
 #include "model/loading.h"
@@ -94,7 +95,9 @@ class Converter {
       if (!tensors.a.defined()) refuse(fmt::format("the trained bias of {}", module));
       // vLLM has other names for the router and the experts than PEFT has, and skips a name that it doesn't have.
       refuse(fmt::format("the LoRA on {}", module),
-             base_.config.mixture.experts > 0 ? ", or train with --lora-targets q_proj,k_proj,v_proj,o_proj" : "");
+             base_.config.mixture.experts > 0
+                 ? ", or train with " + spell("lora-targets", "q_proj,k_proj,v_proj,o_proj")
+                 : "");
     }
     if (!tensors.bias.defined() && !tensors.lora_bias.defined()) return;
     if (is_table(module)) refuse(fmt::format("the bias of {}", module));

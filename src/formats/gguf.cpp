@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/spelling.h"
 #include "kernels/types.h"
 
 namespace graft::formats {
@@ -98,8 +99,8 @@ void check_range(const Tensor& values, const GgufTensor& tensor) {
   if (!std::isfinite(largest)) throw InputError("tensor {} holds a value that is not finite", tensor.name);
   if ((tensor.type == GgufType::kF16 && largest > kLargestHalf) ||
       (tensor.type == GgufType::kQ8 && largest > kLargestHalf * Q8Block::kLargestCode)) {
-    throw InputError("tensor {} holds {:g}, which overflows {}; use --dtype bf16", tensor.name, largest,
-                     tensor.type == GgufType::kF16 ? "fp16" : "q8_0");
+    throw InputError("tensor {} holds {:g}, which overflows {}; use {}", tensor.name, largest,
+                     tensor.type == GgufType::kF16 ? "fp16" : "q8_0", spell("dtype", "bf16"));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "jobs/kubernetes/backend.h"
 #include "jobs/validation.h"
 
@@ -187,9 +188,9 @@ void Client::remove(const std::string& name, bool force) const {
   check_job_name(name);
   if (const std::string results = force ? "" : backend_->results_at_stake(name); !results.empty()) {
     throw InputError(
-        "deleting the job {} would delete {}. Copy what you want to keep, and then delete it with --force (in Python, "
+        "deleting the job {} would delete {}. Copy what you want to keep, and then delete it with {} (in Python, "
         "force=True)",
-        name, results);
+        name, results, spell("force"));
   }
   backend_->remove(name);
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "base/system.h"
 #include "parallel/node.h"
 #include "parallel/socket.h"
@@ -207,7 +208,7 @@ Launch detect_launch(const Variables& variables) {
 
 std::optional<Node> detect_node(std::optional<int64_t> nproc, const Variables& variables, const CountGpus& count_gpus) {
   if (nproc && (*nproc < 1 || *nproc > kMostLocalRanks))
-    throw InputError("--nproc is {}, but must be from 1 to {}", *nproc, kMostLocalRanks);
+    throw InputError("{} is {}, but must be from 1 to {}", spell("nproc"), *nproc, kMostLocalRanks);
   const Reader read(variables, "PET_NNODES");
   if (read.has(kNoticesVariable)) return std::nullopt;
 
@@ -219,8 +220,8 @@ std::optional<Node> detect_node(std::optional<int64_t> nproc, const Variables& v
     const Launch launch = detect_launch(variables);
     if (launch.size == 1) return nproc > 1 ? std::optional(Node{*nproc}) : std::nullopt;
     if (!nproc || *nproc == launch.local_size) return std::nullopt;
-    throw InputError("--nproc is {}, but a launcher has started {} ranks already, {} on this machine; leave it out",
-                     *nproc, launch.size, launch.local_size);
+    throw InputError("{} is {}, but a launcher has started {} ranks already, {} on this machine; leave it out",
+                     spell("nproc"), *nproc, launch.size, launch.local_size);
   }
 
   Node node{.ranks = nproc ? *nproc : ranks_per_node(read, count_gpus),

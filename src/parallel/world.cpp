@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "parallel/backend.h"
 #include "parallel/watch.h"
 
@@ -163,8 +164,8 @@ World::World(const Launch& launch, int64_t tensor_size, EndProcess end_process) 
     address = parts.meet(launch);
   }
   if (tensor_size < 1 || launch.size % tensor_size != 0) {
-    throw InputError("--tensor-parallel-size is {}, which doesn't divide the number of ranks, {}; --nproc sets that",
-                     tensor_size, launch.size);
+    throw InputError("{} is {}, which doesn't divide the number of ranks, {}; {} sets that",
+                     spell("tensor-parallel-size"), tensor_size, launch.size, spell("nproc"));
   }
   if (launch.rank != 0) {
     parts.output.emplace(stdout);

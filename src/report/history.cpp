@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/home_paths.h"
+#include "base/spelling.h"
 
 namespace graft::report {
 namespace {
@@ -49,7 +50,7 @@ void read_metrics(const fs::path& path, History& history) {
 
 History History::read(const fs::path& folder) {
   if (!fs::is_regular_file(folder / "metrics.jsonl"))
-    throw InputError("{}: has no metrics.jsonl; name the folder that was a run's --output", folder.string());
+    throw InputError("{}: has no metrics.jsonl; name the folder that was a run's {}", folder.string(), spell("output"));
   History history{.name = without_home_folders(folder.string())};
   for (const Curve& curve : kCurves) history.curves[curve.key] = {};
   read_metrics(folder / "metrics.jsonl", history);

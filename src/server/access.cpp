@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <strings.h>
 
+#include "base/spelling.h"
 #include "server/api/api_error.h"
 
 namespace graft::server {
@@ -54,9 +55,8 @@ void check_access(const HttpRequest& request, const std::vector<std::string>& ke
   }
   // DNS rebinding makes another site's page look like one of ours, but under that site's name.
   if ((from_page || is_loopback(bound_host)) && !is_own_host(request.host, bound_host)) {
-    throw ApiError({.status = 403},
-                   "this server doesn't answer to the name {:?}; use its address, or start it with --api-key",
-                   request.host);
+    throw ApiError({.status = 403}, "this server doesn't answer to the name {:?}; use its address, or start it with {}",
+                   request.host, spell("api-key"));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/spelling.h"
 #include "server/api/api_error.h"
 
 namespace graft::server {
@@ -13,7 +14,8 @@ bool is_inside(const fs::path& root, const fs::path& path) {
 
 // The error is the same whether or not the path exists, so that a client learns nothing about the rest of the disk.
 [[noreturn]] void refuse_outside(const std::string& path) {
-  throw ApiError({403, "lora_path"}, "{:?} leads out of the server's --adapter-dir; copy the adapter into it", path);
+  throw ApiError({403, "lora_path"}, "{:?} leads out of the server's {}; copy the adapter into it", path,
+                 spell("adapter-dir"));
 }
 
 // Checks the folder's entries to a depth of `levels`. Two is enough: chat templates are one folder down, and nothing
@@ -40,7 +42,7 @@ fs::path confined_folder(const fs::path& root, const std::string& path) {
   fs::path folder = fs::canonical(root / path, missing);
   if (!is_inside(root, missing ? fs::weakly_canonical(root / path, ignored) : folder)) refuse_outside(path);
   if (missing || !fs::is_directory(folder, ignored)) {
-    throw ApiError({404, "lora_path"}, "the server's --adapter-dir has no folder {:?}", path);
+    throw ApiError({404, "lora_path"}, "the server's {} has no folder {:?}", spell("adapter-dir"), path);
   }
   check_contents(root, folder, path, 2);
   return folder;

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "server/access.h"
 #include "server/adapter_paths.h"
 #include "server/api/body.h"
@@ -28,10 +29,10 @@ HttpResponse plain_text(std::string text) { return {.type = "text/plain; charset
 
 Settings checked(Settings settings) {
   if (std::ranges::count(settings.api_keys, "") > 0)
-    throw InputError("--api-key is empty; give a key, or leave it out");
+    throw InputError("{} is empty; give a key, or leave it out", spell("api-key"));
   if (settings.adapter_dir.empty()) return settings;
   if (!fs::is_directory(settings.adapter_dir)) {
-    throw InputError("--adapter-dir: {} is not a folder", settings.adapter_dir.string());
+    throw InputError("{}: {} is not a folder", spell("adapter-dir"), settings.adapter_dir.string());
   }
   settings.adapter_dir = fs::canonical(settings.adapter_dir);
   return settings;
@@ -109,7 +110,7 @@ struct Server::State {
     }
     if (status == 413) {
       return refusal(ApiError({.status = status, .code = "request_too_large"},
-                              "the body is larger than the server's --max-body-size, {} bytes",
+                              "the body is larger than the server's {}, {} bytes", spell("max-body-size"),
                               settings.max_body_bytes));
     }
     return refusal(ApiError({.status = status}, "the request can't be read; send HTTP/1.1 with uncompressed JSON"));
@@ -197,7 +198,8 @@ struct Server::State {
 
   void check_may_change_adapters() const {
     if (!settings.adapter_dir.empty()) return;
-    throw ApiError({.status = 403}, "adapters can't be changed while this server runs; start it with --adapter-dir");
+    throw ApiError({.status = 403}, "adapters can't be changed while this server runs; start it with {}",
+                   spell("adapter-dir"));
   }
 
   HttpResponse load_adapter(const HttpRequest& request) {
@@ -247,7 +249,8 @@ void Server::start(infer::Engine& engine, const std::vector<std::pair<std::strin
   Models& models = state_->models.emplace(state_->settings, engine);
   std::set<std::string> names;
   for (const auto& [name, folder] : adapters) {
-    if (!names.insert(name).second) throw InputError("--lora-modules names {:?} twice; give each its own name", name);
+    if (!names.insert(name).second)
+      throw InputError("{} names {:?} twice; give each its own name", spell("lora-modules"), name);
     models.add(name, folder, false);
     engine.preload(models.find(name).adapter);
   }

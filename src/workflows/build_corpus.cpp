@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/spelling.h"
 #include "base/system.h"
 #include "data/corpus/encoding.h"
 #include "data/sources/sources.h"
@@ -18,8 +19,8 @@ data::CorpusEncoding choose_encoding(const CorpusSpec& spec) {
   if (!spec.append_eod) return encoding;
   encoding.eod = encoding.tokenizer.eos_id();
   if (encoding.eod) return encoding;
-  throw InputError("--append-eod: the tokenizer of {} has no end token; set eos_token in its tokenizer_config.json",
-                   spec.tokenizer);
+  throw InputError("{}: the tokenizer of {} has no end token; set eos_token in its tokenizer_config.json",
+                   spell("append-eod"), spec.tokenizer);
 }
 
 // Returns false if a signal stopped it.
@@ -68,7 +69,7 @@ Options CorpusSpec::options() {
 
 Outcome build_corpus(const CorpusSpec& spec, const ListenForStop& listen_for_stop) {
   if (const fs::path name = fs::path(spec.output).filename(); name.empty() || name == "." || name == "..") {
-    throw InputError("--output {}: is a folder, not the start of two files' names; try {}", spec.output,
+    throw InputError("{}: is a folder, not the start of two files' names; try {}", spell("output", spec.output),
                      (fs::path(spec.output) / "corpus").string());
   }
   const data::CorpusEncoding encoding = choose_encoding(spec);
@@ -80,7 +81,7 @@ Outcome build_corpus(const CorpusSpec& spec, const ListenForStop& listen_for_sto
     log::info("interrupted; nothing was written");
     return {.stop_signal = stop_signal()};
   }
-  if (writer.tokens() == 0) throw InputError("--data {}: holds no text", spec.data.front());
+  if (writer.tokens() == 0) throw InputError("{}: holds no text", spell("data", spec.data.front()));
   writer.commit();
 
   const data::CorpusPaths paths(spec.output);

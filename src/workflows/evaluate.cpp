@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/spelling.h"
 #include "data/names.h"
 #include "data/report.h"
 #include "data/sequences.h"
@@ -44,7 +45,7 @@ train::Evaluation mean_loss(const model::Schedule& schedule, const data::Dataset
     progress.update(std::min(first + kRowsAtOnce, rows));
   }
   if (total.trained_tokens == 0)
-    throw InputError("every answer starts beyond the limit of {} tokens; raise --max-length", length);
+    throw InputError("every answer starts beyond the limit of {} tokens; raise {}", length, spell("max-length"));
   total.loss /= static_cast<double>(total.trained_tokens);
   if (!std::isfinite(total.loss)) throw Error("the loss is {}; check the model's weights", total.loss);
   return total;
@@ -91,7 +92,8 @@ Matches exact_matches(const model::Schedule& schedule, const TunedModel& tuned, 
     matches.scored += std::ssize(replies);
     progress.update(last);
   }
-  if (matches.scored == 0) throw InputError("--generate: every row is longer than the model's {} positions", context);
+  if (matches.scored == 0)
+    throw InputError("{}: every row is longer than the model's {} positions", spell("generate"), context);
   return matches;
 }
 
@@ -110,7 +112,7 @@ Options EvaluateSpec::options() {
 
 Report evaluate(EvaluateSpec spec) {
   if (spec.generate && spec.data.train_on == "all")
-    throw InputError("--generate needs answers to compare with; leave out --train-on all");
+    throw InputError("{} needs answers to compare with; leave out {}", spell("generate"), spell("train-on", "all"));
 
   const auto backend = spec.compute.start(Work::kEvaluation);
   TunedModel tuned(spec.model, *backend);

@@ -1,5 +1,6 @@
 #include "workflows/generate.h"
 
+#include "base/spelling.h"
 #include "infer/generator.h"
 #include "text/detokenizer.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 GenerateSpec checked(GenerateSpec spec) {
   if (spec.raw && !spec.model.text.system.empty())
-    throw InputError("--system needs the chat template; leave out --raw");
+    throw InputError("{} needs the chat template; leave out {}", spell("system"), spell("raw"));
   return spec;
 }
 

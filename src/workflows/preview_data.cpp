@@ -1,5 +1,6 @@
 #include "workflows/preview_data.h"
 
+#include "base/spelling.h"
 #include "base/system.h"
 #include "data/report.h"
 #include "hub/hub.h"
@@ -19,7 +20,7 @@ Options PreviewSpec::options() {
   text.declare_tokens(all);
   all.push_back({.name = "eval-data",
                  .target = &eval_data,
-                 .help = "Validation data, to check and to compare with --data",
+                 .help = "Validation data, to check and to compare with " + spell("data"),
                  .placeholder = "PATH"});
   all.push_back(threads_option(threads));
   return all;

@@ -3,6 +3,9 @@
 import os
 import re
 import subprocess
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parents[2] / "src"
 
 
 def output_of(*command):
@@ -66,3 +69,26 @@ def test_bash_completes(build, tmp_path):
         text=True,
     )
     assert result.stdout.splitlines() == list(cases.values()), result.stderr
+
+
+def test_the_options_that_messages_name_exist(build):
+    """Checks each literal name in a call of spell(), its value if the option has choices, and each whole command."""
+    pages = dict(help_pages(build / "bin" / "graft"))
+    choices = {}  # By option. An empty set stands for a command in which the option takes any value.
+    for command in pages:
+        for line in output_of(build / "bin" / "graft", *command.split()[1:], "--completions").splitlines():
+            flag, _, *values = line.split()
+            choices.setdefault(flag.removeprefix("--"), []).append(set(values))
+    sources = {path.relative_to(SOURCES).as_posix(): path.read_text() for path in SOURCES.rglob("*.[ch]*")}
+    call = re.compile(r'\bspell\(\s*"([^"]*)"(?:,\s*"([^"]*)"\s*\))?')
+    named = [(place, *found) for place, text in sources.items() for found in call.findall(text)]
+    named += [("tune", name, "") for name in re.findall(r'\{"([^"]*)", "', sources["cli/tune/spelling.cpp"])]
+    assert len(named) > 200
+    for place, name, value in named:
+        assert name in choices, f"{place}: no command has the option {name}"
+        assert not value or any(not each or value in each for each in choices[name]), f"{place}: {name} {value}"
+    for place, text in sources.items():
+        for command, rest in re.findall(r'[`" ](graft [a-z]+)( [^`"\n]*)', text):
+            if command in pages and not place.startswith("cli/") and command != "graft job":
+                for flag in re.findall(r"--[\w-]+", rest):
+                    assert re.search(rf"{flag}(?![\w-])", pages[command]), (place, command, flag)

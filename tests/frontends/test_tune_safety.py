@@ -187,6 +187,15 @@ def test_an_earlier_run_is_never_replaced(tune, command, out):
     assert sorted(path.name for path in out.glob("epoch_*")) == [f"epoch_{epoch}" for epoch in range(4)]
 
 
+def test_a_message_names_config_keys_and_leaves_a_path_as_it_is(tune, command, tmp_path):
+    folder = tmp_path / "--lr --output --resume"
+    tune(*command("epochs=2", f"output_dir={folder}"))
+    changes = ["optimizer.lr=1e-2", "clip_grad_norm=0.5", "resume_from_checkpoint=True"]
+    error = tune(*command("epochs=2", f"output_dir={folder}", *changes), status=BAD_INPUT).stderr.splitlines()[-1]
+    assert error.startswith(f"error: {folder}/") and "--" not in error.replace(str(folder), "")
+    assert "optimizer.lr was" in error and "clip_grad_norm was" in error
+
+
 @pytest.mark.parametrize("name", ["epoch_7/notes.txt", "torchtune_config.yaml"])
 def test_a_users_file_is_not_overwritten(tune, command, out, name):
     (out / name).parent.mkdir(parents=True)

@@ -19,15 +19,9 @@ int run_command(Arguments arguments) {
     throw InputError("{} was started as several processes, which would each train a copy; use the distributed recipe",
                      recipe.kind.name);
   }
-  try {
-    const parallel::Launch launch = parallel::detect_launch();
-    const auto train = [&](const workflows::Host& host) { return torchtune::run_recipe(recipe, host); };
-    return print_rank_outcome(launch, train_as_rank(launch, recipe.tensor_parallel_size, train), /*as_json=*/false);
-  } catch (const InputError& error) {
-    throw InputError("{}", torchtune::with_config_keys(error.what()));
-  } catch (const Error& error) {
-    throw Error("{}", torchtune::with_config_keys(error.what()));
-  }
+  const parallel::Launch launch = parallel::detect_launch();
+  const auto train = [&](const workflows::Host& host) { return torchtune::run_recipe(recipe, host); };
+  return print_rank_outcome(launch, train_as_rank(launch, recipe.tensor_parallel_size, train), /*as_json=*/false);
 }
 
 }  // namespace graft::cli::tune

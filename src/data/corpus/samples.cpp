@@ -10,6 +10,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/spelling.h"
 #include "data/corpus/order.h"
 #include "data/names.h"
 
@@ -60,7 +61,8 @@ std::optional<double> number(std::string_view word) {
 // The four edges of the three splits, from 0 to 1.
 Weights split_edges(std::string_view split) {
   const auto refusal = [&] {
-    return InputError("--split '{}': give the shares of training, validation and the test, as in 969,30,1", split);
+    return InputError("{}: give the shares of training, validation and the test, as in 969,30,1",
+                      spell("split", fmt::format("'{}'", split)));
   };
   Weights shares;
   for (size_t begin = 0, end = 0; end < split.size(); begin = end + 1) {
@@ -82,15 +84,15 @@ struct Blend {
 };
 
 Blend open_blend(const std::vector<std::string>& words) {
-  if (words.empty()) throw InputError("--data-path: name a corpus that `graft corpus` wrote");
+  if (words.empty()) throw InputError("{}: name a corpus that `graft corpus` wrote", spell("data-path"));
   const bool weighted = words.size() > 1 && number(words[0]);
   Blend blend;
   for (size_t at = 0; at < words.size(); ++at) {
     if (weighted) {
       const std::optional<double> weight = number(words[at]);
       if (!weight || *weight <= 0 || at + 1 == words.size()) {
-        throw InputError("--data-path: at '{}': each prefix must follow a positive weight, as in 0.7 web 0.3 books",
-                         words[at]);
+        throw InputError("{}: at '{}': each prefix must follow a positive weight, as in 0.7 web 0.3 books",
+                         spell("data-path"), words[at]);
       }
       blend.weights.push_back(*weight);
       ++at;
@@ -116,9 +118,9 @@ Blend part_of(const Blend& whole, const Weights& edges, size_t split, const Corp
       if (!whole.weights.empty()) part.weights.push_back(whole.weights[source]);
       continue;
     }
-    const std::string problem =
-        fmt::format("{} ({}): --split {} leaves none of it for the {} set, since splits take whole documents",
-                    all.files->paths().bin, describe_size(all.end, all.tokens()), request.split, kSplitNames[split]);
+    const std::string problem = fmt::format(
+        "{} ({}): {} leaves none of it for the {} set, since splits take whole documents", all.files->paths().bin,
+        describe_size(all.end, all.tokens()), spell("split", request.split), kSplitNames[split]);
     if (split == 0) throw InputError("{}; raise the first share, or use more documents", problem);
     log::warn("{}", problem);
   }
@@ -216,10 +218,10 @@ std::vector<int32_t> CorpusSamples::operator[](int64_t index) const {
 
 Corpus open_corpus(const CorpusRequest& request) {
   if (request.seed < 0 || request.seed >= int64_t{1} << 32) {
-    throw InputError("--seed {}: must be at least 0 and below 2^32, like NumPy's", request.seed);
+    throw InputError("{}: must be at least 0 and below 2^32, like NumPy's", spell("seed", request.seed));
   }
   if (request.sequence_length < 1 || request.sequence_length >= 1 << 30) {
-    throw InputError("--seq-length {}: must be at least 1 and below 2^30", request.sequence_length);
+    throw InputError("{}: must be at least 1 and below 2^30", spell("seq-length", request.sequence_length));
   }
   const Weights edges = split_edges(request.split);
   const Blend blend = open_blend(request.data_path);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/spelling.h"
 #include "data/readers/text_file.h"
 #include "data/shapes/columns.h"
 #include "data/sources/data_files.h"
@@ -73,8 +74,8 @@ void TextReader::take_row(const Row& row) {
   try {
     const Field* field = find_field(row.columns, column_);
     if (field == nullptr) {
-      throw InputError("no column {:?}; the row has {}. Name the text's column with --json-keys", column_,
-                       list_columns(row.columns));
+      throw InputError("no column {:?}; the row has {}. Name the text's column with {}", column_,
+                       list_columns(row.columns), spell("json-keys"));
     }
     document_ = owned_ = text_of(*field);
   } catch (const InputError& error) {

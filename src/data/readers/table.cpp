@@ -1,5 +1,6 @@
 #include "data/readers/table.h"
 
+#include "base/spelling.h"
 #include "data/names.h"
 
 namespace graft::data {
@@ -63,7 +64,7 @@ Header find_header(std::span<const TableLine> lines, const WantsColumn& is_known
 
 TableColumns::TableColumns(std::span<const TableLine> lines, const Header& header, const ReadOptions& options,
                            const FileBytes& file, std::string_view place)
-    : skipping_advice_(options.has_skip_flag ? ", or leave the row out with --skip-bad-rows" : "") {
+    : skipping_advice_(options.has_skip_flag ? ", or leave the row out with " + spell("skip-bad-rows") : "") {
   for (const std::string& cell : lines[header.index].cells) {
     const std::string& name = names_.emplace_back(trimmed(cell));
     is_read_.push_back(!name.empty() && !options.ignores(name));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "data/readers/csv.h"
 #include "text/tokenizer/unicode.h"
 
@@ -24,8 +25,8 @@ class Converter {
     // iconv's suffixes, such as //IGNORE, would drop or change characters without a word.
     if (encoding_.find('/') == std::string::npos) handle_ = iconv_open("UTF-8", encoding_.c_str());
     if (handle_ == nullptr || reinterpret_cast<intptr_t>(handle_) == -1) {
-      throw InputError("--encoding {}: is not the name of an encoding; use one such as windows-1252, cp932 or utf-16le",
-                       encoding_);
+      throw InputError("{}: is not the name of an encoding; use one such as windows-1252, cp932 or utf-16le",
+                       spell("encoding", encoding_));
     }
   }
   Converter(const Converter&) = delete;
@@ -108,7 +109,7 @@ void convert_to_utf8(FileBytes& file, const ReadOptions& options) {
   if (const std::string marked = marked_encoding(file.bytes()); !marked.empty()) {
     Converter(marked).convert(file, "the file is damaged or cut short");
   } else if (named && !file.bytes().starts_with(kUtf8Mark) && !is_utf8_text(file)) {
-    named->convert(file, "give the file's own encoding to --encoding");
+    named->convert(file, "give the file's own encoding to " + spell("encoding"));
   }
 }
 
@@ -120,9 +121,10 @@ void require_utf8(FileBytes& file, const ReadOptions& options) {
                    is_marked ? "its byte-order mark says that it is, so correct this line" : encoding_advice(options));
 }
 
-std::string_view encoding_advice(const ReadOptions& options) {
+std::string encoding_advice(const ReadOptions& options) {
   if (!options.has_encoding_flag) return "save the file as UTF-8";
-  return "save the file as UTF-8, or name its encoding with --encoding, as in --encoding windows-1252";
+  return fmt::format("save the file as UTF-8, or name its encoding with {}, as in {}", spell("encoding"),
+                     spell("encoding", "windows-1252"));
 }
 
 std::string_view running_text(FileBytes& file) {

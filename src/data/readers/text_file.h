@@ -14,7 +14,7 @@ void convert_to_utf8(FileBytes& file, const ReadOptions& options);
 void require_utf8(FileBytes& file, const ReadOptions& options);
 
 // What to do about text that isn't UTF-8, as the end of an error message.
-std::string_view encoding_advice(const ReadOptions& options);
+std::string encoding_advice(const ReadOptions& options);
 
 // The running text of a UTF-8 file, with LF for CRLF and CR, and without the byte-order marks that open lines of joined
 // files. It lasts as long as `file`.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <ranges>
 
+#include "base/spelling.h"
 #include "data/shapes/unread_columns.h"
 
 namespace graft::data {
@@ -13,9 +14,9 @@ using Part = std::string Layout::*;
 constexpr std::array kParts = {&Layout::main,  &Layout::answer,  &Layout::input,     &Layout::system,
                                &Layout::tools, &Layout::history, &Layout::reasoning, &Layout::labels};
 
-// What a row gains from --prompt-template and --completion-template.
-constexpr const char* kRenderedPrompt = "--prompt-template";
-constexpr const char* kRenderedCompletion = "--completion-template";
+// A template's output is added to the row as a column. It is named after the option, so that messages make sense.
+std::string rendered_prompt_column() { return spell("prompt-template"); }
+std::string rendered_completion_column() { return spell("completion-template"); }
 
 // In order of preference.
 std::vector<Layout> known_layouts() {
@@ -60,7 +61,8 @@ struct Choice {
 Choice parse_choice(std::string_view entry) {
   const size_t equals = entry.find('=');
   if (equals == std::string_view::npos || trimmed(entry.substr(equals + 1)).empty()) {
-    throw InputError("--columns: {:?} is not KEY=COLUMN; write, for example, prompt=question,completion=answer", entry);
+    throw InputError("{}: {:?} is not KEY=COLUMN; write, for example, prompt=question,completion=answer",
+                     spell("columns"), entry);
   }
   const std::string key(trimmed(entry.substr(0, equals)));
   const std::string column(trimmed(entry.substr(equals + 1)));
@@ -72,9 +74,9 @@ Choice parse_choice(std::string_view entry) {
     }
   }
   throw InputError(
-      "--columns: unknown key {:?}; write KEY=COLUMN, where KEY is prompt, input, completion, system, messages, "
-      "tools, history, reasoning, text, input_ids or labels",
-      key);
+      "{}: unknown key {:?}; write KEY=COLUMN, where KEY is prompt, input, completion, system, messages, tools, "
+      "history, reasoning, text, input_ids or labels",
+      spell("columns"), key);
 }
 
 std::vector<Choice> parse_choices(std::string_view option, std::vector<Choice> choices) {
@@ -83,12 +85,16 @@ std::vector<Choice> parse_choices(std::string_view option, std::vector<Choice> c
     if (entry.empty()) continue;
     Choice choice = parse_choice(entry);
     for (const Choice& earlier : choices) {
-      if (earlier.part == choice.part && earlier.column.starts_with("--"))
-        throw InputError("--columns {}= and {} both say what is trained; give one of them", choice.key, earlier.column);
-      if (earlier.part == choice.part && earlier.shape == choice.shape) {
-        throw InputError("--columns: {:?} and {:?} mean the same; give one of them", earlier.key, choice.key);
+      if (earlier.part == choice.part && is_rendered_column(earlier.column)) {
+        throw InputError("{} and {} both say what is trained; give one of them", spell("columns", choice.key + "="),
+                         earlier.column);
       }
-      if (earlier.column == choice.column) throw InputError("--columns: column {:?} is given twice", choice.column);
+      if (earlier.part == choice.part && earlier.shape == choice.shape) {
+        throw InputError("{}: {:?} and {:?} mean the same; give one of them", spell("columns"), earlier.key,
+                         choice.key);
+      }
+      if (earlier.column == choice.column)
+        throw InputError("{}: column {:?} is given twice", spell("columns"), choice.column);
     }
     choices.push_back(std::move(choice));
   }
@@ -132,31 +138,32 @@ bool has_value(const Json& row, const std::string& name) { return find_value(row
 Columns::Columns(const ColumnOptions& options) : ignored_(options.ignored) {
   std::vector<Choice> of_templates;
   if (!options.prompt_template.empty()) {
-    templates_.emplace_back(kRenderedPrompt, text::RowTemplate(options.prompt_template, kRenderedPrompt));
-    of_templates.push_back({"prompt", kRenderedPrompt, &Layout::main, Shape::kPair});
+    const std::string column = rendered_prompt_column();
+    templates_.emplace_back(column, text::RowTemplate(options.prompt_template, column));
+    of_templates.push_back({"prompt", column, &Layout::main, Shape::kPair});
   }
   if (!options.completion_template.empty()) {
-    templates_.emplace_back(kRenderedCompletion, text::RowTemplate(options.completion_template, kRenderedCompletion));
-    of_templates.push_back({"completion", kRenderedCompletion, &Layout::answer, Shape::kPair});
+    const std::string column = rendered_completion_column();
+    templates_.emplace_back(column, text::RowTemplate(options.completion_template, column));
+    of_templates.push_back({"completion", column, &Layout::answer, Shape::kPair});
   }
   const std::vector<Choice> choices = parse_choices(options.map, of_templates);
   for (const Choice& choice : choices | std::views::drop(of_templates.size()))
-    named_.push_back({choice.column, "--columns"});
+    named_.push_back({choice.column, spell("columns")});
   for (const auto& [option, row_template] : templates_) {
     for (const std::string& column : row_template.required_columns()) named_.push_back({column, option});
   }
   for (const auto& [column, option] : named_) {
     if (ignored_.names(column))
-      throw InputError("{} names the column {:?}, but so does --ignore-columns", option, column);
+      throw InputError("{} names the column {:?}, but so does {}", option, column, spell("ignore-columns"));
   }
   for (const Layout& known : known_layouts()) {
     if (auto layout = with_choices(known, choices)) layouts_.push_back(std::move(*layout));
   }
   if (layouts_.empty()) {
     throw InputError(
-        "--columns: {:?} doesn't describe one shape; give prompt and completion, or messages, or text, "
-        "or input_ids",
-        options.map);
+        "{}: {:?} doesn't describe one shape; give prompt and completion, or messages, or text, or input_ids",
+        spell("columns"), options.map);
   }
 }
 
@@ -216,8 +223,8 @@ const Layout& Columns::recognise(const Json& row) const {
   }
 
   for (const auto& [name, option] : named_) {
-    if (option != "--columns" || find_field(row, name) != nullptr) continue;
-    throw InputError("no column {:?}, which --columns names; the row has {}", name, list_columns(row));
+    if (option != spell("columns") || find_field(row, name) != nullptr) continue;
+    throw InputError("no column {:?}, which {} names; the row has {}", name, spell("columns"), list_columns(row));
   }
   refuse_preferences(row, nullptr, ignored_);
   for (const Layout& layout : layouts_) {
@@ -232,16 +239,21 @@ const Layout& Columns::recognise(const Json& row) const {
     if (has_value(row, layout.answer)) missing = fmt::format(" ({:?} needs {:?})", layout.answer, layout.main);
   }
   throw InputError(
-      "no known shape in a row with {}{}; name the columns with --columns prompt=COLUMN,completion=COLUMN "
-      "(or messages=COLUMN, or text=COLUMN), or combine them with --prompt-template and --completion-template",
-      list_columns(row), missing);
+      "no known shape in a row with {}{}; name the columns with {} (or messages=COLUMN, or text=COLUMN), or combine "
+      "them with {} and {}",
+      list_columns(row), missing, spell("columns", "prompt=COLUMN,completion=COLUMN"), spell("prompt-template"),
+      spell("completion-template"));
+}
+
+bool is_rendered_column(std::string_view name) {
+  return name == rendered_prompt_column() || name == rendered_completion_column();
 }
 
 std::string list_columns(const Json& row) {
   constexpr size_t kShown = 20;
   std::string list;
   for (const Field& field : row.get_ref<const Json::object_t&>() | std::views::take(kShown)) {
-    if (field.first == kRenderedPrompt || field.first == kRenderedCompletion) continue;
+    if (is_rendered_column(field.first)) continue;
     list += fmt::format("{}{:?}", list.empty() ? "" : ", ", field.first);
   }
   if (row.size() > kShown) list += fmt::format(" and {} more", row.size() - kShown);

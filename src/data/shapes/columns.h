@@ -35,7 +35,7 @@ inline constexpr std::initializer_list<std::string_view> kSystemColumns = {"syst
 
 // The values of the options. Each may be empty.
 struct ColumnOptions {
-  std::string map;  // --columns
+  std::string map;  // The `columns` option: "prompt=question,completion=answer".
   std::string prompt_template;
   std::string completion_template;
   std::string ignored;
@@ -68,6 +68,9 @@ class Columns {
   std::vector<Layout> layouts_;
   std::vector<Named> named_;
 };
+
+// Whether this column holds the output of the prompt template or the completion template, and so isn't the file's.
+bool is_rendered_column(std::string_view name);
 
 // Lists a row's columns for a message: "id", "question", "answer".
 std::string list_columns(const Json& row);

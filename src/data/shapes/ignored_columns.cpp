@@ -4,6 +4,8 @@
 
 #include <ranges>
 
+#include "base/spelling.h"
+
 namespace graft::data {
 
 IgnoredColumns::IgnoredColumns(std::string_view option) {
@@ -21,7 +23,7 @@ std::string IgnoredColumns::flag_with(const std::vector<std::string>& more) cons
   std::vector<std::string> names = names_;
   if (all_) names.emplace_back("all");
   for (const std::string& name : more) names.push_back(name.find(',') == std::string::npos ? name : "all");
-  return "--ignore-columns " + shell_quoted(fmt::to_string(fmt::join(names, ",")));
+  return spell("ignore-columns", shell_quoted(fmt::to_string(fmt::join(names, ","))));
 }
 
 std::string shell_quoted(std::string_view word) {

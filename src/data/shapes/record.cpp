@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/spelling.h"
 #include "data/shapes/content_parts.h"
 #include "data/shapes/unread_columns.h"
 
@@ -150,9 +151,8 @@ void add_prompt(Conversation& conversation, TrackedRow& row, const Layout& layou
     }
   }
   if (trimmed(text).empty() && conversation.chat.messages.empty()) {
-    throw InputError(
-        "{:?} is empty; correct or remove the row, or train answers that have no prompt with --columns text={}",
-        prompt.first, layout.answer);
+    throw InputError("{:?} is empty; correct or remove the row, or train answers that have no prompt with {}",
+                     prompt.first, spell("columns", "text=" + layout.answer));
   }
   conversation.add_turn("user", std::move(text));
 }
@@ -190,8 +190,9 @@ void check_answers(const Conversation& conversation) {
     if (!text::has_role(message, "assistant") || !(mask++)->trained || message.contains("tool_calls")) continue;
     if (trimmed(message["content"].get_ref<const std::string&>()).empty()) {
       throw InputError(
-          "an answer is empty, which would teach the model to say nothing; correct the row, or leave such "
-          "rows out with --skip-bad-rows");
+          "an answer is empty, which would teach the model to say nothing; correct the row, or leave such rows out "
+          "with {}",
+          spell("skip-bad-rows"));
     }
   }
 }

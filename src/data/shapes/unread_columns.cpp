@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/spelling.h"
 #include "data/shapes/content_parts.h"
 #include "data/shapes/metadata.h"
 
@@ -56,20 +57,20 @@ std::string printed_by_template(const std::string& column) {
 std::string way_to_use(const std::vector<std::string>& names, const RowUse& use, const Json& row) {
   const Layout& layout = use.layout;
   const auto as_answer = [&](const std::string& answer) {
-    return fmt::format("To train it as the answer, give --columns {}. ",
-                       shell_quoted(fmt::format("prompt={},completion={}", layout.main, answer)));
+    return fmt::format("To train it as the answer, give {}. ",
+                       spell("columns", shell_quoted(fmt::format("prompt={},completion={}", layout.main, answer))));
   };
   if (std::ranges::any_of(names, is_media_name)) return "Only text can be trained on. ";
   if (layout.shape == Shape::kText) return as_answer(names.front());
   if (layout.shape == Shape::kChat && is_answer_name(names.front())) return as_answer(names.front());
   if (layout.shape != Shape::kPair) return "";
-  if (layout.main.starts_with("--")) return "To use it, name it in --prompt-template. ";
+  if (is_rendered_column(layout.main)) return fmt::format("To use it, name it in {}. ", spell("prompt-template"));
   std::string prompt = printed_by_template(layout.main);
   for (const std::string& column : {layout.input, std::string(layout.takes_context ? "context" : "")}) {
     if (!column.empty() && find_value(row, {column}) != nullptr) prompt += " " + printed_by_template(column);
   }
   for (const std::string& name : names) prompt += fmt::format(" {}: {}", name, printed_by_template(name));
-  return fmt::format("To add to the prompt, give --prompt-template {}. ", shell_quoted(prompt));
+  return fmt::format("To add to the prompt, give {}. ", spell("prompt-template", shell_quoted(prompt)));
 }
 
 }  // namespace
@@ -94,7 +95,7 @@ void refuse_preferences(const Json& row, const RowUse* use, const IgnoredColumns
                             : prompt->second.is_string()
                                 ? "completion=" + chosen->first
                                 : fmt::format("prompt={},completion={}", prompt->first, chosen->first);
-    flags = "--columns " + shell_quoted(map) + (names.empty() ? "" : " " + ignored.flag_with(names));
+    flags = spell("columns", shell_quoted(map)) + (names.empty() ? "" : " " + ignored.flag_with(names));
   }
   throw UnreadPart(
       "this is preference data, with {:?}, and supervised training can't learn from a comparison. To train "

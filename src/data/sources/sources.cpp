@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/spelling.h"
 #include "data/sources/data_card.h"
 #include "data/sources/data_files.h"
 #include "data/sources/remote.h"
@@ -138,7 +139,7 @@ Paths files_under(const fs::path& folder) {
 
 std::vector<fs::path> find_files(const std::vector<std::string>& sources, Split split) {
   if (sources.empty())
-    throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with --data");
+    throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with {}", spell("data"));
   Paths files;
   for (const std::string& source : sources) {
     try {

@@ -1,5 +1,6 @@
 // A LoRA adapter for llama.cpp: an A and a B for each weight, and nothing else.
 #include "base/log.h"
+#include "base/spelling.h"
 #include "export/adapter_folders.h"
 #include "export/gguf.h"
 #include "export/gguf/prompts.h"
@@ -23,7 +24,8 @@ struct Factors {
 };
 
 [[noreturn]] void refuse(std::string_view what) {
-  throw InputError("a GGUF adapter can't hold {}; export a whole model, with --to gguf --merge", what);
+  throw InputError("a GGUF adapter can't hold {}; export a whole model, with {} {}", what, spell("to", "gguf"),
+                   spell("merge"));
 }
 
 void check_tokens(const Source& source) {

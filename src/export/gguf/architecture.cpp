@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/spelling.h"
+
 namespace graft::exporting::gguf {
 namespace {
 
@@ -71,8 +73,8 @@ class Describer {
 
   void require(bool holds, std::string_view setting) const {
     if (holds) return;
-    throw InputError("{}: llama.cpp's {} can't express {}; export --to merged, for another server", place_, graph_.name,
-                     setting);
+    throw InputError("{}: llama.cpp's {} can't express {}; export {}, for another server", place_, graph_.name, setting,
+                     spell("to", "merged"));
   }
 
   // Where llama.cpp agrees with the model only up to some length, the file claims no more.
@@ -207,7 +209,7 @@ Architecture describe(const model::Config& config, const fs::path& base_folder) 
   for (const Graph& graph : kGraphs) {
     if (std::ranges::count(graph.families, config.family) > 0) return Describer(config, graph, place).run();
   }
-  throw InputError("{}: model_type = {} has no GGUF form; export --to merged", place, config.family);
+  throw InputError("{}: model_type = {} has no GGUF form; export {}", place, config.family, spell("to", "merged"));
 }
 
 }  // namespace graft::exporting::gguf

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "text/chat/chat_template.h"
 #include "text/chat/template_files.h"
 
@@ -56,8 +57,8 @@ void set_stops(Prompts& prompts, const Tokenizer& tokenizer, const std::vector<s
     if (seen.size() == kRoles.size()) {
       throw InputError(
           "a GGUF holds {} stop tokens, so llama.cpp wouldn't stop at '{}'; shorten eos_token_id in "
-          "generation_config.json, or export --to merged",
-          kRoles.size(), tokenizer.decode({*id}));
+          "generation_config.json, or export {}",
+          kRoles.size(), tokenizer.decode({*id}), spell("to", "merged"));
     }
     set_id(prompts, kRoles[seen.size()], *id);
     seen.push_back(*id);

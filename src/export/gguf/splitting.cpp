@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/spelling.h"
 #include "text/tokenizer/files/added_words.h"
 
 namespace graft::exporting::gguf {
@@ -48,7 +49,7 @@ std::vector<KnownSplitting> known_splittings() {
 }
 
 [[noreturn]] void refuse(const Node& node, std::string_view what) {
-  node.fail(fmt::format("llama.cpp has no equal of {}; export --to merged, for another server", what));
+  node.fail(fmt::format("llama.cpp has no equal of {}; export {}, for another server", what, spell("to", "merged")));
 }
 
 std::string_view type_of(const Node& step) { return step["type"].string(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "export/gguf/prompts.h"
 #include "export/gguf/splitting.h"
 #include "text/tokenizer/files/load.h"
@@ -70,7 +71,8 @@ void mark_bytes(Table& table, const Node& vocab, const Tokenizer& tokenizer) {
     if (const auto id = tokenizer.find(token); id && *id < std::ssize(table.types)) {
       table.types[*id] = kByte;
     } else if (byte >= 0x80 || !tokenizer.find(std::string(1, static_cast<char>(byte)))) {  // Gemma's tab is a tab.
-      vocab.fail(fmt::format("has no {}, and llama.cpp aborts on text that needs it; export --to merged", token));
+      vocab.fail(fmt::format("has no {}, and llama.cpp aborts on text that needs it; export {}", token,
+                             spell("to", "merged")));
     }
   }
 }
@@ -105,8 +107,8 @@ void match_options(Vocabulary& vocabulary, const text::TokenizerParts& parts, co
              (token.lstrip && chat.find(space + content) != std::string::npos);
     };
     if (strips(' ') || strips('\n')) {
-      throw InputError("{}: {}, so every chat would get other ids; export --to merged, for another server",
-                       folder.string(), cause);
+      throw InputError("{}: {}, so every chat would get other ids; export {}, for another server", folder.string(),
+                       cause, spell("to", "merged"));
     }
     if (!std::exchange(warned, true)) vocabulary.warnings.push_back(cause + ", so text around it may get other ids");
   }
@@ -165,9 +167,8 @@ Vocabulary read_vocabulary(const fs::path& folder, int64_t rows, std::span<const
   if (prompts.spaces_differ_in_chats) {
     throw InputError(
         "{}: the tokenizer puts a space after only some of a chat's special tokens, and llama.cpp after all or none, "
-        "so "
-        "every chat would get other ids; export --to merged, for another server",
-        folder.string());
+        "so every chat would get other ids; export {}, for another server",
+        folder.string(), spell("to", "merged"));
   }
   match_options(vocabulary, *parts, prompts.sample, folder);
   add_prompts(vocabulary, std::move(prompts));

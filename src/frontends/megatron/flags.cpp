@@ -4,21 +4,22 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/spelling.h"
 
 namespace graft::megatron {
 namespace {
 
 using workflows::PretrainSpec;
 
-void refuse_both(bool both, const char* first, const char* second) {
-  if (both) throw InputError("--{} and --{} are alternatives; give one", first, second);
+void refuse_both(bool both, const std::string& first, const std::string& second) {
+  if (both) throw InputError("{} and {} are alternatives; give one", first, second);
 }
 
 void settle_precision(PretrainSpec& spec) {
   if (!spec.fp16 && !spec.bf16) return;
   const char* half = spec.fp16 ? "fp16" : "bf16";
   std::string& precision = spec.run.compute.precision;
-  refuse_both(precision != "auto" && precision != half, half, "precision");
+  refuse_both(precision != "auto" && precision != half, spell(half), spell("precision"));
   precision = half;
 }
 
@@ -28,13 +29,13 @@ void settle_model(PretrainSpec& spec) {
   Options of_shape;
   shape.declare(of_shape);
   for (const Option& option : of_shape)
-    refuse_both(!spec.model.empty() && !option.value().is_null(), "model", option.name.c_str());
+    refuse_both(!spec.model.empty() && !option.value().is_null(), spell("model"), spell(option.name));
   if (spec.model.empty() && !(shape.layers && shape.hidden && shape.heads && (spec.seq_length || shape.positions))) {
-    throw InputError(
-        "give --model; or --num-layers, --hidden-size, --num-attention-heads and --seq-length for a new GPT");
+    throw InputError("give {}; or {}, {}, {} and {} for a new GPT", spell("model"), spell("num-layers"),
+                     spell("hidden-size"), spell("num-attention-heads"), spell("seq-length"));
   }
   if (shape.hidden.value_or(1) % shape.heads.value_or(1) != 0)
-    throw InputError("--num-attention-heads must divide --hidden-size");
+    throw InputError("{} must divide {}", spell("num-attention-heads"), spell("hidden-size"));
   spec.from_scratch |= spec.model.empty();
 }
 
@@ -124,21 +125,24 @@ std::vector<Precedence> Flags::precedences() {
 
 void Flags::check_tokenizer() const {
   const bool has_vocab_file = !given_.vocab_file.empty();
-  refuse_both(!given_.tokenizer.empty() && has_vocab_file, "tokenizer", "vocab-file");
-  if (has_vocab_file == given_.merge_file.empty()) throw InputError("--vocab-file and --merge-file go together");
+  refuse_both(!given_.tokenizer.empty() && has_vocab_file, spell("tokenizer"), spell("vocab-file"));
+  if (has_vocab_file == given_.merge_file.empty())
+    throw InputError("{} and {} go together", spell("vocab-file"), spell("merge-file"));
   if (has_vocab_file && !tokenizer_type_.empty() && tokenizer_type_ != "GPT2BPETokenizer") {
-    throw InputError("--tokenizer-type {}: --vocab-file is read as GPT2BPETokenizer's; name any other with --tokenizer",
-                     tokenizer_type_);
+    throw InputError("{}: {} is read as GPT2BPETokenizer's; name any other with {}",
+                     spell("tokenizer-type", tokenizer_type_), spell("vocab-file"), spell("tokenizer"));
   }
   if (tokenizer_type_ == "NullTokenizer" && !given_.tokenizer.empty())
-    throw InputError("--tokenizer-type NullTokenizer means that there is no tokenizer; leave out it or --tokenizer");
+    throw InputError("{} means that there is no tokenizer; leave out it or {}",
+                     spell("tokenizer-type", "NullTokenizer"), spell("tokenizer"));
 }
 
 PretrainSpec Flags::spec() const {
-  refuse_both(given_.fp16 && given_.bf16, "fp16", "bf16");
-  refuse_both(given_.lr_warmup_fraction && given_.lr_warmup_iters > 0, "lr-warmup-fraction", "lr-warmup-iters");
-  refuse_both(given_.override_scheduler && given_.use_checkpoint_scheduler, "override-opt_param-scheduler",
-              "use-checkpoint-opt_param-scheduler");
+  refuse_both(given_.fp16 && given_.bf16, spell("fp16"), spell("bf16"));
+  refuse_both(given_.lr_warmup_fraction && given_.lr_warmup_iters > 0, spell("lr-warmup-fraction"),
+              spell("lr-warmup-iters"));
+  refuse_both(given_.override_scheduler && given_.use_checkpoint_scheduler, spell("override-opt_param-scheduler"),
+              spell("use-checkpoint-opt_param-scheduler"));
   check_tokenizer();
   PretrainSpec spec = given_;
   settle_precision(spec);

@@ -48,15 +48,14 @@ model::Config read_base(const Recipe& recipe) {
 workflows::Compute compute_of(const Recipe& recipe) {
   const bool on_gpu = recipe.wants_gpu && workflows::Compute::has_gpu();
   if (recipe.wants_gpu && !on_gpu) {
-    workflows::check_for_unused_gpu("device=cpu");
+    workflows::check_for_unused_gpu();
     log::warn("device is cuda, but there is no GPU to use (`graft doctor` says why); training on the CPU");
   }
   return {.device = on_gpu ? "cuda" : "cpu", .precision = recipe.fp32 ? "fp32" : "auto"};
 }
 
 workflows::Wording wording_of(const Recipe& recipe) {
-  return {.resume_option = "resume_from_checkpoint=True",
-          .result_folder = epoch_folder(recipe, recipe.epochs - 1).string(),
+  return {.result_folder = epoch_folder(recipe, recipe.epochs - 1).string(),
           .saved_settings = "the config in torchtune_config.yaml",
           .new_run_advice =
               "start a new run in another output_dir, with the last epoch_N as its checkpointer.checkpoint_dir"};
@@ -123,24 +122,6 @@ workflows::Outcome run_recipe(const Recipe& recipe, const workflows::Host& host)
               recipe.optimizer.warmup_steps, plan.loop.steps);
   }
   return workflows::run(plan, host, std::move(observers));
-}
-
-std::string with_config_keys(std::string message) {
-  constexpr std::pair<std::string_view, std::string_view> kKeys[] = {
-      {"--lr", "optimizer.lr"},
-      {"--lora-rank", "model.lora_rank"},
-      {"--lora-alpha", "model.lora_alpha"},
-      {"--weight-decay", "optimizer.weight_decay"},
-      {"--warmup-steps", "lr_scheduler.num_warmup_steps"},
-      {"--resume", "resume_from_checkpoint=True"},
-      {"--output ", "output_dir: "},
-      {"--tensor-parallel-size", "tensor_parallel_dim"},
-      {"--max-length", "tokenizer.max_seq_len"}};
-  for (const auto& [flag, key] : kKeys) {
-    for (size_t at = message.find(flag); at != std::string::npos; at = message.find(flag, at))
-      message.replace(at, flag.size(), key);
-  }
-  return message;
 }
 
 }  // namespace graft::torchtune

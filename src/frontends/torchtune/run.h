@@ -13,7 +13,4 @@ namespace graft::torchtune {
 // Every rank must call it.
 workflows::Outcome run_recipe(const Recipe& recipe, const workflows::Host& host);
 
-// Rewrites the options that an error from the workflow names as the keys that set them in a config.
-std::string with_config_keys(std::string message);
-
 }  // namespace graft::torchtune

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/settings.h"
+#include "base/spelling.h"
 
 namespace graft::server {
 
@@ -13,8 +14,9 @@ void SamplingDefaults::update_from(const fs::path& folder) {
   // The ranges are those of a request's parameters.
   const auto number = [&](const char* key, double otherwise, double least, double most) {
     const double value = file.get(key, otherwise);
-    file.require(value >= least && value <= most, key,
-                 fmt::format("from {} to {}; correct it, or serve with --generation-config vllm", least, most));
+    file.require(
+        value >= least && value <= most, key,
+        fmt::format("from {} to {}; correct it, or serve with {}", least, most, spell("generation-config", "vllm")));
     return value;
   };
   sampling.temperature = number("temperature", sampling.temperature, 0, 100);

@@ -5,6 +5,7 @@
 #include <httplib.h>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "server/http/dispatcher.h"
 
 namespace graft::server {
@@ -129,8 +130,9 @@ class HttpServer::Listener : public httplib::Server {
     port_ = port == 0 ? bind_to_any_port(host) : bind_to_port(host, port) ? port : -1;
     if (port_ >= 0) return;
     const bool says_why = errno == EADDRINUSE || errno == EACCES;
-    throw InputError("can't listen on {}:{}: {}; choose another --port or --host", host, port,
-                     says_why ? std::generic_category().message(errno) : "it isn't an address of this machine");
+    throw InputError("can't listen on {}:{}: {}; choose another {} or {}", host, port,
+                     says_why ? std::generic_category().message(errno) : "it isn't an address of this machine",
+                     spell("port"), spell("host"));
   }
 
   ~Listener() override {

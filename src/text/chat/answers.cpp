@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "text/chat/coverage.h"
 #include "text/chat/jinja/unicode.h"
 
@@ -74,18 +75,17 @@ class AnswerWriter {
   const std::string& place() const { return renderer_.compiled().place(); }
 
   [[noreturn]] void fail(std::string_view cause) const {
-    throw InputError(
-        "{}: can't tell where the answer of message {} is: {}; use another template, such as "
-        "--chat-template chatml",
-        place(), index_ + 1, cause);
+    throw InputError("{}: can't tell where the answer of message {} is: {}; use another template, such as {}", place(),
+                     index_ + 1, cause, spell("chat-template", "chatml"));
   }
 
   [[noreturn]] void refuse_reasoning_that_is_off() const {
     const std::string name = format_.reasoning_switch.empty() ? "enable_thinking" : format_.reasoning_switch;
     throw InputError(
         "{}: message {} has reasoning, but the chat template's prompt turns reasoning off, so the model could never "
-        "write it; turn it on with --chat-template-kwargs '{{\"{}\": true}}', or use --chat-template chatml",
-        place(), index_ + 1, name);
+        "write it; turn it on with {}, or use {}",
+        place(), index_ + 1, spell("chat-template-kwargs", fmt::format(R"('{{"{}": true}}')", name)),
+        spell("chat-template", "chatml"));
   }
 
   void check_written(const Conversation& conversation) {

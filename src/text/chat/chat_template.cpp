@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "text/chat/answers.h"
 #include "text/chat/coverage.h"
 #include "text/chat/template_defaults.h"
@@ -42,10 +43,8 @@ struct Variant {
       if (name == "messages" || name == "tools" || name == "add_generation_prompt")
         throw InputError("{:?} can't be an argument of the chat template; leave it out of chat_template_kwargs", name);
       if (holds_text(value) && !reads(name) && name != "documents") {
-        throw InputError(
-            "{}: the chat template has no argument {:?}; use another with --chat-template, or train "
-            "without with --ignore-columns chat_template_kwargs",
-            source.place, name);
+        throw InputError("{}: the chat template has no argument {:?}; use another with {}, or train without with {}",
+                         source.place, name, spell("chat-template"), spell("ignore-columns", "chat_template_kwargs"));
       }
     }
   }
@@ -116,8 +115,9 @@ TrainingText ChatTemplate::training_text(Chat chat, const std::vector<AnswerMask
   try {
     return find_answers(variant.renderer, variant.format, restyled(std::move(chat), variant.format.style), masks);
   } catch (const InputError& error) {
-    if (std::string_view(error.what()).find("--chat-template") != std::string_view::npos) throw;
-    throw InputError("{} (--chat-template chatml takes any chat)", error.what());  // The template's own objection.
+    if (std::string_view(error.what()).find(spell("chat-template")) != std::string_view::npos) throw;
+    // The template itself has refused the chat.
+    throw InputError("{} ({} takes any chat)", error.what(), spell("chat-template", "chatml"));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/spelling.h"
 
 namespace graft::text {
 
@@ -58,9 +59,9 @@ bool writes_in_full(const Conversation& conversation, const jinja::Text& text, s
 
 void refuse_lost_part(std::string_view place, std::string_view what, std::string_view or_else) {
   throw InputError(
-      "{}: the chat template leaves out {}. The built-in one writes tools, calls, documents and reasoning: "
-      "--chat-template chatml{}",
-      place, what, or_else.empty() ? "" : fmt::format(". To train without, use --ignore-columns {}", or_else));
+      "{}: the chat template leaves out {}. The built-in one writes tools, calls, documents and reasoning: {}{}", place,
+      what, spell("chat-template", "chatml"),
+      or_else.empty() ? "" : fmt::format(". To train without, use {}", spell("ignore-columns", or_else)));
 }
 
 }  // namespace graft::text

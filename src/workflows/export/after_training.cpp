@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "export/gguf.h"
 #include "export/merged.h"
 #include "export/staging.h"
@@ -24,7 +25,8 @@ void check_target(const std::string& target, const exporting::Source& source) {
   if (target == "gguf" && source.adapter != nullptr) {
     exporting::check_gguf_adapter(source);
     if (!source.trained_on_nf4) return;
-    throw InputError("llama.cpp would put the adapter on other weights than its NF4 ones; use --export gguf-merged");
+    throw InputError("llama.cpp would put the adapter on other weights than its NF4 ones; use {}",
+                     spell("export", "gguf-merged"));
   }
   if (target.starts_with("gguf")) return exporting::check_gguf_model(source);
   model::merge(source.decoder, source.base_folder);
@@ -41,7 +43,7 @@ void check_train_export(const std::string& target, const exporting::Source& sour
     require_room(run_folder / target);
     check_target(target, source);
   } catch (const InputError& error) {
-    throw InputError("--export {}: {}", target, error.what());
+    throw InputError("{}: {}", spell("export", target), error.what());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "hub/hub.h"
 #include "train/sampler.h"
 #include "workflows/inputs/run_settings.h"
@@ -118,8 +119,8 @@ std::vector<data::Example> rows_to_check(const ExportSpec& spec, const TunedMode
     if (input.sources.empty() || std::ranges::any_of(input.sources, is_stream)) return {};
     return load(input, data::Split::kTrain);
   } catch (const Error& error) {
-    log::info("the run's data can't be read, so the export is checked on generated text; --data gives it rows ({})",
-              error.what());
+    log::info("the run's data can't be read, so the export is checked on generated text; {} gives it rows ({})",
+              spell("data"), error.what());
     return {};
   }
 }
@@ -142,8 +143,8 @@ Report check_export(const ExportSpec& spec, const TunedModel& tuned, const std::
   if (spec.dtype.empty()) {
     throw InputError(
         "{}: this export would lose part of what the adapter learned, so nothing was written.{}\n"
-        "`graft export --dtype fp32` rounds nothing away; any other --dtype accepts its loss",
-        spec.run_name(), report.text);
+        "`graft export --dtype fp32` rounds nothing away; any other {} accepts its loss",
+        spec.run_name(), report.text, spell("dtype"));
   }
   report.text += fmt::format("\nIn {} the export loses part of what the adapter learned.", spec.dtype);
   return report;

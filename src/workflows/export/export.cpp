@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "export/adapter_folders.h"
 #include "export/gguf.h"
 #include "export/merged.h"
@@ -103,9 +104,10 @@ class Exporter {
   Report in_place() {
     const hub::ModelFolder run = hub::resolve_model(run_name());
     if (run.name != run.path)
-      throw InputError("{}: is not a local folder, so it can't change; give --output", run_name());
+      throw InputError("{}: is not a local folder, so it can't change; give {}", run_name(), spell("output"));
     const File lock(run.path, O_RDONLY | O_DIRECTORY);
-    if (!lock.try_lock()) throw InputError("{}: a run is using it; wait for that, or give --output", run_name());
+    if (!lock.try_lock())
+      throw InputError("{}: a run is using it; wait for that, or give {}", run_name(), spell("output"));
     spec_.output = run_name();
     exporting::StagedAdapters staged;
     int rewritten = 0;
@@ -185,7 +187,7 @@ class Exporter {
 
   void write_merged(const TunedModel& tuned, const fs::path& folder) {
     const std::string& shard_size = spec_.max_shard_size;
-    const int64_t shard_bytes = parse_size(shard_size.empty() ? "5GB" : shard_size, "--max-shard-size");
+    const int64_t shard_bytes = parse_size(shard_size.empty() ? "5GB" : shard_size, spell("max-shard-size"));
     const std::vector<data::Example> rows = rows_to_check(spec_, tuned);
     model::MergedModel merged = model::merge(tuned.decoder, tuned.base_folder);
     for (model::MergedTensor& tensor : merged.tensors) {
@@ -219,16 +221,16 @@ class Exporter {
     exporting::check_gguf_adapter(source);
     if (tuned.nf4 && spec_.model.quantization.empty()) {
       throw InputError(
-          "{}: is for NF4 weights, which a usual GGUF of its base doesn't have. Add --merge; or --quantization nf4, to "
-          "use it on a base that is exported with that flag too; or --quantization none to accept the difference",
-          run_name());
+          "{}: is for NF4 weights, which a usual GGUF of its base doesn't have. Add {}; or {}, to use it on a base "
+          "that is exported with that flag too; or {} to accept the difference",
+          run_name(), spell("merge"), spell("quantization", "nf4"), spell("quantization", "none"));
     }
     const Dtype& dtype = dtype_of(spec_.dtype, at::kFloat);
     exporting::write_gguf_adapter(source, dtype.gguf, folder / "adapter.gguf");
     const std::string file = (fs::path(spec_.output) / "adapter.gguf").string();
     report_.json = {{"target", spec_.to}, {"output", file}, {"dtype", dtype.name}, {"base", base}};
     report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}{}.", file, dtype.name,
-                               base, tuned.nf4 ? " that is exported with --quantization nf4" : "");
+                               base, tuned.nf4 ? " that is exported with " + spell("quantization", "nf4") : "");
     if (dtype.type != at::kFloat || !spec_.data.sources.empty())
       check(tuned, rows_to_check(spec_, tuned), {exporting::gguf_adapter_as_stored(source, dtype.gguf)});
   }

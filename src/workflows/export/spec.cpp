@@ -1,5 +1,7 @@
 #include "workflows/export/export.h"
 
+#include "base/spelling.h"
+
 namespace graft::workflows {
 
 Options ExportSpec::options() {
@@ -31,22 +33,27 @@ Options ExportSpec::options() {
 }
 
 void ExportSpec::check() const {
-  const auto refuse_if = [](bool wrong, const char* message) {
+  const auto refuse_if = [](bool wrong, const std::string& message) {
     if (wrong) throw InputError("{}", message);
   };
   const bool vllm = to.starts_with("vllm");
   refuse_if(model.adapter.empty() && model.model.empty(), "name what to export: graft export RUN --to TARGET ...");
-  refuse_if(in_place && !vllm, "--in-place is for the vLLM targets; give --output");
-  refuse_if(in_place && !output.empty(), "give --output or --in-place, not both");
-  refuse_if(!in_place && output.empty(), vllm ? "--output or --in-place is required" : "--output is required");
+  refuse_if(in_place && !vllm, fmt::format("{} is for the vLLM targets; give {}", spell("in-place"), spell("output")));
+  refuse_if(in_place && !output.empty(), fmt::format("give {} or {}, not both", spell("output"), spell("in-place")));
+  refuse_if(!in_place && output.empty(), vllm ? fmt::format("{} or {} is required", spell("output"), spell("in-place"))
+                                              : spell("output") + " is required");
   refuse_if(in_place && (!dtype.empty() || !model.text.chat_template.empty()),
-            "--in-place changes only the layout; with --dtype or --chat-template, give --output");
-  refuse_if(merge && vllm, "--merge is for --to gguf; vLLM serves the model that --to merged writes");
-  refuse_if(dtype == "q8_0" && to != "gguf", "--dtype q8_0 is for --to gguf");
-  refuse_if(!max_shard_size.empty() && to != "merged", "--max-shard-size is for --to merged");
-  refuse_if(compute.device == "cuda", "--device cuda: an export is computed on the CPU; leave it out");
+            fmt::format("{} changes only the layout; with {} or {}, give {}", spell("in-place"), spell("dtype"),
+                        spell("chat-template"), spell("output")));
+  refuse_if(merge && vllm, fmt::format("{} is for {}; vLLM serves the model that {} writes", spell("merge"),
+                                       spell("to", "gguf"), spell("to", "merged")));
+  refuse_if(dtype == "q8_0" && to != "gguf", fmt::format("{} is for {}", spell("dtype", "q8_0"), spell("to", "gguf")));
+  refuse_if(!max_shard_size.empty() && to != "merged",
+            fmt::format("{} is for {}", spell("max-shard-size"), spell("to", "merged")));
+  refuse_if(compute.device == "cuda", spell("device", "cuda") + ": an export is computed on the CPU; leave it out");
   refuse_if(compute.precision != "auto" && compute.precision != "fp32",
-            "--precision: an export is computed in fp32; --dtype sets the type that it is saved in");
+            fmt::format("{}: an export is computed in fp32; {} sets the type that it is saved in", spell("precision"),
+                        spell("dtype")));
 }
 
 }  // namespace graft::workflows

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <sstream>
 
+#include "base/spelling.h"
+
 namespace graft::workflows {
 namespace {
 
@@ -30,14 +32,14 @@ std::optional<Number> as_number(std::string_view word) {
 }
 
 template <class Number>
-std::vector<formats::ModuleValue> read_pattern(const Words& words, const char* flag) {
+std::vector<formats::ModuleValue> read_pattern(const Words& words, const std::string& option) {
   std::vector<formats::ModuleValue> entries;
   for (const std::string& entry : split_at_commas(words)) {
     const size_t equals = entry.rfind('=');
     const auto value = static_cast<double>(as_number<Number>(entry.substr(equals + 1)).value_or(0));
     if (equals == std::string::npos || !(value > 0 && value < 1 << 16))
-      throw InputError("{}: '{}' is not a module and a positive number, such as q_proj=8", flag, entry);
-    entries.emplace_back(entry.substr(0, equals), value, flag);
+      throw InputError("{}: '{}' is not a module and a positive number, such as q_proj=8", option, entry);
+    entries.emplace_back(entry.substr(0, equals), value, option);
   }
   return entries;
 }
@@ -69,7 +71,7 @@ void AdapterSpec::declare(Options& options) {
       {.name = "modules-to-save", .target = &modules_to_save, .help = "Modules that train whole, such as lm_head",
        .placeholder = "NAME"},
       {.name = "ensure-weight-tying", .target = &ensure_weight_tying,
-       .help = "Keep a tied embedding and head tied when --modules-to-save names one"},
+       .help = fmt::format("Keep a tied embedding and head tied when {} names one", spell("modules-to-save"))},
       {.name = "init-adapter", .target = &init_adapter, .help = "Start from this PEFT adapter, with a fresh optimiser",
        .placeholder = "ADAPTER", .affects_result = false}});
   // clang-format on
@@ -77,38 +79,38 @@ void AdapterSpec::declare(Options& options) {
 
 formats::LoraConfig AdapterSpec::resolve(bool dora, const formats::LoraConfig* start) {
   formats::LoraConfig config = start != nullptr ? *start : formats::LoraConfig();
-  const auto settle = [&](const char* flag, const auto& given, auto& value) {
+  const auto settle = [&](const std::string& option, const auto& given, auto& value) {
     if (given && start != nullptr && *given != value) {
-      throw InputError("--init-adapter {} has {} {}, not {}; the adapter decides, so change or leave out that option",
-                       init_adapter, flag, value, *given);
+      throw InputError("{} has {} {}, not {}; the adapter decides, so change or leave out that option",
+                       spell("init-adapter", init_adapter), option, value, *given);
     }
     return value = given.value_or(value);
   };
-  settle("DoRA (--method)", std::optional(dora), config.dora);
-  rank = settle("--lora-rank", rank, config.rank);
-  alpha = settle("--lora-alpha", alpha, config.alpha);
-  rslora = settle("--rslora", rslora, config.rslora);
-  lora_bias = settle("--lora-bias", lora_bias, config.lora_bias);
-  train_bias = settle("--train-bias", train_bias, config.bias);
-  ensure_weight_tying = settle("--ensure-weight-tying", ensure_weight_tying, config.ensure_weight_tying);
+  settle(fmt::format("DoRA ({})", spell("method")), std::optional(dora), config.dora);
+  rank = settle(spell("lora-rank"), rank, config.rank);
+  alpha = settle(spell("lora-alpha"), alpha, config.alpha);
+  rslora = settle(spell("rslora"), rslora, config.rslora);
+  lora_bias = settle(spell("lora-bias"), lora_bias, config.lora_bias);
+  train_bias = settle(spell("train-bias"), train_bias, config.bias);
+  ensure_weight_tying = settle(spell("ensure-weight-tying"), ensure_weight_tying, config.ensure_weight_tying);
   dropout = dropout.value_or(0);
   config.dropout = static_cast<float>(*dropout);
 
   if (start != nullptr) {
-    for (const auto& [flag, words] : {std::pair{"--lora-targets", &targets},
-                                      {"--layers-to-transform", &layers},
-                                      {"--rank-pattern", &rank_pattern},
-                                      {"--alpha-pattern", &alpha_pattern},
-                                      {"--modules-to-save", &modules_to_save}}) {
-      if (!words->empty()) throw InputError("--init-adapter decides what is adapted; leave out {}", flag);
+    for (const auto& [option, words] : {std::pair{spell("lora-targets"), &targets},
+                                        {spell("layers-to-transform"), &layers},
+                                        {spell("rank-pattern"), &rank_pattern},
+                                        {spell("alpha-pattern"), &alpha_pattern},
+                                        {spell("modules-to-save"), &modules_to_save}}) {
+      if (!words->empty()) throw InputError("{} decides what is adapted; leave out {}", spell("init-adapter"), option);
     }
     return config;
   }
   if (!targets.empty()) config.targets = split_at_commas(targets);
-  if (config.targets.empty()) throw InputError("--lora-targets names no module");
+  if (config.targets.empty()) throw InputError("{} names no module", spell("lora-targets"));
   targets = config.targets;
-  config.rank_pattern = read_pattern<int64_t>(rank_pattern, "--rank-pattern");
-  config.alpha_pattern = read_pattern<double>(alpha_pattern, "--alpha-pattern");
+  config.rank_pattern = read_pattern<int64_t>(rank_pattern, spell("rank-pattern"));
+  config.alpha_pattern = read_pattern<double>(alpha_pattern, spell("alpha-pattern"));
   config.modules_to_save = split_at_commas(modules_to_save);
   std::erase(config.modules_to_save, "");
   return config;
@@ -118,7 +120,7 @@ std::vector<int64_t> AdapterSpec::blocks() const {
   std::vector<int64_t> indices;
   for (const std::string& word : split_at_commas(layers)) {
     const auto index = as_number<int64_t>(word);
-    if (!index) throw InputError("--layers-to-transform: '{}' is not a layer's number", word);
+    if (!index) throw InputError("{}: '{}' is not a layer's number", spell("layers-to-transform"), word);
     indices.push_back(*index);
   }
   return indices;

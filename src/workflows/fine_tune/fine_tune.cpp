@@ -4,6 +4,7 @@
 
 #include "base/home_paths.h"
 #include "base/log.h"
+#include "base/spelling.h"
 #include "data/report.h"
 #include "model/adapter.h"
 #include "options/option_file.h"
@@ -63,7 +64,7 @@ TrainingData read_training_data(FineTuneSpec& spec, const LoadedModel& model) {
   }
   const std::vector<int64_t> sizes = data.training.source_sizes();
   if (const auto empty = std::ranges::find(sizes, 0); empty != sizes.end()) {
-    throw InputError("--data-weights: {} has no row to train on; leave it out",
+    throw InputError("{}: {} has no row to train on; leave it out", spell("data-weights"),
                      spec.data.sources[empty - sizes.begin()]);
   }
   sample_with(train::MixtureSampler(sizes, shares, spec.batch_size, !spec.no_shuffle, key));

@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "model/adapter.h"
 #include "model/identity.h"
 #include "model/loading.h"
@@ -19,9 +20,11 @@ namespace {
 hub::ModelFolder fetch_base(FineTuneSpec& spec) {
   const hub::ModelFolder base = find_base_model(spec.model);
   if (formats::holds_adapter(base.path) && !fs::exists(base.path / "config.json"))
-    throw InputError("--model {}: is an adapter; give its base as --model, and it as --init-adapter", spec.model);
+    throw InputError("{}: is an adapter; give its base as {}, and it as {}", spell("model", spec.model), spell("model"),
+                     spell("init-adapter"));
   if (model::read_config(base.path).prequantized && spec.full())
-    throw InputError("--method full: {} is stored in NF4, which can't train; take the original model", spec.model);
+    throw InputError("{}: {} is stored in NF4, which can't train; take the original model", spell("method", "full"),
+                     spec.model);
   spec.model = base.pinned();
   return hub::resolve_model(spec.model);
 }
@@ -52,7 +55,7 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
                          .quantization_was_chosen = true,
                          .may_differ = spec.allow_different_base};
   if (const auto difference = start ? check_adapter_base(folder.path, in_use) : std::nullopt)
-    log::warn("--init-adapter: {}", *difference);
+    log::warn("{}: {}", spell("init-adapter"), *difference);
   formats::LoraConfig lora = spec.adapter.resolve(spec.method.ends_with("dora"), start ? &start->config : nullptr);
   lora = start ? model::continue_adapter(decoder, *start, lora.dropout)
                : model::start_adapter(decoder, lora, derive(spec.seed, "adapter"), spec.adapter.blocks());
@@ -64,7 +67,7 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
                                          .base_record = formats::BaseRecord{in_use.weights, trained.quantized}};
   for (const model::Projection* each : decoder.projections()) {
     if (trained.quantized && decoder.overlaid.contains(each->name + ".weight"))
-      throw InputError("modules_to_save names {}, which --method {} keeps in NF4", each->name, spec.method);
+      throw InputError("modules_to_save names {}, which {} keeps in NF4", each->name, spell("method", spec.method));
   }
   return folder.path;
 }

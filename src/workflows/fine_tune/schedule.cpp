@@ -1,5 +1,6 @@
 #include "workflows/fine_tune/schedule.h"
 
+#include "base/spelling.h"
 #include "train/learning_rate.h"
 
 namespace graft::workflows {
@@ -37,7 +38,8 @@ std::string choose_length(FineTuneSpec& spec, const TrainingData& data, std::opt
   spec.epochs = std::min({kernels::ceil_div(kEnoughSteps, data.steps_per_epoch),
                           kernels::ceil_div(kEnoughTrainedTokens, trained_tokens), kMostChosenEpochs});
   if (*spec.epochs == 1) return "1 epoch";
-  return fmt::format("{} epochs, chosen because the data is small; --epochs sets another number", *spec.epochs);
+  return fmt::format("{} epochs, chosen because the data is small; {} sets another number", *spec.epochs,
+                     spell("epochs"));
 }
 
 train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch, const Json& inherited) {
@@ -57,8 +59,8 @@ train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch
                   std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - warmup_steps, 0)));
   }
   if (spec.decay_steps && warmup_steps + *spec.decay_steps > steps) {
-    throw InputError("--warmup-steps {} and --decay-steps {} don't fit in the run's {} steps", warmup_steps,
-                     *spec.decay_steps, steps);
+    throw InputError("{} and {} don't fit in the run's {} steps", spell("warmup-steps", warmup_steps),
+                     spell("decay-steps", *spec.decay_steps), steps);
   }
 
   train::LearningRate rate{shape_of(spec.schedule), spec.lr, steps, warmup_steps, spec.decay_steps.value_or(0)};

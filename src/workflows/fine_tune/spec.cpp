@@ -1,5 +1,6 @@
 #include "workflows/fine_tune/spec.h"
 
+#include "base/spelling.h"
 #include "workflows/export/after_training.h"
 #include "workflows/inputs/adapter_base.h"
 
@@ -18,7 +19,7 @@ Options FineTuneSpec::recorded_options() {
       {.name = "embedding-multiple", .target = &embedding_multiple,
        .help = "Grow the vocabulary to a multiple of this", .placeholder = "N", .least = 1, .below = 1 << 16},
       {.name = "method", .target = &method,
-       .help = "The q methods keep the blocks' weights in NF4 (default: lora, or --init-adapter's)",
+       .help = fmt::format("The q methods keep the blocks' weights in NF4 (default: lora, or {}'s)", spell("init-adapter")),
        .choices = {"lora", "qlora", "dora", "qdora", "full"}}});
   adapter.declare(options);
   options.push_back(allow_different_base_option(allow_different_base));
@@ -27,7 +28,7 @@ Options FineTuneSpec::recorded_options() {
       {.name = "epochs", .target = &epochs,
        .help = "Passes over the data (default: 1, or for small data enough for 100 steps)", .placeholder = "N", .least = 1,
        .below = 1e9, .affects_result = false},
-      {.name = "max-steps", .target = &max_steps, .help = "The number of steps, in place of --epochs",
+      {.name = "max-steps", .target = &max_steps, .help = "The number of steps, in place of " + spell("epochs"),
        .placeholder = "N", .least = 1, .affects_result = false},
       {.name = "seed", .target = &seed, .help = "For the adapter's start, the order of the rows and dropout",
        .placeholder = "N", .below = 1e19},
@@ -42,7 +43,7 @@ Options FineTuneSpec::recorded_options() {
 
       {.name = "eval-data", .target = &eval_data, .help = "Validation data", .placeholder = "PATH",
        .affects_result = false},
-      {.name = "eval-split", .target = &eval_split, .help = "Hold out this share of --data for validation",
+      {.name = "eval-split", .target = &eval_split, .help = fmt::format("Hold out this share of {} for validation", spell("data")),
        .placeholder = "F", .below = 1},
       {.name = "eval-every", .target = &eval_every, .help = "Steps between validations (default: an epoch)",
        .placeholder = "N", .least = 1, .affects_result = patience.has_value()},
@@ -93,15 +94,17 @@ void FineTuneSpec::check() const {
   given.declare(of_adapter);
   for (const Option& option : of_adapter) {
     if (full() && !option.value().is_null())
-      throw InputError("--method full trains no adapter; leave out --{}", option.name);
+      throw InputError("{} trains no adapter; leave out {}", spell("method", "full"), spell(option.name));
   }
   const bool splits = eval_split.value_or(0) > 0;
-  if (splits && !eval_data.empty()) throw InputError("--eval-data and --eval-split are alternatives; give one");
+  if (splits && !eval_data.empty())
+    throw InputError("{} and {} are alternatives; give one", spell("eval-data"), spell("eval-split"));
   if ((eval_every || patience) && !splits && eval_data.empty() && !recipe) {
-    throw InputError("--{} needs validation data; give --eval-data or --eval-split",
-                     patience ? "patience" : "eval-every");
+    throw InputError("{} needs validation data; give {} or {}", patience ? spell("patience") : spell("eval-every"),
+                     spell("eval-data"), spell("eval-split"));
   }
-  if (decay_steps && schedule != "wsd") throw InputError("--decay-steps is for --schedule wsd");
+  if (decay_steps && schedule != "wsd")
+    throw InputError("{} is for {}", spell("decay-steps"), spell("schedule", "wsd"));
 }
 
 }  // namespace graft::workflows

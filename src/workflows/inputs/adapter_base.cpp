@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/spelling.h"
 #include "workflows/inputs/run_settings.h"
 
 namespace graft::workflows {
@@ -37,8 +38,8 @@ std::optional<std::string> check_adapter_base(const fs::path& adapter, const Bas
   if (const auto record = formats::read_base_record(adapter); record && !record->weights.matches(base.weights)) {
     differences.push_back(fmt::format("was trained on other weights than those of {}", base.name));
     if (!base.may_differ) {
-      throw InputError("{}: {}. Give the model that it was trained on, or --allow-different-base to use this one",
-                       adapter.string(), differences.back());
+      throw InputError("{}: {}. Give the model that it was trained on, or {} to use this one", adapter.string(),
+                       differences.back(), spell("allow-different-base"));
     }
   }
   if (const std::optional<bool> nf4 = trained_on_nf4(adapter); nf4 && *nf4 != base.nf4) {
@@ -46,8 +47,10 @@ std::optional<std::string> check_adapter_base(const fs::path& adapter, const Bas
                                   : "was trained on unquantised weights, but the base is in NF4");
     if (!base.quantization_was_chosen && !base.may_differ) {
       throw InputError("{}: {}. {}", adapter.string(), differences.back(),
-                       *nf4 ? "Give --quantization nf4 to match it, or --quantization none to accept the difference"
-                            : "Give an unquantised model to match it, or --quantization nf4 to accept the difference");
+                       *nf4 ? fmt::format("Give {} to match it, or {} to accept the difference",
+                                          spell("quantization", "nf4"), spell("quantization", "none"))
+                            : fmt::format("Give an unquantised model to match it, or {} to accept the difference",
+                                          spell("quantization", "nf4")));
     }
   }
   if (differences.empty()) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "kernels/cpu/simd.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/device.h"
@@ -49,8 +50,10 @@ std::string why_no_gpu() {
 
 std::unique_ptr<ops::Backend> start_gpu(Compute& compute) {
   if (compute.is_integer())
-    throw InputError("--precision {} is for the CPU; with --device cuda, use bf16", compute.precision);
-  if (!Compute::has_gpu()) throw InputError("--device cuda: {}; use --device cpu", why_no_gpu());
+    throw InputError("{} is for the CPU; with {}, use bf16", spell("precision", compute.precision),
+                     spell("device", "cuda"));
+  if (!Compute::has_gpu())
+    throw InputError("{}: {}; use {}", spell("device", "cuda"), why_no_gpu(), spell("device", "cpu"));
   if (compute.precision == "auto") compute.precision = "bf16";
   const at::Device gpu = ops::cuda::select_gpu(compute.local_rank);
   if (compute.kernels == "fused") return ops::cuda::make_backend(gpu, type_of(compute.precision));
@@ -86,14 +89,14 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
   if (device == "cuda" || (may_use_gpu() && has_gpu())) return start_gpu(*this);
   if (device == "auto" && !ops::cuda::gpus().empty())
     log::warn("running on the CPU: {}",
-              has_gpu() ? fmt::format("--precision {} is not for a GPU", precision) : why_no_gpu());
-  if (may_use_gpu()) check_for_unused_gpu("--device cpu");
+              has_gpu() ? fmt::format("{} is not for a GPU", spell("precision", precision)) : why_no_gpu());
+  if (may_use_gpu()) check_for_unused_gpu();
   const bool fused = kernels == "fused";
   if (precision == "auto") precision = fused ? fastest_on_cpu(work) : "fp32";
-  if (is_integer() && !fused) throw InputError("--precision {} needs --kernels fused", precision);
+  if (is_integer() && !fused) throw InputError("{} needs {}", spell("precision", precision), spell("kernels", "fused"));
   if (is_integer() && precision != "int16-bf16" && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
-    throw InputError("--precision {} is for frozen weights, and this run has none; use int16-bf16, bf16 or fp32",
-                     precision);
+    throw InputError("{} is for frozen weights, and this run has none; use int16-bf16, bf16 or fp32",
+                     spell("precision", precision));
   }
   imitates_half = is_half() && !(precision == "bf16" && fused && kernels::cpu::bf16_is_faster());
   if (imitates_half) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "data/cache/token_cache.h"
 #include "data/names.h"
 #include "workflows/inputs/run_settings.h"
@@ -59,23 +60,24 @@ void DataSpec::declare(Options& options) {
 }
 
 void DataSpec::declare_weights(Options& options) {
-  options.push_back({.name = "data-weights",
-                     .target = &weights,
-                     .help = "Each --data source's share of the rows (default: its own number of rows)",
-                     .placeholder = "W"});
+  options.push_back(
+      {.name = "data-weights",
+       .target = &weights,
+       .help = fmt::format("Each {} source's share of the rows (default: its own number of rows)", spell("data")),
+       .placeholder = "W"});
 }
 
 std::vector<double> DataSpec::shares() const {
   if (!weights.empty() && weights.size() != sources.size()) {
-    throw InputError("--data-weights has {} values, but --data has {} sources; give one for each", weights.size(),
-                     sources.size());
+    throw InputError("{} has {} values, but {} has {} sources; give one for each", spell("data-weights"),
+                     weights.size(), spell("data"), sources.size());
   }
   std::vector<double> shares;
   for (const std::string& word : weights) {
     double& weight = shares.emplace_back();
     if (std::from_chars(word.data(), word.data() + word.size(), weight).ptr != word.data() + word.size() ||
         !std::isnormal(weight) || weight < 0) {
-      throw InputError("--data-weights: '{}' is not a number above 0", word);
+      throw InputError("{}: '{}' is not a number above 0", spell("data-weights"), word);
     }
   }
   const double total = std::reduce(shares.begin(), shares.end());
@@ -101,7 +103,7 @@ data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split 
                              const std::optional<data::TextFormat>& format, int threads) const {
   // RoPE has an angle for any position, so a longer context can be taught; a learned table just ends.
   if (!config.rope && max_length > config.max_positions) {
-    throw InputError("--max-length {}: the model has only {} positions", *max_length, config.max_positions);
+    throw InputError("{}: the model has only {} positions", spell("max-length", *max_length), config.max_positions);
   }
   data::Dataset dataset =
       data::load_dataset(paths, format ? &*format : nullptr,

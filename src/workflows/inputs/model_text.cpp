@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/settings.h"
+#include "base/spelling.h"
 #include "data/names.h"
 #include "hub/hub.h"
 #include "text/chat/chatml.h"
@@ -45,7 +46,7 @@ ChosenTemplate template_of_model(const std::string& name) {
   const hub::ModelFolder model = hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
   text::check_text_links(model.path);
   ChosenTemplate chosen{text::read_template_files(model.path), model.pinned()};
-  if (chosen.files.empty()) throw InputError("--chat-template {}: that model has no chat template", name);
+  if (chosen.files.empty()) throw InputError("{}: that model has no chat template", spell("chat-template", name));
   if (!has_tokenizer(model.path)) return chosen;
   const auto tokenizer = text::Tokenizer::load(model.path);
   const std::string& source = (chosen.files.standard ? chosen.files.standard : chosen.files.tool_use)->text;
@@ -69,20 +70,21 @@ ChosenTemplate choose_template(const std::string& name, const text::Tokenizer& t
       (is_hub_name && !data::is_one_of(path.extension().string(), {".jinja", ".jinja2", ".j2", ".txt"}));
   if (fs::is_directory(path) || is_remote) return template_of_model(name);
   if (!fs::exists(path))
-    throw InputError("--chat-template {}: no such file; give a file of Jinja, a model, or chatml", name);
+    throw InputError("{}: no such file; give a file of Jinja, a model, or chatml", spell("chat-template", name));
   return {{.standard = text::TemplateSource{std::string(without_bom(read_file(path))), name}}, fs::absolute(path)};
 }
 
 Json template_arguments(const std::string& option, const text::ChatTemplate* chat_template) {
   if (option.empty()) return Json::object();
-  const Json arguments = parse_json(option, "--chat-template-kwargs");
+  const Json arguments = parse_json(option, spell("chat-template-kwargs"));
   if (!arguments.is_object())
-    throw InputError(R"(--chat-template-kwargs: must be an object, such as '{{"enable_thinking": false}}')");
+    throw InputError(R"({}: must be an object, such as '{{"enable_thinking": false}}')", spell("chat-template-kwargs"));
   for (const auto& [name, value] : arguments.get_ref<const Json::object_t&>()) {
     if (data::is_one_of(name, {"messages", "add_generation_prompt"}))
-      throw InputError("--chat-template-kwargs: {:?} comes from each chat; leave it out", name);
+      throw InputError("{}: {:?} comes from each chat; leave it out", spell("chat-template-kwargs"), name);
     if (chat_template == nullptr || !chat_template->reads(name))
-      throw InputError("--chat-template-kwargs: the model's chat template has no argument {:?}; leave it out", name);
+      throw InputError("{}: the model's chat template has no argument {:?}; leave it out",
+                       spell("chat-template-kwargs"), name);
   }
   return arguments;
 }
@@ -128,8 +130,8 @@ ModelText load_model_text(const fs::path& base, const fs::path& adapter, const T
   ModelText text{.folder = has_tokenizer(adapter) ? adapter : base};
   if (!has_tokenizer(text.folder)) {
     if (edits.empty() && spec.chat_template.empty() && !has_defaults) return text;
-    throw InputError("{}: has no tokenizer for --chat-template, --system, --add-tokens or --pad-token to change",
-                     base.string());
+    throw InputError("{}: has no tokenizer for {}, {}, {} or {} to change", base.string(), spell("chat-template"),
+                     spell("system"), spell("add-tokens"), spell("pad-token"));
   }
   auto tokenizer = text::Tokenizer::load(text.folder);
   text.first_new_token = tokenizer.size();

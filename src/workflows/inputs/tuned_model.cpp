@@ -1,6 +1,7 @@
 #include "workflows/inputs/tuned_model.h"
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "hub/hub.h"
 #include "model/adapter_loading.h"
 #include "model/identity.h"
@@ -12,12 +13,13 @@ namespace graft::workflows {
 namespace {
 
 fs::path named_base_of(const formats::PeftAdapter& adapter, const fs::path& folder) {
-  if (adapter.base_model.empty()) throw InputError("{}: doesn't name its base model; give --model", folder.string());
+  if (adapter.base_model.empty())
+    throw InputError("{}: doesn't name its base model; give {}", folder.string(), spell("model"));
   try {
     return hub::resolve_model(hub::ModelFolder{{}, adapter.base_model, adapter.base_revision}.pinned()).path;
   } catch (const InputError& error) {
-    throw InputError("{}. It is the base of {}; if it has moved, give its new place as --model", error.what(),
-                     folder.string());
+    throw InputError("{}. It is the base of {}; if it has moved, give its new place as {}", error.what(),
+                     folder.string(), spell("model"));
   }
 }
 
@@ -32,8 +34,9 @@ void check_not_applied_twice(const ModelFolders& folders) {
     return;
   throw InputError(
       "{}: its adapter is for {}, and may already be merged into the weights beside it. Give the folder as only one of "
-      "--model and --adapter; or add --allow-different-base to apply the adapter to those weights",
-      folders.adapter_folder.string(), adapter.base_model);
+      "{} and {}; or add {} to apply the adapter to those weights",
+      folders.adapter_folder.string(), adapter.base_model, spell("model"), spell("adapter"),
+      spell("allow-different-base"));
 }
 
 }  // namespace
@@ -76,7 +79,8 @@ TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend)
 }
 
 ModelFolders::ModelFolders(const std::string& model, const std::string& named_adapter) {
-  if (model.empty() && named_adapter.empty()) throw InputError("--model or --adapter is required");
+  if (model.empty() && named_adapter.empty())
+    throw InputError("{} or {} is required", spell("model"), spell("adapter"));
   const auto resolve = [](const std::string& source) {
     return source.empty() ? fs::path() : hub::resolve_model(source).path;
   };
@@ -89,8 +93,8 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
       fs::exists(adapter_folder / "config.json"))
     std::swap(base, adapter_folder);
   if (adapter_folder.empty() && formats::holds_adapter(base)) {
-    log::info("{}: using the model's weights alone; --adapter without --model puts the adapter there on its own base",
-              base.string());
+    log::info("{}: using the model's weights alone; {} without {} puts the adapter there on its own base",
+              base.string(), spell("adapter"), spell("model"));
   }
   if (adapter_folder.empty()) return;
 
@@ -100,7 +104,8 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
 
 bool ModelFolders::is_nf4(const model::Config& config, const std::string& quantization) const {
   if (config.prequantized && quantization == "none")
-    throw InputError("--quantization none: {} is stored in NF4; give the original as --model", base_folder.string());
+    throw InputError("{}: {} is stored in NF4; give the original as {}", spell("quantization", "none"),
+                     base_folder.string(), spell("model"));
   if (config.prequantized || !quantization.empty()) return quantization != "none";
   return adapter && trained_on_nf4(adapter_folder).value_or(false);
 }

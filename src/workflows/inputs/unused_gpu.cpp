@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/spelling.h"
 #include "ops/cuda/device.h"
 
 namespace graft::workflows {
@@ -21,7 +22,7 @@ bool has_gpu_device_file() {
 
 }  // namespace
 
-void check_for_unused_gpu(const char* cpu_setting) {
+void check_for_unused_gpu() {
   if (!ops::cuda::build_description().empty()) return;
   Variables variables = environment();
   const auto visible = variables.find("CUDA_VISIBLE_DEVICES");
@@ -34,7 +35,7 @@ void check_for_unused_gpu(const char* cpu_setting) {
     throw InputError(
         "this pod has a GPU, but its image is Graft's build for the CPU; use an image built with CUDA=1, or ask for "
         "no GPU, or give {}",
-        cpu_setting);
+        spell("device", "cpu"));
   }
   log::warn(
       "running on the CPU: there is an NVIDIA GPU, but this build can't use it (`make CUDA=1` makes one that can)");

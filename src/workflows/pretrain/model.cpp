@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "model/initialization.h"
 #include "model/loading.h"
 #include "workflows/run/planning.h"
@@ -31,7 +32,7 @@ fs::path find_tokenizer(PretrainSpec& spec, const fs::path& scratch) {
 fs::path fetch_named_model(PretrainSpec& spec) {
   const hub::ModelFolder found = find_base_model(spec.model);
   if (model::read_config(found.path).prequantized && !spec.from_scratch)
-    throw InputError("--model {}: is stored in NF4, which can't train; take the original model", spec.model);
+    throw InputError("{}: is stored in NF4, which can't train; take the original model", spell("model", spec.model));
   spec.model = found.pinned();
   return spec.from_scratch ? found.path : hub::resolve_model(spec.model).path;
 }
@@ -45,9 +46,10 @@ std::optional<int64_t> end_of_document(const PretrainSpec& spec, const ModelText
 void write_gpt_config(const PretrainSpec& spec, const ModelText& text, const fs::path& folder) {
   const PretrainSpec::Shape& shape = spec.shape;
   const int64_t tokens = text.format ? text.format->tokenizer.size() : 0;
-  if (!shape.vocabulary && tokens == 0) throw InputError("a new GPT needs --tokenizer, --vocab-file or --vocab-size");
+  if (!shape.vocabulary && tokens == 0)
+    throw InputError("a new GPT needs {}, {} or {}", spell("tokenizer"), spell("vocab-file"), spell("vocab-size"));
   if (shape.vocabulary.value_or(tokens) < tokens)
-    throw InputError("--vocab-size {}: the tokenizer has {} tokens", shape.vocabulary.value_or(0), tokens);
+    throw InputError("{}: the tokenizer has {} tokens", spell("vocab-size", shape.vocabulary.value_or(0)), tokens);
   const Json end = end_of_document(spec, text) ? Json(*end_of_document(spec, text)) : Json();
   write_json(folder / "config.json", {{"model_type", "gpt2"},
                                       {"architectures", {"GPT2LMHeadModel"}},
@@ -74,7 +76,7 @@ model::Documents find_documents(PretrainSpec& spec, const ModelText& text, const
       !spec.eod_id && named.is_number_integer())
     spec.eod_id = named;
   if (!spec.eod_id || *spec.eod_id >= vocabulary)
-    throw InputError("the end-of-document options need that token; give --eod-id, below {}", vocabulary);
+    throw InputError("the end-of-document options need that token; give {}, below {}", spell("eod-id"), vocabulary);
   return {*spec.eod_id, spec.reset_position_ids, spec.reset_attention_mask};
 }
 
@@ -98,7 +100,8 @@ PretrainingModel load_for_pretraining(PretrainSpec& spec, parallel::Groups group
   }
   spec.seq_length = spec.seq_length.value_or(config.max_positions);
   if (!config.rope && *spec.seq_length > config.max_positions)
-    throw InputError("--seq-length {}: the model has only {} positions", *spec.seq_length, config.max_positions);
+    throw InputError("{}: the model has only {} positions", spell("seq-length", *spec.seq_length),
+                     config.max_positions);
   loaded.fingerprint = fmt::format("{:016x}", spec.from_scratch ? checksum(read_json(folder / "config.json").dump())
                                                                 : model::fingerprint(loaded.trained.decoder, folder));
   spec.check_vocabulary(config.vocabulary);

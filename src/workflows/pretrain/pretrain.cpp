@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "data/corpus/samples.h"
 #include "data/dataset.h"
 #include "options/option_file.h"
@@ -27,8 +28,8 @@ int64_t resolve_batch_size(PretrainSpec& spec, const Start& start, int64_t data_
   const int64_t micro_batch = spec.micro_batch_size.value_or(1);
   const int64_t batch_size = spec.global_batch_size.value_or(micro_batch * data_ranks);
   if (batch_size % (micro_batch * data_ranks) != 0) {
-    throw InputError("--global-batch-size {} must be a multiple of --micro-batch-size {} times {} data-parallel ranks",
-                     batch_size, micro_batch, data_ranks);
+    throw InputError("{} must be a multiple of {} times {} data-parallel ranks", spell("global-batch-size", batch_size),
+                     spell("micro-batch-size", micro_batch), data_ranks);
   }
   spec.global_batch_size = batch_size;
   return batch_size;
@@ -116,10 +117,9 @@ train::MegatronSchedule choose_schedule(const PretrainSpec& spec, int64_t steps,
       changes.push_back(fmt::format("{} was {} and is {}", name, old_value.dump(), value.dump()));
   }
   if (!changes.empty() && !spec.override_scheduler) {
-    throw InputError(
-        "{} has another schedule (its lengths are in samples): {}. Choose with --override-opt_param-scheduler or "
-        "--use-checkpoint-opt_param-scheduler",
-        start.checkpoint->folder.string(), fmt::join(changes, "; "));
+    throw InputError("{} has another schedule (its lengths are in samples): {}. Choose with {} or {}",
+                     start.checkpoint->folder.string(), fmt::join(changes, "; "), spell("override-opt_param-scheduler"),
+                     spell("use-checkpoint-opt_param-scheduler"));
   }
   return chosen;
 }
@@ -154,7 +154,8 @@ Json identify_order(const SplitExamples& training, int64_t run_samples, const St
   Json order = order_of(std::min(kSamples, run_samples));
   if (!start.checkpoint) return order;
   if (const Json& earlier = start.checkpoint->state.at("run").at("order"); earlier != order_of(earlier.at("samples")))
-    log::warn("the new --train-iters spans another number of epochs, so as in Megatron the samples are in a new order");
+    log::warn("the new {} spans another number of epochs, so as in Megatron the samples are in a new order",
+              spell("train-iters"));
   return order;
 }
 

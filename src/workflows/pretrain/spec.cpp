@@ -1,19 +1,20 @@
 #include "workflows/pretrain/spec.h"
 
 #include "base/error.h"
+#include "base/spelling.h"
 
 namespace graft::workflows {
 
 // clang-format off
 void PretrainSpec::Shape::declare(Options& options) {
   options.insert(options.end(), {
-      {.name = "num-layers", .target = &layers, .help = "With the next two, a new GPT in place of --model",
+      {.name = "num-layers", .target = &layers, .help = "With the next two, a new GPT in place of " + spell("model"),
        .placeholder = "N", .least = 1},
       {.name = "hidden-size", .target = &hidden, .help = "Its width", .placeholder = "N", .least = 1},
       {.name = "num-attention-heads", .target = &heads, .help = "Its heads", .placeholder = "N", .least = 1},
       {.name = "ffn-hidden-size", .target = &ffn_hidden, .help = "Default: 4 times its width", .placeholder = "N",
        .least = 1},
-      {.name = "max-position-embeddings", .target = &positions, .help = "Default: --seq-length", .placeholder = "N",
+      {.name = "max-position-embeddings", .target = &positions, .help = "Default: " + spell("seq-length"), .placeholder = "N",
        .least = 1},
       {.name = "vocab-size", .target = &vocabulary, .help = "Default: the tokenizer's", .placeholder = "N", .least = 2},
       {.name = "layernorm-epsilon", .target = &norm_epsilon, .help = "Default: 1e-5", .placeholder = "X",
@@ -30,9 +31,9 @@ void PretrainSpec::declare_schedule(Options& options) {
       {.name = "min-lr", .target = &min_lr, .help = "Where the decay ends", .placeholder = "X"},
       {.name = "lr-warmup-init", .target = &lr_warmup_init, .help = "Where the warm-up starts", .placeholder = "X"},
       {.name = "lr-warmup-iters", .target = &lr_warmup_iters, .help = "The warm-up's steps", .placeholder = "N"},
-      {.name = "lr-warmup-fraction", .target = &lr_warmup_fraction, .help = "Or its share of --lr-decay-iters",
+      {.name = "lr-warmup-fraction", .target = &lr_warmup_fraction, .help = "Or its share of " + spell("lr-decay-iters"),
        .placeholder = "F", .below = 1},
-      {.name = "lr-decay-iters", .target = &lr_decay_iters, .help = "Default: --train-iters", .placeholder = "N",
+      {.name = "lr-decay-iters", .target = &lr_decay_iters, .help = "Default: " + spell("train-iters"), .placeholder = "N",
        .least = 1},
       {.name = "lr-decay-style", .target = &lr_decay_style, .help = "What the rate does after the warm-up",
        .choices = {"constant", "linear", "cosine", "inverse-square-root", "WSD"}},
@@ -57,7 +58,7 @@ Options PretrainSpec::recorded_options() {
   shape.declare(options);
   options.insert(options.end(), {
       {.name = "init-method-std", .target = &init_method_std, .help = "The deviation of new weights", .placeholder = "X"},
-      {.name = "tokenizer", .target = &tokenizer, .help = "The model whose tokenizer the result gets (default: --model)",
+      {.name = "tokenizer", .target = &tokenizer, .help = fmt::format("The model whose tokenizer the result gets (default: {})", spell("model")),
        .placeholder = "MODEL", .affects_result = false, .aliases = {"tokenizer-model"}},
       {.name = "vocab-file", .target = &vocab_file, .help = "Or GPT-2's vocab.json", .placeholder = "FILE",
        .affects_result = false},
@@ -87,8 +88,8 @@ Options PretrainSpec::recorded_options() {
       {.name = "adam-beta1", .target = &adam.beta1, .help = "AdamW's", .placeholder = "X", .below = 1},
       {.name = "adam-beta2", .target = &adam.beta2, .help = "AdamW's", .placeholder = "X", .below = 1},
       {.name = "adam-eps", .target = &adam.epsilon, .help = "AdamW's", .placeholder = "X", .least = 1e-30},
-      {.name = "bf16", .target = &bf16, .help = "--precision bf16", .affects_result = false},
-      {.name = "fp16", .target = &fp16, .help = "--precision fp16", .affects_result = false},
+      {.name = "bf16", .target = &bf16, .help = spell("precision", "bf16"), .affects_result = false},
+      {.name = "fp16", .target = &fp16, .help = spell("precision", "fp16"), .affects_result = false},
       {.name = "loss-scale", .target = &loss_scale, .help = "A constant one, in place of fp16's dynamic scale",
        .placeholder = "X", .least = 1e-30},
       {.name = "initial-loss-scale", .target = &scaler.scale, .help = "Where the dynamic scale starts",
@@ -118,10 +119,9 @@ void PretrainSpec::check_vocabulary(int64_t size) const {
   const int64_t padded = kernels::round_up(size, *vocabulary_multiple * run.tensor_parallel_size);
   if (padded == size) return;
   throw InputError(
-      "--make-vocab-size-divisible-by {}: Megatron would pad the {} tokens to {}, which changes the loss, and Graft "
-      "doesn't pad. Leave the flag out{}",
-      *vocabulary_multiple, size, padded,
-      model.empty() ? fmt::format(", or give --vocab-size {} for Megatron's model", padded) : "");
+      "{}: Megatron would pad the {} tokens to {}, which changes the loss, and Graft doesn't pad. Leave the flag out{}",
+      spell("make-vocab-size-divisible-by", *vocabulary_multiple), size, padded,
+      model.empty() ? fmt::format(", or give {} for Megatron's model", spell("vocab-size", padded)) : "");
 }
 
 train::MegatronSchedule PretrainSpec::schedule(int64_t steps, int64_t batch_size) const {
@@ -140,16 +140,19 @@ train::MegatronSchedule PretrainSpec::schedule(int64_t steps, int64_t batch_size
       .end_wd = end_weight_decay.value_or(weight_decay),
       .wd_incr_steps = samples(steps),
       .wd_incr_style = weight_decay_incr_style};
-  const auto require = [](bool holds, const char* message) {
+  const auto require = [](bool holds, const std::string& message) {
     if (!holds) throw InputError("{}", message);
   };
-  require(std::max(min_lr, lr_warmup_init) <= schedule.max_lr, "--min-lr and --lr-warmup-init must not exceed --lr");
-  require(schedule.lr_warmup_steps < decay, "--lr-warmup-iters must be below --lr-decay-iters, or --train-iters");
+  require(std::max(min_lr, lr_warmup_init) <= schedule.max_lr,
+          fmt::format("{} and {} must not exceed {}", spell("min-lr"), spell("lr-warmup-init"), spell("lr")));
+  require(schedule.lr_warmup_steps < decay, fmt::format("{} must be below {}, or {}", spell("lr-warmup-iters"),
+                                                        spell("lr-decay-iters"), spell("train-iters")));
   require((lr_decay_style == "WSD") == lr_wsd_decay_iters.has_value(),
-          "--lr-decay-style WSD and --lr-wsd-decay-iters go together");
+          fmt::format("{} and {} go together", spell("lr-decay-style", "WSD"), spell("lr-wsd-decay-iters")));
   require(weight_decay_incr_style == "constant" ? schedule.start_wd == schedule.end_wd
                                                 : start_weight_decay && end_weight_decay,
-          "--start-weight-decay and --end-weight-decay go with --weight-decay-incr-style linear or cosine");
+          fmt::format("{} and {} go with {} or cosine", spell("start-weight-decay"), spell("end-weight-decay"),
+                      spell("weight-decay-incr-style", "linear")));
   return schedule;
 }
 

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "base/system.h"
 #include "model/adapter.h"
 #include "model/placing.h"
@@ -83,14 +84,13 @@ train::LoopHooks loop_hooks(Plan& plan, const train::Trainer& trainer, const Obs
 
 }  // namespace
 
-void write_or_say_how_to_resume(const Wording& wording, const std::function<void()>& write) {
+void write_or_say_how_to_resume(const std::function<void()>& write) {
   try {
     write();
   } catch (const InputError&) {
     throw;
   } catch (const Error& error) {
-    throw Error("{}. Any checkpoints are intact, and {} continues from the newest", error.what(),
-                wording.resume_option);
+    throw Error("{}. Any checkpoints are intact, and {} continues from the newest", error.what(), spell("resume"));
   }
 }
 
@@ -102,7 +102,6 @@ Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers) {
   const RunSpec& spec = plan.spec;
   const parallel::Groups groups = host.groups;
   const std::optional<train::Checkpoint>& checkpoint = plan.start.checkpoint;
-  const std::string& resume_option = spec.wording.resume_option;
 
   notify(listeners, &Observer::on_start);
   log::info("{}", describe_plan(plan, groups).text);
@@ -129,20 +128,19 @@ Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers) {
   }
   if (const int signal = loop.run(); signal != 0) {
     if (loop.state().step == 0) {
-      log::info("stopped before step 1; {} starts the run again", resume_option);
+      log::info("stopped before step 1; {} starts the run again", spell("resume"));
     } else {
-      log::info("stopped after step {} and saved a checkpoint; {} continues", loop.state().step, resume_option);
+      log::info("stopped after step {} and saved a checkpoint; {} continues", loop.state().step, spell("resume"));
     }
     return {.stop_signal = signal};
   }
   result.state = loop.state();
-  if (saves_result)
-    write_or_say_how_to_resume(spec.wording, [&] { hooks.write_result(groups.all.rank() == 0 ? spec.output : ""); });
+  if (saves_result) write_or_say_how_to_resume([&] { hooks.write_result(groups.all.rank() == 0 ? spec.output : ""); });
 
   if (plan.rows.test) {
     const train::Evaluation test = trainer.evaluate(*plan.rows.test, stop_signal);
     if (test.signal != 0) {
-      log::info("stopped after the last step, with the result saved; {} finishes the run", resume_option);
+      log::info("stopped after the last step, with the result saved; {} finishes the run", spell("resume"));
       return {.stop_signal = test.signal};
     }
     hooks.record({{"step", settings.steps}, {"test_loss", test.loss}});

@@ -12,6 +12,6 @@ namespace graft::workflows {
 Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers);
 
 // Calls `write`. If that fails, as on a full disk, the error also says how to go on from the last checkpoint.
-void write_or_say_how_to_resume(const Wording& wording, const std::function<void()>& write);
+void write_or_say_how_to_resume(const std::function<void()>& write);
 
 }  // namespace graft::workflows

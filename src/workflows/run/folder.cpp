@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/spelling.h"
 #include "options/yaml_checksum.h"
 #include "text/own_files.h"
 #include "train/checkpoints.h"
@@ -21,12 +22,12 @@ namespace {
 fs::path created(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) throw InputError("--output {}: can't be created: {}", folder.string(), error.message());
+  if (error) throw InputError("{}: can't be created: {}", spell("output", folder.string()), error.message());
   return folder;
 }
 
 [[noreturn]] void refuse_used_folder(const fs::path& folder) {
-  throw InputError("--output {}: another run is using it", folder.string());
+  throw InputError("{}: another run is using it", spell("output", folder.string()));
 }
 
 // Whether this is an AtomicFile's temporary name, ".NAME.PID.partial", and its process is gone.
@@ -46,16 +47,16 @@ bool holds_bytes(const fs::path& path, const std::string& bytes) {
 }
 
 [[noreturn]] void refuse_to_overwrite(const fs::path& folder, const fs::path& name) {
-  throw InputError("--output {}: a run would overwrite its {}; choose another folder, or rename that file",
-                   folder.string(), name.string());
+  throw InputError("{}: a run would overwrite its {}; choose another folder, or rename that file",
+                   spell("output", folder.string()), name.string());
 }
 
 }  // namespace
 
 void check_no_foreign_run(const fs::path& folder) {
   const auto refuse = [&](const fs::path& path) {
-    throw InputError("--output {}: its {} was not written by Graft, which can't continue it; choose another folder",
-                     folder.string(), path.filename().string());
+    throw InputError("{}: its {} was not written by Graft, which can't continue it; choose another folder",
+                     spell("output", folder.string()), path.filename().string());
   };
   const train::Checkpoints checkpoints(folder, 1);
   const std::vector<int64_t> steps = checkpoints.steps();
@@ -70,12 +71,12 @@ void check_no_foreign_run(const fs::path& folder) {
 
 void check_output(const fs::path& folder, bool resume, bool has_checkpoints, bool continues_one) {
   if (fs::exists(folder) && !fs::is_directory(folder))
-    throw InputError("--output {}: is a file, not a folder", folder.string());
+    throw InputError("{}: is a file, not a folder", spell("output", folder.string()));
   const auto has = [&](const char* name) { return fs::exists(folder / name); };
   // A run creates metrics.jsonl first.
   if (!resume && (has_checkpoints || has("metrics.jsonl"))) {
-    throw InputError("--output {}: already holds a run; continue it with --resume, or choose another folder",
-                     folder.string());
+    throw InputError("{}: already holds a run; continue it with {}, or choose another folder",
+                     spell("output", folder.string()), spell("resume"));
   }
   if (continues_one) return;
   for (const char* name : {"config.json", "adapter_config.json", "adapter_model.safetensors", "model.safetensors",
@@ -93,9 +94,9 @@ void check_files_are_free(const fs::path& folder, const Files& files, bool resum
   for (const std::string_view name : text::kTextFiles) {
     if (files.contains(name) || !is_taken(folder / name)) continue;
     throw InputError(
-        "--output {}: its {} would be loaded with the result, which isn't trained with it; choose another folder, or "
-        "rename that file",
-        folder.string(), name);
+        "{}: its {} would be loaded with the result, which isn't trained with it; choose another folder, or rename "
+        "that file",
+        spell("output", folder.string()), name);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/spelling.h"
 #include "options/option_file.h"
 #include "workflows/run/execute.h"
 #include "workflows/run/folder.h"
@@ -24,8 +25,9 @@ void check_disk_space(const Plan& plan) {
   const int64_t checkpoint_bytes = result_bytes + kAdamMoments * result_bytes + best_weights_bytes;
   const bool resumes = plan.start.checkpoint.has_value();
   if (!resumes && available < result_bytes + checkpoint_bytes) {
-    throw InputError("--output {}: has {} free, but the result and one checkpoint need {}; choose a larger disk",
-                     spec.output, format_bytes(available), format_bytes(result_bytes + checkpoint_bytes));
+    throw InputError("{}: has {} free, but the result and one checkpoint need {}; choose a larger disk",
+                     spell("output", spec.output), format_bytes(available),
+                     format_bytes(result_bytes + checkpoint_bytes));
   }
   // A new checkpoint is written before the oldest is removed. A resumed run already has its older ones.
   const int64_t added_checkpoints = resumes ? 1 : spec.keep + 1;
@@ -41,8 +43,8 @@ void settle_checkpoints(const Plan& plan) {
   const Start& start = plan.start;
   const train::Checkpoints checkpoints(spec.output, spec.keep);
   if (checkpoints.steps() != start.checkpoints_seen) {
-    throw InputError("--output {}: another run saved a checkpoint there while this one started; start again",
-                     spec.output);
+    throw InputError("{}: another run saved a checkpoint there while this one started; start again",
+                     spell("output", spec.output));
   }
   if (spec.state_only && !spec.resume) {
     for (const int64_t step : start.checkpoints_seen) fs::remove_all(checkpoints.folder_of(step));
@@ -93,11 +95,9 @@ Observer folder_observer(const Plan& plan) {
         opened->emplace(plan.spec.output, start.continues_output ? start.checkpoint->files : Json::object());
     settle_checkpoints(plan);
     if (!plan.spec.state_only) check_disk_space(plan);
-    write_or_say_how_to_resume(plan.spec.wording, [&] { write_first_files(plan, folder); });
+    write_or_say_how_to_resume([&] { write_first_files(plan, folder); });
   };
-  const auto on_metrics = [&plan, opened](const Json& line) {
-    write_or_say_how_to_resume(plan.spec.wording, [&] { (*opened)->record(line); });
-  };
+  const auto on_metrics = [opened](const Json& line) { write_or_say_how_to_resume([&] { (*opened)->record(line); }); };
   const auto on_save = [&plan, opened](const fs::path& into) {
     (*opened)->sync_metrics();
     into == plan.spec.output ? write_result_files(plan, **opened) : write_checkpoint_files(plan, into);

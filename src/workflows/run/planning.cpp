@@ -1,5 +1,6 @@
 #include "workflows/run/planning.h"
 
+#include "base/spelling.h"
 #include "model/loading.h"
 #include "model/sharding.h"
 #include "text/text_files.h"
@@ -39,9 +40,8 @@ Start find_start(const RunSpec& spec, const fs::path& load) {
   if (!start.checkpoint && !load.empty()) {
     start.checkpoint = train::Checkpoints(load, 1).newest();
     if (!start.checkpoint) {
-      throw InputError(
-          "--load {}: has no whole checkpoint-N folder. Name a run; or to start from a model's weights, use --model",
-          load.string());
+      throw InputError("{}: has no whole checkpoint-N folder. Name a run; or to start from a model's weights, use {}",
+                       spell("load", load.string()), spell("model"));
     }
   }
   return start;
@@ -49,7 +49,7 @@ Start find_start(const RunSpec& spec, const fs::path& load) {
 
 hub::ModelFolder find_base_model(const std::string& name) {
   if (std::error_code unreadable; fs::path(name).is_absolute() && !fs::exists(name, unreadable) && !unreadable)
-    throw InputError("{}: no such folder. If the model has moved, give its new place as --model", name);
+    throw InputError("{}: no such folder. If the model has moved, give its new place as {}", name, spell("model"));
   return hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
 }
 

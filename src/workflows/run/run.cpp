@@ -1,6 +1,7 @@
 #include "workflows/run/run.h"
 
 #include "base/checksum.h"
+#include "base/spelling.h"
 #include "jobs/status_report.h"
 #include "workflows/run/execute.h"
 #include "workflows/run/folder.h"
@@ -17,8 +18,8 @@ void check_ranks_agree(const Plan& plan, const parallel::Group& all) {
     return largest != min_over_ranks(value, all);
   };
   if (differs(plan.start.steps_done())) {
-    throw InputError("--output {}: the ranks see different checkpoints there; they must share that folder",
-                     plan.spec.output);
+    throw InputError("{}: the ranks see different checkpoints there; they must share that folder",
+                     spell("output", plan.spec.output));
   }
   if (differs(static_cast<int64_t>(checksum(plan.identity.dump()) >> 1)))
     throw InputError("the ranks have different options, models or data; start them all alike");

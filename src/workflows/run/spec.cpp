@@ -1,6 +1,7 @@
 #include "workflows/run/spec.h"
 
 #include "base/error.h"
+#include "base/spelling.h"
 
 namespace graft::workflows {
 
@@ -41,10 +42,11 @@ void RunSpec::declare_recorded(Options& options) {
 }
 
 void RunSpec::declare_start(Options& options) {
-  options.insert(
-      options.end(),
-      {{.name = "resume", .target = &resume, .help = "Continue from the newest whole checkpoint in --output, or start"},
-       {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"}});
+  options.insert(options.end(),
+                 {{.name = "resume",
+                   .target = &resume,
+                   .help = fmt::format("Continue from the newest whole checkpoint in {}, or start", spell("output"))},
+                  {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"}});
 }
 
 // A run.yaml has the precision that `auto` chose, and int16 is only for the CPU's fused kernels.
@@ -54,13 +56,14 @@ std::vector<Precedence> RunSpec::precedences() {
 }
 
 void RunSpec::check() const {
-  if (output.empty() && (!dry_run || resume)) throw InputError("--output is required: the folder for the run's files");
+  if (output.empty() && (!dry_run || resume))
+    throw InputError("{} is required: the folder for the run's files", spell("output"));
   memory_budget();
 }
 
 std::optional<int64_t> RunSpec::memory_budget() const {
   if (max_memory.empty()) return std::nullopt;
-  const int64_t bytes = parse_size(max_memory, "--max-memory");
+  const int64_t bytes = parse_size(max_memory, spell("max-memory"));
   return bytes > 0 ? std::optional(bytes) : std::nullopt;
 }
 

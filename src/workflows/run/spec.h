@@ -7,7 +7,6 @@ namespace graft::workflows {
 
 // The phrases in a run's messages that depend on the front end. The defaults are those of `graft`.
 struct Wording {
-  std::string resume_option = "--resume";
   std::optional<std::string> result_folder;   // Where the user finds the result, if not in the run's folder.
   std::optional<std::string> saved_settings;  // Completes "Resume with ...", if run.yaml isn't the way.
   std::optional<std::string> new_run_advice;  // How to start a new run from the weights of one that can't resume.

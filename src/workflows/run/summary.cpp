@@ -1,6 +1,7 @@
 #include "workflows/run/summary.h"
 
 #include "base/progress.h"
+#include "base/spelling.h"
 
 namespace graft::workflows {
 namespace {
@@ -13,9 +14,9 @@ void add_verdict(const train::Verdict& verdict, const std::string& output, Repor
     case Kind::kNoWorse:
       return;
     case Kind::kWorseOnValidation:
-      report.text = fmt::format(
-          "The run ended worse than it began: the validation loss {}. Try --patience, fewer --epochs or more data.\n{}",
-          rise, report.text);
+      report.text =
+          fmt::format("The run ended worse than it began: the validation loss {}. Try {}, fewer {} or more data.\n{}",
+                      rise, spell("patience"), spell("epochs"), report.text);
       return;
     case Kind::kWorseOnTraining:
       report.text = fmt::format(
@@ -25,13 +26,13 @@ void add_verdict(const train::Verdict& verdict, const std::string& output, Repor
     case Kind::kDiverged:
       throw Error(
           "the run ended far worse than it began: the loss on its first rows {}. Its weights were saved, but are of no "
-          "use; start again with a lower --lr",
-          rise);
+          "use; start again with a lower {}",
+          rise, spell("lr"));
     case Kind::kStartIsBest:
       throw Error(
           "nothing was learned: the validation loss was {:.4f} at the start, and the same or worse after it, so {} "
-          "holds the starting weights. Try a lower --lr, a smaller --eval-every or a larger --patience",
-          verdict.start_loss, output);
+          "holds the starting weights. Try a lower {}, a smaller {} or a larger {}",
+          verdict.start_loss, output, spell("lr"), spell("eval-every"), spell("patience"));
   }
 }
 

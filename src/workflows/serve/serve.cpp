@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/spelling.h"
 #include "base/system.h"
 #include "infer/model.h"
 #include "model/identity.h"
@@ -36,28 +37,28 @@ int64_t usual_cache_bytes(at::Device device, const parallel::Launch& launch) {
 int64_t make_cache(infer::Model& model, const ServeSpec& spec, int64_t usual_bytes, const parallel::Group& group) {
   const int64_t positions = model.config().max_positions;
   const int64_t wanted = spec.max_model_len.value_or(positions);
-  if (wanted > positions) throw InputError("--max-model-len {}: the model has only {} positions", wanted, positions);
+  if (wanted > positions)
+    throw InputError("{}: the model has only {} positions", spell("max-model-len", wanted), positions);
   const int64_t bytes =
-      spec.kv_cache_memory.empty() ? usual_bytes : parse_size(spec.kv_cache_memory, "--kv-cache-memory-bytes");
+      spec.kv_cache_memory.empty() ? usual_bytes : parse_size(spec.kv_cache_memory, spell("kv-cache-memory-bytes"));
   const int64_t row_pages = kernels::ceil_div(wanted, kPageTokens);
   const int64_t pages = min_over_ranks(bytes / model.page_bytes(), group);
   if (pages < (spec.max_model_len ? row_pages : 1)) {
-    throw InputError(
-        "a row of {} tokens needs a cache of {}, not {}; raise --kv-cache-memory-bytes or lower "
-        "--max-model-len",
-        wanted, format_bytes(row_pages * model.page_bytes()), format_bytes(bytes));
+    throw InputError("a row of {} tokens needs a cache of {}, not {}; raise {} or lower {}", wanted,
+                     format_bytes(row_pages * model.page_bytes()), format_bytes(bytes), spell("kv-cache-memory-bytes"),
+                     spell("max-model-len"));
   }
   if (pages < row_pages) {
-    log::warn("the cache holds {} tokens, so that is the context, not the model's {}; --kv-cache-memory-bytes sets it",
-              pages * kPageTokens, wanted);
+    log::warn("the cache holds {} tokens, so that is the context, not the model's {}; {} sets it", pages * kPageTokens,
+              wanted, spell("kv-cache-memory-bytes"));
   }
   // There is no use for more than a full batch, and as much again for cached prefixes.
   const int64_t used_pages = std::min(pages, 2 * row_pages * spec.limits.running);
   try {
     model.make_cache(used_pages);
   } catch (const c10::Error&) {
-    throw InputError("there isn't the memory for a cache of {}; lower --kv-cache-memory-bytes",
-                     format_bytes(used_pages * model.page_bytes()));
+    throw InputError("there isn't the memory for a cache of {}; lower {}",
+                     format_bytes(used_pages * model.page_bytes()), spell("kv-cache-memory-bytes"));
   }
   return std::min(wanted, pages * kPageTokens);
 }

@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "base/settings.h"
+#include "base/spelling.h"
 #include "hub/hub.h"
 #include "workflows/inputs/adapter_base.h"
 
@@ -10,12 +11,12 @@ namespace {
 
 std::pair<std::string, std::string> name_and_path(const std::string& module) {
   if (module.starts_with('{')) {
-    const Settings settings(parse_json(module, "--lora-modules"), "--lora-modules");
+    const Settings settings(parse_json(module, spell("lora-modules")), spell("lora-modules"));
     return {settings.get<std::string>("name"), settings.get<std::string>("path")};
   }
   const size_t sign = module.find('=');
   if (sign == std::string::npos || sign == 0 || sign + 1 == module.size())
-    throw InputError("--lora-modules {}: must be NAME=PATH", module);
+    throw InputError("{}: must be NAME=PATH", spell("lora-modules", module));
   return {module.substr(0, sign), module.substr(sign + 1)};
 }
 
@@ -23,7 +24,7 @@ std::pair<std::string, std::string> name_and_path(const std::string& module) {
 
 Options ServeSpec::options() {
   Options options;
-  const auto count = [&](const char* name, Option::Target target, const char* help, double least = 1) {
+  const auto count = [&](const char* name, Option::Target target, const std::string& help, double least = 1) {
     options.push_back({.name = name, .target = target, .help = help, .placeholder = "N", .least = least});
   };
   const auto add = [&](const char* name, Option::Target target, const char* help, const char* placeholder = "") {
@@ -55,7 +56,7 @@ Options ServeSpec::options() {
   add("enable-lora", &enable_lora, "Accepted: adapters are always on");
   add("enable-lora-bias", &enable_lora_bias, "Take adapters that have biases");
   count("max-loras", &limits.batch_adapters, "Adapters in one batch");
-  count("max-cpu-loras", &max_cpu_loras, "Adapters held in memory (default: --max-loras)");
+  count("max-cpu-loras", &max_cpu_loras, fmt::format("Adapters held in memory (default: {})", spell("max-loras")));
   count("max-lora-rank", &max_lora_rank, "Refuse adapters of a higher rank (default: none is refused)");
 
   count("max-model-len", &max_model_len, "A prompt with its reply, in tokens (default: the model's limit)", 2);
@@ -74,19 +75,20 @@ Options ServeSpec::options() {
 }
 
 void ServeSpec::check() {
-  // The default for --max-loras gives way to a smaller pool.
+  // The default number of adapters in a batch is lowered to fit a smaller pool.
   if (max_cpu_loras && limits.batch_adapters == infer::Limits().batch_adapters)
     limits.batch_adapters = std::min(limits.batch_adapters, *max_cpu_loras);
   limits.loaded_adapters = max_cpu_loras.value_or(limits.batch_adapters);
   if (limits.loaded_adapters < limits.batch_adapters) {
-    throw InputError("--max-cpu-loras {} must be at least --max-loras, which is {}", limits.loaded_adapters,
-                     limits.batch_adapters);
+    throw InputError("{} must be at least {}, which is {}", spell("max-cpu-loras", limits.loaded_adapters),
+                     spell("max-loras"), limits.batch_adapters);
   }
   limits.reuses_prefixes = !no_prefix_caching;
-  if (!kv_cache_memory.empty()) parse_size(kv_cache_memory, "--kv-cache-memory-bytes");
+  if (!kv_cache_memory.empty()) parse_size(kv_cache_memory, spell("kv-cache-memory-bytes"));
   if (!adapter_dir.empty() && !fs::is_directory(adapter_dir))
-    throw InputError("--adapter-dir {}: is not a folder", adapter_dir);
-  if (std::ranges::any_of(api_keys, &std::string::empty)) throw InputError("--api-key is empty; is its variable set?");
+    throw InputError("{}: is not a folder", spell("adapter-dir", adapter_dir));
+  if (std::ranges::any_of(api_keys, &std::string::empty))
+    throw InputError("{} is empty; is its variable set?", spell("api-key"));
   for (const std::string& module : lora_modules) name_and_path(module);
 }
 
@@ -106,7 +108,7 @@ server::Settings ServeSpec::server_settings() const {
                             .model_names = served_model_names.empty() ? std::vector{model} : served_model_names,
                             .model_root = model,
                             .adapter_dir = adapter_dir,
-                            .max_body_bytes = parse_size(max_body_size, "--max-body-size")};
+                            .max_body_bytes = parse_size(max_body_size, spell("max-body-size"))};
   settings.drain = drain_time();
   if (const std::string key = environment()["VLLM_API_KEY"]; api_keys.empty() && !key.empty())
     settings.api_keys = {key};

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "data/names.h"
 #include "frontends/torchtune/config/built_in.h"
 #include "frontends/torchtune/config/yaml.h"
@@ -220,8 +221,9 @@ Json with_overrides(Json config, std::span<const std::string> overrides) {
     Path path = split_path(key);
     if ((!removes && equals == std::string::npos) || argument.starts_with('-') || std::ranges::count(path, "") > 0 ||
         path.size() > kLongestPath)
-      throw InputError("{}: after the recipe come only --config CONFIG, key=value and ~key",
-                       argument.substr(0, equals));  // The value may be a secret.
+      throw InputError("{}: after the recipe come only {}, key=value and ~key",
+                       argument.substr(0, equals),  // The value is left out, since it may be a secret.
+                       spell("config", "CONFIG"));
     if (removes) {
       remove_key(config, path, argument);
       continue;
