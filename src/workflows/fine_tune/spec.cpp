@@ -76,7 +76,11 @@ std::vector<Precedence> FineTuneSpec::precedences() {
   for (const std::string schedule : {"cosine", "linear", "constant", "inverse-sqrt"})
     all.push_back({"schedule=" + schedule, {"decay-steps"}});
 
-  Precedence full_tuning{"method=full", {"precision=int16", "precision=int16-int8"}};
+  Precedence full_tuning{"method=full", {}};
+  for (const PrecisionTraits& precision : kPrecisions) {
+    if (precision.auto_may_choose && !precision.trains_weights)
+      full_tuning.cancelled_keys.push_back(fmt::format("precision={}", precision.name));
+  }
   AdapterSpec unused;
   Options of_adapter;
   unused.declare(of_adapter);

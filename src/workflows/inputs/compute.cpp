@@ -17,19 +17,19 @@ namespace {
 constexpr int kOldestGpu = 80;  // bf16 and flash attention start there.
 
 at::ScalarType type_of(const std::string& precision) {
-  return precision == "bf16" ? at::kBFloat16 : precision == "fp16" ? at::kHalf : at::kFloat;
+  using enum PrecisionTraits::Operands;
+  const PrecisionTraits::Operands operands = precision_named(precision).operands;
+  return operands == kBf16 ? at::kBFloat16 : operands == kFp16 ? at::kHalf : at::kFloat;
 }
 
-ops::Precision cpu_precision(const std::string& precision) {
-  if (precision == "bf16") return ops::Precision::kBf16;
-  if (precision == "int16-bf16") return ops::Precision::kInt16Bf16;
-  if (precision == "int16-int8") return ops::Precision::kInt16Int8;
-  if (precision == "int8") return ops::Precision::kInt8;
-  return precision == "int16" ? ops::Precision::kInt16 : ops::Precision::kFp32;
+std::vector<std::string> precision_choices() {
+  std::vector<std::string> names = {"auto"};
+  for (const PrecisionTraits& precision : kPrecisions) names.emplace_back(precision.name);
+  return names;
 }
 
-// Of the precisions that err no more than bf16.
-std::string fastest_on_cpu(Work work) {
+// Returns what `auto` means on this processor. None of these precisions errs more than bf16.
+std::string automatic_cpu_precision(Work work) {
   namespace cpu = kernels::cpu;
   if (work == Work::kGeneration || work == Work::kPretraining) return "fp32";
   // A checkpoint's weights are bf16 values, so rounding them to bf16 would hide small updates from the forward pass.
@@ -67,21 +67,23 @@ int64_t Compute::gpu_count() {
 }
 
 void Compute::declare(Options& options) {
-  options.insert(options.end(),
-                 {{.name = "device",
-                   .target = &device,
-                   .help = "Where to compute; auto is an NVIDIA GPU if there is one",
-                   .choices = {"auto", "cpu", "cuda"},
-                   .affects_result = false},
-                  threads_option(threads),
-                  {.name = "kernels",
-                   .target = &kernels,
-                   .help = "reference is plain ATen: slow, and a second opinion",
-                   .choices = {"fused", "reference"}},
-                  {.name = "precision",
-                   .target = &precision,
-                   .help = "Of products with weights; auto is the fastest that errs no more than bf16",
-                   .choices = {"auto", "fp32", "int16", "int16-bf16", "int16-int8", "int8", "bf16", "fp16"}}});
+  options.insert(
+      options.end(),
+      {{.name = "device",
+        .target = &device,
+        .help = "Where to compute; auto is an NVIDIA GPU if there is one",
+        .choices = {"auto", "cpu", "cuda"},
+        .affects_result = false},
+       threads_option(threads),
+       {.name = "kernels",
+        .target = &kernels,
+        .help = "reference computes with plain ATen operations: slow, but a check on the fused kernels",
+        .choices = {"fused", "reference"}},
+       {.name = "precision",
+        .target = &precision,
+        .help = "The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train "
+                "takes the fastest that errs no more than bf16, and eval takes int16 if that is faster",
+        .choices = precision_choices()}});
 }
 
 std::unique_ptr<ops::Backend> Compute::start(Work work) {
@@ -92,20 +94,22 @@ std::unique_ptr<ops::Backend> Compute::start(Work work) {
               has_gpu() ? fmt::format("{} is not for a GPU", spell("precision", precision)) : why_no_gpu());
   if (may_use_gpu()) check_for_unused_gpu();
   const bool fused = kernels == "fused";
-  if (precision == "auto") precision = fused ? fastest_on_cpu(work) : "fp32";
+  if (precision == "auto") precision = fused ? automatic_cpu_precision(work) : "fp32";
   if (is_integer() && !fused) throw InputError("{} needs {}", spell("precision", precision), spell("kernels", "fused"));
-  if (is_integer() && precision != "int16-bf16" && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
+  const PrecisionTraits& traits = precision_named(precision);
+  if (!traits.trains_weights && (work == Work::kTrainedWeights || work == Work::kPretraining)) {
     throw InputError("{} is for frozen weights, and this run has none; use int16-bf16, bf16 or fp32",
                      spell("precision", precision));
   }
-  imitates_half = is_half() && !(precision == "bf16" && fused && kernels::cpu::bf16_is_faster());
+  const bool has_half_kernels = traits.on_cpu == ops::Precision::kBf16 && fused && kernels::cpu::bf16_is_faster();
+  imitates_half = traits.is_half() && !has_half_kernels;
   if (imitates_half) {
     const at::ScalarType type = type_of(precision);
     if (!fused) return std::make_unique<ops::HalfPrecision<ops::Backend>>(type);
     return std::make_unique<ops::HalfPrecision<ops::CpuBackend>>(type, ops::Precision::kFp32);
   }
   if (!fused) return std::make_unique<ops::Backend>();
-  return std::make_unique<ops::CpuBackend>(cpu_precision(precision));
+  return std::make_unique<ops::CpuBackend>(traits.on_cpu);
 }
 
 }  // namespace graft::workflows

@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "options/option.h"
 #include "parallel/launch.h"
+#include "workflows/inputs/precisions.h"
 
 namespace graft::ops {
 class Backend;
@@ -15,11 +16,11 @@ namespace graft::workflows {
 
 // What the matrix products will mostly be. It decides what an `auto` precision means.
 enum class Work {
-  kFrozenWeights,   // Many tokens at once through weights that don't train.
-  kEvaluation,      // The same, for a figure that should be alike on every processor.
-  kTrainedWeights,  // The weights train, which rules out integer products.
-  kPretraining,     // The same, under Megatron's flags, which mean fp32 unless they ask for 16 bits.
-  kGeneration,      // Too few tokens at once to repay rounding the weights.
+  kFrozenWeights,   // Many tokens at once go through weights that don't train.
+  kEvaluation,      // As kFrozenWeights, but the result should be nearly the same on every processor.
+  kTrainedWeights,  // The weights train too, which rules out some integer precisions.
+  kPretraining,     // As kTrainedWeights, but Megatron's options mean fp32 unless they ask for 16 bits.
+  kGeneration,      // There are too few tokens at once to repay rounding the weights.
 };
 
 struct Compute {
@@ -41,8 +42,8 @@ struct Compute {
     local_rank = launch.local_rank;
   }
   int thread_count() const { return threads ? static_cast<int>(*threads) : usual_threads.value_or(usable_cores()); }
-  bool is_integer() const { return precision.starts_with("int"); }
-  bool is_half() const { return precision == "bf16" || precision == "fp16"; }
+  bool is_integer() const { return precision != "auto" && precision_named(precision).is_integer(); }
+  bool is_half() const { return precision != "auto" && precision_named(precision).is_half(); }
   // Sets the number of threads, and replaces an `auto` precision with its choice. An `auto` device stays, so that
   // run.yaml suits any machine.
   std::unique_ptr<ops::Backend> start(Work work);

@@ -49,10 +49,14 @@ void RunSpec::declare_start(Options& options) {
                   {.name = "dry-run", .target = &dry_run, .help = "Check everything, print the plan and stop"}});
 }
 
-// A run.yaml has the precision that `auto` chose, and int16 is only for the CPU's fused kernels.
+// A run.yaml records the precision that `auto` chose, but the integer ones need the CPU's fused kernels.
 std::vector<Precedence> RunSpec::precedences() {
-  return {{"device=cuda", {"precision=int16", "precision=int16-int8"}},
-          {"kernels=reference", {"precision=int16", "precision=int16-int8"}}};
+  std::vector<std::string> cancelled;
+  for (const PrecisionTraits& precision : kPrecisions) {
+    if (precision.auto_may_choose && precision.is_integer())
+      cancelled.push_back(fmt::format("precision={}", precision.name));
+  }
+  return {{"device=cuda", cancelled}, {"kernels=reference", cancelled}};
 }
 
 void RunSpec::check() const {
