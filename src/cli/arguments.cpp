@@ -76,7 +76,7 @@ bool parse_options(const Usage& usage, const Options& options, Arguments argumen
     Words names(options.size());
     std::ranges::transform(options, names.begin(), &Option::name);
     throw InputError("{} is not an option of `graft {}`{}", word, usage.command,
-                     suggestion(word.substr(std::min(word.size(), word.find_first_not_of('-'))), names, "--"));
+                     option_suggestion(word.substr(std::min(word.size(), word.find_first_not_of('-'))), names, "--"));
   }
 
   Words cancelled_keys;

@@ -59,7 +59,7 @@ void read_option_file(const Options& options, const std::string& path, const std
     if (option == options.end()) {
       std::vector<std::string> keys(options.size());
       std::ranges::transform(options, keys.begin(), &Option::key);
-      throw InputError("{} is not an option{}", place, suggestion(key, keys));
+      throw InputError("{} is not an option{}", place, option_suggestion(key, keys));
     }
     if (std::ranges::find(seen, option->name) != seen.end()) throw InputError("{} is set twice", place);
     seen.push_back(option->name);

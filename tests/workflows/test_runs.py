@@ -180,6 +180,8 @@ def test_bad_files_are_named_before_training(graft, tmp_path, tiny, rows_file, d
     ("options", "named"),
     [
         ({"lora_rnak": 4}, "did you mean --lora-rank?"),
+        ({"learning_rate": 1e-3}, "did you mean --lr?"),
+        ({"per_device_train_batch_size": 4}, "did you mean --batch-size?"),
         ({"lr": "fast"}, "--lr: 'fast' is not a number"),
         ({"lr": "nan"}, "--lr"),
         ({"batch_size": 0}, "--batch-size: 0 must be at least 1"),
@@ -199,6 +201,7 @@ def test_bad_options_are_named(graft, tmp_path, tiny, rows_file, options, named)
     ("text", "named"),
     [
         ("lr: 0.1\nbatchsize: 3\n", "config.yaml:2: batchsize is not an option; did you mean batch_size?"),
+        ("num_train_epochs: 3\n", "num_train_epochs is not an option; did you mean epochs?"),
         ("lr: 0.1\rbatchsize: 3\r", "config.yaml:2: batchsize is not an option"),
         ("lr:\u00a00.1\nseed: 3\n", "no-break space"),
     ],
