@@ -8,6 +8,7 @@
 #include "export/merged.h"
 #include "export/staging.h"
 #include "workflows/export/export.h"
+#include "workflows/inputs/adapter_base.h"
 
 namespace graft::workflows {
 namespace {
@@ -25,8 +26,8 @@ void check_target(const std::string& target, const exporting::Source& source) {
   if (target == "gguf" && source.adapter != nullptr) {
     exporting::check_gguf_adapter(source);
     if (!source.trained_on_nf4) return;
-    throw InputError("llama.cpp would put the adapter on other weights than its NF4 ones; use {}",
-                     spell("export", "gguf-merged"));
+    throw InputError("llama.cpp would put the adapter on other weights than its {} ones; use {}",
+                     four_bit_format_of(source.base_folder), spell("export", "gguf-merged"));
   }
   if (target.starts_with("gguf")) return exporting::check_gguf_model(source);
   model::merge(source.decoder, source.base_folder);

@@ -17,6 +17,7 @@
 #include "model/loading.h"
 #include "text/text_files.h"
 #include "workflows/export/check.h"
+#include "workflows/inputs/adapter_base.h"
 #include "workflows/inputs/run_settings.h"
 #include "workflows/run/saved_files.h"
 
@@ -175,14 +176,16 @@ class Exporter {
 
   void report_model(const TunedModel& tuned, const fs::path& saved, const Dtype& dtype) {
     const std::string base = base_of(tuned).name;
+    const std::string_view format = tuned.nf4 ? four_bit_format_of(tuned.base_folder) : "unquantised";
     report_.json = {{"target", spec_.to},
                     {"output", saved.string()},
                     {"dtype", dtype.name},
                     {"base", base},
-                    {"quantization", tuned.nf4 ? "nf4" : "none"}};
-    report_.text =
-        fmt::format("Saved {} in {}: {}the {} weights of {}.", saved.string(), dtype.name,
-                    tuned.adapter ? "the adapter merged into " : "", tuned.nf4 ? "NF4" : "unquantised", base);
+                    {"quantization", !tuned.nf4        ? "none"
+                                     : format == "FP4" ? "fp4"
+                                                       : "nf4"}};
+    report_.text = fmt::format("Saved {} in {}: {}the {} weights of {}.", saved.string(), dtype.name,
+                               tuned.adapter ? "the adapter merged into " : "", format, base);
   }
 
   void write_merged(const TunedModel& tuned, const fs::path& folder) {
@@ -221,9 +224,10 @@ class Exporter {
     exporting::check_gguf_adapter(source);
     if (tuned.nf4 && spec_.model.quantization.empty()) {
       throw InputError(
-          "{}: is for NF4 weights, which a usual GGUF of its base doesn't have. Add {}; or {}, to use it on a base "
+          "{}: is for {} weights, which a usual GGUF of its base doesn't have. Add {}; or {}, to use it on a base "
           "that is exported with that flag too; or {} to accept the difference",
-          run_name(), spell("merge"), spell("quantization", "nf4"), spell("quantization", "none"));
+          run_name(), four_bit_format_of(tuned.base_folder), spell("merge"), spell("quantization", "nf4"),
+          spell("quantization", "none"));
     }
     const Dtype& dtype = dtype_of(spec_.dtype, at::kFloat);
     exporting::write_gguf_adapter(source, dtype.gguf, folder / "adapter.gguf");

@@ -23,8 +23,8 @@ hub::ModelFolder fetch_base(FineTuneSpec& spec) {
     throw InputError("{}: is an adapter; give its base as {}, and it as {}", spell("model", spec.model), spell("model"),
                      spell("init-adapter"));
   if (model::read_config(base.path).prequantized && spec.full())
-    throw InputError("{}: {} is stored in NF4, which can't train; take the original model", spell("method", "full"),
-                     spec.model);
+    throw InputError("{}: {} is stored in {}, which can't train; take the original model", spell("method", "full"),
+                     spec.model, four_bit_format_of(base.path));
   spec.model = base.pinned();
   return hub::resolve_model(spec.model);
 }
@@ -53,7 +53,8 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
                          .weights = model::identify(decoder),
                          .nf4 = trained.quantized,
                          .quantization_was_chosen = true,
-                         .may_differ = spec.allow_different_base};
+                         .may_differ = spec.allow_different_base,
+                         .four_bit_format = four_bit_format_of(loaded.base.path)};
   if (const auto difference = start ? check_adapter_base(folder.path, in_use) : std::nullopt)
     log::warn("{}: {}", spell("init-adapter"), *difference);
   formats::LoraConfig lora = spec.adapter.resolve(spec.method.ends_with("dora"), start ? &start->config : nullptr);
@@ -67,7 +68,8 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
                                          .base_record = formats::BaseRecord{in_use.weights, trained.quantized}};
   for (const model::Projection* each : decoder.projections()) {
     if (trained.quantized && decoder.overlaid.contains(each->name + ".weight"))
-      throw InputError("modules_to_save names {}, which {} keeps in NF4", each->name, spell("method", spec.method));
+      throw InputError("modules_to_save names {}, which {} keeps in {}", each->name, spell("method", spec.method),
+                       in_use.four_bit_format);
   }
   return folder.path;
 }

@@ -24,6 +24,12 @@ Option allow_different_base_option(bool& target) {
           .affects_result = false};
 }
 
+std::string_view four_bit_format_of(const fs::path& model_folder) {
+  const Json quantization = read_json(model_folder / "config.json").value("quantization_config", Json());
+  // FP4 is bitsandbytes' default.
+  return quantization.is_object() && quantization.value("bnb_4bit_quant_type", Json()) != "nf4" ? "FP4" : "NF4";
+}
+
 std::optional<bool> trained_on_nf4(const fs::path& adapter) {
   if (const auto record = formats::read_base_record(adapter)) return record->nf4;
   // The adapters of release 0.1 have no record, but their run's settings name the method.
@@ -35,7 +41,8 @@ std::optional<bool> trained_on_nf4(const fs::path& adapter) {
 
 std::optional<std::string> check_adapter_base(const fs::path& adapter, const BaseInUse& base) {
   std::vector<std::string> differences;
-  if (const auto record = formats::read_base_record(adapter); record && !record->weights.matches(base.weights)) {
+  const auto record = formats::read_base_record(adapter);
+  if (record && !record->weights.matches(base.weights)) {
     differences.push_back(fmt::format("was trained on other weights than those of {}", base.name));
     if (!base.may_differ) {
       throw InputError("{}: {}. Give the model that it was trained on, or {} to use this one", adapter.string(),
@@ -43,8 +50,11 @@ std::optional<std::string> check_adapter_base(const fs::path& adapter, const Bas
     }
   }
   if (const std::optional<bool> nf4 = trained_on_nf4(adapter); nf4 && *nf4 != base.nf4) {
-    differences.emplace_back(*nf4 ? "was trained on NF4 weights, but the base is unquantised"
-                                  : "was trained on unquantised weights, but the base is in NF4");
+    // The record of a base that was stored quantised doesn't say whether that was NF4 or FP4.
+    const char* trained_format = record && record->weights.prequantized ? "4-bit" : "NF4";
+    differences.push_back(
+        *nf4 ? fmt::format("was trained on {} weights, but the base is unquantised", trained_format)
+             : fmt::format("was trained on unquantised weights, but the base is in {}", base.four_bit_format));
     if (!base.quantization_was_chosen && !base.may_differ) {
       throw InputError("{}: {}. {}", adapter.string(), differences.back(),
                        *nf4 ? fmt::format("Give {} to match it, or {} to accept the difference",

@@ -11,11 +11,15 @@ struct BaseInUse {
   std::string name;
   formats::WeightsIdentity weights;
   bool nf4 = false;
-  bool quantization_was_chosen = false;  // An option set it, and so overrules the adapter's own.
-  bool may_differ = false;               // The user accepts other weights than the adapter's own base.
+  bool quantization_was_chosen = false;      // An option set it, and so overrules the adapter's own.
+  bool may_differ = false;                   // The user accepts other weights than the adapter's own base.
+  std::string_view four_bit_format = "NF4";  // The format's name for messages, if the base is quantised.
 };
 
 Option allow_different_base_option(bool& target);
+
+// Returns "FP4" for a model that is stored in that format. Otherwise returns "NF4", the format that Graft quantises to.
+std::string_view four_bit_format_of(const fs::path& model_folder);
 
 // Whether the base was in NF4 while the adapter in this folder trained. Empty if nothing says, as with other tools'
 // adapters.

@@ -64,8 +64,8 @@ TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend)
   nf4 = is_nf4(decoder.config, spec.quantization);
   if (adapter) {
     if (!spec.allow_different_base) check_not_applied_twice(*this);
-    const BaseInUse base{base_folder.string(), model::identify(decoder), nf4, !spec.quantization.empty(),
-                         spec.allow_different_base};
+    const BaseInUse base{base_folder.string(),       model::identify(decoder),  nf4,
+                         !spec.quantization.empty(), spec.allow_different_base, four_bit_format_of(base_folder)};
     if (const auto difference = check_adapter_base(adapter_folder, base))
       log::warn("{}: {}", adapter_folder.string(), *difference);
     model::load_adapter(decoder, *adapter);
@@ -104,8 +104,8 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
 
 bool ModelFolders::is_nf4(const model::Config& config, const std::string& quantization) const {
   if (config.prequantized && quantization == "none")
-    throw InputError("{}: {} is stored in NF4; give the original as {}", spell("quantization", "none"),
-                     base_folder.string(), spell("model"));
+    throw InputError("{}: {} is stored in {}; give the original as {}", spell("quantization", "none"),
+                     base_folder.string(), four_bit_format_of(base_folder), spell("model"));
   if (config.prequantized || !quantization.empty()) return quantization != "none";
   return adapter && trained_on_nf4(adapter_folder).value_or(false);
 }

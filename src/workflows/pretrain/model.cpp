@@ -5,6 +5,7 @@
 #include "base/spelling.h"
 #include "model/initialization.h"
 #include "model/loading.h"
+#include "workflows/inputs/adapter_base.h"
 #include "workflows/run/planning.h"
 
 namespace graft::workflows {
@@ -32,7 +33,8 @@ fs::path find_tokenizer(PretrainSpec& spec, const fs::path& scratch) {
 fs::path fetch_named_model(PretrainSpec& spec) {
   const hub::ModelFolder found = find_base_model(spec.model);
   if (model::read_config(found.path).prequantized && !spec.from_scratch)
-    throw InputError("{}: is stored in NF4, which can't train; take the original model", spell("model", spec.model));
+    throw InputError("{}: is stored in {}, which can't train; take the original model", spell("model", spec.model),
+                     four_bit_format_of(found.path));
   spec.model = found.pinned();
   return spec.from_scratch ? found.path : hub::resolve_model(spec.model).path;
 }

@@ -23,6 +23,7 @@ constexpr int64_t kUsualCacheBytes = int64_t{4} << 30;  // For a CPU, whose memo
 struct Base {
   ModelFolders folders;
   bool nf4 = false;
+  std::string_view four_bit_format;
   formats::WeightsIdentity weights;
 };
 
@@ -89,7 +90,7 @@ server::Settings server_settings(const ServeSpec& spec, const Base& base) {
   };
   settings.warning_about = [&](const fs::path& adapter) {
     return check_adapter_base(adapter, {base.folders.base_folder.string(), base.weights, base.nf4,
-                                        !spec.quantization.empty(), spec.allow_different_base});
+                                        !spec.quantization.empty(), spec.allow_different_base, base.four_bit_format});
   };
   return settings;
 }
@@ -115,6 +116,7 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
   model::Decoder whole = model::load_decoder(base.folders.base_folder);
   model::check_layout(whole.config, group.size(), group.size());
   base.nf4 = base.folders.is_nf4(whole.config, spec.quantization);
+  base.four_bit_format = four_bit_format_of(base.folders.base_folder);
   base.weights = model::identify(whole);
   infer::Model model(std::move(whole), *backend, group,
                      {.nf4 = base.nf4,
