@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "cli/commands.h"
 #include "cli/printing.h"
 #include "workflows/preview_data.h"
@@ -61,7 +62,7 @@ int data_command(Arguments arguments) {
       }
       const std::string which =
           sequences.size() > 1 ? fmt::format(", sequence {} of {}", number++, sequences.size()) : "";
-      fmt::print("--- {}{}: {} tokens, {} trained\n{}\n", dataset.places()[i], which, sequence.size(),
+      fmt::print("--- {}{}: {}, {} trained\n{}\n", dataset.places()[i], which, counted(sequence.size(), "token"),
                  sequence.trained_tokens(), marked(sequence, preview.text.format));
     }
   }

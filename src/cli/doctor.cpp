@@ -1,5 +1,6 @@
 #include <torch/version.h>
 
+#include "base/plural.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "cli/commands.h"
@@ -39,7 +40,7 @@ void print(const Json& found) {
   fmt::print("build:   graft {}, LibTorch {}, {}\n", text(found["version"]), text(found["libtorch"]),
              found["cuda"].is_null() ? "without CUDA" : text(found["cuda"]) + ", NCCL " + text(found["nccl"]));
   const Json& cpu = found["cpu"];
-  fmt::print("cpu:     {}, {} cores, {} of memory\n", text(cpu["simd"]), text(cpu["cores"]),
+  fmt::print("cpu:     {}, {}, {} of memory\n", text(cpu["simd"]), counted(cpu["cores"].get<int>(), "core"),
              format_bytes(cpu["memory_bytes"]));
   if (found["gpus"].empty()) fmt::print("gpu:     {}\n", found["cuda"].is_null() ? "not in this build" : "none found");
   for (const Json& gpu : found["gpus"])
@@ -48,9 +49,10 @@ void print(const Json& found) {
   fmt::print("kernels: {}\n", text(found["kernels"]));
   for (const Json& check : found["checks"]) {
     fmt::print("  {:<24}{}\n", text(check["kernel"]),
-               check["failure"].is_null() ? fmt::format("matches its twin: off by {:.1e}, of {:.1e} allowed",
-                                                        check["error"].get<double>(), check["tolerance"].get<double>())
-                                          : "the twin is used: " + text(check["failure"]));
+               check["failure"].is_null()
+                   ? fmt::format("matches the reference implementation: off by {:.1e}, of {:.1e} allowed",
+                                 check["error"].get<double>(), check["tolerance"].get<double>())
+                   : "the reference implementation is used: " + text(check["failure"]));
   }
 }
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/positional.h"
@@ -26,7 +27,7 @@ int serve_command(Arguments arguments) {
   if (const auto status = ranks > 1 ? launch_ranks(usage.command, arguments, ranks) : std::nullopt) return *status;
   const parallel::Launch launch = ranks > 1 ? parallel::detect_launch() : parallel::Launch();
   if (launch.size != ranks)
-    throw InputError("--tensor-parallel-size is {}, but the launcher started {} ranks", ranks, launch.size);
+    throw InputError("--tensor-parallel-size is {}, but the launcher started {}", ranks, counted(launch.size, "rank"));
   const parallel::World world(launch, launch.size, _exit);
   workflows::serve(
       spec, {launch, world.groups(), signal_listener()}, [&](server::Server& server, infer::Engine& engine) {

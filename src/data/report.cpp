@@ -113,9 +113,10 @@ std::string report_shares(const Dataset& dataset, const std::vector<std::string>
   std::string lines;
   for (size_t source = 0; source < shares.size(); ++source) {
     const size_t rows = dataset.source_sizes()[source];
-    lines += fmt::format("  {}: {:.1f}% of each epoch, which takes each of its {} rows {:.2f} times\n", sources[source],
-                         100 * shares[source], with_commas(rows),
-                         shares[source] * static_cast<double>(dataset.examples.size()) / static_cast<double>(rows));
+    lines +=
+        fmt::format("  {}: {:.1f}% of each epoch, which takes {} {:.2f} times\n", sources[source], 100 * shares[source],
+                    rows == 1 ? "its one row" : fmt::format("each of its {} rows", with_commas(rows)),
+                    shares[source] * static_cast<double>(dataset.examples.size()) / static_cast<double>(rows));
   }
   return lines;
 }

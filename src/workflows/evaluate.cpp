@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/progress.h"
 #include "base/spelling.h"
 #include "data/names.h"
@@ -132,14 +133,14 @@ Report evaluate(EvaluateSpec spec) {
   const auto [loss, trained_tokens, no_signal] = mean_loss(schedule, dataset, loss_length);
   Json result = {{"loss", loss}, {"perplexity", std::exp(loss)}, {"trained_tokens", trained_tokens}};
   std::string text =
-      fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens", loss, std::exp(loss), trained_tokens);
+      fmt::format("loss {:.4f}, perplexity {:.2f}, over {}", loss, std::exp(loss), counted(trained_tokens, "token"));
   if (spec.generate) {
     const auto [right, scored] = exact_matches(schedule, tuned, dataset);
     const double share = static_cast<double>(right) / static_cast<double>(scored);
     result.update({{"exact_match", share}, {"scored_rows", scored}});
-    text += fmt::format("; exact match {:.1f}% of {} rows", 100 * share, scored);
+    text += fmt::format("; exact match {:.1f}% of {}", 100 * share, counted(scored, "row"));
     if (const int64_t others = std::ssize(dataset.examples) - scored; others > 0)
-      text += fmt::format(" ({} more are too long for the model)", others);
+      text += fmt::format(" ({} more {} too long for the model)", others, others == 1 ? "is" : "are");
   }
   return {result, text};
 }

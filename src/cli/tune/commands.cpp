@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "cli/tune/invocation.h"
 #include "frontends/torchtune/config/config.h"
 #include "frontends/torchtune/config/yaml.h"
@@ -52,7 +53,7 @@ class Words {
         throw InputError("{} is not an option of `tune {}`", word.substr(0, word.find('=')), command_);
     }
     if (words_.size() != count)
-      throw InputError("`tune {0}` takes {1} argument(s), not {2}; see `tune {0} --help`", command_, count,
+      throw InputError("`tune {0}` takes {1}, not {2}; see `tune {0} --help`", command_, counted(count, "argument"),
                        words_.size());
     return words_;
   }

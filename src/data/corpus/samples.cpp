@@ -10,6 +10,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/spelling.h"
 #include "data/corpus/order.h"
 #include "data/names.h"
@@ -198,8 +199,7 @@ std::string summary_of(const Blend& blend) {
     documents += range.end;
     tokens += range.tokens();
   }
-  const size_t count = blend.ranges.size();
-  return fmt::format("{} {}, {}", count, count == 1 ? "corpus" : "corpora", describe_size(documents, tokens));
+  return fmt::format("{}, {}", counted(blend.ranges.size(), "corpus", "corpora"), describe_size(documents, tokens));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "frontends/torchtune/run.h"
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "formats/model_weights.h"
 #include "frontends/torchtune/dataset/samples.h"
 #include "frontends/torchtune/observers.h"
@@ -118,8 +119,8 @@ workflows::Outcome run_recipe(const Recipe& recipe, const workflows::Host& host)
       epoch_saver(recipe, plan, output, writer, steps_per_epoch, host.groups.all)};
   if (host.launch.rank == 0) observers.push_back(metric_logger(recipe, plan, steps_per_epoch, host.launch.size));
   if (recipe.optimizer.warmup_steps >= plan.loop.steps) {
-    log::warn("lr_scheduler.num_warmup_steps is {}, and the run has only {} steps, so it never reaches its rate",
-              recipe.optimizer.warmup_steps, plan.loop.steps);
+    log::warn("lr_scheduler.num_warmup_steps is {}, and the run has only {}, so it never reaches its rate",
+              recipe.optimizer.warmup_steps, counted(plan.loop.steps, "step"));
   }
   return workflows::run(plan, host, std::move(observers));
 }

@@ -1,6 +1,7 @@
 #include "workflows/export/check.h"
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/random.h"
 #include "base/spelling.h"
 #include "hub/hub.h"
@@ -86,7 +87,7 @@ void report_losses(const exporting::Losses& losses, Report& report) {
                          {"base", or_null(losses.base)}, {"run", losses.run},
                          {"export", losses.exported},    {"kept_gain", or_null(kept)}};
   report.text +=
-      fmt::format("\nLoss on {} row{}: {}run {:.4f}, export {:.4f}.", losses.rows, losses.rows == 1 ? "" : "s",
+      fmt::format("\nLoss on {}: {}run {:.4f}, export {:.4f}.", counted(losses.rows, "row"),
                   losses.base ? fmt::format("base {:.4f}, ", *losses.base) : "", losses.run, losses.exported);
   if (kept) report.text += fmt::format(" The export keeps {:.1f}% of the adapter's gain.", 100 * *kept);
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/spelling.h"
 #include "export/adapter_folders.h"
 #include "export/gguf.h"
@@ -126,15 +127,13 @@ class Exporter {
                                ? fmt::format("{} needs no change.", run_name())
                                : fmt::format("Rewrote {} in {}. Each folder's former files are in its {}/; resume "
                                              "another trainer, or merge, from there.",
-                                             adapters(rewritten), run_name(), train::kAsTrainedFolder));
+                                             counted(rewritten, "adapter"), run_name(), train::kAsTrainedFolder));
     return report_;
   }
 
  private:
   // Takes one folder's model, its path within the run, and its conversion. Returns where its other files are.
   using AdapterWriter = std::function<fs::path(const TunedModel&, const fs::path&, const exporting::VllmAdapter&)>;
-
-  static std::string adapters(size_t count) { return fmt::format("{} adapter{}", count, count == 1 ? "" : "s"); }
 
   const std::string& run_name() const { return spec_.run_name(); }
 
@@ -250,7 +249,8 @@ class Exporter {
                        exporting::hide_home_folders(into);
                        return into;
                      });
-    report_.text.insert(0, fmt::format("Saved {} in {}.", adapters(report_.json["adapters"].size()), spec_.output));
+    report_.text.insert(
+        0, fmt::format("Saved {} in {}.", counted(report_.json["adapters"].size(), "adapter"), spec_.output));
   }
 
   // Converts each checkpoint and then the result. Only the last is measured, and the report says how to serve that one.

@@ -4,6 +4,7 @@
 
 #include "base/home_paths.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/spelling.h"
 #include "data/report.h"
 #include "model/adapter.h"
@@ -134,8 +135,8 @@ Report describe_fine_tuning(const FineTuneSpec& spec, const LoadedModel& model, 
   std::string lines = fmt::format("model:   {} ({}), by {}\ndata:    {}\n", model.base.name,
                                   model.trained.decoder.config.family, spec.method, data::summarize(data.training));
   if (!data.validation.examples.empty()) lines += fmt::format("eval:    {}\n", data::summarize(data.validation));
-  lines +=
-      fmt::format("steps:   {} of {} rows{}{}\n", steps, spec.batch_size, length_note.empty() ? "" : ": ", length_note);
+  lines += fmt::format("steps:   {} of {}{}{}\n", steps, counted(spec.batch_size, "row"),
+                       length_note.empty() ? "" : ": ", length_note);
   return {.json = {{"rows", data.training.examples.size()},
                    {"epochs", static_cast<double>(steps) / static_cast<double>(data.steps_per_epoch)},
                    {"tokens", data.training.totals.tokens},
@@ -181,8 +182,8 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
                                      loop.steps);
   if (start.checkpoint) check_same_run(identity, *start.checkpoint, spec.run.wording);
   if (earlier_steps && *earlier_steps != loop.steps) {
-    log::warn("the run had {} steps and now has {}; from here the learning rate follows the new length", *earlier_steps,
-              loop.steps);
+    log::warn("the run had {} and now has {}; from here the learning rate follows the new length",
+              counted(*earlier_steps, "step"), loop.steps);
   }
   record_template_copy(spec, files.tokenizer_and_config);
   files.run_yaml = to_yaml(spec.recorded_options(), spec.run.recorded_instead);

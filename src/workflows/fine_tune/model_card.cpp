@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/json.h"
+#include "base/plural.h"
 
 namespace graft::workflows {
 namespace {
@@ -45,10 +46,10 @@ std::string ModelCard::markdown() const {
   const std::string origin = base_is_on_hub ? fmt::format("base_model: {}\n", quoted_base) : "";
   return fmt::format(
       "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
-      "Fine-tuned with Graft ({}) on {} rows, from:\n\n    {}\n\n"
+      "Fine-tuned with Graft ({}) on {}, from:\n\n    {}\n\n"
       "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n"
       "Or in Python:\n\n```python\n{}import transformers\n\nfolder = \".\"\n{}{}```\n",
-      origin, is_adapter ? "peft" : "transformers", method, method, rows, quoted_base,
+      origin, is_adapter ? "peft" : "transformers", method, method, counted(rows, "row"), quoted_base,
       is_adapter ? "import os\n\nimport peft\n" : "", loading_in_python(*this),
       has_tokenizer ? generating_in_python(*this) : "");
 }

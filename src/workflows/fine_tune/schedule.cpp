@@ -1,5 +1,6 @@
 #include "workflows/fine_tune/schedule.h"
 
+#include "base/plural.h"
 #include "base/spelling.h"
 #include "train/learning_rate.h"
 
@@ -59,8 +60,8 @@ train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch
                   std::min(kernels::ceil_div(steps, 10), std::max<int64_t>(steps - warmup_steps, 0)));
   }
   if (spec.decay_steps && warmup_steps + *spec.decay_steps > steps) {
-    throw InputError("{} and {} don't fit in the run's {} steps", spell("warmup-steps", warmup_steps),
-                     spell("decay-steps", *spec.decay_steps), steps);
+    throw InputError("{} and {} don't fit in the run's {}", spell("warmup-steps", warmup_steps),
+                     spell("decay-steps", *spec.decay_steps), counted(steps, "step"));
   }
 
   train::LearningRate rate{shape_of(spec.schedule), spec.lr, steps, warmup_steps, spec.decay_steps.value_or(0)};

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/plural.h"
 #include "base/spelling.h"
 #include "data/sequences.h"
 #include "model/batch.h"
@@ -50,7 +51,8 @@ uint64_t whole_row_checksum(const data::Example& example) { return data::checksu
 data::Dataset hold_out(data::Dataset& training, double share, uint64_t key) {
   const int64_t rows = std::ssize(training.examples);
   const int64_t count = std::max<int64_t>(1, std::llround(share * static_cast<double>(rows)));
-  if (count >= rows) throw InputError("{} leaves none of the {} rows to train on", spell("eval-split", share), rows);
+  if (count >= rows)
+    throw InputError("{} leaves none of the {} to train on", spell("eval-split", share), counted(rows, "row"));
   const std::vector<int64_t> ranks = train::permutation(rows, key);
   // Chats that open alike share an answer, so their first prompt decides. If most rows have the same one, as when every
   // chat opens with "Hello", it can't split them, and the last prompt decides, or failing that the whole row.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/spelling.h"
 #include "data/cache/token_cache.h"
 #include "data/names.h"
@@ -69,8 +70,8 @@ void DataSpec::declare_weights(Options& options) {
 
 std::vector<double> DataSpec::shares() const {
   if (!weights.empty() && weights.size() != sources.size()) {
-    throw InputError("{} has {} values, but {} has {} sources; give one for each", spell("data-weights"),
-                     weights.size(), spell("data"), sources.size());
+    throw InputError("{} has {}, but {} has {}; give one for each", spell("data-weights"),
+                     counted(weights.size(), "value"), spell("data"), counted(sources.size(), "source"));
   }
   std::vector<double> shares;
   for (const std::string& word : weights) {

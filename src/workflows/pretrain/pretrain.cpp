@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/random.h"
 #include "base/spelling.h"
 #include "data/corpus/samples.h"
@@ -28,8 +29,8 @@ int64_t resolve_batch_size(PretrainSpec& spec, const Start& start, int64_t data_
   const int64_t micro_batch = spec.micro_batch_size.value_or(1);
   const int64_t batch_size = spec.global_batch_size.value_or(micro_batch * data_ranks);
   if (batch_size % (micro_batch * data_ranks) != 0) {
-    throw InputError("{} must be a multiple of {} times {} data-parallel ranks", spell("global-batch-size", batch_size),
-                     spell("micro-batch-size", micro_batch), data_ranks);
+    throw InputError("{} must be a multiple of {} times {}", spell("global-batch-size", batch_size),
+                     spell("micro-batch-size", micro_batch), counted(data_ranks, "data-parallel rank"));
   }
   spec.global_batch_size = batch_size;
   return batch_size;
@@ -172,9 +173,10 @@ Report describe_pretraining(const PretrainSpec& spec, const model::Config& confi
   const int64_t batch_size = *spec.global_batch_size;
   const int64_t length = *spec.seq_length;
   return {.json = {{"samples", steps * batch_size}, {"tokens", steps * batch_size * length}},
-          .text = fmt::format("model:   {} ({}){}\ndata:    {}\nsteps:   {} of {} samples of {} tokens\n",
+          .text = fmt::format("model:   {} ({}){}\ndata:    {}\nsteps:   {} of {} of {}\n",
                               spec.model.empty() ? "a new GPT" : spec.model, config.family,
-                              spec.from_scratch ? ", from scratch" : "", corpus.summary, steps, batch_size, length)};
+                              spec.from_scratch ? ", from scratch" : "", corpus.summary, steps,
+                              counted(batch_size, "sample"), counted(length, "token"))};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/plural.h"
 #include "base/spelling.h"
 
 namespace graft::workflows {
@@ -61,7 +62,7 @@ void check_same_run(const Json& run, const train::Checkpoint& checkpoint, const 
   }
   const int64_t steps = run["steps"];
   if (steps < checkpoint.step)
-    throw InputError("{} is already past the run's {} steps", checkpoint.folder.string(), steps);
+    throw InputError("{} is already past the run's {}", checkpoint.folder.string(), counted(steps, "step"));
 }
 
 }  // namespace graft::workflows

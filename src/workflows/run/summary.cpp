@@ -1,5 +1,6 @@
 #include "workflows/run/summary.h"
 
+#include "base/plural.h"
 #include "base/progress.h"
 #include "base/spelling.h"
 
@@ -48,9 +49,9 @@ Report describe_plan(const Plan& plan, parallel::Groups groups) {
                       {"prepares_weights", memory.prepares_weights},
                       {"planned_memory_bytes", memory.peak_bytes()},
                       {"precision", plan.spec.compute.precision}});
-  report.text += fmt::format(
-      "trains:  {} parameters, in micro-batches of up to {} tokens, recomputing {} of {} blocks\n",
-      memory.trained_parameters, memory.micro_batch_tokens, memory.recomputed_blocks, plan.model.decoder.config.blocks);
+  report.text += fmt::format("trains:  {} parameters, in micro-batches of up to {}, recomputing {} of {}\n",
+                             memory.trained_parameters, counted(memory.micro_batch_tokens, "token"),
+                             memory.recomputed_blocks, counted(plan.model.decoder.config.blocks, "block"));
   if (groups.all.size() > 1) {
     report.text += fmt::format("ranks:   {}: tensor parallel {} (overlap {}), data parallel {}; below, for each\n",
                                groups.all.size(), groups.tensor.size(), plan.spec.overlap, groups.data.size());
@@ -59,7 +60,8 @@ Report describe_plan(const Plan& plan, parallel::Groups groups) {
                              format_bytes(memory.peak_bytes()), format_bytes(plan.memory_budget),
                              format_bytes(memory.frozen_bytes), format_bytes(memory.trained_bytes),
                              format_bytes(memory.activation_bytes), format_bytes(memory.program_bytes));
-  report.text += fmt::format("compute: {}, {} threads", plan.backend->description(), plan.spec.compute.thread_count());
+  report.text +=
+      fmt::format("compute: {}, {}", plan.backend->description(), counted(plan.spec.compute.thread_count(), "thread"));
   return report;
 }
 
@@ -73,10 +75,10 @@ Report summarize_run(const Plan& plan, parallel::Groups groups, const RunResult&
                       {"loss", state.loss},
                       {"parameters_on_ranks", result.parameters_on_ranks}});
   if (plan.start.continues_output && state.step == plan.start.steps_done()) {
-    report.text = fmt::format("Nothing was left to train: {} had already taken its {} steps. Loss {:.4f}", folder,
-                              state.step, state.loss);
+    report.text = fmt::format("Nothing was left to train: {} had already taken its {}. Loss {:.4f}", folder,
+                              counted(state.step, "step"), state.loss);
   } else {
-    report.text = fmt::format("Saved {} after {} steps: loss {:.4f}", folder, state.step, state.loss);
+    report.text = fmt::format("Saved {} after {}: loss {:.4f}", folder, counted(state.step, "step"), state.loss);
   }
   if (state.eval_loss) {
     report.json["eval_loss"] = *state.eval_loss;
@@ -90,7 +92,8 @@ Report summarize_run(const Plan& plan, parallel::Groups groups, const RunResult&
     report.json["test_loss"] = *result.test_loss;
     report.text += fmt::format(", test loss {:.4f}", *result.test_loss);
   }
-  if (state.updates < state.step) report.text += fmt::format(", {} steps skipped", state.step - state.updates);
+  if (state.updates < state.step)
+    report.text += fmt::format(", {} skipped", counted(state.step - state.updates, "step"));
   report.json["peak_memory_bytes"] = result.peak_memory_bytes;
   report.text += ", peak memory " + format_bytes(result.peak_memory_bytes);
   add_verdict(result.verdict, output, report);

@@ -1,6 +1,7 @@
 #include "workflows/serve/serve.h"
 
 #include "base/log.h"
+#include "base/plural.h"
 #include "base/progress.h"
 #include "base/spelling.h"
 #include "base/system.h"
@@ -130,9 +131,9 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
   }
 
   infer::Engine engine(model, spec.limits);
-  log::info("{}, {} threads; a cache of {} tokens in {}; a context of {}", backend->description(),
-            spec.compute.thread_count(), model.pages() * kPageTokens, format_bytes(model.pages() * model.page_bytes()),
-            spec.limits.context);
+  log::info("{}, {}; a cache of {} tokens in {}; a context of {}", backend->description(),
+            counted(spec.compute.thread_count(), "thread"), model.pages() * kPageTokens,
+            format_bytes(model.pages() * model.page_bytes()), spec.limits.context);
   server->start(engine, adapters);
   run_until_stopped(*server, engine);
   model.dismiss_followers();

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "data/report.h"
 #include "frontends/torchtune/dataset/order.h"
 #include "frontends/torchtune/dataset/prompt_layout.h"
@@ -143,10 +144,10 @@ workflows::TrainingData load_training_data(const Recipe& recipe, int64_t vocabul
   SampleOrder order(recipe, std::ssize(training.starts), data_ranks);
   if (order.steps_per_epoch() == 0) {
     throw InputError(
-        "dataset: its {} {} don't fill one step of batch_size {} x gradient_accumulation_steps {} x {} rank(s), and "
-        "a short step is dropped; lower those, or add data",
-        training.starts.size(), recipe.datasets[0].packed ? "packs" : "rows", recipe.batch_size, recipe.accumulation,
-        data_ranks);
+        "dataset: its {} can't fill one step of batch_size {} x gradient_accumulation_steps {} x {}, and a short step "
+        "is dropped; lower those, or add data",
+        counted(training.starts.size(), recipe.datasets[0].packed ? "pack" : "row"), recipe.batch_size,
+        recipe.accumulation, counted(data_ranks, "rank"));
   }
   training.starts.push_back(std::ssize(training.dataset.examples));
   workflows::TrainingData loaded{std::move(training.dataset), load(recipe.validation).dataset, order.steps_per_epoch()};
