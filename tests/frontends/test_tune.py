@@ -202,7 +202,7 @@ def test_the_grammar(tune):
     [
         ("model.apply_lora_to_output=True", "is tied"),
         ("output_dir={model}/out", "is inside checkpointer.checkpoint_dir"),
-        ("batch_size=7", "don't fill one step"),
+        ("batch_size=7", "can't fill one step"),
         ("dataset.column_map={{'input': 'question', 'output': 'output'}}", 'has no "question"'),
         ("tokenizer.path={model}/config.json", "tokenizer.path="),
     ],

@@ -39,7 +39,8 @@ def test_logits(graft, tmp_path, tiny, family, settings):
 @pytest.mark.parametrize("kind", ["nf4", "fp4"])
 def test_training(graft, tmp_path, tiny, rows_file, kind):
     model = quantized(tiny("llama"), tmp_path / "model", bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=True)
-    assert "stored in NF4" in graft("train", 2, model=model, data=rows_file, method="full", dry_run=True).stderr
+    refusal = graft("train", 2, model=model, data=rows_file, method="full", dry_run=True).stderr
+    assert f"stored in {kind.upper()}" in refusal
     run, _ = compare_training(graft, tmp_path, model, "dora", make_rows(8), steps=6)
     assert 'method: "qdora"' in (run / "run.yaml").read_text()
 
