@@ -7,13 +7,13 @@
 
 namespace graft::exporting {
 
-// The folders directly inside a run's that fms-hf-tuning would take for checkpoints, by their step.
+// Returns the subfolders of a run that fms-hf-tuning would take for checkpoints, in the order of their steps.
 std::vector<fs::path> checkpoint_folders(const fs::path& run);
 
-// Those that the folder's generation_config.json names, or else its config.json. Sorted.
+// Returns the sorted stop tokens that the folder's generation_config.json names, or else its config.json.
 std::vector<int32_t> stop_tokens(const fs::path& folder);
 
-// Whether a server that reads the base's tokenizer, template and stop tokens would differ from one that reads these.
+// Whether the folder's tokenizer, chat template or stop tokens differ from the base's.
 bool has_own_text(const fs::path& folder, const fs::path& base);
 
 }  // namespace graft::exporting

@@ -7,16 +7,16 @@
 namespace graft::exporting {
 namespace {
 
-constexpr double kLostShare = 0.02;  // Of the gain: the most that an export may lose.
+constexpr double kLostFraction = 0.02;  // An export may lose at most this fraction of the adapter's gain.
 // Rounding a whole model to 16 bits moves the loss of a few rows by up to about this much, either way, whatever was
-// trained. So a smaller loss is no sign that an update was dropped, and a gain must be above it to be measured.
+// trained. So a smaller difference doesn't show that an update was dropped, and a gain must be above it to be measured.
 constexpr double kRoundingNoise = 0.01;
 constexpr double kLeastGain = 2 * kRoundingNoise;
 constexpr int64_t kGeneratedTokens = 32;
 
-bool is_tolerable(double lost, double gain) { return lost <= std::max(kLostShare * gain, kRoundingNoise); }
+bool is_tolerable(double lost, double gain) { return lost <= std::max(kLostFraction * gain, kRoundingNoise); }
 
-// Computes a replica's deferred weights for each product, and lets go of mapped ones after it.
+// Computes a replica's deferred weights for each product, and releases the pages of mapped weights after it.
 class StreamingBackend final : public ops::CpuBackend {
  public:
   StreamingBackend(const Replica& replica, const std::function<void()>& poll)
@@ -34,7 +34,7 @@ class StreamingBackend final : public ops::CpuBackend {
     return product;
   }
 
-  // Only the head uses this one, and its weight is never deferred.
+  // Only the head calls project(), and its weight is never deferred.
   Tensor project(const Tensor& x, std::span<const ops::Weight* const> weights) const override {
     poll_();
     Tensor product = CpuBackend::project(x, weights);
@@ -65,8 +65,8 @@ Tensor predicting_logits(const model::Decoder& decoder, const ops::Backend& back
   return model::Schedule{decoder, backend, group}.logits(batch);
 }
 
-// Appends `count` tokens, sampled with a fixed seed. It computes the whole text again for each, since the serving
-// engine, which wouldn't, reads all of the weights into memory.
+// Appends `count` tokens, sampled with a fixed seed. It recomputes the whole text for each token. The serving engine
+// has a KV cache, but reads all of the weights into memory.
 void sample_tokens(const model::Decoder& decoder, const ops::Backend& backend, int64_t count,
                    std::vector<int32_t>& ids) {
   for (int64_t step = 0; step < count; ++step) {
@@ -109,11 +109,11 @@ Losses Comparison::losses(const std::vector<data::Example>& rows) const {
     return train::evaluate({replica.decoder, backend, group}, rows,
                            replica.decoder.packing(tokens, /*training=*/false));
   };
-  const train::Evaluation of_run = evaluate(run_);
+  const train::Evaluation run_evaluation = evaluate(run_);
   return {.rows = std::ssize(rows),
-          .trained_tokens = of_run.trained_tokens,
+          .trained_tokens = run_evaluation.trained_tokens,
           .base = base_ ? std::optional(evaluate(*base_).loss) : std::nullopt,
-          .run = of_run.loss,
+          .run = run_evaluation.loss,
           .exported = evaluate(exported_).loss};
 }
 

@@ -16,17 +16,17 @@ struct Losses {
 
   // Empty if the adapter gained too little on these rows to judge the export by.
   std::optional<double> gain() const;
-  bool keeps_gain() const;  // Needs a gain.
+  bool keeps_gain() const;  // Call it only if gain() has a value.
 };
 
 // How far the export's logits are from the run's, on a text that the run generated.
 struct Drift {
   int64_t tokens = 0;
-  int64_t changed_tokens = 0;  // Where another token is now the likeliest.
-  double largest = 0;          // Of any logit.
+  int64_t changed_tokens = 0;  // The positions at which the export has another likeliest token.
+  double largest = 0;          // The largest change in any logit.
   double mean = 0;
-  // The mean KL divergences from the run's predictions. Each is the loss that a model is expected to have above the
-  // run's on such text, so the base's is the adapter's gain there.
+  // The mean KL divergences from the run's predictions. A divergence is how much higher a model's expected loss is than
+  // the run's on such text, so the base's divergence measures the adapter's gain.
   double divergence = 0;
   std::optional<double> base_divergence;  // Empty without an adapter.
 

@@ -1,4 +1,4 @@
-// For llama.cpp.
+// Exports adapters and whole models as GGUF files, for llama.cpp.
 #pragma once
 
 #include "export/source.h"
@@ -11,9 +11,9 @@ using formats::GgufType;
 
 // The checks throw an InputError that says what can't be expressed, and what to do instead.
 void check_gguf_adapter(const Source& source);
-// A chat template that isn't the base's goes beside `file`.
+// If the chat template isn't the base's, it is written beside `file`.
 void write_gguf_adapter(const Source& source, GgufType type, const fs::path& file);
-// The source's decoder, with its low-rank factors rounded as that file has them.
+// Returns the source's decoder, with its low-rank factors rounded as the GGUF adapter stores them.
 model::Decoder gguf_adapter_as_stored(const Source& source, GgufType type);
 
 void check_gguf_model(const Source& source);

@@ -1,4 +1,4 @@
-// For transformers, and any server that reads its models.
+// Exports a merged model, for transformers and any server that reads its format.
 #pragma once
 
 #include "model/merging.h"
@@ -6,7 +6,7 @@
 
 namespace graft::exporting {
 
-// A config.json, to go with weights of this type.
+// Returns the config.json to save with weights of this type.
 Json config_for(Json config, at::ScalarType type);
 
 // Writes config.json and the weights, one tensor at a time.

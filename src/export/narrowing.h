@@ -5,7 +5,7 @@
 
 namespace graft::exporting {
 
-// The tensor in another floating-point type. Throws an InputError if a value is not finite there.
+// Converts the tensor to another floating-point type. Throws an InputError if a value is not finite there.
 // The default rounding is the one for weights that hold a trained update.
 inline Tensor narrowed(const Tensor& tensor, at::ScalarType type, const std::string& name,
                        model::Rounding rounding = model::Rounding::kStochastic) {

@@ -61,7 +61,7 @@ void copy_documents(const fs::path& from, const fs::path& to) {
 
 void hide_home_folders(const fs::path& folder) {
   hide_in_file(folder / "README.md", " \t\n\"'`([<=:");
-  // In settings, only a value that starts with a path is one. A path inside a prompt is the user's text.
+  // In settings files, only a path at the start of a value is changed. A path inside a prompt is the user's text.
   for (const char* name : {"adapter_config.json", "run.yaml", "trainer_state.json"}) hide_in_file(folder / name, "\"");
   drop_tokenizer_paths(folder / "tokenizer_config.json");
 }

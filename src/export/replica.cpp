@@ -7,7 +7,8 @@
 namespace graft::exporting {
 namespace {
 
-// It shares the source's projections, so a quantised base is neither quantised nor held twice.
+// Returns the base without the adapter. It shares the source's projections, so a quantised base is neither quantised
+// nor held twice.
 model::Decoder base_of(const Source& source) {
   model::Decoder base = model::load_decoder(source.base_folder);
   model::Decoder tuned = source.decoder;

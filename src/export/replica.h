@@ -16,7 +16,7 @@ struct Replica {
 // The base as the adapter was trained against it. Any new tokens have the rows that training starts them with.
 Replica untuned_replica(const Source& source);
 
-// That base, under another adapter.
+// Returns the same base with another adapter applied.
 Replica adapted_replica(const Source& source, const formats::PeftAdapter& adapter);
 
 Replica merged_replica(const model::MergedModel& merged);

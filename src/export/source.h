@@ -12,10 +12,10 @@ struct Source {
   const model::Decoder& decoder;        // With the adapter, on the base as it was trained against.
   const formats::PeftAdapter* adapter;  // Null for a whole model. It has been loaded, so it fits the base.
   fs::path base_folder;
-  fs::path text_folder;  // Of the tokenizer and the template that were trained with. It may have neither.
+  fs::path text_folder;  // Holds the tokenizer and the chat template used in training, if there are any.
   std::vector<int32_t> stops;
   bool trained_on_nf4 = false;
-  model::Rounding rounding = model::Rounding::kStochastic;  // Of a whole model's weights.
+  model::Rounding rounding = model::Rounding::kStochastic;  // How a whole model's weights are rounded.
 };
 
 }  // namespace graft::exporting

@@ -36,7 +36,7 @@ fs::path resolved(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
-// Loaders go by the configuration, so it comes last: until then, they fail.
+// The config file moves last. Loaders fail without it, so they never load a half-moved folder.
 void move_files(const fs::path& from, const fs::path& to) {
   std::vector<fs::path> names;
   for (const auto& entry : fs::directory_iterator(from)) names.push_back(entry.path().filename());

@@ -1,4 +1,4 @@
-// An export is written aside and renamed, so one that fails leaves its input as it was and nothing of its own.
+// An export is written to a temporary folder and then renamed, so a failed one changes nothing and leaves no files.
 #pragma once
 
 #include <list>
@@ -8,10 +8,10 @@
 
 namespace graft::exporting {
 
-// Whether nothing is there, or a folder with nothing of anyone's in it.
+// Whether the path doesn't exist, or is a folder that is empty but for lost+found and abandoned temporary folders.
 bool is_vacant(const fs::path& path);
 
-// Becomes `destination` on commit().
+// A temporary folder that becomes `destination` on commit().
 class StagedFolder {
  public:
   enum class IfOccupied {

@@ -17,7 +17,7 @@ using formats::PeftNames;
 using model::Site;
 
 constexpr int64_t kMaxRanks[] = {8, 16, 32, 64, 128, 256, 320, 512};  // The values of --max-lora-rank.
-constexpr int64_t kUsualNewTokens = 256;                              // And of --lora-extra-vocab-size.
+constexpr int64_t kUsualNewTokens = 256;                              // The default of --lora-extra-vocab-size.
 constexpr int64_t kMostNewTokens = 512;
 
 // The families whose classes list the embedding and the head among their LoRA modules, in 0.11.0 and in 0.12.0.
@@ -35,7 +35,7 @@ Tensor scaled(const Tensor& tensor, double factor) {
 
 bool same_adapter(const formats::PeftAdapter& a, const formats::PeftAdapter& b) {
   const auto settings = [](formats::LoraConfig config) {
-    config.targets = config.target_parameters = {};  // vLLM goes by the tensors.
+    config.targets = config.target_parameters = {};  // vLLM finds the targets from the tensors' names.
     return to_json(config);
   };
   const auto same_entry = [](const auto& x, const auto& y) { return x.first == y.first && x.second.is_same(y.second); };
@@ -116,7 +116,7 @@ class Converter {
     if (count == 0) return;
     result_.adapter.new_input_rows = changes.new_input_rows;
     result_.adapter.new_output_rows = changes.new_output_rows;
-    // vLLM gives the new rows only to a table that has a LoRA, if only one of zeros.
+    // vLLM gives the new rows only to a table that has a LoRA, so a table without one gets a LoRA of zeros.
     for (const std::string& table : {base_.config.names.tokens, base_.config.names.head}) modules_.try_emplace(table);
   }
 
@@ -162,7 +162,7 @@ class Converter {
     to.tensors[names.a] = padded(tensors.a, to.config.rank, is_embedding ? vocabulary : site.in);
     to.tensors[names.b] = padded(scale == kept_scale ? tensors.b : scaled(tensors.b, scale / kept_scale),
                                  site.kind == Site::Kind::kHead ? vocabulary : site.out, to.config.rank);
-    site.adapter->emplace();  // For name_adapted_sites.
+    site.adapter->emplace();  // name_adapted_sites() lists the sites that have an adapter.
     if (!to.config.lora_bias || site.kind != Site::Kind::kLinear) return;
     Tensor bias = tensors.lora_bias.defined() ? scaled(tensors.lora_bias, scale) : at::zeros({site.out}, at::kFloat);
     if (tensors.bias.defined()) bias = bias + (tensors.bias.to(at::kFloat) - base_biases_.at(site.path));
@@ -185,7 +185,7 @@ class Converter {
   VllmRelease release_;
   model::Decoder base_;  // Without the adapter.
   std::map<std::string, ModuleTensors> modules_;
-  std::map<std::string, Site> sites_;  // Those that vLLM has.
+  std::map<std::string, Site> sites_;  // The modules that vLLM can adapt.
   std::map<std::string, Tensor> base_biases_;
   VllmAdapter result_;
 };

@@ -13,17 +13,17 @@ enum class VllmRelease {
 
 struct VllmAdapter {
   formats::PeftAdapter adapter;
-  bool differs = false;               // From the source.
-  std::vector<std::string> warnings;  // Of what vLLM 0.12.0 lacks for this family, and a later release may have.
+  bool differs = false;               // The conversion changed the source's adapter.
+  std::vector<std::string> warnings;  // What vLLM 0.12.0 lacks for this family, though a later release may have it.
 };
 
 // Throws an InputError if the adapter can't be expressed. Without a `type`, no value is rounded.
 VllmAdapter convert_for_vllm(const Source& source, VllmRelease release, std::optional<at::ScalarType> type = {});
 
-// Before training. What would be a warning afterwards is refused, while that costs nothing.
+// Checks before training. What would be a warning after training is an error here, since no work is lost yet.
 void check_for_vllm(const Source& source, VllmRelease release);
 
-// What `vllm serve` needs to take a converted adapter, besides its name.
+// Returns the flags that `vllm serve` needs to take a converted adapter, besides its name.
 std::vector<std::string> vllm_flags(const formats::PeftAdapter& adapter);
 
 }  // namespace graft::exporting

@@ -25,7 +25,7 @@
 namespace graft::jobs {
 namespace {
 
-// Both as in Kubeflow's SDK. Each report is a write to the cluster's API server.
+// Both values are those of Kubeflow's SDK. Each report is a write to the cluster's API server.
 constexpr auto kInterval = std::chrono::seconds(5);
 constexpr long kTimeoutSeconds = 5;
 
@@ -45,7 +45,8 @@ class Status {
     if (seconds <= 0) return;
     metrics_["tokens_per_second"] = fmt::format("{:.0f}", line.value("tokens", 0.0) / seconds);
 
-    // By the clock, so that validation and checkpoints count; from this process's first step, so that loading doesn't.
+    // The estimate uses wall time, so that validation and checkpoints count. It starts at this process's first step, so
+    // that loading doesn't.
     if (steps_timed_++ == 0) start_ = watch_.seconds() - seconds;
     seconds_left_ =
         (watch_.seconds() - start_) / static_cast<double>(steps_timed_) * static_cast<double>(steps_ - step_);
@@ -144,7 +145,7 @@ class StatusReport::Sender {
   void run(const std::stop_token& stop) {
     sigset_t all;
     sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);  // SIGPIPE among them.
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);  // This includes SIGPIPE, which a closed connection raises.
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [this] { return is_new_; })) {
       is_new_ = false;
@@ -166,13 +167,13 @@ class StatusReport::Sender {
   std::condition_variable_any changed_;
   Status status_;
   bool is_new_ = false;
-  std::jthread thread_;  // Last, so that it ends first.
+  std::jthread thread_;  // It is the last member, so it is joined before the others are destroyed.
 };
 
-StatusReport::StatusReport(int64_t steps, bool speaks) {
+StatusReport::StatusReport(int64_t steps) {
   try {
-    if (Server server; speaks && !server.url.empty()) sender_ = std::make_unique<Sender>(std::move(server), steps);
-  } catch (const std::system_error& error) {  // A pod's limit on threads.
+    if (Server server; !server.url.empty()) sender_ = std::make_unique<Sender>(std::move(server), steps);
+  } catch (const std::system_error& error) {  // The pod has reached its limit on threads.
     warn_of(error);
   }
 }

@@ -12,14 +12,14 @@ namespace graft::jobs {
 // the server, and a failure is only a warning. On destruction it sends what is new, which takes at most ten seconds.
 class StatusReport {
  public:
-  // One rank speaks for the job.
-  StatusReport(int64_t steps, bool speaks);
+  // Only one rank of a job should make one.
+  explicit StatusReport(int64_t steps);
   StatusReport(const StatusReport&) = delete;
   StatusReport& operator=(const StatusReport&) = delete;
   ~StatusReport();
 
-  void record(const Json& line);  // A line of metrics.jsonl.
-  void finish();                  // The result is written. Until then, progress stays below 100%.
+  void record(const Json& line);  // Takes a line of metrics.jsonl.
+  void finish();                  // Call it once the result is written. Until then, progress stays below 100%.
 
  private:
   class Sender;

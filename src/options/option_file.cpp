@@ -41,10 +41,10 @@ void read_option_file(const Options& options, const std::string& path, const std
   try {
     root = YAML::Load(text);
   } catch (const YAML::Exception& error) {
-    throw InputError("{}:{}: not valid YAML: {}{}", path, error.mark.line + 1, error.msg, likely_slip(text));
+    throw InputError("{}:{}: not valid YAML: {}{}", path, error.mark.line + 1, error.msg, syntax_hint(text));
   }
   if (!root.IsMap() && !root.IsNull())
-    throw InputError("{}: must hold lines of the form `key: value`{}", path, likely_slip(text));
+    throw InputError("{}: must hold lines of the form `key: value`{}", path, syntax_hint(text));
   std::vector<std::string> seen;
   for (const auto& entry : root) {
     const std::string key = replaced(entry.first.Scalar(), '-', '_');

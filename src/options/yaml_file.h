@@ -16,7 +16,7 @@ inline std::string read_yaml_file(const fs::path& file) {
 }
 
 // Returns a hint to end a parse error with, for mistakes that are invisible or that the parser's message doesn't name.
-inline std::string_view likely_slip(std::string_view text) {
+inline std::string_view syntax_hint(std::string_view text) {
   if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
   if (text.find(":\u00a0") != std::string::npos) return "; a colon is followed by a no-break space, so type it again";
   return text.starts_with("```") ? "; remove the lines of ```" : "";

@@ -55,7 +55,7 @@ Options CorpusSpec::options() {
        .required = true},
       {.name = "output",
        .target = &output,
-       .help = "Writes PREFIX.bin and PREFIX.idx",
+       .help = "Write PREFIX.bin and PREFIX.idx",
        .placeholder = "PREFIX",
        .required = true},
       {.name = "append-eod", .target = &append_eod, .help = "End each document with the tokenizer's end token"},

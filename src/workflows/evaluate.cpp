@@ -25,8 +25,8 @@ constexpr int64_t kRowsAtOnce = 32;
 std::vector<data::Example> rows_from(int64_t first, const data::Dataset& dataset, int64_t length) {
   std::vector<data::Example> rows;
   for (int64_t row = first; row < std::min(first + kRowsAtOnce, std::ssize(dataset.examples)); ++row) {
-    if (data::Example cut = data::cut_to(dataset.examples[row], length); cut.trained_tokens() > 0)
-      rows.push_back(std::move(cut));
+    if (data::Example truncated = data::cut_to(dataset.examples[row], length); truncated.trained_tokens() > 0)
+      rows.push_back(std::move(truncated));
   }
   return rows;
 }
@@ -59,12 +59,12 @@ struct Matches {
 
 // Counts the rows whose last answer the model writes greedily, and then stops. Space around an answer is ignored.
 Matches exact_matches(const model::Schedule& schedule, const TunedModel& tuned, const data::Dataset& dataset) {
-  constexpr int64_t kSpareTokens = 8;  // The same text can be spelt with more tokens.
+  constexpr int64_t kSpareTokens = 8;  // The model may write the same text with more tokens.
   const text::Tokenizer& tokenizer = tuned.text().tokenizer;
   const int64_t context = tuned.decoder.config.max_positions;
   const int64_t rows = std::ssize(dataset.examples);
-  std::set<std::string> cut_places;
-  for (std::string place : dataset.cut) cut_places.insert(std::move(place));
+  std::set<std::string> truncated_places;
+  for (std::string place : dataset.cut) truncated_places.insert(std::move(place));
   Progress progress("generate", rows);
   infer::Model model(tuned.decoder, schedule.backend, schedule.group);
   Matches matches;
@@ -75,7 +75,7 @@ Matches exact_matches(const model::Schedule& schedule, const TunedModel& tuned, 
     for (int64_t row = first; row < last; ++row) {
       const data::Example example = dataset.examples[row].sequences().back();
       const int64_t end = model::needed_tokens(example) + 1;
-      if (end > context || cut_places.contains(dataset.places()[row])) continue;
+      if (end > context || truncated_places.contains(dataset.places()[row])) continue;
       int64_t begin = end;
       while (example.labels[begin - 1] != data::kIgnored) --begin;
       std::vector<int32_t> answer(example.ids.begin() + begin, example.ids.begin() + end);
@@ -120,7 +120,7 @@ Report evaluate(EvaluateSpec spec) {
   model::read_into_memory(tuned.decoder);
   if (spec.generate) tuned.text();
   spec.data.remember(tuned.adapter ? tuned.adapter_folder : tuned.base_folder);
-  // Only a whole answer can be compared, so when generating, the length limit cuts rows for the loss alone.
+  // Only a whole answer can be compared, so when generating, the length limit truncates rows only for the loss.
   const int64_t loss_length = spec.data.max_length.value_or(INT32_MAX);
   if (spec.generate && spec.data.max_length)
     spec.data.max_length = std::max(loss_length, tuned.decoder.config.max_positions);

@@ -18,19 +18,22 @@ GenerateSpec checked(GenerateSpec spec) {
 Options GenerateSpec::options() {
   Options all;
   model.declare(all);
-  all.insert(
-      all.end(),
-      {{.name = "prompt",
-        .target = &prompt,
-        .help = "Default: standard input, or a chat on a terminal",
-        .placeholder = "TEXT"},
-       {.name = "raw", .target = &raw, .help = "Continue the prompt as it is, without the chat template"},
-       {.name = "max-tokens", .target = &max_tokens, .help = "The longest reply", .placeholder = "N", .least = 1},
-       {.name = "temperature",
-        .target = &temperature,
-        .help = "0 always takes the likeliest token",
-        .placeholder = "T"},
-       {.name = "seed", .target = &seed, .help = "For sampling", .placeholder = "N"}});
+  all.insert(all.end(),
+             {{.name = "prompt",
+               .target = &prompt,
+               .help = "The prompt to answer (default: standard input, or a chat on a terminal)",
+               .placeholder = "TEXT"},
+              {.name = "raw", .target = &raw, .help = "Continue the prompt as it is, without the chat template"},
+              {.name = "max-tokens",
+               .target = &max_tokens,
+               .help = "The most tokens in a reply",
+               .placeholder = "N",
+               .least = 1},
+              {.name = "temperature",
+               .target = &temperature,
+               .help = "The sampling temperature; 0 always takes the likeliest token",
+               .placeholder = "T"},
+              {.name = "seed", .target = &seed, .help = "The seed for sampling", .placeholder = "N"}});
   compute.declare(all);
   return all;
 }

@@ -36,7 +36,7 @@ void check_tokens(const Source& source) {
 }
 
 void check_parts(const Source& source, const std::string& module, const ModuleTensors& tensors) {
-  if (source.adapter->config.dora) refuse("DoRA's magnitudes");  // Before training they don't exist yet.
+  if (source.adapter->config.dora) refuse("DoRA's magnitudes");  // Before training, the tensors don't show it.
   if (tensors.lora_bias.defined()) refuse(fmt::format("the lora_bias of {}", module));
   if (tensors.bias.defined()) refuse(fmt::format("the trained bias of {}", module));
   if (tensors.token_rows.defined() && tensors.a.defined())
@@ -118,7 +118,7 @@ class Converter {
   }
 
   const Source& source_;
-  model::Config config_;  // The base's: the decoder's own head may have been untied by the adapter.
+  model::Config config_;  // This is the base's config, since the adapter may have untied the decoder's head.
   gguf::Architecture architecture_;
   std::map<std::string, gguf::Slot> slots_;
   std::vector<Factors> factors_;
@@ -130,7 +130,7 @@ gguf::Prompts prompts_of(const fs::path& folder, std::span<const int32_t> stops)
 }
 
 // llama.cpp takes the template and the special tokens from the base, unless flags say otherwise.
-void pass_prompts(const Source& source, const fs::path& folder) {
+void advise_on_prompts(const Source& source, const fs::path& folder) {
   const gguf::Prompts base = prompts_of(source.base_folder, stop_tokens(source.base_folder));
   const gguf::Prompts tuned = prompts_of(source.text_folder, source.stops);
   std::string flags;
@@ -154,7 +154,7 @@ void check_gguf_adapter(const Source& source) { const Converter converter(source
 
 void write_gguf_adapter(const Source& source, GgufType type, const fs::path& file) {
   const Converter converter(source);
-  // With an alpha of 0 llama.cpp applies no scale of its own, and B has each module's.
+  // With an alpha of 0, llama.cpp applies no scale of its own. Each module's scale is already multiplied into its B.
   const formats::GgufMetadata metadata = {{"general.architecture", converter.architecture()},
                                           {"general.type", "adapter"},
                                           {"adapter.type", "lora"},
@@ -170,7 +170,7 @@ void write_gguf_adapter(const Source& source, GgufType type, const fs::path& fil
     gguf::append(writer, factors.b);
   }
   writer.commit();
-  pass_prompts(source, file.parent_path());
+  advise_on_prompts(source, file.parent_path());
 }
 
 model::Decoder gguf_adapter_as_stored(const Source& source, GgufType type) {

@@ -13,7 +13,7 @@ using model::Rope;
 
 constexpr int64_t kContextMultiple = 256;  // llama.cpp rounds its context up to this.
 
-// What one of llama.cpp's graphs fixes, and what it can be told.
+// One of llama.cpp's compute graphs: the settings that are hard-coded in it, and those that it reads from the file.
 struct Graph {
   std::string_view name;
   std::array<std::string_view, 3> families;
@@ -21,7 +21,7 @@ struct Graph {
   bool rotates_adjacent_pairs = false;
   bool takes_rope_tables = false;
   bool takes_head_size = true;  // Otherwise it is hidden / heads.
-  bool takes_biases = false;    // Beyond those of Q, K and V.
+  bool takes_biases = false;    // It reads other biases than those of Q, K and V.
   bool takes_windows = false;
   int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
 };
@@ -77,7 +77,7 @@ class Describer {
                      spell("to", "merged"));
   }
 
-  // Where llama.cpp agrees with the model only up to some length, the file claims no more.
+  // If llama.cpp agrees with the model only up to some length, that becomes the file's context length.
   void limit_context(int64_t length, const std::string& reason) {
     if (length >= context_) return;
     context_ = length;
@@ -143,7 +143,7 @@ class Describer {
       set("rope.scaling.type", "yarn");
       set_number("rope.scaling.factor", yarn->factor);
       set_size("rope.scaling.original_context_length", rope.original_positions);
-      amplitude /= 1 + 0.1 * std::log(std::max(yarn->factor, 1.0));  // It applies the usual one itself.
+      amplitude /= 1 + 0.1 * std::log(std::max(yarn->factor, 1.0));  // llama.cpp applies YaRN's usual factor itself.
     } else {
       require(!is_scaled(rope), rope.depends_on_length() ? "rope_type = longrope" : "rope_type = llama3");
     }
@@ -168,7 +168,7 @@ class Describer {
   void describe_windows() {
     const int64_t window = widest_window();
     if (window == 0) {
-      if (graph_.name == "gemma2") set_size("attention.sliding_window", context_);  // It would assume 4096.
+      if (graph_.name == "gemma2") set_size("attention.sliding_window", context_);  // Its default is 4096.
       return;
     }
     if (!graph_.takes_windows) {

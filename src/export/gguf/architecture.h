@@ -15,13 +15,13 @@ struct RopeTable {
 struct Architecture {
   std::string name;
   bool rotates_adjacent_pairs = false;  // Its RoPE pairs a head's values 2i and 2i + 1, not i and i + size / 2.
-  double query_scale = 1;               // Turns its fixed attention scale into the model's.
+  double query_scale = 1;               // Multiplies Q, so that llama.cpp's fixed attention scale gives the model's.
   std::vector<RopeTable> rope_tables;
   formats::GgufMetadata metadata;
   std::vector<std::string> warnings;
 };
 
-// A setting under which llama.cpp would compute something else is refused by name.
+// Throws an InputError that names any setting with which llama.cpp would compute another result.
 Architecture describe(const model::Config& config, const fs::path& base_folder);
 
 }  // namespace graft::exporting::gguf

@@ -32,8 +32,8 @@ bool is_transposed(const model::MergedModel& merged, const gguf::Slot& slot) {
 }
 
 // The merged model, with each tensor that is to be stored in 16 bits already rounded, so that the writer's own rounding
-// to nearest changes nothing. Q8_0 needs no such care: the base doesn't lie on its grid, so its errors don't lean back
-// towards the base.
+// to nearest changes nothing. Q8_0 needs no such care: the base doesn't lie on its grid, so rounding doesn't pull the
+// weights back towards the base's.
 model::MergedModel merge_and_round(const Source& source, GgufType type) {
   model::MergedModel merged = model::merge(source.decoder, source.base_folder);
   if (source.rounding == model::Rounding::kNearest || (type != GgufType::kBF16 && type != GgufType::kF16))
@@ -80,7 +80,7 @@ Output divisors_of(const model::Rope& rope, const gguf::RopeTable& table) {
   return {{table.name, {rope.size / 2}, GgufType::kF32}, {compute}};
 }
 
-// llama.cpp's number for "mostly of this type".
+// Returns llama.cpp's general.file_type for a file whose tensors are mostly of this type.
 uint32_t file_type_of(GgufType type) {
   if (type == GgufType::kQ8) return 7;
   return type == GgufType::kBF16 ? 32 : static_cast<uint32_t>(type);

@@ -24,7 +24,8 @@ void set_id(Prompts& prompts, std::string_view role, int32_t id) {
   prompts.switches[fmt::format("tokenizer.ggml.{}_token_id", role)] = static_cast<uint32_t>(id);
 }
 
-// llama.cpp tells a template only BOS and EOS, so this one defines the other tokens that it mentions.
+// llama.cpp gives a template only bos_token and eos_token, so this prepends definitions of the other tokens that it
+// uses.
 std::optional<std::string> self_contained(const std::optional<text::TemplateSource>& source,
                                           const text::TemplateFiles& files) {
   if (!source) return std::nullopt;
@@ -67,8 +68,8 @@ void set_stops(Prompts& prompts, const Tokenizer& tokenizer, const std::vector<s
   if (!seen.empty()) set_id(prompts, "bos", id_of(tokenizer, tokenizer.special_tokens().bos).value_or(seen[0]));
 }
 
-// llama.cpp treats chats and plain text alike, but in training a chat got only what its template wrote. Chats win.
-// It drops a template's own BOS when it adds one.
+// llama.cpp adds BOS and EOS to chats and plain text alike, but in training a chat got only what its template wrote.
+// Where the two conflict, the settings suit chats. When llama.cpp adds a BOS, it drops the template's own.
 void set_automatic_tokens(Prompts& prompts, const Tokenizer& tokenizer) {
   const auto bos = id_of(tokenizer, tokenizer.special_tokens().bos);
   const std::vector<int32_t> ids = tokenizer.encode("a", Tokenizer::Specials::kAutomatic).ids;
@@ -85,12 +86,13 @@ void set_automatic_tokens(Prompts& prompts, const Tokenizer& tokenizer) {
   }
 }
 
-// For each stretch of ordinary text between added tokens, whether the tokenizer puts SentencePiece's mark before it.
+// For each stretch of ordinary text between added tokens, returns whether the tokenizer puts SentencePiece's space mark
+// (U+2581) before it.
 std::vector<bool> marked_stretches(const Tokenizer& tokenizer, std::string_view text) {
   const auto [ids, spans] = tokenizer.encode(text, Tokenizer::Specials::kNone);
   std::vector<bool> marked;
   for (size_t first = 0, end = 0; first < ids.size(); first = std::max(end, first + 1)) {
-    std::vector<int32_t> stretch = {ids[first]};  // Once more in front, since a decoder drops the opening space.
+    std::vector<int32_t> stretch = {ids[first]};  // The first token is doubled, as decoding drops a leading space.
     for (end = first; end < ids.size() && !tokenizer.is_added(ids[end]); ++end) stretch.push_back(ids[end]);
     if (end == first) continue;
     const size_t length = tokenizer.decode(stretch).size() - tokenizer.decode({ids[first]}).size();
@@ -99,7 +101,8 @@ std::vector<bool> marked_stretches(const Tokenizer& tokenizer, std::string_view 
   return marked;
 }
 
-// The first added token, special ones aside, after which the tokenizer puts no mark. Those of --add-tokens are such.
+// Returns the first added token that isn't special and after which the tokenizer puts no space mark. The tokens that a
+// user adds for training are of this kind.
 std::optional<std::string> word_without_mark_after(const Tokenizer& tokenizer) {
   for (int32_t id = 0; id < tokenizer.size(); ++id) {
     if (!tokenizer.is_added(id) || tokenizer.is_special(id)) continue;
@@ -109,14 +112,15 @@ std::optional<std::string> word_without_mark_after(const Tokenizer& tokenizer) {
   return std::nullopt;
 }
 
-// llama.cpp turns a space into the mark, so a template can write the one that only a chat's opening gets.
+// llama.cpp turns a space into the space mark. So if only a chat's first stretch gets a mark, the template can write
+// it.
 void open_templates_with_space(Prompts& prompts) {
   for (std::optional<std::string>* text : {&prompts.chat_template, &prompts.tool_template}) {
     if (*text) (*text)->insert(0, "{% if true %}{{ ' ' }}{% endif %}\n");  // Jinja drops a newline after a block tag.
   }
 }
 
-// llama.cpp puts the mark before every stretch, or before none. Chats win here too.
+// llama.cpp puts the space mark before every stretch, or before none. Where they conflict, the setting suits chats.
 void set_space_prefix(Prompts& prompts, const Tokenizer& tokenizer) {
   const std::vector<bool> plain = marked_stretches(tokenizer, "a" + tokenizer.special_tokens().eos.value_or("") + "a");
   std::vector<bool> chat = marked_stretches(tokenizer, prompts.sample);

@@ -1,4 +1,4 @@
-// What makes llama.cpp open a prompt, and end a reply, as they were in training.
+// The metadata that makes llama.cpp start a prompt and end a reply with the same tokens as in training.
 #pragma once
 
 #include <optional>

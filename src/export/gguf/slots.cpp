@@ -8,7 +8,7 @@ namespace {
 using Kind = Slot::Kind;
 using Slots = std::map<std::string, Slot>;
 
-// Rows numbered (a, b, c) come to be numbered (a, c, b).
+// Views the rows as [a, b, c], and reorders them to [a, c, b].
 Tensor swap_inner(const Tensor& rows, int64_t a, int64_t b, int64_t c) {
   return rows.reshape({a, b, c, -1}).transpose(1, 2).reshape(rows.sizes());
 }
@@ -40,7 +40,7 @@ class BlockSlots {
   void add_attention(const Architecture& architecture) {
     const double depth = config_.attention_scale_falls_with_depth ? static_cast<double>(index_ + 1) : 1;
     const double query_scale = architecture.query_scale / depth;
-    // A norm would undo a scale that came before it.
+    // A query norm would cancel a scale on Q's weights, so the scale then goes into that norm's gain.
     add_qkv(architecture.rotates_adjacent_pairs, names_.query_norm.empty() ? query_scale : 1);
     add(names_.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
     add(names_.key_norm, norm_slot(config_, "attn_k_norm"));

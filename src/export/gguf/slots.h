@@ -16,10 +16,10 @@ struct Slot {
   std::function<Tensor(const Tensor&)> arrange = [](const Tensor& rows) { return rows; };
 };
 
-// By module path.
+// Returns each module's slot, by the module's path.
 std::map<std::string, Slot> slots_of(const model::Config& config, const Architecture& architecture);
 
-// Takes any floating-point type and layout.
+// Writes the next tensor's values. `rows` may have any floating-point type and layout.
 void append(formats::GgufWriter& writer, const Tensor& rows);
 
 }  // namespace graft::exporting::gguf

@@ -19,7 +19,7 @@ constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p
 
 struct KnownSplitting {
   std::string name;
-  std::vector<std::string> patterns;  // Each cuts the pieces of the one before.
+  std::vector<std::string> patterns;  // Each pattern splits the pieces that the previous one made.
   bool ignores_merges = false;
   bool only_for_ascii = false;
 };
@@ -96,7 +96,7 @@ Splitting recognise_byte_level(const Node& tokenizer, const std::vector<Node>& s
   refuse(tokenizer["pre_tokenizer"], fmt::format("these patterns with ignore_merges = {}", ignores_merges));
 }
 
-// Whether a mark opens the text is left to prompts.h.
+// This ignores whether the text starts with a space mark, which prompts.cpp handles.
 Splitting recognise_sentencepiece(const Node& tokenizer, const std::vector<Node>& steps) {
   const auto matches_space = [](const Node& step) { return step["pattern"]["String"].string("") == " "; };
   bool marks_spaces = false;
@@ -112,7 +112,7 @@ Splitting recognise_sentencepiece(const Node& tokenizer, const std::vector<Node>
     if (type_of(step) == "Metaspace" && step["replacement"].string() == kSpaceMark) {
       if (step["split"].flag(true)) refuse(step, "Metaspace with split");
       marks_spaces = true;
-    } else if (type_of(step) != "Split" || !matches_space(step) || !marks_spaces) {  // Gemma's finds no space left.
+    } else if (type_of(step) != "Split" || !matches_space(step) || !marks_spaces) {  // Gemma's Split finds no spaces.
       refuse(step, fmt::format("this {}", type_of(step)));
     }
   }

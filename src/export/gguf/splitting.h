@@ -10,10 +10,11 @@ namespace graft::exporting::gguf {
 struct Splitting {
   bool byte_level = false;  // Otherwise SentencePiece's: spaces become marks, and the text is one word.
   std::string name = "default";
-  bool only_for_ascii = false;  // Its patterns know no other letter's case.
+  bool only_for_ascii = false;  // llama.cpp's patterns know the case of ASCII letters only.
 };
 
-// The one that does what this tokenizer.json defines. If there is none, an InputError names the step.
+// Returns llama.cpp's pre-tokenizer that splits as this tokenizer.json does. If there is none, an InputError names the
+// step.
 Splitting recognise_splitting(const text::Node& tokenizer);
 
 }  // namespace graft::exporting::gguf

@@ -54,7 +54,8 @@ std::vector<std::string> merge_lines(const Node& merges) {
   return lines;
 }
 
-// llama.cpp joins the neighbours that make the token with the best score: the rank of its first merge, negated.
+// llama.cpp merges the adjacent pair whose token has the highest score. So a token's score is minus the rank of the
+// first merge that makes it.
 std::vector<float> scores_of(const Node& merges, const Tokenizer& tokenizer, int64_t rows) {
   std::vector<float> scores(rows, -static_cast<float>(merges.size()));
   int64_t rank = 0;
@@ -70,7 +71,7 @@ void mark_bytes(Table& table, const Node& vocab, const Tokenizer& tokenizer) {
     const std::string token = fmt::format("<0x{:02X}>", byte);
     if (const auto id = tokenizer.find(token); id && *id < std::ssize(table.types)) {
       table.types[*id] = kByte;
-    } else if (byte >= 0x80 || !tokenizer.find(std::string(1, static_cast<char>(byte)))) {  // Gemma's tab is a tab.
+    } else if (byte >= 0x80 || !tokenizer.find(std::string(1, static_cast<char>(byte)))) {  // Gemma has no <0x09>.
       vocab.fail(fmt::format("has no {}, and llama.cpp aborts on text that needs it; export {}", token,
                              spell("to", "merged")));
     }
@@ -88,7 +89,8 @@ std::string_view lost_option(const text::AddedToken& token, const text::Normaliz
   return changes ? "normalized" : "";
 }
 
-// A file has no options for added tokens, but under the name "phi3" all but three take in the spaces after them.
+// GGUF can't store the options of added tokens. But if the model is named "phi3", llama.cpp applies rstrip to all but
+// three of them.
 void match_options(Vocabulary& vocabulary, const text::TokenizerParts& parts, const std::string& chat,
                    const fs::path& folder) {
   constexpr std::array<std::string_view, 3> kPhi3Keeps{"<unk>", "<s>", "<|endoftext|>"};

@@ -10,7 +10,7 @@ struct Vocabulary {
   std::vector<std::string> warnings;
 };
 
-// It has exactly `rows` tokens, since llama.cpp sizes the embedding by them. The folder may have no tokenizer.
+// The result has exactly `rows` tokens, since llama.cpp sizes the embedding by them. The folder may have no tokenizer.
 Vocabulary read_vocabulary(const fs::path& folder, int64_t rows, std::span<const int32_t> stops);
 
 }  // namespace graft::exporting::gguf

@@ -15,7 +15,7 @@ void refuse_both(bool both, const std::string& first, const std::string& second)
   if (both) throw InputError("{} and {} are alternatives; give one", first, second);
 }
 
-void settle_precision(PretrainSpec& spec) {
+void resolve_precision(PretrainSpec& spec) {
   if (!spec.fp16 && !spec.bf16) return;
   const char* half = spec.fp16 ? "fp16" : "bf16";
   std::string& precision = spec.run.compute.precision;
@@ -24,11 +24,11 @@ void settle_precision(PretrainSpec& spec) {
 }
 
 // The model is either named, or is a new GPT whose shape the flags give.
-void settle_model(PretrainSpec& spec) {
+void resolve_model(PretrainSpec& spec) {
   PretrainSpec::Shape& shape = spec.shape;
-  Options of_shape;
-  shape.declare(of_shape);
-  for (const Option& option : of_shape)
+  Options shape_options;
+  shape.declare(shape_options);
+  for (const Option& option : shape_options)
     refuse_both(!spec.model.empty() && !option.value().is_null(), spell("model"), spell(option.name));
   if (spec.model.empty() && !(shape.layers && shape.hidden && shape.heads && (spec.seq_length || shape.positions))) {
     throw InputError("give {}; or {}, {}, {} and {} for a new GPT", spell("model"), spell("num-layers"),
@@ -40,7 +40,7 @@ void settle_model(PretrainSpec& spec) {
 }
 
 // Megatron resumes a run by loading from the folder that it saves to.
-void settle_resuming(PretrainSpec& spec) {
+void resolve_resuming(PretrainSpec& spec) {
   if (spec.load.empty()) return;
   const auto canonical = [](const std::string& folder) { return fs::weakly_canonical(fs::absolute(folder) / ""); };
   if (!spec.run.output.empty() && canonical(spec.load) != canonical(spec.run.output)) return;
@@ -50,9 +50,9 @@ void settle_resuming(PretrainSpec& spec) {
 
 }  // namespace
 
-// Megatron's flags that choose between ways of getting the same result, or that name what is always so here.
+// These flags of Megatron's don't change the result, or may only have the value that Graft always uses.
 void Flags::declare_without_effect(Options& options) {
-  const char* help = "Accepted, with nothing to do";
+  const char* help = "Accepted, and has no effect";
   for (const char* name :
        {"data-parallel-random-init", "accumulate-allreduce-grads-in-fp32", "no-contiguous-buffers-in-local-ddp",
         "overlap-grad-reduce", "no-gradient-accumulation-fusion", "no-async-tensor-model-parallel-allreduce",
@@ -87,7 +87,7 @@ Options Flags::options() {
                                   .aliases = {"override-opt-param-scheduler"}},
                                  {.name = "use-checkpoint-opt_param-scheduler",
                                   .target = &given_.use_checkpoint_scheduler,
-                                  .help = "On resuming, follow the checkpoint's",
+                                  .help = "On resuming, follow the checkpoint's schedule",
                                   .aliases = {"use-checkpoint-opt-param-scheduler"}},
                                  {.name = "tokenizer-type",
                                   .target = &tokenizer_type_,
@@ -145,9 +145,9 @@ PretrainSpec Flags::spec() const {
               spell("use-checkpoint-opt_param-scheduler"));
   check_tokenizer();
   PretrainSpec spec = given_;
-  settle_precision(spec);
-  settle_model(spec);
-  settle_resuming(spec);
+  resolve_precision(spec);
+  resolve_model(spec);
+  resolve_resuming(spec);
   return spec;
 }
 

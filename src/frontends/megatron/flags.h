@@ -12,7 +12,7 @@ class Flags {
   Options options();
   static std::vector<Precedence> precedences();
 
-  // Throws an InputError for flags that contradict each other, and settles those that say the same thing twice.
+  // Throws an InputError for flags that contradict each other, and resolves those that are synonyms for another option.
   workflows::PretrainSpec spec() const;
 
  private:

@@ -17,7 +17,7 @@
 namespace graft::torchtune {
 namespace {
 
-// An epoch gets published, so of the base's files it takes only these, and the tokenizer and the chat templates.
+// Users publish epoch folders, so only these files of the base are copied, with its tokenizer and chat templates.
 // clang-format off
 constexpr std::string_view kBaseDocuments[] = {
     "generation_config.json", "original/tokenizer.model", "original/params.json", hub::kOriginFile, "README.md",
@@ -48,7 +48,7 @@ Tensor with_rotated_pairs_adjacent(const Tensor& rows, int64_t heads) {
   return rows.reshape({heads, 2, rows.size(0) / heads / 2, -1}).transpose(1, 2).reshape(rows.sizes());
 }
 
-// Under the names of torchtune's modules, and in their layout.
+// Returns the adapter's tensors under the names of torchtune's modules, and in their layout.
 formats::NamedTensors as_torchtune(const formats::PeftAdapter& adapter, const Recipe& recipe, kernels::Heads heads) {
   const std::map<std::string, std::string> names = {
       {"q_proj", "attn.q_proj"}, {"k_proj", "attn.k_proj"}, {"v_proj", "attn.v_proj"}, {"o_proj", "attn.output_proj"},
@@ -87,7 +87,8 @@ int64_t EpochWriter::bytes(int64_t model_parameters, int64_t adapter_parameters)
   return total;
 }
 
-// Sharded as the base is, and with an index even for one shard. With an empty `folder`, only takes this rank's part.
+// Splits the tensors over files as the base does, and writes an index even for one file. With an empty `folder`, this
+// rank only takes part in gathering the tensors.
 void EpochWriter::write_shards(const std::vector<formats::PlannedTensor>& tensors, const fs::path& folder) const {
   std::map<std::string, std::vector<formats::PlannedTensor>> shards;
   for (const formats::PlannedTensor& tensor : tensors) {

@@ -27,8 +27,8 @@ class EpochWriter {
   const Recipe& recipe_;
   at::ScalarType type_;
   Json base_config_;
-  std::map<std::string, std::string> file_of_tensor_;  // In the base. Empty for a model in one file.
-  std::map<std::string, std::string> base_files_;      // The contents of those that are copied, by name.
+  std::map<std::string, std::string> file_of_tensor_;  // The base's index. Empty for a model in one file.
+  std::map<std::string, std::string> base_files_;      // The contents of the files to copy, by name.
 };
 
 // Logs the sizes of a saved epoch's weights, as torchtune does.

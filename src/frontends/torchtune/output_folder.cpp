@@ -104,8 +104,8 @@ void OutputFolder::check_config_file() const {
   throw InputError("output_dir: the run would overwrite {}; rename that file, or choose another folder", file.string());
 }
 
-void OutputFolder::settle(Json run, std::optional<int64_t> epochs_done) {
-  run.erase("plan");  // It follows the free memory, and changes only rounding.
+void OutputFolder::identify_run(Json run, std::optional<int64_t> epochs_done) {
+  run.erase("plan");  // The memory plan depends on the free memory, and changes only rounding.
   record_["run"] = std::move(run);
   is_same_run_ = earlier_ == record_;
   epochs_done_ = epochs_done.value_or(0);

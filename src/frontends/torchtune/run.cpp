@@ -114,7 +114,7 @@ workflows::Outcome run_recipe(const Recipe& recipe, const workflows::Host& host)
 
   const EpochWriter writer(recipe);
   const std::optional<train::Checkpoint>& checkpoint = plan.start.checkpoint;
-  output.settle(plan.identity, checkpoint ? std::optional(checkpoint->step / steps_per_epoch) : std::nullopt);
+  output.identify_run(plan.identity, checkpoint ? std::optional(checkpoint->step / steps_per_epoch) : std::nullopt);
   std::vector<workflows::Observer> observers = {
       epoch_saver(recipe, plan, output, writer, steps_per_epoch, host.groups.all)};
   if (host.launch.rank == 0) observers.push_back(metric_logger(recipe, plan, steps_per_epoch, host.launch.size));

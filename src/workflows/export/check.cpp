@@ -52,7 +52,7 @@ DataSpec with_run_settings(DataSpec given, const fs::path& run) {
   return given;
 }
 
-// A pipe has nothing more to give, and reading it might wait for ever.
+// Training has already read a pipe to its end, and reading it again might block for ever.
 bool is_stream(const std::string& source) {
   std::error_code missing;
   return source == "/dev/stdin" || source.starts_with("/dev/fd/") || source.starts_with("/proc/") ||
@@ -69,7 +69,7 @@ std::vector<int32_t> prompt_for(const TunedModel& tuned) {
     chat.messages.push_back({{"role", "user"}, {"content", kQuestion}});
     try {
       ids = data::encode_prompt(*tuned.format, chat);
-    } catch (const InputError&) {  // Some templates insist on more than a question.
+    } catch (const InputError&) {  // Some templates refuse a chat that has only a question.
       ids = tuned.format->tokenizer.encode(kQuestion, text::Tokenizer::Specials::kAutomatic).ids;
     }
   }
@@ -135,7 +135,7 @@ Report check_export(const ExportSpec& spec, const TunedModel& tuned, const std::
     report_losses(losses, report);
     if (losses.gain()) keeps_gain = losses.keeps_gain();
   }
-  if (!keeps_gain || spec.to == "merged") {  // That target's report always has the logits.
+  if (!keeps_gain || spec.to == "merged") {  // A merged model's report always includes the drift of the logits.
     const exporting::Drift drift = comparison.drift(prompt_for(tuned));
     report_drift(drift, report);
     if (!keeps_gain) keeps_gain = drift.keeps_gain();

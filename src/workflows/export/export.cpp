@@ -47,7 +47,7 @@ const Dtype& dtype_of(const std::string& name, at::ScalarType otherwise) {
 }
 
 Source source_of(const TunedModel& tuned) {
-  // A model that wasn't tuned here has no small update to keep, and rounding to nearest errs the least.
+  // A model that wasn't tuned here has no small update to keep, and rounding to nearest has the least error.
   const bool is_tuned = tuned.adapter || holds_run_settings(tuned.base_folder);
   return {.decoder = tuned.decoder,
           .adapter = tuned.adapter ? &*tuned.adapter : nullptr,
@@ -132,7 +132,8 @@ class Exporter {
   }
 
  private:
-  // Takes one folder's model, its path within the run, and its conversion. Returns where its other files are.
+  // Writes one converted adapter, given its model and its folder's path within the run. Returns the folder that holds
+  // its tokenizer files.
   using AdapterWriter = std::function<fs::path(const TunedModel&, const fs::path&, const exporting::VllmAdapter&)>;
 
   const std::string& run_name() const { return spec_.run_name(); }

@@ -5,24 +5,25 @@
 namespace graft::workflows {
 
 Options ExportSpec::options() {
-  Options options = {{.name = "to",
-                      .target = &to,
-                      .help = "The layout; vllm is the newest vLLM's",
-                      .choices = {"merged", "vllm", "vllm-0.11", "vllm-0.12", "gguf"},
-                      .required = true},
-                     {.name = "output", .target = &output, .help = "A new or empty folder", .placeholder = "DIR"},
-                     {.name = "in-place",
-                      .target = &in_place,
-                      .help = "vLLM: rewrite RUN and its checkpoints, and keep their former files in as-trained/"},
-                     {.name = "merge", .target = &merge, .help = "gguf: write a whole model, not an adapter"},
-                     {.name = "dtype",
-                      .target = &dtype,
-                      .help = "Of the weights (default: the base's for a model; an adapter isn't rounded)",
-                      .choices = {"fp32", "bf16", "fp16", "q8_0"}},
-                     {.name = "max-shard-size",
-                      .target = &max_shard_size,
-                      .help = "merged: the most weights in one file (default: 5GB)",
-                      .placeholder = "SIZE"}};
+  Options options = {
+      {.name = "to",
+       .target = &to,
+       .help = "The format to write; vllm is for the newest vLLM",
+       .choices = {"merged", "vllm", "vllm-0.11", "vllm-0.12", "gguf"},
+       .required = true},
+      {.name = "output", .target = &output, .help = "A new or empty folder", .placeholder = "DIR"},
+      {.name = "in-place",
+       .target = &in_place,
+       .help = "vLLM: rewrite RUN and its checkpoints, and keep their former files in as-trained/"},
+      {.name = "merge", .target = &merge, .help = "gguf: write a whole model, not an adapter"},
+      {.name = "dtype",
+       .target = &dtype,
+       .help = "The type of the saved weights (default: the base's for a model; an adapter isn't rounded)",
+       .choices = {"fp32", "bf16", "fp16", "q8_0"}},
+      {.name = "max-shard-size",
+       .target = &max_shard_size,
+       .help = "merged: the largest size of one file of weights (default: 5GB)",
+       .placeholder = "SIZE"}};
   model.declare(options);
   data.declare(options);
   Option& rows = *std::ranges::find(options, "data", &Option::name);

@@ -53,8 +53,8 @@ void AdapterSpec::declare(Options& options) {
        .least = 1, .below = 1 << 16},
       {.name = "lora-alpha", .target = &alpha, .help = "The adapter is scaled by alpha / rank (default: 32)",
        .placeholder = "X", .least = 1e-6},
-      {.name = "lora-dropout", .target = &dropout, .help = "On the adapter's input (default: 0)", .placeholder = "P",
-       .below = 0.999},
+      {.name = "lora-dropout", .target = &dropout, .help = "Dropout on the adapter's input (default: 0)",
+       .placeholder = "P", .below = 0.999},
       {.name = "lora-targets", .target = &targets,
        .help = "The modules to adapt, such as q_proj,v_proj, or a regular expression (default: all-linear)",
        .placeholder = "NAME"},
@@ -79,20 +79,21 @@ void AdapterSpec::declare(Options& options) {
 
 formats::LoraConfig AdapterSpec::resolve(bool dora, const formats::LoraConfig* start) {
   formats::LoraConfig config = start != nullptr ? *start : formats::LoraConfig();
-  const auto settle = [&](const std::string& option, const auto& given, auto& value) {
+  // Returns the value to use, which is the given one or else the config's. A starting adapter's can't be changed.
+  const auto reconcile = [&](const std::string& option, const auto& given, auto& value) {
     if (given && start != nullptr && *given != value) {
       throw InputError("{} has {} {}, not {}; the adapter decides, so change or leave out that option",
                        spell("init-adapter", init_adapter), option, value, *given);
     }
     return value = given.value_or(value);
   };
-  settle(fmt::format("DoRA ({})", spell("method")), std::optional(dora), config.dora);
-  rank = settle(spell("lora-rank"), rank, config.rank);
-  alpha = settle(spell("lora-alpha"), alpha, config.alpha);
-  rslora = settle(spell("rslora"), rslora, config.rslora);
-  lora_bias = settle(spell("lora-bias"), lora_bias, config.lora_bias);
-  train_bias = settle(spell("train-bias"), train_bias, config.bias);
-  ensure_weight_tying = settle(spell("ensure-weight-tying"), ensure_weight_tying, config.ensure_weight_tying);
+  reconcile(fmt::format("DoRA ({})", spell("method")), std::optional(dora), config.dora);
+  rank = reconcile(spell("lora-rank"), rank, config.rank);
+  alpha = reconcile(spell("lora-alpha"), alpha, config.alpha);
+  rslora = reconcile(spell("rslora"), rslora, config.rslora);
+  lora_bias = reconcile(spell("lora-bias"), lora_bias, config.lora_bias);
+  train_bias = reconcile(spell("train-bias"), train_bias, config.bias);
+  ensure_weight_tying = reconcile(spell("ensure-weight-tying"), ensure_weight_tying, config.ensure_weight_tying);
   dropout = dropout.value_or(0);
   config.dropout = static_cast<float>(*dropout);
 

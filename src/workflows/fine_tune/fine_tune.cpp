@@ -123,7 +123,7 @@ void record_template_copy(FineTuneSpec& spec, const Files& saved) {
       fs::absolute(fs::path(spec.run.output) / kTemplateFile).lexically_normal().string();
 }
 
-// Checkpoints hold this text, so it must never change.
+// Checkpoints store this text and compare it on resuming, so its format must never change.
 std::string recipe_fingerprint(const FineTuneSpec& spec, int64_t steps_per_epoch) {
   if (!spec.recipe) return "";
   const kernels::AdamWStep& adam = spec.recipe->adam;

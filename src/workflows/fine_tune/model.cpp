@@ -16,7 +16,7 @@
 namespace graft::workflows {
 namespace {
 
-// An unknown architecture is refused before its weights are downloaded.
+// Downloads the base model. It reads the config first, so an unknown architecture is refused before the weights come.
 hub::ModelFolder fetch_base(FineTuneSpec& spec) {
   const hub::ModelFolder base = find_base_model(spec.model);
   if (formats::holds_adapter(base.path) && !fs::exists(base.path / "config.json"))

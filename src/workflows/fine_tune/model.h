@@ -21,8 +21,8 @@ LoadedModel load_for_fine_tuning(FineTuneSpec& spec, parallel::Groups groups);
 
 // The embedding row of a token that pretraining never reached is like those of all the other unused tokens, so no
 // adapter can make the model write it. If the data teaches such a token, as it does a base model's <|im_end|>, this
-// makes its rows train. So do the rows of unlearned markers that only prompts have, which the model could otherwise not
-// tell from that token.
+// makes its rows train. It also trains the rows of unlearned special tokens that occur only in prompts, because the
+// model could not otherwise tell them from the taught token.
 void train_unlearned_tokens(LoadedModel& model, const DataSurvey& training, const FineTuneSpec& spec,
                             const Start& start);
 

@@ -8,7 +8,7 @@ namespace graft::workflows {
 namespace {
 
 // When no length is given, the data is repeated until the run reaches the first of these. The default rate needs about
-// a hundred steps to teach a task. The other two limits are against learning a few rows, or long texts, by heart.
+// a hundred steps to teach a task. The other two limits keep the model from memorising a few rows or long texts.
 constexpr int64_t kEnoughSteps = 100;
 constexpr int64_t kEnoughTrainedTokens = 100'000;
 constexpr int64_t kMostChosenEpochs = 20;
@@ -45,7 +45,7 @@ std::string choose_length(FineTuneSpec& spec, const TrainingData& data, std::opt
 
 train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch, const Json& inherited) {
   const int64_t steps = spec.max_steps.value_or(spec.epochs.value_or(1) * steps_per_epoch);
-  // run.yaml leaves out a count that follows from the length, so that it follows from a new length too.
+  // run.yaml leaves out a count that was derived from the run's length, so that it is derived again for a new length.
   const auto resolve_count = [&](const char* name, std::optional<int64_t>& count, int64_t usual) {
     if (count) return;
     const Json earlier = inherited.is_null() ? Json() : inherited.at(name);

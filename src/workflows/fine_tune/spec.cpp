@@ -19,7 +19,8 @@ Options FineTuneSpec::recorded_options() {
       {.name = "embedding-multiple", .target = &embedding_multiple,
        .help = "Grow the vocabulary to a multiple of this", .placeholder = "N", .least = 1, .below = 1 << 16},
       {.name = "method", .target = &method,
-       .help = fmt::format("The q methods keep the blocks' weights in NF4 (default: lora, or {}'s)", spell("init-adapter")),
+       .help = fmt::format("How to train; qlora and qdora keep the blocks' weights in NF4 (default: lora, or {}'s)",
+                           spell("init-adapter")),
        .choices = {"lora", "qlora", "dora", "qdora", "full"}}});
   adapter.declare(options);
   options.push_back(allow_different_base_option(allow_different_base));
@@ -30,27 +31,30 @@ Options FineTuneSpec::recorded_options() {
        .below = 1e9, .affects_result = false},
       {.name = "max-steps", .target = &max_steps, .help = "The number of steps, in place of " + spell("epochs"),
        .placeholder = "N", .least = 1, .affects_result = false},
-      {.name = "seed", .target = &seed, .help = "For the adapter's start, the order of the rows and dropout",
+      {.name = "seed", .target = &seed, .help = "Seeds the adapter's first weights, the order of the rows and dropout",
        .placeholder = "N", .below = 1e19},
       {.name = "no-shuffle", .target = &no_shuffle, .help = "Take the rows in their order"},
       {.name = "lr", .target = &lr, .help = "AdamW's peak learning rate", .placeholder = "X"},
       {.name = "schedule", .target = &schedule, .help = "What the rate does after the warm-up",
        .choices = {"cosine", "linear", "constant", "inverse-sqrt", "wsd"}},
-      {.name = "warmup-steps", .target = &warmup_steps, .help = "Default: 3% of the steps", .placeholder = "N"},
+      {.name = "warmup-steps", .target = &warmup_steps, .help = "The length of the warm-up (default: 3% of the steps)",
+       .placeholder = "N"},
       {.name = "decay-steps", .target = &decay_steps, .help = "The length of wsd's decay (default: 10% of the steps)",
        .placeholder = "N"},
-      {.name = "weight-decay", .target = &weight_decay, .help = "Biases and norm gains take none", .placeholder = "X"},
+      {.name = "weight-decay", .target = &weight_decay, .help = "AdamW's weight decay; biases and norm gains get none",
+       .placeholder = "X"},
 
       {.name = "eval-data", .target = &eval_data, .help = "Validation data", .placeholder = "PATH",
        .affects_result = false},
-      {.name = "eval-split", .target = &eval_split, .help = fmt::format("Hold out this share of {} for validation", spell("data")),
-       .placeholder = "F", .below = 1},
+      {.name = "eval-split", .target = &eval_split,
+       .help = fmt::format("Hold out this fraction of {} for validation", spell("data")), .placeholder = "F", .below = 1},
       {.name = "eval-every", .target = &eval_every, .help = "Steps between validations (default: an epoch)",
        .placeholder = "N", .least = 1, .affects_result = patience.has_value()},
       {.name = "patience", .target = &patience,
        .help = "Stop after this many validations without a new best, and keep the best", .placeholder = "N", .least = 1},
 
-      {.name = "export", .target = &export_target, .help = "Check first that this can take the run, and export to it last",
+      {.name = "export", .target = &export_target,
+       .help = "Export the result to this format; whether it can hold the result is checked before training",
        .choices = train_export_targets(), .affects_result = false},
 
       {.name = "micro-batch-tokens", .target = &micro_batch_tokens,
@@ -82,9 +86,9 @@ std::vector<Precedence> FineTuneSpec::precedences() {
       full_tuning.cancelled_keys.push_back(fmt::format("precision={}", precision.name));
   }
   AdapterSpec unused;
-  Options of_adapter;
-  unused.declare(of_adapter);
-  for (const Option& option : of_adapter) {
+  Options adapter_options;
+  unused.declare(adapter_options);
+  for (const Option& option : adapter_options) {
     // A starting adapter is part of the model, so dropping it would silently train another one.
     if (option.name != "init-adapter") full_tuning.cancelled_keys.push_back(option.name);
   }
@@ -94,9 +98,9 @@ std::vector<Precedence> FineTuneSpec::precedences() {
 
 void FineTuneSpec::check() const {
   AdapterSpec given = adapter;
-  Options of_adapter;
-  given.declare(of_adapter);
-  for (const Option& option : of_adapter) {
+  Options adapter_options;
+  given.declare(adapter_options);
+  for (const Option& option : adapter_options) {
     if (full() && !option.value().is_null())
       throw InputError("{} trains no adapter; leave out {}", spell("method", "full"), spell(option.name));
   }

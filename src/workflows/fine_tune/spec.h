@@ -9,8 +9,8 @@
 
 namespace graft::workflows {
 
-// What a torchtune recipe decides that no option can. A run with one also follows torchtune in that it trains no
-// embedding rows unasked, and doesn't validate before step 1.
+// The settings of a torchtune recipe that no option can express. As in torchtune, a run with a recipe never trains the
+// embedding rows of unlearned tokens, and doesn't validate before step 1.
 struct RecipeSpec {
   TrainingData data;           // Takes the place of the options for the data and its order.
   kernels::AdamWStep adam;     // Only its betas and its epsilon count.
@@ -43,8 +43,8 @@ struct FineTuneSpec {
 
   std::optional<RecipeSpec> recipe;
 
-  Options recorded_options();  // Those that run.yaml records.
-  Options options();           // All of them.
+  Options recorded_options();  // Returns the options that run.yaml records.
+  Options options();           // Returns all of the options.
   static std::vector<Precedence> precedences();
 
   bool full() const { return method == "full"; }

@@ -27,7 +27,7 @@ std::vector<bool> choose_groups(const data::Dataset& dataset, uint64_t (*checksu
   const auto group_at = [&](int64_t first) {
     return std::ranges::equal_range(members, members[first].first, {}, &Member::first);
   };
-  std::vector<int64_t> groups;  // Where each starts in `members`.
+  std::vector<int64_t> groups;  // The index in `members` of each group's first row.
   for (int64_t first = 0; first < std::ssize(members); first += std::ssize(group_at(first))) groups.push_back(first);
   std::ranges::sort(groups, {}, [&](int64_t first) { return ranks[members[first].second]; });
 
@@ -54,13 +54,16 @@ data::Dataset hold_out(data::Dataset& training, double share, uint64_t key) {
   if (count >= rows)
     throw InputError("{} leaves none of the {} to train on", spell("eval-split", share), counted(rows, "row"));
   const std::vector<int64_t> ranks = train::permutation(rows, key);
-  // Chats that open alike share an answer, so their first prompt decides. If most rows have the same one, as when every
-  // chat opens with "Hello", it can't split them, and the last prompt decides, or failing that the whole row.
+  // Chats that start with the same prompt may repeat an answer, so rows are grouped by their first prompt. If that
+  // can't
+  // split the data, as when every chat opens with "Hello", they are grouped by their last prompt, and then by the whole
+  // row.
   for (const auto checksum_of : {data::first_prompt_checksum, data::last_prompt_checksum, whole_row_checksum}) {
     const std::vector<bool> marks = choose_groups(training, checksum_of, ranks, count);
     const int64_t marked = std::ranges::count(marks, true);
-    const bool is_last_way = checksum_of == whole_row_checksum;
-    if (marked < rows && (is_last_way || 4 * marked >= count)) return training.take(marks);
+    const bool is_last_grouping = checksum_of == whole_row_checksum;
+    const bool has_enough_rows = 4 * marked >= count;
+    if (marked < rows && (is_last_grouping || has_enough_rows)) return training.take(marks);
   }
   throw InputError("{}: all {} rows are copies of one, so none is left to validate on", spell("eval-split", share),
                    rows);

@@ -15,12 +15,12 @@ struct TrainingData {
 };
 
 // Moves a seeded choice of the rows out of `training`, and returns them. Rows with the same prompt stay together, or
-// validation would measure what was learned by heart. Both parts keep their order.
+// validation would measure what was memorised. Both parts keep their order.
 data::Dataset hold_out(data::Dataset& training, double share, uint64_t key);
 
 // What planning must know about all the rows of a data set. They are on disk, so one pass finds it all.
 struct DataSurvey {
-  std::string fingerprint;       // Of the tokens and labels, so data may move or be saved another way, but not change.
+  std::string fingerprint;       // Hashes tokens and labels, so it survives a move or a change of file format.
   std::vector<int64_t> ids;      // Each token id that occurs, in the order of first occurrence.
   std::vector<bool> is_trained;  // For each id of the vocabulary, whether it is ever a label.
   int64_t shared_prefix = 0;     // The length of the prefix that all rows share, as model::common_prefix counts it.

@@ -8,7 +8,7 @@
 namespace graft::workflows {
 namespace {
 
-// Where the settings of the run that wrote an adapter would be. `tune` keeps them beside its epochs.
+// Returns the folder that would hold the run.yaml of an adapter's run. `tune` keeps it beside its epoch folders.
 fs::path settings_folder_of(const fs::path& adapter) {
   const fs::path folder = fs::canonical(adapter);
   const bool is_epoch = folder.filename().string().starts_with("epoch_") && !holds_run_settings(folder);

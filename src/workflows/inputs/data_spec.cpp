@@ -26,7 +26,7 @@ void DataSpec::declare(Options& options) {
         .affects_result = false},
        {.name = "columns",
         .target = &columns,
-        .help = "For rows whose shape isn't recognised: prompt=question,completion=answer",
+        .help = "Which columns hold what, where that isn't recognised: prompt=question,completion=answer",
         .placeholder = "MAP"},
        {.name = "prompt-template",
         .target = &prompt_template,
@@ -35,17 +35,17 @@ void DataSpec::declare(Options& options) {
         .affects_result = false},
        {.name = "completion-template",
         .target = &completion_template,
-        .help = R"(The same for the answer: '{{ {"team": team} | tojson }}')",
+        .help = R"(Jinja that makes the answer of a row's columns: '{{ {"team": team} | tojson }}')",
         .placeholder = "JINJA",
         .affects_result = false},
        {.name = "ignore-columns",
         .target = &ignore_columns,
-        .help = "Columns and keys of turns to leave out; all: any that has no use",
+        .help = "Columns, and keys of chat turns, that may go unread; all allows any",
         .placeholder = "A,B|all",
         .affects_result = false},
        {.name = "encoding",
         .target = &encoding,
-        .help = "Of text files that are neither UTF-8 nor marked by a BOM, such as windows-1252",
+        .help = "The encoding of text files that are neither UTF-8 nor marked by a BOM, such as windows-1252",
         .placeholder = "NAME",
         .affects_result = false},
        {.name = "train-on", .target = &train_on, .help = "Which tokens are learned", .choices = {"answers", "all"}},
@@ -93,8 +93,8 @@ void DataSpec::remember(const fs::path& run) {
   std::erase_if(options, [&](const Option& option) {
     if (data::is_one_of(option.name, {"columns", "prompt-template", "completion-template"})) return names_columns;
     // A column that the run left out may be one that the user now names.
-    return !option.value().is_null() ||
-           !(option.name == "encoding" || (option.name == "ignore-columns" && !names_columns));
+    const bool is_remembered = option.name == "encoding" || (option.name == "ignore-columns" && !names_columns);
+    return !option.value().is_null() || !is_remembered;
   });
   read_run_settings(run, options);
   columns_are_remembered = !names_columns;
@@ -102,7 +102,8 @@ void DataSpec::remember(const fs::path& run) {
 
 data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
                              const std::optional<data::TextFormat>& format, int threads) const {
-  // RoPE has an angle for any position, so a longer context can be taught; a learned table just ends.
+  // RoPE has an angle for any position, so a longer context can be trained. Learned position embeddings have a fixed
+  // number of rows.
   if (!config.rope && max_length > config.max_positions) {
     throw InputError("{}: the model has only {} positions", spell("max-length", *max_length), config.max_positions);
   }

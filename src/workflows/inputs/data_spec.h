@@ -26,7 +26,7 @@ struct DataSpec {
   void declare_weights(Options& options);
   // Returns each source's share of the rows. The shares sum to 1; there are none if no weights were given.
   std::vector<double> shares() const;
-  // Gives the options that say how rows are read, where they are unset, the values in a run's folder.
+  // Fills in the unset options for columns, templates and the encoding from the run.yaml in a run's folder.
   void remember(const fs::path& run);
   // Reads and tokenises `paths`, and warns of the rows that were skipped as bad.
   data::Dataset load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,

@@ -93,22 +93,23 @@ Json template_arguments(const std::string& option, const text::ChatTemplate* cha
 
 void TextSpec::declare_template(Options& options) {
   // A resumed run compares the tokenised rows instead of these options.
-  options.insert(options.end(),
-                 {{.name = "chat-template",
-                   .target = &chat_template,
-                   .help = "In place of the model's: a file of Jinja, another model's, or the built-in chatml",
-                   .placeholder = "FILE|MODEL|chatml",
-                   .affects_result = false},
-                  {.name = "chat-template-kwargs",
-                   .target = &chat_template_kwargs,
-                   .help = R"(The template's arguments where a chat has none of its own: '{"enable_thinking": false}')",
-                   .placeholder = "JSON",
-                   .affects_result = false},
-                  {.name = "system",
-                   .target = &system,
-                   .help = "The system prompt of chats that have none",
-                   .placeholder = "TEXT",
-                   .affects_result = false}});
+  options.insert(
+      options.end(),
+      {{.name = "chat-template",
+        .target = &chat_template,
+        .help = "Replaces the model's chat template: a file of Jinja, another model's, or the built-in chatml",
+        .placeholder = "FILE|MODEL|chatml",
+        .affects_result = false},
+       {.name = "chat-template-kwargs",
+        .target = &chat_template_kwargs,
+        .help = R"(The template's arguments where a chat has none of its own: '{"enable_thinking": false}')",
+        .placeholder = "JSON",
+        .affects_result = false},
+       {.name = "system",
+        .target = &system,
+        .help = "The system prompt of chats that have none",
+        .placeholder = "TEXT",
+        .affects_result = false}});
 }
 
 void TextSpec::declare_tokens(Options& options) {

@@ -7,7 +7,7 @@ namespace graft::workflows {
 inline Option threads_option(std::optional<int64_t>& threads) {
   return {.name = "threads",
           .target = &threads,
-          .help = "Default: the cores that affinity and the cgroup allow",
+          .help = "The number of threads (default: the cores that affinity and the cgroup allow)",
           .placeholder = "N",
           .least = 1,
           .below = 4096,

@@ -23,8 +23,8 @@ fs::path named_base_of(const formats::PeftAdapter& adapter, const fs::path& fold
   }
 }
 
-// torchtune's epoch folders hold an adapter beside weights that it is already merged into. An adapter without a record
-// gives that away only by naming another folder as its base.
+// torchtune's epoch folders hold an adapter beside weights that it is already merged into. If the adapter has no record
+// of its base's weights, the only sign of that is that it names another folder as its base.
 void check_not_applied_twice(const ModelFolders& folders) {
   const formats::PeftAdapter& adapter = *folders.adapter;
   std::error_code missing;
@@ -53,7 +53,7 @@ void ModelSpec::declare(Options& options) {
                    .placeholder = "ADAPTER"},
                   {.name = "quantization",
                    .target = &quantization,
-                   .help = "Of the base (default: as the adapter was trained)",
+                   .help = "The base model's quantisation (default: as the adapter was trained)",
                    .choices = {"none", "nf4"}},
                   allow_different_base_option(allow_different_base)});
   text.declare_template(options);

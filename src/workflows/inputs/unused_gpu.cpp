@@ -27,7 +27,7 @@ void check_for_unused_gpu() {
   Variables variables = environment();
   const auto visible = variables.find("CUDA_VISIBLE_DEVICES");
   if (visible != variables.end() && (visible->second.empty() || visible->second == "-1")) return;
-  // NVIDIA's device plugin lists a pod's GPUs here. "all" is no sign, since every CUDA base image sets it.
+  // NVIDIA's device plugin lists a pod's GPUs here. "all" proves nothing, since every CUDA base image sets it.
   const std::string listed = variables["NVIDIA_VISIBLE_DEVICES"];
   const bool is_listed = !listed.empty() && listed != "all" && listed != "none" && listed != "void";
   if (!is_listed && !has_gpu_device_file()) return;

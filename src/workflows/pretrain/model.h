@@ -10,7 +10,7 @@ struct PretrainingModel {
   ModelToTrain trained;
   Files tokenizer_and_config;
   std::string fingerprint;
-  model::Documents documents;  // How samples are cut into documents.
+  model::Documents documents;  // Says where a sample's documents end, for positions and attention.
 };
 
 // Resolves in `spec` the revisions of the model and the tokenizer, the sequence length and the end-of-document token.

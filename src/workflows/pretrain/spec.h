@@ -53,13 +53,13 @@ struct PretrainSpec {
   int64_t log_interval = 100;
   bool log_num_zeros_in_grad = false;
 
-  // These belong to one start of the program, so run.yaml doesn't record them.
+  // These options apply to one invocation only, so run.yaml doesn't record them.
   std::string load;  // Another run's folder, to continue from if the output folder has no checkpoint.
   bool override_scheduler = false;
   bool use_checkpoint_scheduler = false;
   std::optional<int64_t> vocabulary_multiple;  // Only checked: the run is refused if Megatron would pad the vocabulary.
 
-  Options recorded_options();  // Those that run.yaml records.
+  Options recorded_options();  // Returns the options that run.yaml records.
   // Throws an InputError if Megatron would pad a vocabulary of this size.
   void check_vocabulary(int64_t size) const;
   // Throws an InputError if the options for the learning rate or the weight decay contradict each other.

@@ -147,7 +147,7 @@ Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers) {
     result.test_loss = test.loss;
   }
   result.verdict = train::judge(trainer, result.state, settings, hooks);
-  // This also waits for rank 0 to finish writing, which another rank's error would cut short.
+  // This also waits for rank 0 to finish writing, because an error on another rank would end it too early.
   result.peak_memory_bytes = max_over_ranks(peak_memory_of(plan.backend->device()), groups.all);
   Report report = summarize_run(plan, groups, result);
   notify(listeners, &Observer::on_success);

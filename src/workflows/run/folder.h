@@ -35,8 +35,8 @@ class RunFolder {
   // Writes a file that must describe this run. If the user has edited the one there, it is kept as NAME.edited.
   void replace(const fs::path& name, const std::string& bytes) const;
 
-  // Drops the lines after `step`, which a run that was cut off wrote after its last checkpoint, and that step's own
-  // validation if it is to be done again.
+  // Opens metrics.jsonl for appending. It first drops the lines after `step`, which a killed run wrote after its last
+  // checkpoint. With `validates_again`, it also drops that step's validation.
   void start_metrics_after(int64_t step, bool validates_again);
   void record(const Json& line);
   void sync_metrics();

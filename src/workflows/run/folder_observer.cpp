@@ -10,7 +10,7 @@
 namespace graft::workflows {
 namespace {
 
-// A disk that is too small should say so now, not at the first checkpoint.
+// Refuses a disk that is too small before training starts, rather than at the first checkpoint.
 void check_disk_space(const Plan& plan) {
   const RunSpec& spec = plan.spec;
   std::error_code unknown;
@@ -38,7 +38,7 @@ void check_disk_space(const Plan& plan) {
 }
 
 // Clears away the checkpoints that the run doesn't continue from. The folder must be locked.
-void settle_checkpoints(const Plan& plan) {
+void clear_unused_checkpoints(const Plan& plan) {
   const RunSpec& spec = plan.spec;
   const Start& start = plan.start;
   const train::Checkpoints checkpoints(spec.output, spec.keep);
@@ -61,7 +61,7 @@ void write_first_files(const Plan& plan, RunFolder& folder) {
   folder.start_metrics_after(plan.start.steps_done(),
                              /*validates_again=*/!checkpoint || train::awaits_validation(*checkpoint));
   if (spec.state_only) return write_file(fs::path(spec.output) / "run.yaml", plan.files.run_yaml);
-  // run.yaml names this copy of the template, so a run that is cut off must have it too.
+  // run.yaml names this copy of the template, so a run that is killed must have it too.
   const Files& files = plan.files.tokenizer_and_config;
   if (const auto copy = files.find(kTemplateFile);
       copy != files.end() && spec.recorded_instead.contains("chat-template"))
@@ -93,7 +93,7 @@ Observer folder_observer(const Plan& plan) {
     const Start& start = plan.start;
     RunFolder& folder =
         opened->emplace(plan.spec.output, start.continues_output ? start.checkpoint->files : Json::object());
-    settle_checkpoints(plan);
+    clear_unused_checkpoints(plan);
     if (!plan.spec.state_only) check_disk_space(plan);
     write_or_say_how_to_resume([&] { write_first_files(plan, folder); });
   };

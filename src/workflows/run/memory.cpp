@@ -15,7 +15,8 @@ train::Workload completed(train::Workload workload, const Plan& plan, parallel::
   workload.quantized = model.quantized;
   workload.keeps_best = plan.loop.patience > 0;
   workload.reference_kernels = spec.compute.kernels == "reference";
-  // NF4 is chosen to save memory, and `tune` merges the stored weights at each epoch's end.
+  // Frozen weights aren't repacked for the kernels if they are in NF4, which the user chose to save memory, or under
+  // `tune`, which needs the stored weights to merge them at each epoch's end.
   if (model.adapter && !model.quantized && !spec.state_only) workload.prepared_bytes = plan.backend->prepared_bytes();
   workload.on_gpu |= plan.backend->device().is_cuda();
   workload.half_precision = workload.on_gpu ? spec.compute.is_half() : spec.compute.imitates_half;

@@ -20,7 +20,7 @@ struct Observer {
   std::function<void(const train::Trainer& trainer, int64_t step)> after_step;
   // The weights are about to be written to `folder`, a new checkpoint's or the run's own. Only rank 0 is told.
   std::function<void(const fs::path& folder)> on_save;
-  std::function<void()> on_success;  // The result is saved, and is of use.
+  std::function<void()> on_success;  // The result is saved, and the run didn't diverge.
 };
 
 }  // namespace graft::workflows

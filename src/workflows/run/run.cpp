@@ -11,7 +11,7 @@
 namespace graft::workflows {
 namespace {
 
-// As a barrier, it also keeps rank 0 from writing until all the ranks have looked at the folder.
+// Its all-reduces also act as a barrier, which keeps rank 0 from writing until all the ranks have looked at the folder.
 void check_ranks_agree(const Plan& plan, const parallel::Group& all) {
   const auto differs = [&](int64_t value) {
     const int64_t largest = max_over_ranks(value, all);
@@ -27,7 +27,7 @@ void check_ranks_agree(const Plan& plan, const parallel::Group& all) {
 
 Observer job_status_observer(int64_t steps) {
   const auto status = std::make_shared<std::optional<jobs::StatusReport>>();
-  return {.before_steps = [status, steps] { status->emplace(steps, /*speaks=*/true); },
+  return {.before_steps = [status, steps] { status->emplace(steps); },
           .on_metrics = [status](const Json& line) { (*status)->record(line); },
           .on_success = [status] { (*status)->finish(); }};
 }

@@ -30,7 +30,7 @@ struct RunSpec {
   std::optional<int64_t> recompute_blocks;
   Compute compute;
 
-  // These two belong to one start of the program, so run.yaml doesn't record them.
+  // These two options apply to one invocation only, so run.yaml doesn't record them.
   bool resume = false;
   bool dry_run = false;
 
@@ -40,12 +40,12 @@ struct RunSpec {
   bool state_only = false;
   Wording wording;
 
-  // What run.yaml says in place of resolved values, by option name. A value that follows from another option stays
-  // null there, so that it follows again when the file is used with another model or length.
+  // What run.yaml says in place of resolved values, by option name. A value that was derived from another option stays
+  // null there, so that it is derived again when the file is used with another model or length.
   Json recorded_instead = Json::object();
 
   void declare_recorded(Options& options);  // Adds the options that run.yaml records.
-  void declare_start(Options& options);     // Adds those that it doesn't.
+  void declare_start(Options& options);     // Adds the options that apply to one invocation only.
   static std::vector<Precedence> precedences();
 
   // Throws an InputError if there is no output folder, or if the memory budget is not a size.

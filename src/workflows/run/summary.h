@@ -11,13 +11,13 @@ struct RunResult {
   std::vector<int64_t> parameters_on_ranks;  // The trained parameters on each tensor-parallel rank.
   std::optional<double> test_loss;
   train::Verdict verdict;
-  int64_t peak_memory_bytes = 0;  // The most on any rank.
+  int64_t peak_memory_bytes = 0;  // The highest peak of any rank.
 };
 
 // The plan's own description, followed by its ranks, its memory and its kernels.
 Report describe_plan(const Plan& plan, parallel::Groups groups);
 
-// Throws an Error if the result is of no use. If it may be of some, the text opens with what is wrong with it.
+// Throws an Error if the run diverged or learned nothing. If it only ended worse than it began, the text says so first.
 Report summarize_run(const Plan& plan, parallel::Groups groups, const RunResult& result);
 
 }  // namespace graft::workflows

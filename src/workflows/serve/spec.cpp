@@ -37,7 +37,7 @@ Options ServeSpec::options() {
                      .required = true});
   options.push_back({.name = "quantization",
                      .target = &quantization,
-                     .help = "Of the base (default: none, or as MODEL was trained if it is a run)",
+                     .help = "The base model's quantisation (default: none, or as MODEL was trained if it is a run)",
                      .choices = {"none", "nf4"}});
   options.push_back(allow_different_base_option(allow_different_base));
   text.declare_template(options);
@@ -47,8 +47,11 @@ Options ServeSpec::options() {
                      .help = "Sampling defaults: auto takes generation_config.json's, and vllm takes OpenAI's",
                      .choices = {"auto", "vllm"}});
   add("host", &host, "The address to listen on", "HOST");
-  options.push_back(
-      {.name = "port", .target = &port, .help = "0 takes any that is free", .placeholder = "N", .below = 65536});
+  options.push_back({.name = "port",
+                     .target = &port,
+                     .help = "The port to listen on; 0 takes any that is free",
+                     .placeholder = "N",
+                     .below = 65536});
   add("api-key", &api_keys, "Requests must bear one of these (default: $VLLM_API_KEY)", "KEY");
 
   add("lora-modules", &lora_modules, "Adapters to serve", "NAME=PATH");
@@ -62,9 +65,9 @@ Options ServeSpec::options() {
   count("max-model-len", &max_model_len, "A prompt with its reply, in tokens (default: the model's limit)", 2);
   count("max-num-seqs", &limits.running, "Sequences in one batch");
   count("max-num-batched-tokens", &limits.batch_tokens, "Tokens in one batch; a longer prompt takes several");
-  count("max-queue", &limits.waiting, "Sequences that may wait; any more are told 429", 0);
-  add("max-body-size", &max_body_size, "Of a request", "SIZE");
-  add("kv-cache-memory-bytes", &kv_cache_memory, "For each rank's keys and values (default: by free memory)", "SIZE");
+  count("max-queue", &limits.waiting, "Sequences that may wait; any more get status 429", 0);
+  add("max-body-size", &max_body_size, "The largest size of a request's body", "SIZE");
+  add("kv-cache-memory-bytes", &kv_cache_memory, "The size of each rank's KV cache (default: by free memory)", "SIZE");
   add("enable-prefix-caching", &enable_prefix_caching, "Accepted: it is the default");
   add("no-enable-prefix-caching", &no_prefix_caching, "Compute every prompt whole");
   count("shutdown-timeout", &shutdown_timeout, "The seconds from SIGTERM to the server's end", 0);
@@ -119,7 +122,7 @@ server::Settings ServeSpec::server_settings() const {
 }
 
 std::chrono::milliseconds ServeSpec::drain_time() const {
-  // In the last second open requests are told, and the system frees the model's memory.
+  // In the last second, open requests get an error, and the system frees the model's memory.
   constexpr std::chrono::milliseconds kTimeToExit{1000};
   constexpr std::chrono::years kLongest{1};  // So that no deadline overflows.
   const auto timeout = std::min<std::chrono::seconds>(std::chrono::seconds(shutdown_timeout), kLongest);

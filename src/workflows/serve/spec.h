@@ -36,7 +36,8 @@ struct ServeSpec {
   // Returns each adapter's name and folder, and downloads those that are remote.
   std::vector<std::pair<std::string, fs::path>> adapters() const;
   server::Settings server_settings() const;
-  // The part of the shutdown timeout in which open requests go on. The rest is for telling them, and for the exit.
+  // The part of the shutdown timeout in which open requests go on. The rest is for sending them errors, and for
+  // exiting.
   std::chrono::milliseconds drain_time() const;
 };
 

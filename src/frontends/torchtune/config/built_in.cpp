@@ -23,7 +23,7 @@ constexpr Model k70B{"llama3_3/70B", "llama3_3_70b", "Llama-3.3-70B-Instruct/", 
 constexpr Model kQwen{
     "qwen2_5/1.5B", "qwen2_5_1_5b_instruct", "Qwen2.5-1.5B-Instruct", "qwen2_5_1_5B", "QWEN2", 1, 32, 2};
 
-// A config is its model's and its method's usual values, and then these overrides.
+// A built-in config starts from the defaults of its model and its method, and then applies these overrides.
 struct BuiltIn {
   const Model& model;
   std::string_view variant;
@@ -70,7 +70,7 @@ std::vector<BuiltIn> built_ins() {
   };
 }
 
-std::string of_model(const BuiltIn& config) {
+std::string model_defaults(const BuiltIn& config) {
   const Model& model = config.model;
   const std::string_view method = config.variant.substr(0, config.variant.find('_'));
   const std::string tokenizer =
@@ -93,7 +93,7 @@ std::string of_model(const BuiltIn& config) {
       fmt::format(fmt::runtime(tokenizer), model.release), model.release, files, model.type, model.batch_size);
 }
 
-std::string of_method(const BuiltIn& config) {
+std::string method_defaults(const BuiltIn& config) {
   if (config.full()) return "optimizer.lr=2e-5 optimizer_in_bwd=false ";
   return fmt::format(
       "model.lora_attn_modules=[q_proj,v_proj,output_proj] model.apply_lora_to_mlp=true model.lora_rank={} "
@@ -103,7 +103,7 @@ std::string of_method(const BuiltIn& config) {
       config.model.lora_rank, 2 * config.model.lora_rank);
 }
 
-constexpr std::string_view kOfAll =
+constexpr std::string_view kCommonDefaults =
     "checkpointer.output_dir=${output_dir} checkpointer.recipe_checkpoint=null "
     "dataset._component_=torchtune.datasets.alpaca_cleaned_dataset dataset.packed=false "
     "gradient_accumulation_steps=8 epochs=1 max_steps_per_epoch=null shuffle=true seed=null "
@@ -138,7 +138,8 @@ std::vector<std::string> built_in_names(const RecipeKind& recipe) {
 std::optional<Json> built_in_config(std::string_view name) {
   for (const BuiltIn& built_in : built_ins()) {
     if (built_in.name() != name) continue;
-    Json config = overridden(Json::object(), of_model(built_in).append(kOfAll) + of_method(built_in));
+    Json config =
+        overridden(Json::object(), model_defaults(built_in).append(kCommonDefaults) + method_defaults(built_in));
     for (const std::string_view overrides : built_in.overrides) config = overridden(std::move(config), overrides);
     return config;
   }

@@ -11,7 +11,7 @@ namespace graft::torchtune {
 
 struct RecipeKind {
   std::string_view name;
-  std::string_view class_name;  // In the first log line.
+  std::string_view class_name;  // torchtune's first log line names the recipe's Python class.
   bool full = false;
   bool distributed = false;
 };

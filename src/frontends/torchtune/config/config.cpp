@@ -65,7 +65,7 @@ class Resolver {
 
  private:
   static constexpr int kDeepest = 100;
-  static constexpr size_t kMostWork = 1 << 22;  // Each line of a config can double a text's length.
+  static constexpr size_t kMostWork = 1 << 22;  // Each line of a config could double a text's length.
 
   void spend(size_t work, const Path& at) {
     work_ += work;
@@ -134,7 +134,7 @@ class Resolver {
     Path path(at.begin(), dots == 0 || dots > at.size() ? at.begin() : at.end() - static_cast<ptrdiff_t>(dots));
     std::ranges::copy(split_path(reference.substr(dots)), std::back_inserter(path));
 
-    Json followed;  // Where the path goes through another reference.
+    Json followed;  // Holds the resolved value if the path goes through another reference.
     const Json* value = dots > at.size() ? nullptr : &root_;
     bool is_resolved = false;
     for (auto key = path.begin(); key != path.end() && value != nullptr; ++key) {
@@ -180,7 +180,8 @@ Json read_value(const std::string& key, const std::string& text) {
   return parse_yaml(text, key);
 }
 
-// Sections merge; all else is replaced. With `config`, of which `target` is a part, their shapes must agree.
+// Merges sections key by key, and replaces any other value. If `config` is given, `target` is the part of it at `at`,
+// and a list can't replace a section or the other way round.
 void merge(Json& target, const Json& change, const Json* config = nullptr, const Path& at = {}) {
   if (config != nullptr && change.is_object() && target.is_string() && target.get<std::string>().starts_with("${"))
     target = Resolver(*config).resolve(target, at);

@@ -32,7 +32,7 @@ LoraSettings read_lora(Section& model, bool quantized) {
   return lora;
 }
 
-// A builder says only the family and the method: the shape is config.json's.
+// Only the family and the method are taken from the builder's name. The model's shape comes from its config.json.
 void read_model(Section model, Recipe& recipe) {
   const std::string component = model.text(kComponent);
   const auto builds = [&](std::string_view method) {
@@ -144,7 +144,7 @@ DataSource read_source(Section& section, const std::string& key, const std::stri
   return source;
 }
 
-// Alpaca's map may leave columns out; an instruct data set's must have both.
+// An Alpaca data set's column_map may leave columns out, but an instruct data set's must name both input and output.
 void read_column_map(Section& section, DatasetSettings& dataset) {
   if (!section.has("column_map")) return;
   dataset.has_column_map = true;

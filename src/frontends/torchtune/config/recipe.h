@@ -64,9 +64,9 @@ struct OptimizerSettings {
 struct Recipe {
   RecipeKind kind;
   // These two are for showing and saving, and have no secrets.
-  Json given;                        // After the overrides, with its interpolations.
-  Json used;                         // Resolved, and without the keys that nothing reads.
-  std::vector<std::string> notices;  // What is done otherwise than torchtune does it.
+  Json given;                        // The config after the overrides, with its interpolations unresolved.
+  Json used;                         // The resolved config, without the keys that nothing reads.
+  std::vector<std::string> notices;  // Warnings about what Graft does differently from torchtune.
 
   Family family = Family::kLlama;
   std::optional<LoraSettings> lora;
@@ -75,7 +75,7 @@ struct Recipe {
   TokenizerSettings tokenizer;
 
   std::vector<DatasetSettings> datasets, validation;
-  int64_t batch_size = 1;  // On each rank.
+  int64_t batch_size = 1;  // Counts the samples on one rank.
   int64_t accumulation = 1;
   int64_t epochs = 1;
   std::optional<int64_t> max_steps_per_epoch, validate_every, save_every;

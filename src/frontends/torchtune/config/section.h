@@ -11,7 +11,7 @@
 
 namespace graft::torchtune {
 
-// A mapping of a config. It remembers which keys were asked for, so that no other is passed over in silence.
+// A mapping of a config. It remembers which keys were asked for, so that no other key is silently ignored.
 // Null counts as absent, and errors name keys as an override does.
 class Section {
  public:
@@ -88,7 +88,8 @@ class Section {
   std::string did_you_mean(const std::string& key) const {
     return suggestion(key, {known_.begin(), known_.end()}, name(""));
   }
-  // Stricter, for where a likeness makes a key an error: the known key must also start alike, or contain this one.
+  // A stricter did_you_mean, for callers that refuse a key only if it looks misspelt. The known key must also have the
+  // same first two letters, or contain `key`.
   std::string near_miss(const std::string& key) const {
     std::vector<std::string> alike;
     std::ranges::copy_if(known_, std::back_inserter(alike), [&](const std::string& known) {

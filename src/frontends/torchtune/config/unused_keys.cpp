@@ -20,7 +20,8 @@ bool has_path_under(const std::set<std::string>& paths, const std::string& paren
   return next != paths.end() && next->starts_with(parent + ".");
 }
 
-// Text, such as a run's name or its description. A setting is a number, a switch or a component.
+// Whether a value is only text, such as a run's name or its description. A real setting is a number, a switch or a
+// component.
 bool is_note(const Json& value) {
   if (!value.is_structured()) return value.is_string() || value.is_null();
   return !value.contains(kComponent) && std::ranges::all_of(value, is_note);

@@ -15,7 +15,7 @@
 namespace graft::torchtune {
 namespace {
 
-// Aliases can make a short file endless, or vast.
+// These limits are needed because aliases can make a short file recursive, or expand it enormously.
 constexpr int kDeepest = 64;
 constexpr int kMostValues = 100'000;
 constexpr size_t kMostTextBytes = 16 << 20;
@@ -118,7 +118,7 @@ class Converter {
   std::string_view place_;
   int values_ = 0;
   size_t text_bytes_ = 0;
-  const std::string* top_level_key_ = nullptr;  // The one being converted; null if the document is no mapping.
+  const std::string* top_level_key_ = nullptr;  // The key being converted, or null if the document isn't a mapping.
   std::map<int, const std::string*> holders_;   // By a node's place, the top-level key under which it first came.
   std::set<std::string> aliased_keys_;
 };
@@ -128,7 +128,7 @@ YamlMapping parse_document(const std::string& text, std::string_view place) {
     Converter converter(place);
     return {converter.convert(YAML::Load(text)), converter.aliased_keys()};
   } catch (const YAML::Exception& error) {
-    throw InputError("{}:{}: not valid YAML: {}{}", place, error.mark.line + 1, error.msg, likely_slip(text));
+    throw InputError("{}:{}: not valid YAML: {}{}", place, error.mark.line + 1, error.msg, syntax_hint(text));
   }
 }
 
@@ -137,7 +137,7 @@ std::string string_text(const std::string& text) {
     return std::isalnum(letter) != 0 ||
            std::string_view("_./-${}").find(static_cast<char>(letter)) != std::string::npos;
   };
-  // Whatever starts like a number is quoted, since readers differ on those.
+  // Whatever starts like a number is quoted, since YAML parsers differ on what is a number.
   const bool plain = plain_scalar(text).is_string() && std::ranges::all_of(text, is_safe) &&
                      std::string_view("0123456789.-{}").find(text[0]) == std::string::npos;
   return plain ? text : Json(text).dump();
@@ -151,7 +151,7 @@ std::string scalar_text(const Json& value) {
   return text;
 }
 
-// The first line goes on from what `out` ends with.
+// Appends `value` in block style. Its first line continues the last line of `out`.
 void write_block(const Json& value, KeyOrder order, size_t indent, std::string& out) {
   const auto is_block = [](const Json& each) { return each.is_structured() && !each.empty(); };
   if (!is_block(value)) {
@@ -176,7 +176,7 @@ YamlMapping read_yaml_mapping(const std::string& file) {
   const std::string text = read_yaml_file(file);
   YamlMapping mapping = parse_document(text, file);
   if (!mapping.values.is_object())
-    throw InputError("{}: must hold lines of the form `key: value`{}", file, likely_slip(text));
+    throw InputError("{}: must hold lines of the form `key: value`{}", file, syntax_hint(text));
   return mapping;
 }
 

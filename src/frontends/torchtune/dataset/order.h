@@ -7,7 +7,7 @@
 
 namespace graft::torchtune {
 
-// Which samples each step takes: those that torchtune's samplers and loaders give all its ranks together.
+// Chooses each step's samples: the ones that torchtune's samplers and data loaders give to all its ranks together.
 class SampleOrder {
  public:
   SampleOrder(const Recipe& recipe, int64_t samples, int64_t data_ranks) : samples_(samples), shuffle_(recipe.shuffle) {
@@ -22,7 +22,7 @@ class SampleOrder {
 
   int64_t steps_per_epoch() const { return steps_; }
 
-  std::vector<int64_t> samples_of(int64_t step) {  // From 1.
+  std::vector<int64_t> samples_of(int64_t step) {  // Steps count from 1.
     const int64_t epoch = (step - 1) / steps_;
     const int64_t index = (step - 1) % steps_;
     std::vector<int64_t> chosen;
@@ -37,7 +37,7 @@ class SampleOrder {
     if (std::exchange(epoch_, epoch) != epoch) {
       order_.resize(samples_);
       std::iota(order_.begin(), order_.end(), 0);
-      std::mt19937 random(epoch);  // torch.randperm, seeded with the epoch whatever the config's seed.
+      std::mt19937 random(epoch);  // This is torch.randperm, seeded with the epoch and not the config's seed.
       for (int64_t i = 0; shuffle_ && i + 1 < samples_; ++i)
         std::swap(order_[i], order_[i + random() % (samples_ - i)]);
     }

@@ -10,7 +10,7 @@
 namespace graft::torchtune {
 namespace {
 
-// In the order of their ids, which follow the vocabulary's. Those that aren't needed have no name here.
+// The special tokens, in the order of their ids, which come after the vocabulary's. Unneeded ones are left empty.
 constexpr std::string_view kLlamaSpecials[] = {"<|begin_of_text|>",   "<|end_of_text|>",   "", "",          "", "",
                                                "<|start_header_id|>", "<|end_header_id|>", "", "<|eot_id|>"};
 constexpr std::string_view kQwenSpecials[] = {

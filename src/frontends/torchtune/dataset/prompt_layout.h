@@ -27,7 +27,7 @@ class PromptLayout {
   void add_qwen_turn(const Turn& turn, bool is_last, Ids& ids) const;
 
   TokenizerSettings settings_;
-  text::Tokenizer tokenizer_;  // Finds no special token in a text.
+  text::Tokenizer tokenizer_;  // It has no special tokens, so it encodes their text as ordinary text.
   std::map<std::string, int32_t, std::less<>> specials_;
 };
 

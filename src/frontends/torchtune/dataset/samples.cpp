@@ -15,11 +15,11 @@ namespace {
 
 constexpr size_t kRowsEncodedAtOnce = 4096;
 
-// What torchtune shuffles and counts is a sample: a row, or with `packed` the rows of a pack. Those attend only to
-// themselves, so here they stay rows, with no padding.
+// torchtune shuffles and counts samples. A sample is one row, or with `packed` the rows of one pack. A packed row
+// attends only to itself, so Graft keeps it as a separate row, and needs no padding.
 struct Samples {
   data::Dataset dataset;
-  std::vector<int64_t> starts;  // Each sample's first example. One with nothing to learn has none, but still counts.
+  std::vector<int64_t> starts;  // The index of each sample's first example. A sample may have no examples.
 };
 
 class SampleWriter {
@@ -121,8 +121,8 @@ class SampleWriter {
   size_t threads_;
   data::TokenWriter writer_;
   std::vector<int64_t> starts_;
-  int64_t room_ = 0;                          // In the pack of the last row.
-  std::optional<PromptLayout::Sample> last_;  // Not yet written, as the next row may give it a target.
+  int64_t room_ = 0;                          // The free tokens in the current pack.
+  std::optional<PromptLayout::Sample> last_;  // The last row is held back, as the next may give it a target.
   std::string last_place_;
 };
 

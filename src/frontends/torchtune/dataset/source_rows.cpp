@@ -25,7 +25,7 @@ struct Slice {
   bool needs_count() const { return percent || from.value_or(0) < 0 || to.value_or(0) < 0; }
 
   int64_t row_of(int64_t bound, int64_t rows) const {
-    // Halves go to the even row, as in Python.
+    // A tie rounds to the even row, as Python's round() does.
     if (percent) bound = std::llrint(static_cast<double>(bound * rows) / 100);
     return std::clamp<int64_t>(bound < 0 ? rows + bound : bound, 0, rows);
   }
@@ -55,7 +55,7 @@ std::vector<Slice> read_slices(const DataSource& source) {
 
 bool is_loader(const DataSource& source) { return data::is_one_of(source.source, {"json", "parquet", "arrow", "csv"}); }
 
-// Empty for a file that none reads.
+// Returns the name of load_dataset's loader for this file, or "" if none reads it.
 std::string_view loader_of(const fs::path& file) {
   const std::string extension = data::format_extension(file.string());
   if (data::is_one_of(extension, {".json", ".jsonl", ".ndjson"})) return "json";
@@ -64,8 +64,8 @@ std::string_view loader_of(const fs::path& file) {
   return extension == ".csv" ? "csv" : "";
 }
 
-// The folders and the files of a data set tell its splits by their names.
-Paths of_split(const DataSource& source, const std::string& split, const Paths& files, const fs::path& root) {
+// Returns the files of one split, going by the names of the files and their folders.
+Paths files_in_split(const DataSource& source, const std::string& split, const Paths& files, const fs::path& root) {
   const data::Label wanted = data::label_of(split);
   const auto labelled = [&](data::Label label) {
     Paths chosen;
@@ -123,12 +123,12 @@ Paths files_of(const DataSource& source, const std::string& split) {
       named.push_back(file.find("://") == std::string::npos ? (folder / file).string() : file);
     return data::find_files(named, data::Split::kTrain);
   }
-  if (!folder.string().starts_with("hf://")) return of_split(source, split, folder_files(source, folder), folder);
+  if (!folder.string().starts_with("hf://")) return files_in_split(source, split, folder_files(source, folder), folder);
   const Paths files = data::fetch_data(folder, split == "train" ? data::Split::kTrain : data::Split::kValidation);
   fs::path snapshot = files.front();
   while (snapshot.has_relative_path() && snapshot.parent_path().filename() != "snapshots")
     snapshot = snapshot.parent_path();
-  return of_split(source, split, files, snapshot);
+  return files_in_split(source, split, files, snapshot);
 }
 
 int64_t count_rows(const Paths& files, const data::ReadOptions& reading) {

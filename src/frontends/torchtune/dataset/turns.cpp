@@ -41,13 +41,14 @@ std::string alpaca_prompt(const Json& row, const DatasetSettings& dataset) {
       input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
 }
 
-// Without a column_map, these are read beside the builder's own columns. torchtune never looks at them.
+// Without a column_map, the instruction and system columns are read as well as the builder's own, though torchtune
+// ignores them.
 bool also_reads(const DatasetSettings& dataset, std::string_view name) {
   if (dataset.has_column_map || dataset.ignored.names(name)) return false;
   return name == "instruction" ? dataset.kind == Kind::kInstruct : dataset.kind != Kind::kAlpaca;
 }
 
-// Empty if the row has no such column, or it isn't read.
+// Returns the text of such a column, or "" if the row lacks it or it isn't read.
 std::string extra_column(const Json& row, const DatasetSettings& dataset, const std::string& name) {
   const bool has_it = also_reads(dataset, name) && row.contains(name) && !data::is_empty(row[name]);
   return has_it ? data::text_of(field(row, name)) : "";
@@ -134,7 +135,7 @@ std::vector<std::string> columns_to_read(const DatasetSettings& dataset) {
 }
 
 std::vector<Turn> read_turns(const Json& row, const DatasetSettings& dataset) {
-  // A column_map can't excuse this one, since torchtune would show the image to the model.
+  // An image column is refused even with a column_map, since torchtune would show the image to the model.
   if (dataset.has_column_map && dataset.kind == Kind::kInstruct && row.contains("image") &&
       !dataset.ignored.names("image") && !dataset.ignored.allows_all())
     throw InputError("has an image column, but only text is supported; remove it");

@@ -7,8 +7,8 @@ namespace graft::torchtune {
 
 struct Turn {
   std::string role;                // system, user or assistant
-  std::vector<std::string> parts;  // Each is encoded alone.
-  bool trained = false;            // All of it, with its header.
+  std::vector<std::string> parts;  // Each part is tokenised by itself.
+  bool trained = false;            // The whole turn is trained, including its header.
 };
 
 // The columns that read_turns reads, where a row has them.

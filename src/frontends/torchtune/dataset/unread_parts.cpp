@@ -39,7 +39,7 @@ void check_unread_columns(const Json& row, const std::vector<std::string>& read_
     use.unread = {&field};
     try {
       data::check_unread_columns(use, row, {});
-    } catch (const data::UnreadPart&) {  // Its advice is in the flags of `graft train`.
+    } catch (const data::UnreadPart&) {  // Its message suggests options that only `graft train` has.
       refuse_unread_part("column", field.first, dataset);
     }
   }
