@@ -1,4 +1,5 @@
-// graft._jobs, which graft.trainer is written on. Results cross as the JSON that `graft job --json` prints.
+// The module graft._jobs, on which graft.trainer is built. Results are returned as the JSON that `graft job --json`
+// prints.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
@@ -28,7 +29,7 @@ std::string dumped_list(const std::vector<Item>& items) {
   return dumped(list);
 }
 
-// The SDK's classes: a missing or taken name is a RuntimeError there.
+// Raises the same exception types as Kubeflow's SDK, where a missing or taken name is a RuntimeError.
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);

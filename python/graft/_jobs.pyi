@@ -1,4 +1,4 @@
-"""bindings.cpp. What returns `str` returns JSON, but for `submit` (a name) and `check` (YAML)."""
+"""The types of bindings.cpp. A returned `str` is JSON, except from `submit` (a name) and `check` (YAML)."""
 
 from collections.abc import Callable
 

@@ -33,7 +33,8 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
                                 : flag->expected(1)->take_last();
 }
 
-// CLI11 would read the value "[PAD]" as a list that holds "PAD". No argument has a zero byte, so one hides its end.
+// CLI11 would read the value "[PAD]" as a list that holds "PAD". Appending a zero byte, which no real argument can
+// have, hides the closing bracket from it.
 Words guarded(Words words) {
   for (std::string& word : words) word += word.ends_with(']') ? std::string(1, '\0') : "";
   return words;

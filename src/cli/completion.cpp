@@ -8,7 +8,8 @@
 namespace graft::cli {
 namespace {
 
-// It asks the program, so it can't go out of date; and once a shell, since loading the program is most of the wait.
+// The script asks the program for its options, so it can't go out of date. It caches each answer in the shell, since
+// loading the program is most of the wait.
 constexpr std::string_view kBashScript = R"bash(# Completion for graft. Load it with: source <(graft completion bash)
 declare -gA _graft_answers=()
 

@@ -11,7 +11,7 @@
 namespace graft::cli {
 namespace {
 
-// What Kubeflow's SDK gives an initializer, and what the hub's and AWS's clients call the same.
+// Each pair is a variable that Kubeflow's SDK gives an initializer, and the hub's or AWS's name for the same setting.
 constexpr auto kInitializerVariables = std::to_array<std::pair<const char*, const char*>>({
     {"ACCESS_TOKEN", "HF_TOKEN"},
     {"ENDPOINT", "AWS_ENDPOINT_URL_S3"},
@@ -43,7 +43,7 @@ void read_initializer_variables(hub::CopyRequest& request) {
   }
 }
 
-// A pod's own disk is small and goes with it. A pod that is started again finds a cache on the volume.
+// A pod's own disk is small and is deleted with the pod. On the volume, the cache is still there after a restart.
 std::optional<fs::path> move_cache_to_volume(const fs::path& output) {
   const char* chosen[] = {"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "GRAFT_CACHE"};
   if (variable("KUBERNETES_SERVICE_HOST").empty()) return std::nullopt;
@@ -69,7 +69,7 @@ int fetch_command(Arguments arguments) {
        .placeholder = "DIR"},
       {.name = "kind",
        .target = &kind,
-       .help = "Of a name on the hub (default: a model, if there is one)",
+       .help = "What a name on the hub refers to (default: a model, if there is one)",
        .choices = {"model", "dataset"}},
       {.name = "ignore-patterns", .target = &request.ignored, .help = "Files to leave out", .placeholder = "GLOB"},
       {.name = "json", .target = &json, .help = "Print the folder and its files as JSON"}};

@@ -27,7 +27,8 @@ class InterruptGuard {
     for (const auto& [signal, action] : earlier_actions_) sigaction(signal, &action, nullptr);
   }
 
-  // The first that came, or 0. Ctrl-C on a pipeline is followed by a SIGPIPE, which is only its consequence.
+  // Returns the first signal that came, or 0. Ctrl-C on a pipeline is followed by a SIGPIPE, which is only its
+  // consequence.
   int signal() const { return received; }
 
  private:

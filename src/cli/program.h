@@ -4,7 +4,7 @@
 
 namespace graft::cli {
 
-// The whole of a `main`: turns whatever `dispatch` throws into one message and an exit status.
+// The body of `main`. It calls `dispatch`, and turns whatever that throws into one message and an exit status.
 int run_program(int (*dispatch)(Arguments), int argc, char** argv);
 
 }  // namespace graft::cli

@@ -9,10 +9,10 @@
 namespace graft::cli {
 namespace {
 
-constexpr std::chrono::milliseconds kBetweenLooksForSignal{50};
-constexpr std::chrono::milliseconds kTimeToTellRequests{600};
+constexpr std::chrono::milliseconds kSignalPollInterval{50};
+constexpr std::chrono::milliseconds kTimeToFailRequests{600};
 
-// A handler is needed, and not the default action, which a container's first process doesn't have.
+// This installs a handler, because a container's first process ignores signals that have the default action.
 void exit_on_next_signal() {
   for (const int number : {SIGTERM, SIGINT}) std::signal(number, [](int received) { _exit(128 + received); });
 }
@@ -23,12 +23,12 @@ ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine
     : watcher_([this, &server, &engine, drain_time](const std::stop_token& engine_ended) {
         using Clock = std::chrono::steady_clock;
         while (interrupt_.signal() == 0 && !engine_ended.stop_requested())
-          std::this_thread::sleep_for(kBetweenLooksForSignal);
+          std::this_thread::sleep_for(kSignalPollInterval);
         if (interrupt_.signal() == 0) return server.stop();  // The engine failed, and so have its requests.
 
-        const auto deadline = Clock::now() + drain_time + kTimeToTellRequests;
+        const auto deadline = Clock::now() + drain_time + kTimeToFailRequests;
         // `timeout`, and a launcher whose whole group is signalled, deliver one request to stop twice.
-        std::this_thread::sleep_for(kBetweenLooksForSignal);
+        std::this_thread::sleep_for(kSignalPollInterval);
         exit_on_next_signal();
         log::info("stopping, once the open requests are answered; a second signal stops at once");
         const std::future<void> stopped = std::async(std::launch::async, [&] {
@@ -41,7 +41,7 @@ ShutdownOnSignal::ShutdownOnSignal(server::Server& server, infer::Engine& engine
             log::info("stopping in the middle of a step or a request, since --shutdown-timeout has passed");
             _exit(0);
           }
-          std::this_thread::sleep_for(kBetweenLooksForSignal / 5);
+          std::this_thread::sleep_for(kSignalPollInterval / 5);
         }
       }) {}
 

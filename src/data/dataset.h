@@ -42,14 +42,14 @@ class Stored {
     }
   }
 
-  // Of the same records.
+  // Returns the texts of the same records.
   Stored<std::string> texts() const {
     Stored<std::string> texts;
     texts.file_ = file_;
     texts.offsets_ = offsets_;
     return texts;
   }
-  // Those whose mark is `wanted`.
+  // Returns the items whose mark equals `wanted`.
   Stored where(const std::vector<bool>& marks, bool wanted) const {
     Offsets chosen;
     for (size_t index = 0; index < size(); ++index) {
@@ -67,27 +67,27 @@ class Stored {
 };
 
 struct Dataset {
-  // Empty unless the file is whole.
+  // Returns nothing if the file is damaged or incomplete.
   static std::optional<Dataset> open(const std::shared_ptr<const TokenFile>& file, int64_t max_length);
   static Dataset written_by(TokenWriter writer, int64_t max_length);
 
   Stored<std::string> places() const { return examples.texts(); }  // "train.jsonl:41"
-  std::vector<int64_t> source_sizes() const;                       // In examples.
+  std::vector<int64_t> source_sizes() const;                       // The number of examples from each source.
   // Moves the marked examples to a data set of their own. Both keep their order.
   Dataset take(const std::vector<bool>& marks);
 
   Stored<Example> examples;  // In file order. Each has a trained token.
   Totals totals;
   std::vector<size_t> source_ends;  // For each source that was read, the number of examples up to its end.
-  Stored<std::string> cut;          // The places of rows cut at max_length, and kept.
-  Stored<std::string> dropped;      // Of those cut at max_length, which left nothing to learn.
-  Stored<std::string> blank;        // Of those that had nothing to learn at any length.
+  Stored<std::string> cut;          // The places of the rows that were truncated to max_length, and kept.
+  Stored<std::string> dropped;      // The places of the rows that truncation left with nothing to learn.
+  Stored<std::string> blank;        // The places of the rows that had nothing to learn at any length.
   Stored<std::string> bad;          // What is wrong with each row that skip_bad_rows left out, with its place.
-  std::vector<Notice> notices;      // As they were shown when the rows were read.
+  std::vector<Notice> notices;      // The notes and warnings that were logged when the rows were read.
   int64_t max_length = 0;
 };
 
-// Of the ids, the labels and any branches. Checkpoints hold these, so it must never change.
+// Hashes the ids, the labels and any branches. Checkpoints store the result, so the method must never change.
 uint64_t checksum_of(const Example& example, uint64_t seed = 0);
 
 }  // namespace graft::data

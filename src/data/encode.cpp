@@ -8,7 +8,8 @@
 namespace graft::data {
 namespace {
 
-// Data prepared for other trainers often spells out the token that ends an answer. Gives the text without it.
+// Data prepared for other trainers often spells out the token that ends an answer. Returns the text before that token,
+// or nothing if the text doesn't end in one.
 std::optional<std::string_view> before_written_stop(std::string_view text, const TextFormat& format) {
   text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
   for (const std::string& stop : format.stop_texts) {
@@ -27,7 +28,8 @@ Example encode_text(const TextFormat& format, std::string_view raw, TextKind kin
   return example;
 }
 
-// What a model with no chat template is given: the turns, with a blank line after the system prompt and each answer.
+// Returns the prompt for a model with no chat template: the first `count` turns, with a blank line after the system
+// prompt and each answer.
 std::string plain_prompt(const TextFormat& format, const text::Chat& chat, size_t count) {
   const Json& messages = chat.messages;
   const bool has_more = !chat.tools.is_null() ||
@@ -70,7 +72,7 @@ Example encode_without_template(const Conversation& conversation, const TextForm
   return encode_exchange(format.tokenizer, encode_raw(format.tokenizer, exchange.prompt), exchange);
 }
 
-// The template is about to write those tokens again.
+// Removes a stop token that is written at the end of an answer, since the template or the encoder adds its own.
 void remove_written_stops(Json& messages, const TextFormat& format) {
   for (Json& message : messages) {
     if (!text::has_role(message, "assistant") || !message["content"].is_string()) continue;
@@ -92,7 +94,7 @@ Example encode_chat(Conversation conversation, const TextFormat& format, const D
         "{:?} asks for a turn to be trained that isn't the assistant's; train every turn with {}, or only the answers "
         "with {}",
         conversation.trained_prompt_mark, spell("train-on", "all"),
-        IgnoredColumns(options.ignore_columns).flag_with({conversation.trained_prompt_mark}));
+        IgnoredColumns(options.ignore_columns).option_with({conversation.trained_prompt_mark}));
   }
   if (trains_all) conversation.masks.assign(conversation.masks.size(), {});
   const text::TrainingText text = format.chat_template->training_text(std::move(conversation.chat), conversation.masks);

@@ -1,4 +1,4 @@
-// From what a row says to token ids and labels.
+// Encodes a row's record as token ids and labels.
 #pragma once
 
 #include "data/exchange_tokens.h"
@@ -12,7 +12,7 @@ struct EncodedRecord {
   bool was_cut = false;
 };
 
-// What a row of plain text is. Running text was never meant as one row, so even --max-length splits it.
+// Where a row of plain text is from. Running text, from a .txt file, is split at the length limit and never truncated.
 enum class TextKind { kRow, kRunningText, kUnfinishedRunningText };
 
 // Every id is within the vocabulary, and every sequence within the length limit.

@@ -9,8 +9,8 @@ using Specials = text::Tokenizer::Specials;
 
 bool was_added(const text::Span& span) { return span.begin == span.end; }
 
-// The tokens of `text` where it follows `context`, with spans counted from its own start. Empty if a token would hold
-// some of both.
+// Returns the tokens that `text` has after `context`, with spans counted from the start of `text`. Returns nothing if a
+// token would span the boundary between the two.
 std::optional<text::Encoding> encode_after(const text::Tokenizer& tokenizer, std::string_view context,
                                            std::string_view text) {
   text::Encoding encoding = tokenizer.encode(std::string(context).append(text), Specials::kNone);
@@ -25,16 +25,16 @@ std::optional<text::Encoding> encode_after(const text::Tokenizer& tokenizer, std
 
 // Encoding an answer alone would not do, as many tokenizers put a space before a text. It is encoded after the
 // prompt's last few tokens, which gives the usual tokens of the whole. Where one of those would straddle the boundary,
-// as " white" does after "Colour: ", it is encoded after a character that joins with nothing.
+// as " white" does after "Colour: ", it is encoded after a character that merges with nothing.
 text::Encoding encode_continuation(const text::Tokenizer& tokenizer, std::string_view prompt,
-                                   const text::Encoding& of_prompt, std::string_view text) {
+                                   const text::Encoding& prompt_tokens, std::string_view text) {
   constexpr size_t kContextTokens = 4;
-  size_t first = of_prompt.ids.size();
-  while (first > 0 && of_prompt.ids.size() - first < kContextTokens) {
+  size_t first = prompt_tokens.ids.size();
+  while (first > 0 && prompt_tokens.ids.size() - first < kContextTokens) {
     --first;
-    if (tokenizer.is_added(of_prompt.ids[first])) break;
+    if (tokenizer.is_added(prompt_tokens.ids[first])) break;
   }
-  size_t begin = first < of_prompt.ids.size() ? of_prompt.spans[first].begin : 0;
+  size_t begin = first < prompt_tokens.ids.size() ? prompt_tokens.spans[first].begin : 0;
   while (begin > 0 && begin < prompt.size() && (prompt[begin] & 0xC0) == 0x80)
     --begin;  // A token may split a character.
   for (const std::string_view context : {prompt.substr(begin), std::string_view("\n"), std::string_view("0")}) {

@@ -1,4 +1,4 @@
-// From prompts and answers to tokens. A prompt's tokens are those that serving gives it, whatever follows.
+// Tokenises prompts and answers. A prompt gets the same tokens as in serving, whatever answer follows it.
 #pragma once
 
 #include "data/example.h"
@@ -6,13 +6,13 @@
 
 namespace graft::data {
 
-// Text that no template wrote. It follows the tokenizer's own setting for what goes before it, and gets nothing after.
+// Encodes text that no template wrote. The tokenizer may add its BOS before it, but nothing is added after it.
 text::Encoding encode_raw(const text::Tokenizer& tokenizer, std::string_view raw);
 
 // Adds the tokenizer's EOS, trained, unless the example ends in it.
 void end_with_eos(Example& example, const text::Tokenizer& tokenizer);
 
-// One sequence, in which only the answer is trained. `prompt` is the encoding of exchange.prompt.
+// Returns one sequence, in which only the answer is trained. `prompt` is the encoding of exchange.prompt.
 Example encode_exchange(const text::Tokenizer& tokenizer, const text::Encoding& prompt, const text::Exchange& exchange);
 
 // Encodes one template's prompts. No token reaches across a special one, so a prompt keeps the tokens of the one before
@@ -20,7 +20,7 @@ Example encode_exchange(const text::Tokenizer& tokenizer, const text::Encoding& 
 // chat's start for each answer. For one thread at a time.
 class PromptEncoder {
  public:
-  // Valid until the next call.
+  // The result is valid until the next call.
   const text::Encoding& encode(const text::Tokenizer& tokenizer, std::string_view prompt);
 
  private:

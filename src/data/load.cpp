@@ -14,7 +14,7 @@
 namespace graft::data {
 namespace {
 
-constexpr uintmax_t kLeastCachedBytes = 1 << 20;  // Less is tokenised in a fraction of a second.
+constexpr uintmax_t kLeastCachedBytes = 1 << 20;  // Smaller data is tokenised in a fraction of a second.
 
 bool is_worth_caching(const std::vector<fs::path>& files, const TextFormat* format) {
   if (format != nullptr && (!format->files_checksum || format->clock == TextFormat::Clock::kTime)) return false;
@@ -33,7 +33,8 @@ std::string local_date() {
   return fmt::format("{:%F}", parts);
 }
 
-// Of all that decides the tokens, the counts and the messages; and of the user, who alone can read the file.
+// Hashes everything that decides the tokens, the counts and the messages. That includes the program, which spells the
+// options in the stored messages. It also hashes the user's id, since only the file's owner can read it.
 std::string cache_key(const std::vector<fs::path>& files, const TextFormat* format, const DatasetOptions& options) {
   // A new member of the options breaks this line, so that it isn't forgotten.
   const auto& [columns, prompt, completion, optional, ignored, encoding, train_on, max_length, model_length, vocabulary,
@@ -71,7 +72,7 @@ Dataset load_files(const std::vector<fs::path>& files, const Columns& columns, c
   };
   std::optional<Dataset> dataset = reuse();
   if (!dataset) {
-    cached.wait_for_turn();
+    cached.lock_for_writing();
     dataset = reuse();
   }
   if (dataset) {
@@ -79,7 +80,8 @@ Dataset load_files(const std::vector<fs::path>& files, const Columns& columns, c
     return *std::move(dataset);
   }
   dataset = encode_into(cached.start());
-  if (cache_key(files, format, options) == label.key) cached.keep();  // Unless a file or the date changed meanwhile.
+  // The key has changed if a file or the date did while the rows were being encoded.
+  if (cache_key(files, format, options) == label.key) cached.keep();
   return *std::move(dataset);
 }
 
@@ -95,7 +97,7 @@ Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* 
   if (sources.empty())
     throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with {}", spell("data"));
   std::vector<fs::path> files;
-  std::vector<size_t> last_files;  // Of each source.
+  std::vector<size_t> last_files;  // The index of each source's last file.
   for (const std::string& source : sources) {
     std::ranges::move(find_files({source}, options.split), std::back_inserter(files));
     last_files.push_back(files.size() - 1);

@@ -1,4 +1,4 @@
-// From data files to token ids and labels, by way of the cache.
+// Loads data files as token ids and labels, from the token cache if it has them.
 #pragma once
 
 #include "data/dataset.h"
@@ -9,7 +9,7 @@ namespace graft::data {
 
 enum class TrainOn { kAnswers, kAll };
 
-// One that changes the result must be in the cache's key, in load.cpp.
+// An option that changes the result must be part of cache_key() in load.cpp.
 struct DatasetOptions {
   std::string columns;  // "prompt=question,completion=answer"
   std::string prompt_template;
@@ -19,12 +19,12 @@ struct DatasetOptions {
   std::string ignore_columns;
   std::string encoding;
   TrainOn train_on = TrainOn::kAnswers;
-  std::optional<int64_t> max_length;  // Longer rows are cut.
+  std::optional<int64_t> max_length;  // Longer rows are truncated.
   int64_t model_length = INT32_MAX;   // Without max_length, longer text is split and any other longer row is bad.
-  int64_t vocabulary_size = 0;        // The model's: an id beyond it is an error.
+  int64_t vocabulary_size = 0;        // An id beyond the model's vocabulary is an error.
   bool skip_bad_rows = false;
   int threads = 1;
-  Split split = Split::kTrain;  // What a folder gives when its files are named by split.
+  Split split = Split::kTrain;  // The files to take from a folder whose files are named by split.
   fs::path cache;               // A folder, or empty for none.
 
   int64_t length_limit() const { return max_length.value_or(model_length); }

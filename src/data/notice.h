@@ -7,7 +7,7 @@
 
 namespace graft::data {
 
-// What the user should know of how a file was read. It opens with the file's name.
+// A note or a warning about how a file was read. Its text starts with the file's name.
 struct Notice {
   bool is_warning = false;
   std::string text;

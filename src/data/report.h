@@ -1,4 +1,4 @@
-// What is said of a whole data set.
+// Summaries and statistics of a whole data set, for people to read.
 #pragma once
 
 #include <string>
@@ -14,11 +14,12 @@ std::string summarize(const Dataset& dataset);
 // and labels are, whatever their files' formats.
 std::string report(const Dataset& dataset);
 
-// A line for each source on how often an epoch draws its rows, given the sources' shares. Empty without those.
+// Returns a line for each source on how often an epoch draws its rows, given the sources' shares. Returns "" if there
+// are no shares.
 std::string report_shares(const Dataset& dataset, const std::vector<std::string>& sources,
                           const std::vector<double>& shares);
 
-// A line on the rows of `validation` that are in `training` too, and one on those whose prompt alone is.
+// Returns a line on the validation rows that are also training rows, and one on those that share only their prompt.
 std::string report_overlap(const Dataset& training, const Dataset& validation);
 
 }  // namespace graft::data

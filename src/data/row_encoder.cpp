@@ -16,10 +16,10 @@
 namespace graft::data {
 namespace {
 
-constexpr size_t kChunkRows = 64;       // Enough to make the lock rare, and few enough to share out a small file.
-constexpr size_t kChunksPerThread = 4;  // How far the others may get ahead of a slow chunk.
+constexpr size_t kChunkRows = 64;       // Locking is rare at this size, and a small file still uses several threads.
+constexpr size_t kChunksPerThread = 4;  // This limits how far the other threads get ahead of a slow chunk.
 
-struct Fault {
+struct SkippedRow {
   std::string message;
 };
 
@@ -32,10 +32,10 @@ struct EncodedRow {
 // Consecutive rows of one file, encoded by one thread.
 struct Chunk {
   size_t file = 0;
-  std::vector<std::variant<Row, EncodedRow, Fault>> rows;
+  std::vector<std::variant<Row, EncodedRow, SkippedRow>> rows;
   const Columns* columns = nullptr;
-  std::vector<Notice> notices;  // The reader's.
-  std::exception_ptr error;     // The first in this chunk.
+  std::vector<Notice> notices;  // The notices that the reader gave for these rows.
+  std::exception_ptr error;     // The first error in this chunk.
   bool is_encoded = false;
 };
 
@@ -71,16 +71,16 @@ class RowEncoder {
       work();
     }
     if (error_) std::rethrow_exception(error_);
-    for (const auto& [file, text] : row_warnings_) tell({true, text}, file);
+    for (const auto& [file, text] : row_warnings_) record_notice({true, text}, file);
     if (writer_.count(Entry::kExample) == 0) refuse_empty();
     for (const auto& [column, option] : unseen_)
       throw InputError("{}: no row of {} has a column {:?}", option, files_name(), column);
-    for (const size_t file : empty_files_) tell({true, files_[file].string() + ": has no rows to use"}, file);
+    for (const size_t file : empty_files_) record_notice({true, files_[file].string() + ": has no rows to use"}, file);
   }
 
  private:
   void work() {
-    std::unique_lock lock(turn_);
+    std::unique_lock lock(mutex_);
     while (true) {
       has_room_.wait(lock,
                      [&] { return finished_ || chunks_.size() < kChunksPerThread * std::max(options_.threads, 1); });
@@ -89,7 +89,8 @@ class RowEncoder {
       attempt(chunk.error, [&] { fill(chunk); });
       if (chunk.error) finished_ = true;
       lock.unlock();
-      attempt(chunk.error, [&] { encode(chunk); });  // Earlier than any that the reader met.
+      // An encoding error replaces the reader's, because it is about an earlier row.
+      attempt(chunk.error, [&] { encode(chunk); });
       lock.lock();
       chunk.is_encoded = true;
       if (chunk.error) finished_ = true;
@@ -159,7 +160,7 @@ class RowEncoder {
       chunk.rows.emplace_back(*std::move(row));
     } catch (const BadRow& error) {
       if (!options_.skip_bad_rows) throw;
-      chunk.rows.emplace_back(Fault{error.what()});
+      chunk.rows.emplace_back(SkippedRow{error.what()});
     }
     return true;
   }
@@ -171,7 +172,7 @@ class RowEncoder {
         if (Row* row = std::get_if<Row>(&entry)) entry = encode(*row, chunk, prompts);
       } catch (const BadRow& error) {
         if (!options_.skip_bad_rows) throw;
-        entry = Fault{error.what()};
+        entry = SkippedRow{error.what()};
       }
     }
   }
@@ -190,10 +191,10 @@ class RowEncoder {
   }
 
   void write(const Chunk& chunk) {
-    for (const Notice& notice : chunk.notices) tell(notice, chunk.file);
+    for (const Notice& notice : chunk.notices) record_notice(notice, chunk.file);
     if (chunk.error) std::rethrow_exception(chunk.error);
     for (const auto& entry : chunk.rows) {
-      if (const auto* fault = std::get_if<Fault>(&entry)) {
+      if (const auto* fault = std::get_if<SkippedRow>(&entry)) {
         if (first_fault_.empty()) first_fault_ = fault->message;
         writer_.add_text(Entry::kBad, fault->message, chunk.file);
         continue;
@@ -205,16 +206,17 @@ class RowEncoder {
     }
   }
 
-  // All of such a row is trained, but it may be damaged: without its instruction, it is still an input + output.
+  // Warns if a row has a simpler layout than its file's first row. All of it is trained, but it may be damaged: a row
+  // that has lost its instruction still reads as input + output.
   void note_layout(const EncodedRow& row, size_t file) {
     if (first_layout_.second == nullptr || first_layout_.first != file) first_layout_ = {file, row.layout};
     if (row.layout == first_layout_.second || !is_one_of(row.layout->main, {"input", "text"})) return;
     const std::string wording = fmt::format("this row is read as {}, but the file's first as {}", row.layout->name(),
                                             first_layout_.second->name());
-    if (wordings_.insert(wording).second) row_warnings_.emplace_back(file, row.place + ": " + wording);
+    if (warnings_given_.insert(wording).second) row_warnings_.emplace_back(file, row.place + ": " + wording);
   }
 
-  void tell(const Notice& notice, size_t file) {
+  void record_notice(const Notice& notice, size_t file) {
     log_notice(notice);
     writer_.add_text(notice.is_warning ? Entry::kWarning : Entry::kNotice, notice.text, file);
   }
@@ -242,13 +244,13 @@ class RowEncoder {
   const TextFormat* format_;
   const DatasetOptions& options_;
 
-  std::mutex turn_;  // Guards all below.
+  std::mutex mutex_;  // It guards all of the members below.
   std::condition_variable has_room_;
   std::deque<Chunk> chunks_;  // Read and not yet written. A deque doesn't move those that other threads are encoding.
   bool finished_ = false;
   std::exception_ptr error_;
 
-  std::vector<Columns::Named> unseen_;  // Named by an option, and in no row so far: a misspelt optional column.
+  std::vector<Columns::Named> unseen_;  // The columns that an option names and that no row has had so far.
   std::vector<size_t> empty_files_;
   size_t file_ = 0;
   std::unique_ptr<RowReader> reader_;
@@ -256,9 +258,9 @@ class RowEncoder {
 
   TokenWriter& writer_;
   std::string first_fault_;
-  std::pair<size_t, const Layout*> first_layout_;  // That of the first row of the file that is being written.
-  std::set<std::string> wordings_;
-  std::vector<std::pair<size_t, std::string>> row_warnings_;  // With their files. Not shown if a row is refused.
+  std::pair<size_t, const Layout*> first_layout_;  // The current file's index, and the layout of its first row.
+  std::set<std::string> warnings_given_;
+  std::vector<std::pair<size_t, std::string>> row_warnings_;  // Each has its file's index. They are logged last.
 };
 
 }  // namespace

@@ -8,17 +8,17 @@
 
 namespace graft::data {
 
-// `sequences` are in the order of their answers. One that another starts with gives that one its labels.
+// `sequences` are in the order of their answers. If one is a prefix of a later one, its labels are merged into that.
 Example join_sequences(std::vector<Example> sequences);
 
-// With each sequence cut on the right.
+// Returns the example with each of its sequences truncated to `length` tokens.
 Example cut_to(const Example& example, int64_t length);
 
-// Plain text in pieces of at most `length` tokens, in which every token is trained once. Each piece opens with `bos`
-// if that is given, and otherwise with the last token of the piece before.
+// Splits plain text into pieces of at most `length` tokens, in which every token is trained once. Each piece opens with
+// `bos` if that is given, and otherwise with the last token of the piece before.
 std::vector<Example> split_text(const Example& text, int64_t length, std::optional<int32_t> bos);
 
-// Of the tokens before an example's first or last answer. Plain text has no prompt, so it stands for itself.
+// These hash the tokens before an example's first or last answer. Plain text has no prompt, so all of it is hashed.
 uint64_t first_prompt_checksum(const Example& example);
 uint64_t last_prompt_checksum(const Example& example);
 

@@ -12,7 +12,8 @@ namespace {
 
 using Clock = TextFormat::Clock;
 
-// From the source, as no sample chat reaches every branch. A doubt counts as the time: that only costs the cache.
+// Finds whether a template prints the date or the time. It searches the source, since no sample chat reaches every
+// branch. In doubt it answers kTime, which only turns the token cache off.
 Clock clock_of(const std::optional<text::TemplateSource>& source) {
   if (!source || source->text.find("strftime_now") == std::string::npos) return Clock::kNone;
   const std::string_view text = source->text;
@@ -47,7 +48,7 @@ TextFormat::TextFormat(text::Tokenizer its_tokenizer, const text::TemplateFiles&
 
 void TextFormat::note_files_in(const fs::path& folder) {
   uint64_t sum = checksum(fmt::to_string(fmt::join(stops, " ")), text::text_files_checksum(folder));
-  // It can name the tokenizer's class.
+  // config.json counts too, because it can name the tokenizer's class.
   if (const fs::path config = folder / "config.json"; fs::exists(config)) sum = checksum(file_checksum(config), sum);
   files_checksum = sum;
 }

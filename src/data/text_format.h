@@ -1,4 +1,4 @@
-// How a model reads text.
+// What a model needs to read text: its tokenizer, its chat template and its stop tokens.
 #pragma once
 
 #include <functional>
@@ -23,15 +23,15 @@ struct TextFormat {
 
   text::Tokenizer tokenizer;
   std::optional<text::ChatTemplate> chat_template;
-  std::string system;                   // Of chats that have none, if there is no template to supply it.
+  std::string system;                   // The default system prompt, for a model with no template to supply it.
   std::vector<int32_t> stops;           // Every token that ends a reply: the model's, EOS and the template's. Sorted.
-  std::vector<std::string> stop_texts;  // Of those that can be spelt out in a text.
-  std::optional<uint64_t> files_checksum;  // Of all that these were loaded from. Without it, no tokens are cached.
+  std::vector<std::string> stop_texts;  // The texts of the stop tokens that are added tokens.
+  std::optional<uint64_t> files_checksum;  // Hashes the source files. Without it, no tokens are cached.
   Clock clock = Clock::kNone;
 };
 
-// The ids that ask for the next assistant turn. Training puts exactly these before each answer. Throws an InputError if
-// a part of the chat would be left out. `check_text` sees the text before it is tokenised, and may throw.
+// Returns the ids of the prompt for the next assistant turn. Training puts exactly these before each answer. Throws an
+// InputError if a part of the chat would be left out. `check_text` sees the text before it is tokenised, and may throw.
 std::vector<int32_t> encode_prompt(const TextFormat& format, text::Chat chat,
                                    const std::function<void(std::string_view)>& check_text = {});
 

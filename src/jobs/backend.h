@@ -1,4 +1,4 @@
-// Where jobs run.
+// The interface of a back end, which runs jobs: this machine or Kubernetes.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace graft::jobs {
 
-// A name that the back end doesn't have, or has already.
+// A job or a runtime doesn't exist, or a new job's name is already taken.
 class NameError : public InputError {
  public:
   using InputError::InputError;
@@ -25,9 +25,9 @@ struct Step {
 
 struct Job {
   std::string name;
-  Runtime runtime;  // Only its name and kind, if it has been deleted since.
+  Runtime runtime;  // If the runtime has since been deleted, this has only its name and kind.
   int64_t num_nodes = 1;
-  std::string created;  // Like every time here, in RFC 3339.
+  std::string created;  // All times are in RFC 3339's format.
   std::string status = "Created";
   std::string message;  // Why it failed.
   std::vector<Step> steps;
@@ -47,7 +47,7 @@ struct Event {
 class Log {
  public:
   virtual ~Log() = default;
-  // The next bytes, or none at the end. It waits for less than a second, so they may be empty.
+  // Returns the next bytes, or nothing at the end. It waits for less than a second, so they may be empty.
   virtual std::optional<std::string> read() = 0;
 };
 
@@ -66,7 +66,7 @@ class Backend {
   // These throw a NameError for an unknown job.
   virtual Job job(const std::string& name) = 0;
   virtual void remove(const std::string& name) = 0;
-  // The results that would go with the job, in words that say where they are. Empty if there are none.
+  // Describes the results that deleting the job would destroy, and where they are. Returns "" if there are none.
   virtual std::string results_at_stake(const std::string& name) = 0;
 
   virtual std::unique_ptr<Log> log(const Job& job, const Step& step, bool follow) = 0;

@@ -42,7 +42,7 @@ Words step_names(const Job& job) {
   return names;
 }
 
-// Waits for its step to start.
+// The log of a step that hasn't started yet. Reading it waits for the step.
 class AwaitedLog final : public Log {
  public:
   AwaitedLog(Backend& backend, std::string job, std::string step)
@@ -72,7 +72,7 @@ class AwaitedLog final : public Log {
 Client::Client(const ClientConfig& config) : backend_(choose_backend(config)) {}
 
 std::vector<Runtime> Client::runtimes() const {
-  std::map<std::string, Runtime> by_name;  // The first of a name hides the rest.
+  std::map<std::string, Runtime> by_name;  // Of several runtimes with one name, the first is used.
   for (const Runtime& runtime : backend_->runtimes()) by_name.emplace(runtime.name(), runtime);
   std::vector<Runtime> labelled;
   for (const auto& [name, runtime] : by_name) {

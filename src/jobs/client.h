@@ -37,7 +37,7 @@ class Client {
   std::string place() const { return backend_->place(); }
   std::vector<Runtime> runtimes() const;
   Runtime runtime(const std::string& name) const;
-  // The runtime of that name, if it fits the trainer. With no name, the only one that does.
+  // Returns the named runtime, which must fit the trainer. With no name, exactly one runtime must fit.
   Runtime runtime_for(const Trainer& trainer, const std::string& name) const;
 
   Submission check(const Request& request, const Runtime& runtime) const;    // Creates nothing.
@@ -45,7 +45,7 @@ class Client {
 
   std::vector<Job> jobs(const std::string& runtime = "") const;
   Job job(const std::string& name) const;
-  // Null if the step has not started. To follow it, wait for that.
+  // If the step hasn't started, this returns null; or with `follow`, a log that waits for it to start.
   std::unique_ptr<Log> log(const std::string& name, const std::string& step, bool follow) const;
   std::vector<Event> events(const std::string& name) const;
   Job wait(const std::string& name, const Waiting& waiting) const;  // Fails if the job ends in another status.
@@ -56,7 +56,7 @@ class Client {
   std::unique_ptr<Backend> backend_;
 };
 
-// As --json prints them.
+// These return the JSON that `graft job` prints and that the Python module reads.
 Json summary_of(const Job& job);
 Json summary_of(const Event& event);
 

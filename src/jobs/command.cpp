@@ -5,9 +5,10 @@
 namespace graft::jobs {
 namespace {
 
-// Runs as many words as the first counts, and then the rest.
+// A bash script that runs two commands in turn. $1 is the number of words in the first, and the other words follow.
 constexpr const char* kRunFirst = R"("${@:2:$1}" && exec "${@:$1+2}")";
-// Saves the first word as a file, and runs the rest with that file's name in the place that the second counts to.
+// A bash script that saves $1 as a Python file and runs it. $2 is the number of words in the interpreter's command,
+// which come next. The remaining words are the file's arguments.
 constexpr const char* kSaveScript = R"(file=`mktemp -d -p "$GRAFT_SCRATCH"`/graft_main.py && printf %s "$1" >"$file" )"
                                     R"(&& exec "${@:3:$2}" "$file" "${@:$2+3}")";
 
@@ -45,7 +46,7 @@ Words for_torchrun(const Words& command) {
   return escaped;
 }
 
-// "torchrun", "mpirun" or nothing.
+// Returns the launcher to put before the command: "torchrun", "mpirun" or "".
 std::string launcher_of(const Trainer& trainer, const Runtime& runtime) {
   const std::string program = trainer.command.empty() ? "" : fs::path(trainer.command[0]).filename().string();
   if (trainer.starts_workers) return "";

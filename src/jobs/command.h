@@ -12,9 +12,9 @@ constexpr std::string_view kHostfile = "/etc/mpi/hostfile";
 Words trainer_command(const Trainer& trainer, const RuntimeConfig& config, const Runtime& runtime,
                       const Words& variables);
 
-// What a command of `graft` or `tune` names as its output. Empty if it names none.
+// Returns the output folder that a command of `graft` or `tune` names, or an empty path.
 fs::path output_folder(const Words& command);
-// By their names alone. False for a relative path.
+// Compares the paths as text, without looking at the disk. It is false for a relative path.
 bool is_inside(const fs::path& path, const fs::path& folder);
 
 // In a container's command, arguments and variables, Kubernetes reads $(NAME) as a variable's value and $$ as $.

@@ -37,7 +37,7 @@ bool names_credential(std::string_view name) {
                      "pass", "passphrase", "passwd", "pat", "pwd", "sas", "secret", "secrets"}) ||
         part.ends_with("password"))
       return true;
-    // Not Python's `key=` of a sort, and not a tokenizer's special tokens.
+    // The `key=` of a Python sort and a tokenizer's special tokens, such as eos_token, are not credentials.
     if (part == "key" && name != "key") return true;
     if (part.ends_with("token") &&
         !(at > 0 && among(parts[at - 1], {"bos", "cls", "eod", "eos", "mask", "pad", "per", "sep", "unk"})))
@@ -58,7 +58,8 @@ bool has_shape_of_token(std::string_view name) {
       [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
-// Also inside a shell's or Python's script: `--token x`, `TOKEN=x`, `'token': 'x'`, `Authorization: x`.
+// This also finds credentials inside a shell or Python script: `--token x`, `TOKEN=x`, `'token': 'x'`, `Authorization:
+// x`.
 bool mentions_credential(std::string_view text) {
   for (size_t begin = 0; begin < text.size(); ++begin) {
     const size_t end = end_of_name(text, begin);
@@ -77,7 +78,7 @@ bool mentions_credential(std::string_view text) {
 bool has_url_credentials(std::string_view text) {
   for (size_t at = text.find("://"); at != kNowhere; at = text.find("://", at + 1)) {
     const std::string_view address = text.substr(at + 3, text.find(' ', at) - (at + 3));
-    const size_t next = address.find_first_of("@/");  // Not the @ of "hf://owner/name@revision".
+    const size_t next = address.find_first_of("@/");  // The @ of "hf://owner/name@revision" comes after a slash.
     const bool is_ssh_user = text.substr(0, at).ends_with("ssh");
     if (next != kNowhere && address[next] == '@' && !is_ssh_user) return true;
     if (const size_t query = address.find('?'); query != kNowhere && address.find('=', query) != kNowhere) return true;
@@ -95,7 +96,7 @@ size_t credential_start(std::string_view word, std::string_view previous, const 
   };
   if (!mentions_credential(word) && !has_url_credentials(word) && std::ranges::none_of(secrets, is_repeated))
     return kNowhere;
-  // A token in base64 ends in `=`, and is no name.
+  // Only the value of NAME=VALUE is hidden. A base64 token that ends in `=` is not of that form.
   const size_t end = end_of_name(word, 0);
   const std::string_view name = word.substr(0, end);
   const bool is_named = word.substr(end).starts_with('=') && word.find_first_not_of('=', end) != kNowhere &&

@@ -15,7 +15,7 @@ const Json& nothing() {
   return null;
 }
 
-// Aliases can make a short file endless, or vast, so `allowance` counts down the values, and their text.
+// Aliases can make a short file recursive or expand it enormously, so each value's size is taken from `allowance`.
 Json from_yaml(const YAML::Node& node, int depth, int64_t& allowance) {
   constexpr int kDeepest = 64;
   const auto spend_on = [&](const YAML::Node& each) {
@@ -44,7 +44,7 @@ Json from_yaml(const YAML::Node& node, int depth, int64_t& allowance) {
   return members;
 }
 
-// Readers differ on which bare words are numbers, dates or booleans, so any that might be is quoted.
+// YAML parsers differ on which bare words are numbers, dates or booleans, so any that might be is quoted.
 void emit_text(const std::string& text, YAML::Emitter& out) {
   std::string lower;
   for (const unsigned char letter : text) lower += static_cast<char>(std::tolower(letter));
@@ -129,7 +129,7 @@ std::vector<Json> parse_documents(const std::string& yaml, std::string_view plac
 
 std::string as_yaml(const Json& document) {
   YAML::Emitter out;
-  out.SetOutputCharset(YAML::EscapeNonAscii);  // Or some characters would be read as line breaks.
+  out.SetOutputCharset(YAML::EscapeNonAscii);  // Otherwise some characters would be read as line breaks.
   emit(document, out);
   return std::string(out.c_str()) + "\n";
 }

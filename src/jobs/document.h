@@ -13,7 +13,7 @@ namespace graft::jobs {
 using Words = std::vector<std::string>;
 using Pairs = std::map<std::string, std::string>;
 
-// What lies at "spec/trainer/image". Null, which loops as an empty list, if nothing does.
+// Returns the value at a path such as "spec/trainer/image". A missing value is null, which iterates as an empty list.
 const Json& at(const Json& document, std::string_view path);
 std::string text_at(const Json& document, std::string_view path);  // A number as its digits; anything else is empty.
 std::optional<int64_t> number_at(const Json& document, std::string_view path);

@@ -9,7 +9,7 @@ struct Trainer {
   std::string name = "the trainer";  // For messages.
   Words frameworks;                  // The labels of the runtimes that it fits, best first. Empty for any.
 
-  // At most one of the two. With neither, the runtime's own command runs.
+  // At most one of `script` and `command` is set. With neither, the runtime's own command runs.
   std::string script;  // Python source.
   Words command;
   bool starts_workers = false;  // If so, no torchrun or mpirun goes before the command.

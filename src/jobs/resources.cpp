@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kGpu = "nvidia.com/gpu";
 constexpr std::string_view kMig = "nvidia.com/mig-";
 
-// "2", "500m", "1.5Gi" or "1e3".
+// Parses a Kubernetes quantity, such as "2", "500m", "1.5Gi" or "1e3".
 std::optional<double> quantity_of(std::string_view text) {
   if (text.empty() || (text[0] != '.' && std::isdigit(static_cast<unsigned char>(text[0])) == 0)) return std::nullopt;
   double amount = 0;

@@ -5,7 +5,7 @@
 
 namespace graft::jobs {
 
-// From {"gpu": "1", "memory": "8Gi"}. Requests equal limits.
+// Builds `resources` from amounts such as {"gpu": "1", "memory": "8Gi"}. The requests equal the limits.
 Json resource_requirements(const Pairs& per_node);
 
 int64_t gpus_in(const Json& resources);

@@ -38,7 +38,7 @@ const Json& Runtime::initializer_container(std::string_view initializer) const {
 Json Runtime::summary() const {
   Device device = device_of(at(trainer_container(), "resources"));
   if (const auto slots = number_at(manifest, "spec/mlPolicy/mpi/numProcPerNode")) device.count = std::to_string(*slots);
-  // As in the SDK, the count is of all the nodes.
+  // As in the SDK, the device count is the total over all the nodes.
   if (!device.count.empty() && device.count.size() < 9 &&
       device.count.find_first_not_of("0123456789") == std::string::npos)
     device.count = std::to_string(std::stoll(device.count) * num_nodes());

@@ -22,7 +22,7 @@ struct Runtime {
   int64_t num_nodes() const { return number_at(manifest, "spec/mlPolicy/numNodes").value_or(1); }
 
   const Json& replicated_jobs() const { return at(manifest, "spec/template/spec/replicatedJobs"); }
-  // Each is null if there is none.
+  // These return null if the runtime has no such container.
   const Json& trainer_container() const;
   const Json& initializer_container(std::string_view initializer) const;
 

@@ -99,7 +99,8 @@ Words with_resume(Words command) {
   return command;
 }
 
-// `tune run` with only overrides. The controller adds the recipe, if those two words are the whole command.
+// Whether the command is `tune run` followed only by overrides. The controller adds the recipe, if those two words are
+// the whole command.
 bool lacks_recipe(const Words& command) {
   const auto is_override = [](const std::string& word) {
     return word.starts_with('~') || (!word.starts_with('-') && word.find('=') != std::string::npos);
@@ -124,7 +125,7 @@ Json trainer_section(const Request& request, Submission& submission) {
   if (submission.runtime.framework() == "torchtune" && !request.config.packages.empty())
     throw InputError("a torchtune runtime can't install packages, as its command must be `tune run`; use an image");
   if (!command.empty()) {
-    // `args` is always there, or the runtime's would be.
+    // `args` is set even if it is empty, because the runtime's own arguments would apply otherwise.
     const bool is_tune = submission.runtime.framework() == "torchtune" && lacks_recipe(command);
     const auto first_argument = is_tune ? command.begin() + 2 : command.end();
     section["command"] = Words(command.begin(), first_argument);
@@ -169,7 +170,8 @@ Submission make_submission(const Request& request, const Runtime& runtime) {
   for (const auto& [kind, initializer] : request.initializers)
     job["spec"]["initializer"][kind] = initializer_section(initializer, kind, submission);
   if (Json section = trainer_section(request, submission); !section.is_null()) job["spec"]["trainer"] = section;
-  // The controller would start a process for each CPU, each with a copy of the model. One of Graft's uses them all.
+  // The controller would start a process for each CPU, each with a copy of the model. One Graft process uses all the
+  // CPUs.
   if (runtime.framework() == "graft" && !request.trainer.num_proc_per_node && submission.torch_processes() > 1)
     job["spec"]["trainer"]["numProcPerNode"] = 1;
   if (!request.patch.is_null()) job.update(request.patch, /*merge_objects=*/true);

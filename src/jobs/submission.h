@@ -16,7 +16,7 @@ struct Submission {
   const Json& trainer() const { return at(job, "spec/trainer"); }
   int64_t num_nodes() const { return number_at(trainer(), "numNodes").value_or(runtime.num_nodes()); }
   int64_t gpus_per_node() const;
-  std::optional<int64_t> torch_processes() const;  // On each node. None for `auto`: one for each GPU.
+  std::optional<int64_t> torch_processes() const;  // Per node. Empty for `auto`, which is one for each GPU.
 };
 
 Submission make_submission(const Request& request, const Runtime& runtime);

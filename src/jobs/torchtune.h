@@ -8,7 +8,7 @@ namespace graft::jobs {
 bool is_tune_job(const Submission& submission);
 void validate_tune_job(const Submission& submission);
 
-// The whole command, but for the job's `args`. `head` is the first node's HOST:PORT.
+// Returns the command that the controller builds, without the job's `args`. `head` is the first node's HOST:PORT.
 Words tune_command(const Submission& submission, const std::string& head);
 
 }  // namespace graft::jobs

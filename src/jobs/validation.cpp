@@ -8,8 +8,8 @@ namespace {
 
 constexpr size_t kLongestName = 63;
 constexpr size_t kMostItems = 128;
-constexpr size_t kLongestArgument = (128 << 10) - 1;  // Linux's, which is less than the schema's.
-constexpr int64_t kMostWorkers = 100'000;             // Of an indexed Job.
+constexpr size_t kLongestArgument = (128 << 10) - 1;  // Linux's limit is lower than the schema's.
+constexpr int64_t kMostWorkers = 100'000;             // This is Kubernetes' limit for an indexed Job.
 
 void check_text(const Json& value, const std::string& place) {
   if (value.is_structured()) {

@@ -15,7 +15,7 @@ from graft.trainer._request import AnyTrainer, Option, make_request
 from graft.trainer._results import Event, Runtime, TrainerType, TrainJob, read_event, read_job, read_runtime
 from graft.trainer._trainers import BaseTrainer, CustomTrainer, CustomTrainerContainer, RuntimeConfig
 
-# It loads this very module, wherever that was found, and nothing from the user's folder.
+# The supervisor imports this same package, from wherever it was found, and nothing from the user's working folder.
 _SUPERVISE = "import sys; sys.path.insert(0, sys.argv[1]); from graft import _jobs; _jobs.supervise()"
 
 
@@ -29,14 +29,14 @@ class KubernetesBackendConfig:
 @dataclass
 class LocalProcessBackendConfig:
     cleanup_venv: bool = True
-    """Whether a job's installed packages go when it ends."""
+    """Whether a job's installed packages are deleted when it ends."""
     folder: str | os.PathLike[str] | None = None
     """Where jobs are kept. By default $GRAFT_JOBS, or ~/.local/state/graft/jobs."""
 
 
 @dataclass
 class TrainJobTemplate:
-    """For `client.train(**template)`."""
+    """Reusable arguments for a job. Pass them as `client.train(**template)`."""
 
     trainer: AnyTrainer
     runtime: str | Runtime | None = None
@@ -105,7 +105,7 @@ class TrainerClient:
         return read_runtime(json.loads(self._client.runtime(name).summary()))
 
     def get_runtime_packages(self, runtime: Runtime) -> None:
-        """Prints its Python, packages and GPUs, by way of a short job."""
+        """Runs a short job that prints the runtime's Python version, packages and GPUs."""
 
         class Probe(BaseTrainer):
             supported_frameworks = (runtime.trainer.framework,)
@@ -153,7 +153,7 @@ class TrainerClient:
         return read_job(json.loads(self._client.job(name)))
 
     def get_job_logs(self, name: str, step: str = "node-0", follow: bool | None = False) -> Iterator[str]:
-        """A step's lines: none before it has started. With `follow`, it waits for that and goes on to the end."""
+        """Yields a step's lines so far. With `follow`, it waits for the step to start and goes on until it ends."""
         return _lines(self._client.log(name, step, bool(follow)))
 
     def get_job_events(self, name: str) -> list[Event]:
@@ -177,7 +177,7 @@ class TrainerClient:
         return read_job(json.loads(self._client.wait(name, statuses, timeout, polling_interval, on_poll, time.sleep)))
 
     def delete_job(self, name: str, force: bool = False) -> None:
-        """Ends its processes, and deletes it with its logs and its /workspace.
+        """Ends the job's processes, and deletes it with its logs and its /workspace.
 
         Without `force`, it raises ValueError and changes nothing if /workspace holds the job's result or checkpoints.
         """

@@ -16,7 +16,7 @@ class BaseInitializer:
     storage_uri: str
 
     def _variables(self) -> dict[str, str]:
-        """Each other field that is set, under its name in capitals."""
+        """Returns the initializer's variables: each field that is set, but for storage_uri, named in capitals."""
         given = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "storage_uri"}
         return {
             name.upper(): ",".join(value) if isinstance(value, list) else str(value)
@@ -87,7 +87,7 @@ class DataCacheInitializer(BaseInitializer):
 
     def _variables(self) -> dict[str, str]:
         variables = super()._variables()
-        variables["CLUSTER_SIZE"] = str(int(variables.pop("NUM_DATA_NODES")) + 1)  # With the head.
+        variables["CLUSTER_SIZE"] = str(int(variables.pop("NUM_DATA_NODES")) + 1)  # The head node counts too.
         return variables
 
 

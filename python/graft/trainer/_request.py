@@ -1,4 +1,4 @@
-"""Brings the arguments of `train` down to the C++ client's request."""
+"""Converts the arguments of `train` to the C++ client's request."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A function and its arguments as a script that runs alone."""
+"""Turns a function and its arguments into a self-contained script."""
 
 import ast
 import inspect

@@ -68,7 +68,7 @@ class BuiltinTrainer:
 
 def _data_location(initializer: Initializer | None) -> dict[str, Any]:
     dataset = initializer.dataset if initializer else None
-    if isinstance(dataset, S3DatasetInitializer):  # The SDK gives these none, so the recipe can't find them.
+    if isinstance(dataset, S3DatasetInitializer):  # The SDK gives no location here, so its recipe can't find the data.
         return {"dataset.data_dir": DATASET_PATH}
     if not isinstance(dataset, HuggingFaceDatasetInitializer):
         return {}
@@ -77,14 +77,14 @@ def _data_location(initializer: Initializer | None) -> dict[str, Any]:
 
 
 def _as_text(text: str | None) -> str | None:
-    """An override's value is read as YAML, where "Note: be brief" is a mapping, and then ${key} is filled in."""
+    """Quotes and escapes text. Unquoted, "Note: be brief" would be a YAML mapping, and ${key} would be filled in."""
     if not text:
         return None
     return json.dumps(re.sub(r"(\\*)\$\{", r"\1\1\\${", text), ensure_ascii=False)
 
 
 def overrides_of(config: TorchTuneConfig, initializer: Initializer | None) -> list[str]:
-    """In the SDK's order."""
+    """Returns the key=value overrides of `tune run`, in the same order as the SDK."""
     values = {name: getattr(config, name) for name in ("dtype", "batch_size", "epochs", "loss")}
     values |= _data_location(initializer)
     if lora := config.peft_config:

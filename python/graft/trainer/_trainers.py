@@ -22,7 +22,7 @@ class PipConfig:
 
 @dataclass
 class RuntimeConfig:
-    """What surrounds the training: it wins over a trainer's own packages and variables."""
+    """The packages and environment of a job. They override a trainer's own packages and variables."""
 
     packages: list[str] | None = None
     env: dict[str, str] | None = field(default=None, repr=False)
@@ -115,7 +115,7 @@ class TorchTrainer(_WorkerTrainer):
 
 @dataclass(kw_only=True)
 class MPITrainer(_WorkerTrainer):
-    """Workers start under Open MPI's mpirun. Kubeflow ships no runtime labelled mpi, but its deepspeed one is such."""
+    """Workers start under Open MPI's mpirun. Kubeflow has no runtime labelled mpi, but its deepspeed one uses MPI."""
 
     supported_frameworks = ("mpi", "deepspeed", "mlx")
 
@@ -134,7 +134,7 @@ class JAXTrainer(_WorkerTrainer):
 
 @dataclass
 class XGBoostTrainer(_WorkerTrainer):
-    """A worker on each node, with the DMLC_* variables. The first is to start the tracker."""
+    """A worker on each node, with the DMLC_* variables. The first worker must start the tracker."""
 
     supported_frameworks = ("xgboost",)
 

@@ -24,8 +24,9 @@ int list_jobs(Arguments arguments) {
   JobOptions options;
   std::string runtime;
   bool json = false;
-  const Options own = {{.name = "runtime", .target = &runtime, .help = "Only its jobs", .placeholder = "NAME"},
-                       json_option(json)};
+  const Options own = {
+      {.name = "runtime", .target = &runtime, .help = "List only this runtime's jobs", .placeholder = "NAME"},
+      json_option(json)};
   if (!options.parse({"job list", "Lists the jobs, oldest first.", "graft job list"}, own, arguments, false)) return 0;
   Json summaries = Json::array();
   std::vector<jobs::Words> rows = {{"NAME", "STATUS", "RUNTIME", "NODES", "CREATED"}};
@@ -87,13 +88,16 @@ int wait_for_job(Arguments arguments) {
   jobs::Waiting waiting;
   std::optional<double> timeout;
   bool json = false;
-  const Options own = {
-      {.name = "status",
-       .target = &waiting.statuses,
-       .help = "Any of Created, Running, Complete and Failed",
-       .placeholder = "STATUS"},
-      {.name = "timeout", .target = &timeout, .help = "Default: none", .placeholder = "SECONDS", .least = 0.01},
-      json_option(json)};
+  const Options own = {{.name = "status",
+                        .target = &waiting.statuses,
+                        .help = "Any of Created, Running, Complete and Failed",
+                        .placeholder = "STATUS"},
+                       {.name = "timeout",
+                        .target = &timeout,
+                        .help = "How long to wait (default: no limit)",
+                        .placeholder = "SECONDS",
+                        .least = 0.01},
+                       json_option(json)};
   const Usage usage{"job wait", "Waits for the job NAME. The exit status is 1 if it fails or the time runs out.",
                     "graft job wait first --timeout 3600"};
   if (!options.parse(usage, own, arguments, true)) return 0;
@@ -109,7 +113,7 @@ int delete_job(Arguments arguments) {
                     "graft job delete first"};
   bool force = false;
   const Options own = {
-      {.name = "force", .target = &force, .help = "Even if /workspace holds its result or checkpoints"}};
+      {.name = "force", .target = &force, .help = "Delete it even if /workspace holds its result or checkpoints"}};
   if (options.parse(usage, own, arguments, true)) options.client().remove(options.name, force);
   return 0;
 }

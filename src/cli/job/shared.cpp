@@ -35,20 +35,22 @@ bool JobOptions::parse(const Usage& usage, Options own, Arguments arguments, boo
     own.push_back(
         {.name = "name", .target = &name, .help = "The same as NAME", .placeholder = "NAME", .required = true});
   }
-  const Options common = {
-      {.name = "backend",
-       .target = &config_.backend,
-       .help = "auto is kubernetes if a cluster is configured",
-       .choices = {"auto", "local", "kubernetes"}},
-      {.name = "kubeconfig",
-       .target = &config_.cluster.config_file,
-       .help = "Default: $KUBECONFIG, ~/.kube/config, or the pod's account",
-       .placeholder = "FILE"},
-      {.name = "context", .target = &config_.cluster.context, .help = "The kubeconfig's", .placeholder = "NAME"},
-      {.name = "namespace",
-       .target = &config_.cluster.name_space,
-       .help = "Default: the context's",
-       .placeholder = "NAME"}};
+  const Options common = {{.name = "backend",
+                           .target = &config_.backend,
+                           .help = "auto is kubernetes if a cluster is configured",
+                           .choices = {"auto", "local", "kubernetes"}},
+                          {.name = "kubeconfig",
+                           .target = &config_.cluster.config_file,
+                           .help = "Default: $KUBECONFIG, ~/.kube/config, or the pod's account",
+                           .placeholder = "FILE"},
+                          {.name = "context",
+                           .target = &config_.cluster.context,
+                           .help = "The kubeconfig's context to use",
+                           .placeholder = "NAME"},
+                          {.name = "namespace",
+                           .target = &config_.cluster.name_space,
+                           .help = "The Kubernetes namespace (default: the context's)",
+                           .placeholder = "NAME"}};
   own.insert(own.end(), common.begin(), common.end());
   return takes_name ? parse_options(usage, own, with_positional_as("name", arguments, own))
                     : parse_options(usage, own, arguments);

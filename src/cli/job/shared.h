@@ -21,7 +21,7 @@ class JobOptions {
   JobOptions(const JobOptions&) = delete;
   JobOptions& operator=(const JobOptions&) = delete;
 
-  // With `takes_name`, the first word that is no flag is `name`. False if it printed --help instead.
+  // With `takes_name`, the first word that is no flag is `name`. Returns false if it printed --help instead.
   bool parse(const Usage& usage, Options own, Arguments arguments, bool takes_name);
   jobs::Client client() const { return jobs::Client(config_); }
 

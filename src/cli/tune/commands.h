@@ -1,4 +1,4 @@
-// Each takes the arguments after its name and returns the exit status.
+// Each command takes the arguments after its name and returns the exit status.
 #pragma once
 
 #include "cli/arguments.h"

@@ -20,7 +20,7 @@ std::string variable_of(std::string name) {
   return "PET_" + name;
 }
 
-// "host", "host:29500" or "[::1]:29500".
+// Sets the master's address and port from "host", "host:29500" or "[::1]:29500".
 void add_endpoint(std::string_view endpoint, Variables& variables) {
   if (const size_t colon = endpoint.rfind(':'); colon != std::string::npos && !endpoint.ends_with(']')) {
     variables["PET_MASTER_PORT"] = endpoint.substr(colon + 1);

@@ -7,8 +7,8 @@
 namespace graft::cli::tune {
 
 struct TorchrunOptions {
-  size_t words = 0;  // That they took.
-  Variables given;   // By the variable that stands for each: PET_NNODES for --nnodes.
+  size_t words = 0;  // The number of arguments that these options took.
+  Variables given;   // Each value is under its option's variable, such as PET_NNODES for --nnodes.
 
   static TorchrunOptions read(Arguments arguments);
 

@@ -20,7 +20,7 @@ constexpr const char* kCacheVariable = "GRAFT_TOKEN_CACHE";
 constexpr uintmax_t kMostCachedBytes = uintmax_t{10} << 30;
 constexpr auto kLongestUnused = std::chrono::days(30);
 
-// KEY.tokens, KEY.lock or KEY.partialXXXXXX. The folder may be one that the user keeps other things in.
+// Matches KEY.tokens, KEY.lock and KEY.partialXXXXXX. The user may keep other files in the same folder.
 bool is_cache_file(const fs::path& path) {
   constexpr size_t kKeyDigits = 32;
   const std::string key = path.stem();
@@ -34,7 +34,7 @@ Descriptor open_to_lock(const fs::path& path, int flags = 0) {
   return Descriptor(open(path.c_str(), flags | O_RDWR | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
 }
 
-// A file system without locks has no holders.
+// Whether another process has locked the file. If not, this one now has. It is false on a file system without locks.
 bool is_held(const Descriptor& file) { return flock(file.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; }
 
 void remove_unless_held(const fs::path& path) {
@@ -79,7 +79,7 @@ fs::path token_cache_folder() {
 
 CachedTokens::~CachedTokens() {
   if (!partial_.empty()) unlink(partial_.c_str());
-  if (turn_) unlink((stem_ + ".lock").c_str());
+  if (write_lock_) unlink((stem_ + ".lock").c_str());
 }
 
 Descriptor CachedTokens::open() const {
@@ -91,13 +91,14 @@ Descriptor CachedTokens::open() const {
   return file;
 }
 
-void CachedTokens::wait_for_turn() {
-  std::error_code left_to_start;
-  if (fs::create_directories(folder_, left_to_start)) fs::permissions(folder_, fs::perms::owner_all, left_to_start);
-  turn_ = open_to_lock(stem_ + ".lock", O_CREAT);
-  if (!turn_ || !is_held(turn_)) return;
+void CachedTokens::lock_for_writing() {
+  std::error_code reported_by_start;
+  if (fs::create_directories(folder_, reported_by_start))
+    fs::permissions(folder_, fs::perms::owner_all, reported_by_start);
+  write_lock_ = open_to_lock(stem_ + ".lock", O_CREAT);
+  if (!write_lock_ || !is_held(write_lock_)) return;
   log::info("waiting for another process, which is tokenising the same data");
-  while (flock(turn_.number(), LOCK_EX) != 0 && errno == EINTR) continue;
+  while (flock(write_lock_.number(), LOCK_EX) != 0 && errno == EINTR) continue;
 }
 
 Spool CachedTokens::start() {

@@ -7,10 +7,11 @@
 
 namespace graft::data {
 
-// $GRAFT_TOKEN_CACHE, or `tokens` in Graft's cache. Empty if that variable is "off".
+// Returns $GRAFT_TOKEN_CACHE, or `tokens` in Graft's cache. Empty if that variable is "off".
 fs::path token_cache_folder();
 
-// One key's file. Any number of processes may use the folder at once, and anyone may delete what is in it.
+// The cached token file for one key. Any number of processes may use the folder at once, and anyone may delete what is
+// in it.
 class CachedTokens {
  public:
   CachedTokens(fs::path folder, const std::string& key) : folder_(std::move(folder)), stem_(folder_ / key) {}
@@ -21,7 +22,7 @@ class CachedTokens {
   // Returns no descriptor if there is no such file. A file isn't evicted while it is open.
   Descriptor open() const;
   // Waits until no other process is writing the file. That only saves work: two writers do each other no harm.
-  void wait_for_turn();
+  void lock_for_writing();
   // Makes room for a new file, which open() can't see until keep(). If the folder can't be written, warns and gives a
   // temporary file.
   Spool start();
@@ -30,7 +31,7 @@ class CachedTokens {
  private:
   fs::path folder_;
   std::string stem_;
-  Descriptor turn_;
+  Descriptor write_lock_;
   std::string partial_;
 };
 

@@ -14,12 +14,12 @@ namespace {
 
 constexpr size_t kBlockBytes = 32 << 10;
 
-// Then come the ids, any labels, any branches, and the text. Labels are left out if each is its id or kIgnored, as all
-// are but those that the data itself gives; an id is then stored as ~id where it isn't trained.
+// A record is this header followed by the ids, any labels, any branches, and the text. Unless the data has its own
+// labels, each label is either its id or kIgnored. The labels are then left out, and an untrained id is stored as ~id.
 struct RecordHead {
   Entry entry;
   uint32_t file;
-  uint32_t is_named;  // Whether the text opened with the name of that file, which is not stored.
+  uint32_t is_named;  // Whether the text started with that file's name, which is stripped before storing.
   uint32_t ids;
   uint32_t labels;
   uint32_t branches;

@@ -17,19 +17,19 @@ namespace graft::data {
 
 inline constexpr int kTokenFileVersion = 2;
 
-// What a record's text is. Only an example has tokens too.
+// The kind of a record. Every record has a text, and an example also has tokens.
 enum class Entry : uint32_t {
   kExample,  // The text is the row's place, as it is for the next three.
   kCut,
   kDropped,
   kBlank,
-  kBad,  // What is wrong with a row.
+  kBad,  // The text says what is wrong with a skipped row.
   kNotice,
   kWarning,
-  kEnd,  // The checksum.
+  kEnd,  // The last record, which is followed by the checksum.
 };
 
-// Texts are stored without the name of the data file that opens them, so the data may move or be named another way.
+// A text that starts with its data file's name is stored without that name, so that the data may be moved or renamed.
 struct TokenFileLabel {
   std::string key;  // Identifies whatever the tokens were made from.
   std::vector<std::string> files;
@@ -49,7 +49,7 @@ struct Totals {
   }
 };
 
-// Where some records start. A deque never holds two copies while it grows.
+// The byte offsets of some records. Unlike a vector, a deque never holds two copies of itself while it grows.
 using Offsets = std::deque<uint64_t>;
 
 // Only one thread may use it at a time.

@@ -9,16 +9,17 @@
 namespace graft::data {
 namespace {
 
-// A cut in a long document is encoded twice, with context: for the piece before it and for the piece after. If the two
-// agree this far on both sides, joining them there gives the tokens of the whole text.
-constexpr int64_t kSeamBytes = 256;
-static_assert(kSeamBytes < TextReader::kContextBytes / 2);
+// A long document is split into pieces, and the text around each boundary is encoded twice: with the piece before it
+// and with the piece after. If both give the same tokens within this distance, the joined pieces have the tokens of the
+// whole text.
+constexpr int64_t kOverlapBytes = 256;
+static_assert(kOverlapBytes < TextReader::kContextBytes / 2);
 
-using Seam = std::vector<std::pair<int64_t, int32_t>>;  // Each token's distance from the cut, and its id.
+using Overlap = std::vector<std::pair<int64_t, int32_t>>;  // Each token's offset from the boundary, and its id.
 
 struct EncodedPiece {
   std::vector<int32_t> ids;
-  Seam first_seam, last_seam;  // Empty at a document's ends.
+  Overlap first_overlap, last_overlap;  // Empty at a document's ends.
   bool is_last = false;
   std::string place;
 };
@@ -31,13 +32,13 @@ EncodedPiece encode_piece(const TextPiece& piece, const text::Tokenizer& tokeniz
   for (size_t token = 0; token < encoding.ids.size(); ++token) {
     const int32_t id = encoding.ids[token];
     const size_t at = encoding.spans[token].begin;
-    const auto note = [&](size_t cut, Seam& seam) {
-      const auto distance = static_cast<int64_t>(at - cut);
-      if (std::abs(distance) < kSeamBytes) seam.emplace_back(distance, id);
+    const auto note = [&](size_t boundary, Overlap& overlap) {
+      const auto distance = static_cast<int64_t>(at - boundary);
+      if (std::abs(distance) < kOverlapBytes) overlap.emplace_back(distance, id);
     };
     if (at >= piece.begin && (at < piece.end || piece.is_last())) encoded.ids.push_back(id);
-    if (!piece.is_first()) note(piece.begin, encoded.first_seam);
-    if (!piece.is_last()) note(piece.end, encoded.last_seam);
+    if (!piece.is_first()) note(piece.begin, encoded.first_overlap);
+    if (!piece.is_last()) note(piece.end, encoded.last_overlap);
   }
   return encoded;
 }
@@ -71,12 +72,12 @@ class Joiner {
   Joiner(CorpusWriter& writer, std::optional<int32_t> eod) : writer_(writer), eod_(eod) {}
 
   void add(EncodedPiece& piece) {
-    if (piece.first_seam != seam_) {
+    if (piece.first_overlap != overlap_) {
       throw InputError(
           "{}: this tokenizer can't encode so long a text in pieces; split it into documents of under {} bytes",
           piece.place, TextReader::kPieceBytes);
     }
-    seam_ = std::move(piece.last_seam);
+    overlap_ = std::move(piece.last_overlap);
     writer_.append(piece.ids);
     if (!piece.is_last) return;
     if (eod_ && writer_.tokens() > document_start_) writer_.append({&*eod_, 1});
@@ -87,7 +88,7 @@ class Joiner {
  private:
   CorpusWriter& writer_;
   std::optional<int32_t> eod_;
-  Seam seam_;
+  Overlap overlap_;
   int64_t document_start_ = 0;
 };
 

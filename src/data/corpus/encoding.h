@@ -11,12 +11,12 @@ namespace graft::data {
 
 struct CorpusEncoding {
   text::Tokenizer tokenizer;
-  std::optional<int32_t> eod;  // Follows each document that has a token.
+  std::optional<int32_t> eod;  // The end-of-document token, which follows each document that isn't empty.
   int threads = 1;
 };
 
-// Memory and the result don't depend on the size of a document or on the threads. `keep_going` is called a few times a
-// megabyte; if it says no, this returns false.
+// The memory used doesn't grow with the size of a document, and the result doesn't depend on the number of threads.
+// `keep_going` is called a few times for each megabyte. If it returns false, so does this function.
 bool encode_corpus(TextReader& reader, const CorpusEncoding& encoding, CorpusWriter& writer,
                    const std::function<bool()>& keep_going);
 

@@ -15,13 +15,13 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// The index is this, u64 version, u8 token type, u64 n and u64 m; then i32[n] lengths, i64[n] byte offsets in the .bin
-// and i64[m] first sequences of documents. A multimodal corpus adds i8[n] modes. Nothing is aligned.
+// The index holds this magic, u64 version, u8 token type, u64 n and u64 m; then i32[n] lengths, i64[n] byte offsets in
+// the .bin and i64[m] first sequences of documents. A multimodal corpus adds i8[n] modes. Nothing is aligned.
 constexpr std::string_view kMagic("MMIDIDX\0\0", 9);
 constexpr uint64_t kVersion = 1;
 constexpr size_t kVersionAt = 9, kTypeAt = 17, kSequencesAt = 18, kBoundariesAt = 26, kHeaderBytes = 34;
 constexpr uint8_t kInt32 = 4, kUint16 = 8;
-constexpr int64_t kWideVocabulary = 65500;  // From here on Megatron writes i32.
+constexpr int64_t kWideVocabulary = 65500;  // From this vocabulary size on, Megatron stores tokens as i32.
 constexpr size_t kBufferBytes = 1 << 20;
 
 template <class T>
@@ -100,7 +100,8 @@ void CorpusFiles::read_header() {
 
   const auto sequences = load<uint64_t>(&index[kSequencesAt]);
   const auto boundaries = load<uint64_t>(&index[kBoundariesAt]);
-  const uint64_t expected = kHeaderBytes + 12 * sequences + 8 * boundaries;
+  constexpr uint64_t kBytesPerSequence = sizeof(int32_t) + sizeof(int64_t);  // Its length and its offset.
+  const uint64_t expected = kHeaderBytes + kBytesPerSequence * sequences + sizeof(int64_t) * boundaries;
   if (std::max(sequences, boundaries) > index.size() ||
       (index.size() != expected && index.size() != expected + sequences)) {
     throw InputError("{}: its {} bytes don't fit the {} sequences of its header; it is cut short or damaged",

@@ -11,7 +11,7 @@
 namespace graft::data {
 
 struct CorpusPaths {
-  explicit CorpusPaths(std::string prefix);  // Either file's name will also do.
+  explicit CorpusPaths(std::string prefix);  // It also accepts the name of either file.
 
   std::string bin, idx;
 };

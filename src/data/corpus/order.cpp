@@ -9,7 +9,7 @@
 namespace graft::data {
 namespace {
 
-// NumPy's RandomState.shuffle, draw for draw.
+// Shuffles as NumPy's RandomState.shuffle does, with exactly the same random draws.
 template <class T>
 void shuffle(std::span<T> items, std::mt19937& random) {
   for (uint64_t count = items.size(); count > 1; --count) {
@@ -21,7 +21,7 @@ void shuffle(std::span<T> items, std::mt19937& random) {
 }
 
 template <class T>
-void shuffle_apart(std::vector<T>& items, int64_t first_part, std::mt19937& random) {
+void shuffle_two_parts(std::vector<T>& items, int64_t first_part, std::mt19937& random) {
   shuffle(std::span(items).first(first_part), random);
   shuffle(std::span(items).subspan(first_part), random);
 }
@@ -46,12 +46,12 @@ SampleOrder::SampleOrder(CorpusRange range, int64_t wanted, const CorpusRequest&
   std::mt19937 random(request.seed);
   documents_.resize(epochs * documents);
   for (size_t place = 0; place < documents_.size(); ++place) documents_[place] = place % documents;
-  shuffle_apart(documents_, together * documents, random);
-  cut(samples_in(epochs));
-  shuffle_apart(starts_, samples_in(together), random);
+  shuffle_two_parts(documents_, together * documents, random);
+  find_sample_starts(samples_in(epochs));
+  shuffle_two_parts(starts_, samples_in(together), random);
 }
 
-void SampleOrder::cut(int64_t samples) {
+void SampleOrder::find_sample_starts(int64_t samples) {
   starts_.reserve(samples);
   uint32_t place = 0;
   for (int64_t offset = 0; size() < samples; offset += sequence_length_) {

@@ -17,7 +17,7 @@ struct CorpusRange {
   int64_t tokens() const { return files->tokens_before(end) - files->tokens_before(begin); }
 };
 
-// Some epochs of the documents are shuffled, joined, and cut into samples that share a token with their neighbours.
+// Some epochs of the documents are shuffled, joined, and split into samples that share a token with their neighbours.
 // The samples are then shuffled too.
 class SampleOrder {
  public:
@@ -34,12 +34,12 @@ class SampleOrder {
   };
 
   int64_t length_at(size_t place) const { return range_.files->length(range_.begin + documents_[place]); }
-  void cut(int64_t samples);
+  void find_sample_starts(int64_t samples);
 
   CorpusRange range_;
   int64_t sequence_length_;
   int64_t vocabulary_;
-  std::vector<uint32_t> documents_;  // Counted from the range's first.
+  std::vector<uint32_t> documents_;  // The shuffled documents, counted from the range's first.
   std::vector<Start> starts_;
 };
 

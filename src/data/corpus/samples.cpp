@@ -1,4 +1,4 @@
-// Splits and blends. Their floating-point steps are Megatron's, one for one: the last bit decides ties.
+// Splits and blends corpora. The floating-point operations are exactly Megatron's, because the last bit decides ties.
 #include "data/corpus/samples.h"
 
 #include <algorithm>
@@ -35,7 +35,7 @@ using Weights = std::vector<double>;
 constexpr std::array<std::string_view, 3> kSplitNames = {"training", "validation", "test"};
 constexpr double kSurplus = 0.005;  // Megatron's margin on what each source of a blend is asked for.
 
-// In the order of NumPy's sum: pairwise, over blocks that are added in eight lanes.
+// Adds in the same order as NumPy's sum: pairwise, over blocks that are added in eight lanes.
 double numpy_sum(std::span<const double> values) {
   const size_t half = values.size() / 16 * 8;
   if (values.size() > 128) return numpy_sum(values.first(half)) + numpy_sum(values.subspan(half));
@@ -59,7 +59,7 @@ std::optional<double> number(std::string_view word) {
   return value;
 }
 
-// The four edges of the three splits, from 0 to 1.
+// Returns the four boundaries of the three splits, as fractions from 0 to 1.
 Weights split_edges(std::string_view split) {
   const auto refusal = [&] {
     return InputError("{}: give the shares of training, validation and the test, as in 969,30,1",
@@ -105,14 +105,14 @@ Blend open_blend(const std::vector<std::string>& words) {
   return blend;
 }
 
-// Megatron never returns from a split with no tokens. Here that is an error for training, and otherwise a warning.
+// Returns one split's part of each corpus. Megatron loops for ever on a split with no tokens. Here that is an error for
+// training, and otherwise a warning.
 Blend part_of(const Blend& whole, const Weights& edges, size_t split, const CorpusRequest& request) {
   Blend part;
   for (size_t source = 0; source < whole.ranges.size(); ++source) {
     const CorpusRange& all = whole.ranges[source];
-    const auto edge = [&](size_t at) {
-      return std::llrint(edges[at] * static_cast<double>(all.end));
-    };  // Ties to even.
+    // llrint rounds a tie to even, as Python's round() does.
+    const auto edge = [&](size_t at) { return std::llrint(edges[at] * static_cast<double>(all.end)); };
     const CorpusRange range{all.files, edge(split), edge(split + 1)};
     if (range.tokens() > 0) {
       part.ranges.push_back(range);
@@ -129,7 +129,7 @@ Blend part_of(const Blend& whole, const Weights& edges, size_t split, const Corp
   return part;
 }
 
-// Each sample comes from the source that is furthest behind its share. Returns how many each gives.
+// Each sample comes from the source that is furthest behind its share. Returns the number taken from each source.
 std::vector<int64_t> pick(const Weights& weights, int64_t count, std::vector<Parts::Pick>& picks) {
   std::vector<int64_t> taken(weights.size());
   picks.reserve(count);
@@ -160,7 +160,7 @@ Parts blended(const Blend& blend, int64_t wanted, const CorpusRequest& request) 
     }
   }
   const std::vector<int64_t> taken = pick(normalized(weights), count, parts.picks);
-  // Where Megatron would run out of a source and stop, it gets more epochs.
+  // Where Megatron would run out of a source's samples and fail, that source gets more epochs.
   for (size_t source = 0; source < taken.size(); ++source) {
     if (taken[source] > parts.sources[source].size()) {
       parts.sources[source] = SampleOrder(blend.ranges[source], taken[source], request);

@@ -15,7 +15,7 @@ class CorpusSamples {
   struct Parts;
   explicit CorpusSamples(std::shared_ptr<const Parts> parts = {}) : parts_(std::move(parts)) {}
 
-  int64_t size() const;  // At least as many as were asked for, or 0 if the split has no share or none were.
+  int64_t size() const;  // It is at least the number asked for, or 0 if the split is empty or unwanted.
   // Returns sequence_length + 1 tokens. An id outside the vocabulary is an InputError.
   std::vector<int32_t> operator[](int64_t index) const;
 
@@ -29,12 +29,12 @@ struct CorpusRequest {
   int64_t sequence_length = 0;
   int64_t vocabulary = 0;
   int64_t seed = 1234;
-  std::array<int64_t, 3> samples{};  // Wanted for training, validation and the test.
+  std::array<int64_t, 3> samples{};  // The numbers of training, validation and test samples that are needed.
 };
 
 struct Corpus {
   CorpusSamples training, validation, test;
-  std::string fingerprint;  // Of the files' contents and weights, not their paths. Quick on a corpus of any size.
+  std::string fingerprint;  // Hashes the files' contents and weights, but not their paths.
   std::string summary;      // "1 corpus, 7,222 documents, 338,025 tokens"
 };
 

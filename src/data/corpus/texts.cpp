@@ -14,7 +14,7 @@ constexpr std::string_view kBlanks = " \t\r\n";
 
 bool is_plain_text(const fs::path& file) { return format_extension(file.string()) == ".txt"; }
 
-// The end of the first word that ends after `at`, or of the text. Tokenizers seldom see across one.
+// Returns the end of the first word that ends after `at`, or the end of the text. A token seldom spans such a place.
 size_t word_end(std::string_view text, size_t at) {
   return std::min(text.find_first_of(kBlanks, text.find_first_not_of(kBlanks, at)), text.size());
 }

@@ -18,7 +18,7 @@ constexpr std::array kParts = {&Layout::main,  &Layout::answer,  &Layout::input,
 std::string rendered_prompt_column() { return spell("prompt-template"); }
 std::string rendered_completion_column() { return spell("completion-template"); }
 
-// In order of preference.
+// Returns the layouts that are recognised without options, in order of preference.
 std::vector<Layout> known_layouts() {
   const auto dialogue = [](Shape shape, const char* main, const char* answer = "") {
     Layout layout{shape, main, answer, "", "system", "tools"};
@@ -101,7 +101,7 @@ std::vector<Choice> parse_choices(std::string_view option, std::vector<Choice> c
   return choices;
 }
 
-// The layout with the chosen columns in it, unless they contradict it.
+// Returns the layout with the chosen columns in it, or nothing if they contradict it.
 std::optional<Layout> with_choices(Layout layout, const std::vector<Choice>& choices) {
   const auto chosen = [&](Part part) {
     const auto found = std::ranges::find(choices, part, &Choice::part);
@@ -117,7 +117,7 @@ std::optional<Layout> with_choices(Layout layout, const std::vector<Choice>& cho
     layout.input.clear();
     layout.takes_context = false;
   }
-  // The keys say how the two are joined.
+  // The key `completion` means that the answer continues the prompt, with no line break between them.
   if (const Choice* answer = chosen(&Layout::answer)) layout.continues_prompt = same_name(answer->key, "completion");
   for (const Choice& choice : choices) {
     for (const Part part : kParts) {
@@ -136,19 +136,19 @@ bool has_value(const Json& row, const std::string& name) { return find_value(row
 }  // namespace
 
 Columns::Columns(const ColumnOptions& options) : ignored_(options.ignored) {
-  std::vector<Choice> of_templates;
+  std::vector<Choice> template_choices;
   if (!options.prompt_template.empty()) {
     const std::string column = rendered_prompt_column();
     templates_.emplace_back(column, text::RowTemplate(options.prompt_template, column));
-    of_templates.push_back({"prompt", column, &Layout::main, Shape::kPair});
+    template_choices.push_back({"prompt", column, &Layout::main, Shape::kPair});
   }
   if (!options.completion_template.empty()) {
     const std::string column = rendered_completion_column();
     templates_.emplace_back(column, text::RowTemplate(options.completion_template, column));
-    of_templates.push_back({"completion", column, &Layout::answer, Shape::kPair});
+    template_choices.push_back({"completion", column, &Layout::answer, Shape::kPair});
   }
-  const std::vector<Choice> choices = parse_choices(options.map, of_templates);
-  for (const Choice& choice : choices | std::views::drop(of_templates.size()))
+  const std::vector<Choice> choices = parse_choices(options.map, template_choices);
+  for (const Choice& choice : choices | std::views::drop(template_choices.size()))
     named_.push_back({choice.column, spell("columns")});
   for (const auto& [option, row_template] : templates_) {
     for (const std::string& column : row_template.required_columns()) named_.push_back({column, option});
@@ -192,7 +192,7 @@ void Columns::prepare(Json& row) const {
     const std::vector<std::string>& columns = row_template.required_columns();
     const auto is_there = [&](const std::string& column) { return has_value(row, column); };
     try {
-      // The template's own words, around nothing, are no prompt and no answer.
+      // If all of its columns are empty, the template would give only its own fixed text.
       if (!columns.empty() && std::ranges::none_of(columns, is_there)) throw InputError("{} would be empty", option);
       rendered.push_back(row_template.render(row));
     } catch (const InputError& error) {

@@ -17,7 +17,7 @@ struct Layout {
   Shape shape;
   std::string main;    // The token ids, the turns, the prompt or the text.
   std::string answer;  // The answer of a pair.
-  std::string input;   // Optional, like those below.
+  std::string input;   // This column and those below are optional.
   std::string system;
   std::string tools;
   std::string history;
@@ -59,7 +59,7 @@ class Columns {
 
   // Empties the columns that are ignored, and adds what the templates make of the rest as columns of their own.
   void prepare(Json& row) const;
-  // The first layout whose required columns have values in a prepared row.
+  // Returns the first layout whose required columns have values in a prepared row.
   const Layout& recognise(const Json& row) const;
 
  private:

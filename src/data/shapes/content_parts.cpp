@@ -116,7 +116,7 @@ std::optional<bool> read_training_mark(const Json& object, const IgnoredColumns&
     if (!is_set) {
       throw UnreadPart("{:?} is {}, but must be 0 or 1, as a token is either trained or not; or use {}", key,
                        value.is_primitive() && !value.is_binary() ? value.dump() : std::string(describe(value)),
-                       ignored.flag_with({key}));
+                       ignored.option_with({key}));
     }
     trained = trained.value_or(true) && *is_set != same_name(trimmed(key), "masked");
   }

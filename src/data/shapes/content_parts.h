@@ -19,12 +19,12 @@ struct Content {
 
 Content read_content(const Field& field, const IgnoredColumns& ignored);
 
-// A tool's result as text. One that is data, and not text parts, is spelt as JSON.
+// Returns a tool's result as text. A structured result that isn't a list of text parts is written as JSON.
 std::string read_result(const Field& field);
 
-// The keys by which a turn or a part says whether it is to be learned.
+// Whether this key, such as "weight", says if a turn or a part of one is to be trained.
 bool is_training_mark(std::string_view key);
-// Empty if the object has none of them.
+// Returns whether the object is to be trained, or nothing if it has no such key.
 std::optional<bool> read_training_mark(const Json& object, const IgnoredColumns& ignored);
 
 // Whether a column or key of this name holds an image, a sound or a video.

@@ -89,12 +89,12 @@ class TurnReader {
       if (is_reasoning_key(key)) {
         add_reasoning(field);
       } else if (is_one_of(key, {"tools", "functions"}) && conversation.chat.tools.is_null()) {
-        conversation.set_tools(field);  // Phi-4 and OLMo keep them in the system turn.
+        conversation.set_tools(field);  // Phi-4 and OLMo keep the tools in the system turn.
       } else if (!is_unread_content_key(key)) {
         message.emplace(field.first, Json(field.second));
       } else if (!is_empty(field.second) && field.second != content_.text && !ignored_.allows_all()) {
         throw UnreadPart("{:?} would be left out; move it into the turn's content, or leave it out with {}",
-                         field.first, ignored_.flag_with({field.first}));
+                         field.first, ignored_.option_with({field.first}));
       }
     }
   }
@@ -102,7 +102,7 @@ class TurnReader {
   void add_reasoning(const Field& field) {
     if (is_empty(field.second) || field.second.is_boolean() || ignored_.names(text::kReasoningKey)) return;
     const std::string text = text_of(field);
-    // Some servers' logs have it under two keys, or in the content as well.
+    // Some servers' logs have the reasoning under two keys, or in the content as well.
     const auto has_it = [&](const std::string& other) { return other.find(trimmed(text)) != std::string::npos; };
     if (has_it(content_.reasoning) || (has_it(content_.text) && content_.text.find("</think>") != std::string::npos))
       return;

@@ -1,4 +1,4 @@
-// The many ways of writing a chat, brought to the one that templates expect.
+// Converts the many ways of writing a chat to the messages that chat templates expect.
 #pragma once
 
 #include <vector>
@@ -18,12 +18,12 @@ struct Conversation {
   };
 
   text::Chat chat;
-  std::vector<text::AnswerMask> masks;  // For each assistant turn.
+  std::vector<text::AnswerMask> masks;  // There is one for each assistant turn.
   Joining joining = Joining::kNeedsTemplate;
-  std::string trained_prompt_mark;  // A key, if there is one, by which a turn that is no answer asks to be trained.
+  std::string trained_prompt_mark;  // The key, if any, that marks a turn other than the assistant's as trained.
 
   void add_turn(std::string_view role, std::string content);
-  // A list of turns or of rounds in any dialect, one turn, or either as a JSON string.
+  // `turns` is one turn, or a list of turns or of question-and-answer rounds in any dialect. It may be a JSON string.
   void add_turns(const Field& turns, const IgnoredColumns& ignored = {});
   void set_tools(const Field& tools);
   // Adds to the template's arguments. `field` is an object, or one as a JSON string.

@@ -34,7 +34,7 @@ inline const Field* find_field(const Json& object, std::string_view name) {
   return found;
 }
 
-// The first of these members that has a value.
+// Returns the first of these members that has a value, or null.
 inline const Field* find_value(const Json& object, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
     const Field* field = find_field(object, name);
@@ -66,10 +66,10 @@ inline bool is_empty(const Json& value) {
   return value.is_string() ? trimmed(value.get_ref<const std::string&>()).empty() : value.empty();
 }
 
-// The same, for a column of lists or objects, which a table spells as text.
+// Like is_empty, but it also accepts "[]" and "{}", which is how a table writes an empty list or object.
 inline bool has_no_members(const Json& value) { return is_empty(value) || value == "[]" || value == "{}"; }
 
-// Tables often hold nested values as JSON strings.
+// Returns the value, parsed if it is a string, since tables often hold nested values as JSON strings.
 inline Json unpacked(const Field& field) {
   if (!field.second.is_string()) return field.second;
   return parse_embedded_json(field.second.get_ref<const std::string&>(), fmt::format("{:?}", field.first));

@@ -19,7 +19,7 @@ IgnoredColumns::IgnoredColumns(std::string_view option) {
   }
 }
 
-std::string IgnoredColumns::flag_with(const std::vector<std::string>& more) const {
+std::string IgnoredColumns::option_with(const std::vector<std::string>& more) const {
   std::vector<std::string> names = names_;
   if (all_) names.emplace_back("all");
   for (const std::string& name : more) names.push_back(name.find(',') == std::string::npos ? name : "all");

@@ -9,7 +9,7 @@
 
 namespace graft::data {
 
-// A row has a part that would go unread. That is no fault of the row, so --skip-bad-rows doesn't pass over it.
+// A row has a part that would go unread. The row isn't at fault, so it is never skipped as a bad row.
 class UnreadPart : public InputError {
  public:
   using InputError::InputError;
@@ -27,8 +27,8 @@ class IgnoredColumns {
   }
   // Whether every column that has no use may go unread.
   bool allows_all() const { return all_; }
-  // The flag that ignores these too, as it would be typed.
-  std::string flag_with(const std::vector<std::string>& more) const;
+  // Returns the option, as the user would type it, that ignores these columns as well as the present ones.
+  std::string option_with(const std::vector<std::string>& more) const;
 
  private:
   std::vector<std::string> names_;

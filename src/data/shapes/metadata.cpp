@@ -35,13 +35,13 @@ bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
 
 bool is_word_byte(char byte) { return !is_ascii(byte) || std::isalnum(byte) != 0; }
 
-// In lower case. With `splits_camel_case`, "promptId" is two words.
+// Returns the words in lower case. With `splits_camel_case`, "promptId" is two words.
 std::vector<std::string> words_of(std::string_view text, bool splits_camel_case = false) {
   std::vector<std::string> words;
   for (size_t at = 0; at < text.size(); ++at) {
     if (!is_word_byte(text[at])) continue;
-    const bool is_hump = at > 0 && lower(text[at]) != text[at] && text[at - 1] >= 'a' && text[at - 1] <= 'z';
-    if (at == 0 || !is_word_byte(text[at - 1]) || (splits_camel_case && is_hump)) words.emplace_back();
+    const bool starts_camel_word = at > 0 && lower(text[at]) != text[at] && text[at - 1] >= 'a' && text[at - 1] <= 'z';
+    if (at == 0 || !is_word_byte(text[at - 1]) || (splits_camel_case && starts_camel_word)) words.emplace_back();
     words.back() += lower(text[at]);
   }
   return words;

@@ -1,4 +1,4 @@
-// Tells a column that describes a row from one that is part of it.
+// Distinguishes columns that only describe a row from columns that are part of its content.
 #pragma once
 
 #include <string_view>

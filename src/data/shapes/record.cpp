@@ -21,9 +21,9 @@ class TrackedRow {
 
   const IgnoredColumns& ignored() const { return columns_.ignored(); }
 
-  // One of the layout's required columns.
+  // Returns one of the layout's required columns, and marks it as read.
   const Field& take(std::string_view name) { return use(find_value(row_, {name})); }
-  // The first unread column that has one of these names, or null.
+  // Returns the first unread column that has one of these names, and marks it as read. Returns null if there is none.
   const Field* take_optional(std::initializer_list<std::string_view> names) {
     if (unread_.empty()) return nullptr;
     for (const std::string_view name : names) {
@@ -118,7 +118,7 @@ Example read_tokens(TrackedRow& row, const Layout& layout) {
     example.ids.push_back(ids[at]);
     example.labels.push_back(labels[at]);
   }
-  // Positions that simply count are those that the row gets anyway.
+  // Positions that count up from 0 are what the row gets anyway. Any others leave the column unread.
   if (const Field* field = row.take_optional({"position_ids"})) {
     const std::vector<int32_t> positions = beside_ids(*field);
     for (size_t at = 0, expected = 0; at < ids.size(); ++at) {
@@ -208,13 +208,14 @@ Conversation read_conversation(TrackedRow& row, const Layout& layout) {
     conversation.add_turns(row.take(layout.main), row.ignored());
   }
   if (Json& messages = conversation.chat.messages; system != nullptr && text::has_role(messages[1], "system")) {
-    if (messages[1]["content"] != messages[0]["content"]) row.put_back(*system);  // The chat has its own.
+    if (messages[1]["content"] != messages[0]["content"]) row.put_back(*system);  // The chat's differs.
     messages.erase(0);
   }
   while (const Field* tools = row.take_optional({layout.tools, "functions", "toolConfig"}))
     conversation.set_tools(*tools);
   add_template_arguments(conversation, row);
-  if (row.ignored().names("tools")) conversation.chat.tools = nullptr;  // By whatever name the row has them.
+  // Ignoring "tools" drops the tools whatever their column is called.
+  if (row.ignored().names("tools")) conversation.chat.tools = nullptr;
   if (!row.take_training_mark()) conversation.masks.assign(conversation.masks.size(), {.trained = false});
   return conversation;
 }

@@ -1,4 +1,4 @@
-// What a row says, before any model reads it.
+// A row's content, in a form that doesn't depend on the model or its tokenizer.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// Tools and their calls as OpenAI, ShareGPT, Anthropic, Gemini and Bedrock write them, brought to OpenAI's form.
+// Converts tools and tool calls from ShareGPT's, Anthropic's, Gemini's and Bedrock's forms to OpenAI's.
 #pragma once
 
 #include "data/shapes/fields.h"

@@ -13,7 +13,7 @@ bool is_answer_name(std::string_view name) {
   return is_one_of(name, {"response", "completion", "output", "answer", "solution", "target"});
 }
 
-// KTO's label, and the like: the row's answer is an example of what not to say.
+// Whether this column, such as KTO's label, marks the row's answer as an example of what not to say.
 bool marks_answer_as_bad(const Field& field) {
   const auto& [name, value] = field;
   if (!is_one_of(trimmed(name), {"label", "kto_tag", "desirable", "is_good", "correct", "is_correct", "accepted"}))
@@ -22,7 +22,8 @@ bool marks_answer_as_bad(const Field& field) {
   return truth_of(value) == false || value == -1 || is_one_of(text, {"bad", "rejected", "undesirable", "incorrect"});
 }
 
-// A chat and a list of tokens are whole by themselves, so only a few columns could add to them.
+// Whether leaving this column out would change the row's meaning. A chat and a list of tokens are complete by
+// themselves, so only a few columns could add to them.
 bool would_change(const Field& field, const RowUse& use) {
   const std::string_view name = trimmed(field.first);
   if (use.layout.shape == Shape::kTokens) {
@@ -53,7 +54,7 @@ std::string printed_by_template(const std::string& column) {
   return fmt::format("{{{{ {} }}}}", is_identifier(column) ? column : fmt::format("row[{}]", Json(column).dump()));
 }
 
-// The flags that would put the columns to use, or nothing if there are none.
+// Returns a sentence with the options that would put the columns to use, or "" if there are none.
 std::string way_to_use(const std::vector<std::string>& names, const RowUse& use, const Json& row) {
   const Layout& layout = use.layout;
   const auto as_answer = [&](const std::string& answer) {
@@ -87,7 +88,7 @@ void refuse_preferences(const Json& row, const RowUse* use, const IgnoredColumns
   if (names.empty()) return;
   const Field* chosen = find_value(row, {"chosen", "chosen_response", "preferred_output"});
   const Field* prompt = find_value(row, {"messages", "conversations", "prompt", "instruction", "question", "input"});
-  std::string flags = ignored.flag_with(names);
+  std::string advice = ignored.option_with(names);
   if (chosen != nullptr && std::ranges::count(names, chosen->first) > 0 && (use == nullptr || !use->ends_in_answer)) {
     std::erase(names, chosen->first);
     const bool is_whole_chat = prompt == nullptr || (chosen->second.is_array() && chosen->second.size() > 1);
@@ -95,12 +96,12 @@ void refuse_preferences(const Json& row, const RowUse* use, const IgnoredColumns
                             : prompt->second.is_string()
                                 ? "completion=" + chosen->first
                                 : fmt::format("prompt={},completion={}", prompt->first, chosen->first);
-    flags = spell("columns", shell_quoted(map)) + (names.empty() ? "" : " " + ignored.flag_with(names));
+    advice = spell("columns", shell_quoted(map)) + (names.empty() ? "" : " " + ignored.option_with(names));
   }
   throw UnreadPart(
       "this is preference data, with {:?}, and supervised training can't learn from a comparison. To train "
       "on one answer alone, give {}",
-      chosen != nullptr ? chosen->first : names.front(), flags);
+      chosen != nullptr ? chosen->first : names.front(), advice);
 }
 
 void check_unread_columns(const RowUse& use, const Json& row, const IgnoredColumns& ignored) {
@@ -112,14 +113,14 @@ void check_unread_columns(const RowUse& use, const Json& row, const IgnoredColum
       throw UnreadPart(
           "{:?} marks this answer as bad, so this is preference data, and supervised training would teach "
           "the bad answers too. Keep only the good rows; or if the column means something else, give {}",
-          field->first, ignored.flag_with({field->first}));
+          field->first, ignored.option_with({field->first}));
     }
     if (!has_no_members(field->second) && would_change(*field, use)) names.push_back(field->first);
   }
   if (names.empty()) return;
   throw UnreadPart("the row is read as {}, which would leave out {}{:?}. {}To train without, give {}",
                    use.layout.name(), names.size() == 1 ? "the column " : "the columns ", fmt::join(names, ", "),
-                   way_to_use(names, use, row), ignored.flag_with(names));
+                   way_to_use(names, use, row), ignored.option_with(names));
 }
 
 }  // namespace graft::data

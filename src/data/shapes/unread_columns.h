@@ -1,4 +1,4 @@
-// Every column of a row is read, or is plainly metadata, or stops the run with the flag that settles it.
+// Every column of a row is read, or is plainly metadata, or stops the run with advice on what to do with it.
 #pragma once
 
 #include <string_view>
@@ -11,7 +11,7 @@ namespace graft::data {
 struct RowUse {
   const Layout& layout;
   std::vector<const Field*> unread;     // The columns that have a value and were not used.
-  std::vector<std::string_view> texts;  // All that was read.
+  std::vector<std::string_view> texts;  // Every text that was read from the row.
   bool ends_in_answer = true;
 };
 

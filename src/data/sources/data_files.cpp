@@ -13,7 +13,7 @@
 namespace graft::data {
 namespace {
 
-// In the order of preference among copies.
+// If a data set has the same rows in several formats, the one that comes first here is read.
 constexpr auto kReadExtensions = std::to_array<std::string_view>(
     {".parquet", ".jsonl", ".ndjson", ".json", ".arrow", ".feather", ".csv", ".tsv", ".xlsx", ".txt"});
 constexpr auto kUnreadExtensions = std::to_array<std::string_view>({".xls", ".ods", ".zip", ".bz2", ".xz"});
@@ -58,12 +58,12 @@ std::string name_without_format(const std::string& path) {
   return name / (split.empty() ? file.stem().string() : split);
 }
 
-bool is_beside_the_data(const fs::path& path) {
+bool is_auxiliary_file(const fs::path& path) {
   static const std::set<std::string> kNames = {
       "config.json", "croissant.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json",
       "license.txt", "metadata.json",  "readme.txt",        "requirements.txt",  "state.json"};
   const std::string name = lowered(path.filename());
-  // What `datasets` leaves after a map or a shuffle, and Excel's mark on an open workbook.
+  // `datasets` leaves cache-*.arrow after a map or a shuffle, and Excel keeps a ~$ lock file beside an open workbook.
   if ((name.starts_with("cache-") && name.ends_with(".arrow")) || name.starts_with("~$")) return true;
   return kNames.contains(name) || std::ranges::any_of(path, [](const fs::path& part) {
            return part.string().starts_with('.') || part.string().starts_with("__");
@@ -79,7 +79,7 @@ bool has_data_extension(std::string_view path) { return format_rank(path) < kRea
 std::vector<std::string> data_among(const std::vector<std::string>& paths) {
   std::vector<std::string> data;
   std::ranges::copy_if(paths, std::back_inserter(data),
-                       [](const std::string& path) { return has_data_extension(path) && !is_beside_the_data(path); });
+                       [](const std::string& path) { return has_data_extension(path) && !is_auxiliary_file(path); });
   if (!std::ranges::all_of(data, is_plain_text)) std::erase_if(data, is_note_or_list);
   return data;
 }
@@ -103,7 +103,7 @@ std::vector<std::string> in_best_format(const std::vector<std::string>& paths) {
 void refuse_unreadable_data(const std::vector<std::string>& paths, Split split, std::string_view place) {
   std::vector<std::string> candidates = data_among(paths);
   std::ranges::copy_if(paths, std::back_inserter(candidates), [](const std::string& path) {
-    return std::ranges::count(kUnreadExtensions, format_extension(path)) > 0 && !is_beside_the_data(path);
+    return std::ranges::count(kUnreadExtensions, format_extension(path)) > 0 && !is_auxiliary_file(path);
   });
   const std::vector<std::string> of_split = paths_for(split, candidates, place);
   std::vector<std::string> unreadable = in_best_format(of_split.empty() ? candidates : of_split);

@@ -23,8 +23,8 @@ std::vector<std::string> data_among(const std::vector<std::string>& paths);
 // values, and no compressed file whose unpacked copy is there too.
 std::vector<std::string> in_best_format(const std::vector<std::string>& paths);
 
-// A file of the split in a format that can't be read, such as .xls or .zip, would go missing unless it is a copy. That
-// is an InputError that opens with `place`.
+// Throws an InputError that starts with `place` if a file of the split is in a format that can't be read, such as .xls
+// or .zip, and has no readable copy. Its rows would otherwise be silently missing.
 void refuse_unreadable_data(const std::vector<std::string>& paths, Split split, std::string_view place);
 
 }  // namespace graft::data

@@ -22,7 +22,7 @@ using Paths = std::vector<fs::path>;
 
 bool is_pattern(std::string_view source) { return source.find_first_of("*?[{") != std::string_view::npos; }
 
-// Tells the user of those among `all` that aren't `used`. Both are in the same order.
+// Returns a phrase that names the files in `used`, and the others in `all`. Both lists are in the same order.
 std::string left_out(const std::vector<std::string>& all, const std::vector<std::string>& used) {
   std::vector<std::string> others;
   auto next_used = used.begin();
@@ -43,15 +43,15 @@ std::vector<std::string> chosen_by_name(const fs::path& folder, const std::vecto
   }
   refuse_unreadable_data(names, split, folder.string());
 
-  std::vector<std::string> of_split = paths_for(split, data, folder.string());
-  if (of_split.empty()) of_split = data;
-  if (of_split.size() < data.size()) {
-    log::info("{}: files are named by split, so {}", folder.string(), left_out(data, of_split));
+  std::vector<std::string> split_files = paths_for(split, data, folder.string());
+  if (split_files.empty()) split_files = data;
+  if (split_files.size() < data.size()) {
+    log::info("{}: files are named by split, so {}", folder.string(), left_out(data, split_files));
   }
-  std::vector<std::string> used = in_best_format(of_split);
-  if (used.size() < of_split.size()) {
+  std::vector<std::string> used = in_best_format(split_files);
+  if (used.size() < split_files.size()) {
     log::info("{}: some files are named as copies in another format, so {}; name the files to read them all",
-              folder.string(), left_out(of_split, used));
+              folder.string(), left_out(split_files, used));
   }
   return used;
 }
@@ -80,7 +80,7 @@ Paths shell_matches(const std::string& pattern) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-// glob(3), plus `**` for any depth of folders.
+// Expands a pattern as glob(3) does, and also `**` for any depth of folders.
 Paths matches(const std::string& pattern) {
   const size_t stars = pattern.find("**");
   if (stars == std::string::npos) return shell_matches(pattern);

@@ -47,7 +47,7 @@ Json read_record(const JobFolder& folder) {
 }
 
 Job read_job(const JobFolder& folder) {
-  // In this order, a supervisor that is gone has written all that it ever will.
+  // The lock is checked before the record is read, so if the supervisor is gone, the record is its final one.
   const bool is_new = !fs::exists(folder.record());
   const bool supervised = is_new || is_supervised(folder);
   const Json record = read_record(folder);
@@ -72,7 +72,8 @@ Job read_job(const JobFolder& folder) {
   return job;
 }
 
-// What a run writes from its first step on: settings, metrics and logs, but no weights.
+// Whether this is one of the files that a run writes from its first step on: settings, metrics and logs, but no
+// weights.
 bool is_run_bookkeeping(const fs::path& file) {
   const std::string name = file.filename();
   return name.starts_with('.') || name.starts_with("events.out.tfevents") || file.parent_path().filename() == "logs" ||
@@ -89,7 +90,7 @@ class FileLog final : public Log {
     const ssize_t count = TEMP_FAILURE_RETRY(::read(file_.descriptor(), bytes.data(), bytes.size()));
     if (count > 0) return bytes.substr(0, count);
     if (!follow_) return std::nullopt;
-    follow_ = is_running();  // Once it isn't, what it wrote meanwhile is still read.
+    follow_ = is_running();  // After the step ends, further reads still get what it wrote last.
     if (follow_) sleep_seconds(0.2);
     return "";
   }
@@ -100,7 +101,7 @@ class FileLog final : public Log {
       if (step.name == step_) return step.status == "Running";
     }
     return false;
-  } catch (const InputError&) {  // It has been deleted.
+  } catch (const InputError&) {  // The job has been deleted.
     return false;
   }
 
@@ -181,7 +182,8 @@ class LocalBackend final : public Backend {
 
   void remove(const std::string& name) override {
     const JobFolder folder = folder_of(name);
-    // What a client left when it was killed at the start has no record. No other folder is ours to delete.
+    // A client that was killed while creating the job leaves a scratch folder but no record. Any other folder without a
+    // record isn't a job's, and must not be deleted.
     if (!fs::exists(folder.scratch()) && !(fs::exists(folder.lock()) && fs::exists(folder.record())))
       throw NameError("there is no job {} on this machine", name);
     if (is_supervised(folder)) stop(folder);
@@ -246,7 +248,7 @@ class LocalBackend final : public Backend {
     return record;
   }
 
-  // The lock shows that the process number is still the supervisor's.
+  // Call it only while the lock is held, which proves that the recorded process id is still the supervisor's.
   static void stop(const JobFolder& folder) {
     const Json record = read_record(folder);
     if (const std::string host = text_at(record, "host"); host != host_name())

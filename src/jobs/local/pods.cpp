@@ -12,15 +12,15 @@ namespace {
 
 constexpr const char* kHead = "127.0.0.1";
 
-// A pod wouldn't have these from the client, and they would be taken for its own.
-bool places_a_process(const std::string& name) {
+// These variables give a process its rank. A real pod wouldn't inherit the client's, so a local one must not either.
+bool is_launcher_variable(const std::string& name) {
   for (const char* prefix : {"PET_", "DMLC_", "OMPI_COMM_WORLD_", "KUBEFLOW_TRAINER_SERVER_"}) {
     if (name.starts_with(prefix)) return true;
   }
   return among(name, {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"});
 }
 
-// Names so common that the client's may mean something else, and must not be sent to a hub or a store.
+// These names are so common that the client's variables may mean something else, and must not be sent to a hub or S3.
 bool configures_an_initializer(const std::string& name) {
   return among(name, {"STORAGE_URI", "IGNORE_PATTERNS", "ACCESS_TOKEN", "ENDPOINT", "REGION", "ACCESS_KEY_ID",
                       "SECRET_ACCESS_KEY", "ROLE_ARN"});
@@ -90,13 +90,13 @@ class PodBuilder {
     if (pod.command.empty())
       throw InputError("{} has no command, and this machine can't run its image; give a command or a function", step);
     std::erase_if(pod.variables, [&](const auto& variable) {
-      return pod.initializes ? configures_an_initializer(variable.first) : places_a_process(variable.first);
+      return pod.initializes ? configures_an_initializer(variable.first) : is_launcher_variable(variable.first);
     });
     for (const auto& [name, value] : own_) pod.variables[name] = value;
     pod.variables.emplace("PYTHONUNBUFFERED", "1");
     pod.variables["GRAFT_SCRATCH"] = machine_.folder.scratch();
 
-    // What pip installs goes with the job, and never into the user's Python.
+    // pip installs into the job's folder, and never into the user's Python.
     const fs::path packages = machine_.folder.scratch() / step;
     pod.variables["PIP_TARGET"] = packages;
     pod.variables["PIP_USER"] = "0";
@@ -110,7 +110,7 @@ class PodBuilder {
  private:
   std::string resolved(const std::string& text) const { return relocated(expanded_as_kubernetes(text, own_)); }
 
-  // A pod's paths, alone or after "key=", lead into the job's folder.
+  // Rewrites a path in a pod's /workspace, alone or after "key=", to the same place in the job's folder.
   std::string relocated(std::string word) const {
     if (word == kHostfile) return machine_.folder.hostfile();
     if (named(at(container_, "volumeMounts"), "initializer").is_null()) return word;

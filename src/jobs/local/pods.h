@@ -1,4 +1,4 @@
-// What the controller and the kubelet would make of a job, with this machine as every node.
+// Turns a job into processes as Kubeflow's controller and the kubelet would, with this machine as every node.
 #pragma once
 
 #include "base/process.h"
@@ -9,19 +9,19 @@ namespace graft::jobs {
 
 struct Pod {
   std::string step;
-  bool initializes = false;  // The other pods wait for these.
+  bool initializes = false;  // It is an initializer, which the other pods wait for.
   Words command;
-  Variables variables;  // With the secrets' values.
+  Variables variables;  // They include the secrets' values.
 };
 
 struct Machine {
   JobFolder folder;
-  int port = 0;  // In place of 29500, so that jobs can run side by side.
+  int port = 0;  // It replaces the usual 29500, so that jobs can run side by side.
   Variables inherited;
 };
 
 std::vector<Pod> local_pods(const Submission& submission, const Machine& machine);
 
-int64_t mpi_slots(const Submission& submission);  // On each node.
+int64_t mpi_slots(const Submission& submission);  // Returns the number of MPI ranks on each node.
 
 }  // namespace graft::jobs

@@ -4,7 +4,8 @@
 
 namespace graft::jobs {
 
-// Those of the *.yaml files in `folder`, and then the built-in ones: deploy/runtimes and frameworks.yaml.
+// Returns the runtimes of the *.yaml files in `folder`, and then the built-in ones: deploy/runtimes and
+// frameworks.yaml.
 std::vector<Runtime> local_runtimes(const fs::path& folder);
 
 }  // namespace graft::jobs

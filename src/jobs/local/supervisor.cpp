@@ -56,7 +56,8 @@ std::vector<pid_t> own_children() {
   return children;
 }
 
-// Launchers give their workers sessions of their own. But each process that loses its parent becomes our child.
+// Launchers put their workers in new sessions, so killing a process group isn't enough. The supervisor is a subreaper:
+// each orphan becomes its child, and is killed in the next round.
 void end_descendants() {
   for (auto children = own_children(); !children.empty(); children = own_children()) {
     for (const pid_t child : children) kill(child, SIGKILL);
@@ -66,11 +67,11 @@ void end_descendants() {
 
 class Supervisor {
  public:
-  explicit Supervisor(const Json& orders)
-      : folder_{text_at(orders, "folder")},
-        keep_packages_(at(orders, "keep_packages") == true),
-        record_(at(orders, "record")) {
-    for (const Json& given : at(orders, "pods")) {
+  explicit Supervisor(const Json& job_spec)
+      : folder_{text_at(job_spec, "folder")},
+        keep_packages_(at(job_spec, "keep_packages") == true),
+        record_(at(job_spec, "record")) {
+    for (const Json& given : at(job_spec, "pods")) {
       Pod pod{text_at(given, "step"), at(given, "initializes") == true, words_at(given, "command")};
       for (const Json& pair : at(given, "variables")) pod.variables[from_bytes(pair[0])] = from_bytes(pair[1]);
       pods_.push_back(std::move(pod));
@@ -181,12 +182,12 @@ class Supervisor {
   Json record_;
   std::vector<Pod> pods_;
   std::map<size_t, ChildProcess> running_;
-  Clock::time_point deadline_ = Clock::time_point::max();  // The job's; after a failure, the end of the grace.
+  Clock::time_point deadline_ = Clock::time_point::max();  // After a failure, it is the end of the grace period.
   std::string failure_;
 };
 
-// `told` closes once there is a record, or with the reason why there is none.
-[[noreturn]] void run_detached(const Json& orders, Descriptor told) {
+// `status_pipe` is closed once the job has a record. If that fails, the reason is written to it first.
+[[noreturn]] void run_detached(const Json& job_spec, Descriptor status_pipe) {
   try {
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -194,16 +195,16 @@ class Supervisor {
     sigprocmask(SIG_SETMASK, &signals, nullptr);
     // Pods would inherit what the client or its interpreter ignores.
     for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_DFL);
-    const File lock(JobFolder{text_at(orders, "folder")}.lock(), O_RDWR | O_CREAT);
+    const File lock(JobFolder{text_at(job_spec, "folder")}.lock(), O_RDWR | O_CREAT);
     lock.try_lock();
-    Supervisor supervisor(orders);
+    Supervisor supervisor(job_spec);
     supervisor.announce();
     const Descriptor null = Descriptor::null();
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null.number(), stream);
-    told = Descriptor();
+    status_pipe = Descriptor();
     supervisor.run();
   } catch (const std::exception& error) {
-    _exit(write(told.number(), error.what(), std::strlen(error.what())) < 0 ? 2 : 1);
+    _exit(write(status_pipe.number(), error.what(), std::strlen(error.what())) < 0 ? 2 : 1);
   }
   _exit(0);
 }
@@ -218,19 +219,19 @@ std::string host_name() {
 
 void start_supervisor(const Words& program, const JobFolder& folder, const Json& record, const std::vector<Pod>& pods,
                       bool keep_packages) {
-  Json orders;
-  orders["folder"] = folder.path.string();
-  orders["keep_packages"] = keep_packages;
-  orders["record"] = record;
+  Json job_spec;
+  job_spec["folder"] = folder.path.string();
+  job_spec["keep_packages"] = keep_packages;
+  job_spec["record"] = record;
   for (const Pod& pod : pods) {
-    Json& entry = orders["pods"].emplace_back();
+    Json& entry = job_spec["pods"].emplace_back();
     entry["step"] = pod.step;
     entry["initializes"] = pod.initializes;
     entry["command"] = pod.command;
     for (const auto& [name, value] : pod.variables)
       entry["variables"].push_back(Json::array({as_bytes(name), as_bytes(value)}));
   }
-  const std::string text = orders.dump();
+  const std::string text = job_spec.dump();
   const Descriptor input = Descriptor::in_memory();
   if (pwrite(input.number(), text.data(), text.size(), 0) != std::ssize(text)) throw Error("out of memory");
   const Descriptor output = Descriptor::in_memory();
@@ -241,15 +242,15 @@ void start_supervisor(const Words& program, const JobFolder& folder, const Json&
 }
 
 void supervise() {
-  const Json orders = Json::parse(Descriptor::copy_of(STDIN_FILENO).contents(), nullptr, false);
-  if (!orders.is_object()) throw InputError("the supervisor is started by the client, not by hand");
+  const Json job_spec = Json::parse(Descriptor::copy_of(STDIN_FILENO).contents(), nullptr, false);
+  if (!job_spec.is_object()) throw InputError("the supervisor is started by the client, not by hand");
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("no pipe: {}", std::strerror(errno));
   const Descriptor reading(ends[0]);
   Descriptor writing(ends[1]);
   const pid_t copy = fork();
   if (copy < 0) throw Error("no process: {}", std::strerror(errno));
-  if (copy == 0) run_detached(orders, std::move(writing));
+  if (copy == 0) run_detached(job_spec, std::move(writing));
   writing = Descriptor();
   std::array<char, 1024> reason{};
   if (TEMP_FAILURE_RETRY(read(reading.number(), reason.data(), reason.size() - 1)) > 0)

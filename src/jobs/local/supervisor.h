@@ -12,7 +12,7 @@ constexpr int kGraceSeconds = 30;  // Between SIGTERM and SIGKILL, as for a pod.
 void start_supervisor(const Words& program, const JobFolder& folder, const Json& record, const std::vector<Pod>& pods,
                       bool keep_packages);
 
-// For a process of its own. It reads its orders from standard input, and returns once it has left a detached copy.
+// Call it in a process of its own. It reads the job from standard input, forks a detached supervisor, and returns.
 void supervise();
 
 std::string host_name();
