@@ -43,6 +43,8 @@ def test_training(graft, tmp_path, tiny, rows_file, kind):
     assert f"stored in {kind.upper()}" in refusal
     run, _ = compare_training(graft, tmp_path, model, "dora", make_rows(8), steps=6)
     assert 'method: "qdora"' in (run / "run.yaml").read_text()
+    exported = graft.json("export", adapter=run, to="merged", dtype="fp32", output=tmp_path / "merged")
+    assert exported["quantization"] == kind
 
 
 def test_fp4_stays_fp4_in_shards_and_in_every_backend(graft, tmp_path, rows_file):

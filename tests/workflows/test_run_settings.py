@@ -65,6 +65,14 @@ def test_a_flag_beats_its_alternatives_in_the_file(graft, tmp_path, options, row
     assert expected.items() <= used.items()
 
 
+@pytest.mark.parametrize("chosen", ["int16", "int16-bf16", "int16-int8"])
+def test_the_reference_kernels_drop_a_files_integer_precision(graft, tmp_path, options, chosen):
+    (tmp_path / "run.yaml").write_text(f"precision: {chosen}\n")
+    options |= {"config": tmp_path / "run.yaml", "dry_run": True}
+    assert graft.json("train", **options)["precision"] == chosen
+    assert graft.json("train", kernels="reference", **options)["precision"] == "fp32"
+
+
 @pytest.fixture
 def megatron(tmp_path):
     write_corpus(tmp_path / "corpus", random_documents(40, 16, vocabulary=40))
