@@ -38,7 +38,8 @@ constexpr PeerName kPeerNames[] = {
     {"micro_batch_size", "batch_size"}, {"num_train_epochs", "epochs"}, {"num_epochs", "epochs"},
     {"max_steps", "train_iters"}, {"learning_rate", "lr"}, {"lr_scheduler", "schedule"},
     {"lr_scheduler_type", "schedule"}, {"lr_scheduler_type", "lr_decay_style"}, {"warmup_ratio", "warmup_steps"},
-    {"warmup_ratio", "lr_warmup_fraction"}, {"max_grad_norm", "clip_grad"}, {"bf16", "precision"}, {"fp16", "precision"},
+    {"warmup_ratio", "lr_warmup_fraction"}, {"max_grad_norm", "clip_grad"}, {"bf16", "precision"},
+    {"fp16", "precision"},
     {"eval_steps", "eval_every"}, {"eval_steps", "eval_interval"}, {"save_steps", "save_every"},
     {"save_total_limit", "keep"}, {"resume_from_checkpoint", "resume"}, {"auto_resume_from_checkpoints", "resume"},
     {"early_stopping_patience", "patience"}, {"early_stopping_steps", "patience"}};

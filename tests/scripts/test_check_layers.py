@@ -49,7 +49,7 @@ def test_what_only_looks_like_a_broken_rule_passes(tmp_path):
         "cli/train.cpp": 'throw InputError("--output is required");',
         "export/vllm.cpp": 'flags = {"--enable-lora"};  // See "--to".',
         "hub/cache.cpp": 'name = format("{}--{}", a, b); at = name.find("--"); --at; card = "---\\nmodels--a";',
-        "data/load.cpp": 'log("`graft export --dtype fp32` or\\n    graft generate --model . "\n"--raw --prompt Once");',
+        "data/load.cpp": 'log("`graft export --dtype fp32` or\\n    graft generate --model . "\n"--prompt Once");',
     }
     result = check(tmp_path, files)
     assert (result.returncode, result.stderr) == (0, "")

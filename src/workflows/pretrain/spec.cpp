@@ -107,8 +107,8 @@ Options PretrainSpec::recorded_options() {
        .placeholder = "X", .least = 1e-30, .below = 1e30},
       {.name = "min-loss-scale", .target = &scaler.least, .help = "The lowest dynamic loss scale", .placeholder = "X",
        .least = 1e-30},
-      {.name = "loss-scale-window", .target = &scaler.window, .help = "Steps without overflow that double the loss scale",
-       .placeholder = "N", .least = 1},
+      {.name = "loss-scale-window", .target = &scaler.window,
+       .help = "Steps without overflow that double the loss scale", .placeholder = "N", .least = 1},
       {.name = "hysteresis", .target = &scaler.hysteresis, .help = "Overflows that halve the loss scale",
        .placeholder = "N", .least = 1},
 
