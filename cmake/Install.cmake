@@ -1,9 +1,11 @@
-# `cmake --install` makes a tree that runs without the build environment: the programs in bin/, and in lib/graft/ every
-# library of that environment that they load. The conda package is the component `programs`, without those libraries.
+# `cmake --install` makes a tree that runs without the build environment: the programs in bin/, every library of that
+# environment that they load in lib/graft/, and those libraries' licences in share/licenses/graft/. The conda package
+# is the component `programs`, which lacks the libraries and has only the licences of code that is compiled in.
 foreach(program graft tune)
   if(TARGET ${program})
     install(PROGRAMS $<TARGET_FILE:${program}> TYPE BIN COMPONENT programs)
     list(APPEND programs $<TARGET_FILE:${program}>)
+    list(APPEND program_targets ${program})
   endif()
 endforeach()
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/completion.bash DESTINATION share/bash-completion/completions RENAME graft
@@ -11,7 +13,14 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/completion.bash DESTINATION share/bash-c
 
 get_target_property(torch_library torch_cpu LOCATION)
 cmake_path(GET torch_library PARENT_PATH environment_libraries)
+cmake_path(GET environment_libraries PARENT_PATH environment)
 install(CODE "set(programs \"${programs}\")
-              set(environment_libraries \"${environment_libraries}\")
-              set(CMAKE_OBJDUMP \"${CMAKE_OBJDUMP}\")")
+              set(shipped_targets \"${program_targets}\")
+              set(environment \"${environment}\")
+              set(ninja \"${CMAKE_MAKE_PROGRAM}\")
+              set(build_folder \"${PROJECT_BINARY_DIR}\")
+              set(license_folder \"\${CMAKE_INSTALL_PREFIX}/share/licenses/graft\")
+              set(CMAKE_OBJDUMP \"${CMAKE_OBJDUMP}\")"
+        ALL_COMPONENTS)
 install(SCRIPT ${CMAKE_CURRENT_LIST_DIR}/InstallLibraries.cmake)
+install(SCRIPT ${CMAKE_CURRENT_LIST_DIR}/InstallLicenses.cmake COMPONENT programs)

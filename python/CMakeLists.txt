@@ -5,9 +5,9 @@ cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH root)
 option(GRAFT_CONDA "Take the compiler and the libraries from conda-forge, as `make` does" ON)
 if(GRAFT_CONDA)
   execute_process(COMMAND ${root}/scripts/with-env.sh client sh -c [[printf %s "$CXX;$CMAKE_PREFIX_PATH"]]
-                  OUTPUT_VARIABLE found COMMAND_ERROR_IS_FATAL ANY)
-  list(POP_FRONT found CMAKE_CXX_COMPILER)
-  list(APPEND CMAKE_PREFIX_PATH ${found})
+                  OUTPUT_VARIABLE environment COMMAND_ERROR_IS_FATAL ANY)
+  list(POP_FRONT environment CMAKE_CXX_COMPILER)
+  list(APPEND CMAKE_PREFIX_PATH ${environment})
 endif()
 project(graft_python LANGUAGES CXX)
 
@@ -30,3 +30,4 @@ if(GRAFT_CONDA) # The system's libstdc++ may be older than this compiler, and an
 endif()
 set_target_properties(_jobs PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS _jobs LIBRARY DESTINATION graft)
+include(Licenses.cmake)

@@ -49,6 +49,18 @@ fetch_micromamba() {
   echo "$target"
 }
 
+# A package's licence texts stay in conda's package cache, which users clean. So an environment whose code is shipped
+# keeps a copy, for cmake/InstallLicenses.cmake.
+keep_licenses() {
+  local record package partial=$prefix/licenses.partial
+  rm -rf "$partial" && mkdir "$partial"
+  for record in "$prefix"/conda-meta/*.json; do
+    package=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' "$record")
+    [ ! -d "$package/info/licenses" ] || cp -RL "$package/info/licenses" "$partial/$(basename "$record" .json)"
+  done
+  mv "$partial" "$prefix/licenses"
+}
+
 prefix=$cache/$name-$(specification | grep -v '^#' | sha256 | cut -c1-12)
 
 if [ "${2:-}" != --where ] && [ ! -e "$prefix/.complete" ]; then
@@ -70,5 +82,10 @@ if [ "${2:-}" != --where ] && [ ! -e "$prefix/.complete" ]; then
     "$tool" env create --yes --prefix "$prefix" --file "$prefix.yml" >&2
     touch "$prefix/.complete"
   fi
+fi
+if [ "${2:-}" != --where ] && [[ $name =~ ^(build|cuda|client)$ ]] && [ ! -d "$prefix/licenses" ]; then
+  exec 9>"$prefix.lock"
+  flock 9
+  [ -d "$prefix/licenses" ] || keep_licenses
 fi
 echo "$prefix"

@@ -19,11 +19,11 @@ import yaml  # type: ignore[import-untyped]
 ROOT = Path(__file__).resolve().parents[1]
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util))\.so\.\d+")
 
-Record = dict[str, Any]  # What conda keeps of an installed package.
+Record = dict[str, Any]  # An installed package's record in conda-meta/.
 
 
 def cached(build: Path, name: str) -> str:
-    """A variable of CMake's."""
+    """Returns a variable from the build's CMakeCache.txt."""
     (value,) = re.findall(rf"^{name}:\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
     return str(value)
 
@@ -41,7 +41,7 @@ def owner(file: Path, installed: list[Record]) -> Record:
 
 
 def requirements(environment: Path, libraries: set[str]) -> dict[str, list[str]]:
-    """From what was really linked, so that there is no second list to keep."""
+    """Derives the requirements from the libraries that were linked, so that there is no second list to keep."""
     asked_for = yaml.safe_load(Path(f"{environment}.yml").read_text())["dependencies"]
     environment = environment.resolve()
     installed = [json.loads(file.read_text()) for file in environment.glob("conda-meta/*.json")]
@@ -50,12 +50,12 @@ def requirements(environment: Path, libraries: set[str]) -> dict[str, list[str]]
     linked = {(record := owner(file.relative_to(environment), installed))["name"]: record for file in sorted(files)}
     (sysroot,) = (record for record in installed if record["name"].startswith("sysroot_"))
     return {
-        # Each of these states which of its later versions can take its place, and the package inherits that.
+        # Each host package's run_exports give its compatible later versions, and this package inherits them.
         "host": [f"{name} =={record['version']} {record['build']}" for name, record in linked.items()],
         "run": [
             f"__glibc >={sysroot['version']}",
             *(f"{name} >={record['version']}" for name, record in linked.items()),
-            # A range of versions doesn't tell the CPU's build from CUDA's.
+            # A version range can't tell the CPU build from the CUDA build, so the build string is required too.
             *(
                 f"{variant[1]} * {variant[2]}"
                 for entry in asked_for
@@ -86,12 +86,13 @@ def make_channel(build: Path, channel: Path, scratch: Path) -> None:
     file.write_text(yaml.safe_dump(filled, sort_keys=False))
 
     variables = {"GRAFT_STAGED": str(staged)}
-    if filled["build"]["string"].startswith("cuda"):  # As in environment.sh: the machine needs no driver.
+    if filled["build"]["string"].startswith("cuda"):  # This lets a machine without a driver solve it.
         variables["CONDA_OVERRIDE_CUDA"] = "12.9"
     options = ["--channel", "conda-forge", "--no-include-recipe", "--package-format", "conda:10"]
     command = ["rattler-build", "build", "--recipe", str(file), "--output-dir", str(output), *options]
     subprocess.run(command, env=os.environ | variables, check=True)
-    for index in output.glob("*/repodata.json"):  # Without the files' modes: only its owner may read the package.
+    # The files are copied without their modes, because rattler-build lets only the owner read the package.
+    for index in output.glob("*/repodata.json"):
         shutil.copytree(index.parent, channel / index.parent.name, copy_function=shutil.copyfile)
 
 

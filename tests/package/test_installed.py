@@ -184,6 +184,13 @@ def test_the_python_client_speaks_tls(installed, way, tmp_path):
     user.assert_independent("graft_llm.libs/libssl")
 
 
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_the_wheel_has_its_licences(installed, way):
+    (folder,) = installed.glob(f"{way}/lib/*/site-packages/graft_llm-*.dist-info/licenses")
+    for name in ("libcurl", "openssl", "krb5", "fmt", "nlohmann_json", "xxhash", "nanobind", "robin-map"):
+        assert any((folder / name).iterdir())
+
+
 def test_all_have_one_version(installed, tmp_path):
     (version,) = re.findall(r"graft (\S+)", User(tmp_path, installed / "conda").run("graft", "--version"))
     assert len(list(installed.glob(f"conda/conda-meta/graft-{version}-*.json"))) == 1
