@@ -19,6 +19,7 @@ include(${root}/cmake/Targets.cmake)
 set(CMAKE_CXX_FLAGS_RELEASE -DNDEBUG) # Nothing here takes any time to run, so it is not optimised.
 set(GRAFT_CORE_ONLY ${GRAFT_CONDA}) # So base takes fmt as headers, not as a library that needs a new libstdc++.
 add_subdirectory(${root}/src/base base EXCLUDE_FROM_ALL)
+add_subdirectory(${root}/src/net net EXCLUDE_FROM_ALL)
 add_subdirectory(${root}/src/jobs jobs EXCLUDE_FROM_ALL)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})

@@ -12,6 +12,7 @@ from pathlib import Path
 # its parent's layer.
 LAYERS = (
     "base",
+    "net",
     "options",
     "kernels",
     "text",

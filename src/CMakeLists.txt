@@ -1,6 +1,7 @@
 # Each folder depends only on folders above it.
 add_subdirectory(base)
 if(NOT GRAFT_CORE_ONLY)
+  add_subdirectory(net)
   add_subdirectory(options)
   add_subdirectory(kernels/cpu)
   add_subdirectory(text/tokenizer)

@@ -10,7 +10,7 @@ namespace {
 
 bool is_hex(std::string_view text) { return text.find_first_not_of("0123456789abcdef") == std::string_view::npos; }
 
-// The hub's rule. It bars "--" because that separates owner from name in the cache.
+// Checks an owner or a name by the hub's rule, which bars "--" because the cache separates the two with it.
 bool is_repo_word(std::string_view word) {
   const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   return !word.empty() && word.size() <= 96 && is_letter(word.front()) && is_letter(word.back()) &&
@@ -31,7 +31,8 @@ bool skip(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-// Where a path may follow, a slash ends the revision, except in the hub's own references. Others write it as %2F.
+// Where a path may follow, a slash ends the revision, except inside refs/pr/N and refs/convert/NAME. Any other revision
+// must write its slashes as %2F.
 std::string take_revision(std::string_view& text, bool path_follows) {
   size_t from = 0;
   for (const std::string_view reference : {"refs/pr/", "refs/convert/"}) {
@@ -54,7 +55,7 @@ std::string Address::uri() const {
 std::optional<Address> parse_address(std::string_view text, RepoKind kind) {
   Address address{.kind = kind};
   const bool takes_path = kind == RepoKind::kDataset;
-  if (takes_path) skip(text, "datasets/");  // As pandas, DuckDB and huggingface_hub spell it.
+  if (takes_path) skip(text, "datasets/");  // pandas, DuckDB and huggingface_hub write this prefix.
 
   const std::string_view owner = take_until(text, "/");
   skip(text, "/");

@@ -1,4 +1,4 @@
-// Names on the hub. Whatever becomes part of a path in the cache passes one of the checks here.
+// Addresses on the hub. Any text that becomes part of a path in the cache must pass one of the checks here.
 #pragma once
 
 #include <optional>
@@ -17,18 +17,18 @@ struct Address {
   RepoKind kind = RepoKind::kModel;
   std::string name;  // "owner/name", or "bucket/folder"
   std::string revision = "main";
-  std::string path;  // Within a data set; may be a glob.
+  std::string path;  // A path or a glob inside a data set.
   std::string_view scheme = kScheme;
 
   std::string_view kind_in_urls() const { return kind == RepoKind::kModel ? "models" : "datasets"; }
-  std::string uri() const;  // Of the repository, for messages.
+  std::string uri() const;  // Returns the repository's address, for messages.
 };
 
-// `owner/name[@revision]`, and for a data set `[/path]`. Nothing if the text has another form.
+// Parses `owner/name[@revision]`, followed for a data set by `[/path]`. Returns nothing for any other text.
 std::optional<Address> parse_address(std::string_view text, RepoKind kind);
 
 std::vector<std::string_view> components(std::string_view path);
-// Relative, and stays inside the folder that it is joined to.
+// Whether the path is relative, and stays inside any folder that it is joined to.
 bool is_contained_path(std::string_view path);
 bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);

@@ -29,25 +29,26 @@ void start_library(const S3Settings& settings) {
   auto options = arrow::fs::S3GlobalOptions::Defaults();
   options.install_sigpipe_handler = true;
   if (options.log_level == arrow::fs::S3LogLevel::Fatal) options.log_level = arrow::fs::S3LogLevel::Off;
-  // The look-up of a bucket's region takes no options, only these global ones.
+  // The look-up of a bucket's region takes no options of its own, so the CA bundle is also set globally.
   static const arrow::Status kStarted =
       arrow::fs::Initialize({.tls_ca_file_path = settings.certificates}) & InitializeS3(options);
   if (!kStarted.ok()) throw Error("S3 can't start: {}", kStarted.message());
 }
 
-// Stopping uses statics that Arrow makes with its first client. Exit runs in reverse order, so call this after that.
+// FinalizeS3 uses statics that Arrow creates with its first client. Exit handlers and destructors run in reverse order,
+// so this must be called after that client has been made.
 void stop_library_at_exit() {
   [[maybe_unused]] static const int kOnce = std::atexit([] { static_cast<void>(arrow::fs::FinalizeS3()); });
 }
 
-// Four more tries, after 0.25, 0.5, 1 and 2 seconds.
+// A request is retried four times, after 0.25, 0.5, 1 and 2 seconds.
 struct Retries : arrow::fs::S3RetryStrategy {
   bool ShouldRetry(const AWSErrorDetail& error, int64_t made) override { return error.should_retry && made < 4; }
   int64_t CalculateDelayBeforeNextRetry(const AWSErrorDetail& /*error*/, int64_t made) override { return 250 << made; }
 };
 
-// The client that Arrow would make goes to AWS, whatever the AWS_ENDPOINT_URL variables say.
-std::shared_ptr<Aws::STS::STSClient> token_service(const S3Settings& settings) {
+// Arrow's default STS client would connect to AWS, whatever the AWS_ENDPOINT_URL variables say.
+std::shared_ptr<Aws::STS::STSClient> sts_client(const S3Settings& settings) {
   Aws::STS::STSClientConfiguration config;
   config.endpointOverride = settings.sts_endpoint;
   if (!settings.region.empty()) config.region = settings.region;
@@ -58,7 +59,7 @@ std::shared_ptr<Aws::STS::STSClient> token_service(const S3Settings& settings) {
   return std::make_shared<Aws::STS::STSClient>(config);
 }
 
-// Where the library can't assume a role, it says nothing and goes on with no credentials.
+// The AWS library silently continues without credentials if it can't assume a role, so the role is tried here first.
 void check_role(const Aws::STS::STSClient& service, const S3Settings& settings, const std::string& role) {
   const auto outcome =
       service.AssumeRole(Aws::STS::Model::AssumeRoleRequest().WithRoleArn(role).WithRoleSessionName(kRoleSession));
@@ -85,7 +86,7 @@ bool is_refusal(const std::string& cause) {
                              [&](const char* kind) { return cause.find(kind) != std::string::npos; });
 }
 
-void check_room(const fs::path& file, int64_t needed) {
+void check_free_space(const fs::path& file, int64_t needed) {
   std::error_code unknown;
   const fs::space_info space = fs::space(file, unknown);
   if (unknown || space.capacity == 0 || std::cmp_greater_equal(space.available, needed)) return;
@@ -101,7 +102,7 @@ Bucket::Bucket(const S3Settings& settings, std::string name, const std::string& 
       assumes_role_(!role.empty()) {
   start_library(settings);
   using arrow::fs::S3Options;
-  const auto service = assumes_role_ ? token_service(settings) : nullptr;
+  const auto service = assumes_role_ ? sts_client(settings) : nullptr;
   S3Options options = service ? S3Options::FromAssumeRole(role, kRoleSession, "", S3Options().load_frequency, service)
                               : S3Options::Defaults();
   if (settings.endpoint.empty()) {
@@ -126,8 +127,8 @@ Bucket::Bucket(const S3Settings& settings, std::string name, const std::string& 
 
 bool Bucket::has_object(const std::string& key) const {
   const arrow::Status status = files_->OpenInputFile(name_ + "/" + key).status();
-  // Whoever may list only a part of a bucket is refused, rather than told that a key is missing. And a listing's
-  // refusal gives a reason, which this one's doesn't.
+  // A refusal counts as absent: S3 answers 403 and not 404 to a user who may list only a part of the bucket. A real
+  // refusal is then reported by the listing that follows, whose error gives a reason.
   const bool is_absent = status.message().starts_with("Path does not exist") || is_refusal(cause_in(status.message()));
   if (!status.ok() && !is_absent) fail(key, status.message());
   return status.ok();
@@ -164,18 +165,19 @@ void Bucket::download(const Object& object, const fs::path& file) const {
   const auto source = files_->OpenInputFile(info);
   if (!source.ok()) fail(object.key, source.status().message());
 
-  // Written at offsets, not appended: where locks don't work, two writers put the same bytes in the same places.
+  // The file is written at offsets and not appended to. So where locks don't work, two writers put the same bytes in
+  // the same places.
   const fs::path unfinished = file.string() + ".incomplete";
   File partial(unfinished, O_WRONLY | O_CREAT);
   int64_t done = lseek(partial.descriptor(), 0, SEEK_END);
-  check_room(unfinished, object.size - done);
+  check_free_space(unfinished, object.size - done);
   std::optional<Progress> progress;
   if (object.size > kPartBytes) progress.emplace(object.key, object.size, Progress::Unit::kBytes, done);
 
   std::string fault;
   std::deque<std::future<arrow::Result<std::shared_ptr<arrow::Buffer>>>> parts;
   for (int64_t asked = done; done < object.size; parts.pop_front()) {
-    for (; asked < object.size && parts.size() < kRequestsAtOnce; asked += kPartBytes) {
+    for (; asked < object.size && parts.size() < kConcurrentRequests; asked += kPartBytes) {
       parts.push_back(
           std::async(std::launch::async, [&source, asked] { return (*source)->ReadAt(asked, kPartBytes); }));
     }

@@ -18,7 +18,7 @@ namespace graft::hub {
 class Bucket {
  public:
   static constexpr int64_t kPartBytes = 8 << 20;
-  static constexpr size_t kRequestsAtOnce = 8;
+  static constexpr size_t kConcurrentRequests = 8;
 
   struct Object {
     std::string key;
@@ -28,11 +28,11 @@ class Bucket {
     bool operator==(const Object&) const = default;
   };
 
-  // `role` is the ARN of one to assume; it may be empty.
+  // `role` is the ARN of an IAM role to assume, or is empty.
   Bucket(const S3Settings& settings, std::string name, const std::string& role);
 
   bool has_object(const std::string& key) const;
-  // At any depth, relative to the folder, sorted. "" is the bucket's top.
+  // Lists the objects under a folder, at any depth, as sorted relative paths. The folder "" is the whole bucket.
   std::vector<std::string> paths_under(const std::string& folder) const;
   Object describe(const std::string& key) const;
   // Continues FILE.incomplete, if an earlier process left one, so `file` must be named for the object's version.
@@ -42,7 +42,7 @@ class Bucket {
   [[noreturn]] void fail(const std::string& key, const std::string& message) const;
 
   std::string name_;
-  std::string server_;  // For messages.
+  std::string server_;  // The server's name in messages.
   bool assumes_role_;
   std::shared_ptr<arrow::fs::FileSystem> files_;
 };

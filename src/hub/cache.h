@@ -23,7 +23,7 @@ class RepoCache {
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   std::optional<Listing> listing(const std::string& commit) const;
-  // These two only save later requests, so they do nothing in a read-only cache.
+  // These two only spare later requests, so they silently do nothing in a read-only cache.
   void remember_commit(const std::string& revision, const std::string& commit) const;
   void remember_listing(const std::string& commit, const Listing& listing) const;
 
@@ -32,7 +32,7 @@ class RepoCache {
   bool has_file(const std::string& commit, const std::string& path, const Entry& entry) const;
   bool has_blob(const Entry& entry) const;
 
-  // Puts a file in a snapshot. Unless the content is there, `write_blob` is called to create it, under its lock.
+  // Puts a file in a snapshot. If the blob is missing, `write_blob` is called to create it while its lock is held.
   void add(const std::string& commit, const std::string& path, const Entry& entry,
            const std::function<void(const fs::path&)>& write_blob) const;
 

@@ -14,7 +14,7 @@
 namespace graft::hub {
 namespace {
 
-// flock(2), as Python's filelock takes it. Where the file system has no locks, this goes on without one.
+// An flock(2) lock, compatible with Python's filelock. On a file system without locks, the download runs unlocked.
 class BlobLock {
  public:
   BlobLock(const fs::path& path, const std::string& label) {

@@ -15,7 +15,7 @@
 namespace graft::hub {
 namespace {
 
-// As in huggingface_hub, a pattern that ends in a slash stands for all in that folder.
+// As in huggingface_hub, a pattern that ends in a slash matches everything in that folder.
 bool is_ignored(const CopyRequest& request, const std::string& path) {
   return std::ranges::any_of(request.ignored, [&](const std::string& pattern) {
     return fnmatch((pattern.ends_with('/') ? pattern + "*" : pattern).c_str(), path.c_str(), FNM_NOESCAPE) == 0;

@@ -21,7 +21,7 @@ ModelFolder fetch_model(const Address& address, ModelFiles files) {
   return {snapshot.folder, address.name, snapshot.commit};
 }
 
-// Objects have no commit, so like a local folder, the model is whatever its name holds at the time.
+// S3 has no commits, so the model can't be pinned. Like a local folder, it is whatever the address holds at the time.
 ModelFolder fetch_s3_model(std::string uri, ModelFiles files) {
   const Snapshot snapshot = fetch_s3_snapshot(uri, [&](const Address& address, const Contents& contents) {
     if (!address.path.empty()) throw InputError("{}: is not a folder. Name the model's folder instead", uri);

@@ -9,7 +9,7 @@
 
 namespace graft::hub {
 
-// The hub did not answer, or is switched off, and the cache lacks what was asked for.
+// The hub did not answer, or HF_HUB_OFFLINE is set, and the cache lacks what was asked for.
 class Unreachable : public Error {
  public:
   using Error::Error;
@@ -18,15 +18,16 @@ class Unreachable : public Error {
 struct ModelFolder {
   fs::path path;
   std::string name;      // "owner/name", "s3://bucket/folder", or the absolute path of a local folder
-  std::string revision;  // The commit; empty unless it came from the hub.
+  std::string revision;  // The commit, or empty if the model is not from the hub.
 
-  // What names this very model again, on any machine if it came from the hub.
+  // Returns an address for this exact model. For a model from the hub, it includes the commit and works on any machine.
   std::string pinned() const { return revision.empty() ? name : "hf://" + name + "@" + revision; }
 };
 
 enum class ModelFiles { kAll, kWithoutWeights };
 
-// A model or an adapter: a folder, `hf://owner/name[@revision]`, `owner/name` or `s3://bucket/folder`.
+// Finds a model or an adapter. `source` is a folder, `hf://owner/name[@revision]`, `owner/name` or
+// `s3://bucket/folder`.
 ModelFolder resolve_model(const std::string& source, ModelFiles files = ModelFiles::kAll);
 
 // Lists names for a message: "a, b, c, d and 3 more".

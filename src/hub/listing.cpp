@@ -7,7 +7,7 @@
 namespace graft::hub {
 namespace {
 
-// Not base's Json, whose look-up is linear: a listing may have a hundred thousand keys.
+// graft::Json is not used because its look-up is linear, and a listing may have a hundred thousand keys.
 using nlohmann::json;
 
 constexpr int kStoredFormat = 1;

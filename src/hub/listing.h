@@ -13,8 +13,8 @@ namespace graft::hub {
 struct Entry {
   int64_t size = 0;
   std::string git_sha1;
-  std::string lfs_sha256;  // Empty for a file that git holds itself.
-  std::string xet_hash;    // Only passed on, to huggingface_hub.
+  std::string lfs_sha256;  // This is empty for a file that is not in Git LFS.
+  std::string xet_hash;    // Graft only stores this, for huggingface_hub to read.
 
   // The content's hash, which names it in the cache.
   const std::string& blob() const { return lfs_sha256.empty() ? git_sha1 : lfs_sha256; }
@@ -27,7 +27,7 @@ std::optional<std::string> parse_commit(std::string_view repo_info);
 std::optional<Listing> parse_listing_page(std::string_view page);
 std::optional<std::set<std::string>> parse_shard_names(std::string_view safetensors_index);
 
-// huggingface_hub's trees/COMMIT.json.
+// These read and write huggingface_hub's trees/COMMIT.json.
 std::optional<Listing> parse_stored_listing(std::string_view text);
 std::string format_stored_listing(const Listing& listing);
 

@@ -22,7 +22,7 @@ PartialBlob::PartialBlob(fs::path blob, Entry entry)
   std::array<char, 1 << 16> buffer;
   ssize_t length = 0;
   while ((length = read(file_.descriptor(), buffer.data(), buffer.size())) > 0) {
-    count({buffer.data(), static_cast<size_t>(length)});
+    add_to_digest({buffer.data(), static_cast<size_t>(length)});
   }
 
   std::error_code unknown;
@@ -34,14 +34,14 @@ PartialBlob::PartialBlob(fs::path blob, Entry entry)
   }
 }
 
-void PartialBlob::count(std::string_view bytes) {
+void PartialBlob::add_to_digest(std::string_view bytes) {
   EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size());
   size_ += std::ssize(bytes);
 }
 
 void PartialBlob::write(std::string_view bytes) {
   file_.write(bytes);
-  count(bytes);
+  add_to_digest(bytes);
 }
 
 void PartialBlob::rewind() {

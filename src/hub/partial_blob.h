@@ -11,7 +11,8 @@
 
 namespace graft::hub {
 
-// A blob on its way: BLOB.incomplete, hashed as it grows, and continued if an earlier process left one.
+// A blob that is being downloaded to BLOB.incomplete. It is hashed as it grows, and resumed if an earlier process left
+// the file.
 //
 // Bytes are written at their offsets, never appended, and the file is never shortened. So where locks don't work
 // (some cluster file systems), two writers put the same bytes in the same places.
@@ -22,11 +23,11 @@ class PartialBlob {
   int64_t size() const { return size_; }
   void write(std::string_view bytes);
   void rewind();
-  // Becomes the blob if size and hash are right; otherwise deletes itself and returns false.
+  // Renames the file to the blob if its size and hash are right. Otherwise deletes it and returns false.
   bool finish();
 
  private:
-  void count(std::string_view bytes);
+  void add_to_digest(std::string_view bytes);
 
   fs::path blob_;
   fs::path path_;

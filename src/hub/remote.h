@@ -1,16 +1,16 @@
-// One repository on the hub: what to ask it, when to ask again, and what its refusals mean.
+// One repository on the hub: its API requests and downloads, their retries, and the messages for its errors.
 #pragma once
 
 #include <string>
 
 #include "base/error.h"
 #include "hub/address.h"
-#include "hub/http.h"
 #include "hub/listing.h"
+#include "hub/session.h"
 
 namespace graft::hub {
 
-// The repository is missing, private or gated. The hub doesn't tell strangers which of the first two.
+// The repository is missing, private or gated. The hub gives the same answer for a missing and a private one.
 class Denied : public InputError {
  public:
   using InputError::InputError;
@@ -29,7 +29,7 @@ class BadToken : public NotFound {
 
 class Remote {
  public:
-  // With `has_fallback`, the first question is asked once and briefly.
+  // `has_fallback` says that a cached copy exists. The first request then has a short timeout and is not retried.
   Remote(const Settings& settings, Address address, bool has_fallback);
 
   std::string commit();
@@ -43,19 +43,20 @@ class Remote {
   };
 
   Reply get(const Request& request);
-  Document ask(const std::string& url);
+  Document get_document(const std::string& url);
   bool try_download(const std::string& url, const std::string& path, const Entry& entry, const fs::path& blob);
-  std::string api_url(std::string_view question, const std::string& revision) const;
+  std::string api_url(std::string_view resource, const std::string& revision) const;
   [[noreturn]] void fail(const Reply& reply) const;
   [[noreturn]] void fail_as_gated() const;
-  [[noreturn]] void fail_as_no_hub() const;
+  [[noreturn]] void fail_as_not_a_hub() const;
 
   Settings settings_;
   Address address_;
-  Http http_;
+  Session session_;
   bool has_fallback_;
   bool has_answered_ = false;
-  // Set once the hub has answered the token with 401. `token_fault_` is empty unless it also blamed the token.
+  // This is set once the hub has answered 401 to the token. `token_fault_` is empty unless the hub's message also said
+  // that the token is invalid or expired.
   bool is_token_refused_ = false;
   std::string_view token_fault_;
 };

@@ -16,7 +16,7 @@ namespace {
 
 struct Location {
   std::string bucket;
-  std::string key;  // Without a final slash.
+  std::string key;  // It has no final slash.
   bool is_folder = false;
 };
 
@@ -26,7 +26,7 @@ Location parse_location(const std::string& uri) {
   Location location{text.substr(0, slash), text.substr(std::min(slash + 1, text.size())), text.ends_with('/')};
   if (location.key.ends_with('/')) location.key.pop_back();
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_'; };
-  // It isn't quoted, because some tools take keys in an address.
+  // The message doesn't quote the address, because some tools accept secret keys in one.
   if (!is_contained_path(location.bucket) || !std::ranges::all_of(location.bucket, is_plain)) {
     throw InputError("an s3:// address is written s3://bucket/key. Keys and the endpoint come from AWS_* variables");
   }
@@ -38,13 +38,13 @@ Location parse_location(const std::string& uri) {
 
 struct Folder {
   std::string key;
-  std::string wanted;  // An object's name or a glob; empty for all.
+  std::string wanted;  // An object's name or a glob, or empty for the whole folder.
   std::vector<std::string> paths;
 
   std::string key_of(const std::string& path) const { return key.empty() ? path : key + "/" + path; }
 };
 
-// The folder above the part of `key` that holds the character at `place`.
+// Splits `key` at the last slash up to the index `place`, into a folder and what is wanted in it.
 Folder folder_above(const std::string& key, size_t place) {
   const size_t slash = key.rfind('/', place);
   return slash == std::string::npos ? Folder{"", key} : Folder{key.substr(0, slash), key.substr(slash + 1)};
@@ -66,10 +66,10 @@ Folder find_folder(const Bucket& bucket, const Location& location) {
   return folder;
 }
 
-// Requests mostly wait, so several go at once. The first failure ends the work.
-void for_each_at_once(size_t count, const std::function<void(size_t)>& work) {
+// Requests spend most of their time waiting, so several run concurrently. The first failure ends the work.
+void for_each_concurrently(size_t count, const std::function<void(size_t)>& work) {
   std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> workers(std::min(count, Bucket::kRequestsAtOnce));
+  std::vector<std::future<void>> workers(std::min(count, Bucket::kConcurrentRequests));
   for (auto& worker : workers) {
     worker = std::async(std::launch::async, [&] {
       try {
@@ -99,7 +99,7 @@ class Mirror {
       throw InputError("{}: {:?} has an empty, . or .. part, which Graft can't name a file by", uri, *odd);
     }
     std::vector<Bucket::Object> objects(paths.size());
-    for_each_at_once(paths.size(), [&](size_t i) { objects[i] = bucket_.describe(folder_.key_of(paths[i])); });
+    for_each_concurrently(paths.size(), [&](size_t i) { objects[i] = bucket_.describe(folder_.key_of(paths[i])); });
 
     std::string names;
     for (size_t i = 0; i < paths.size(); ++i) names += fmt::format("{:?}{}", paths[i], blob_name(objects[i]));
@@ -115,12 +115,12 @@ class Mirror {
     }
     if (bytes > 0) log::info("{}: downloading {}", uri, format_bytes(bytes));
 
-    // A large object's parts go at once, and small objects go at once with each other.
+    // Small objects are downloaded concurrently. Large ones are downloaded one at a time, each in concurrent parts.
     const auto add = [&](size_t i, bool large) {
       if ((files[i].size > Bucket::kPartBytes) != large || has_size(files[i].file, files[i].size)) return;
       add_to_cache(files[i], [&](const fs::path& blob) { bucket_.download(objects[i], blob); });
     };
-    for_each_at_once(files.size(), [&](size_t i) { add(i, false); });
+    for_each_concurrently(files.size(), [&](size_t i) { add(i, false); });
     for (size_t i = 0; i < files.size(); ++i) add(i, true);
     return snapshot;
   }

@@ -9,11 +9,11 @@
 
 namespace graft::hub {
 
-// The contents are those of the folder that is named, or else that holds the object or the glob's matches. In the
-// latter cases the address's path is the object's name or the glob.
+// If the URI names a folder, the contents are that folder's. If it names an object or a glob, they are those of the
+// folder above, and the address's path is the object's name or the glob.
 using SelectInFolder = std::function<Selection(const Address&, const Contents&)>;
 
-// `s3://bucket[/key]`. `role` is the ARN of one to assume.
+// `uri` is `s3://bucket[/key]`. `role` is the ARN of an IAM role to assume, or is empty.
 Snapshot fetch_s3_snapshot(const std::string& uri, const SelectInFolder& select, const std::string& role = {});
 
 }  // namespace graft::hub

@@ -11,7 +11,7 @@ constexpr auto kSmallFiles = std::to_array<std::string_view>({
     "adapter_config.json",
     "added_tokens.json",
     "added_tokens_info.json",
-    "run.yaml",  // Says whether an adapter was trained on NF4.
+    "run.yaml",  // It says whether an adapter was trained on NF4.
     "chat_template.jinja",
     "chat_template.json",
     "config.json",
@@ -23,7 +23,7 @@ constexpr auto kSmallFiles = std::to_array<std::string_view>({
     "tokenizer_config.json",
     "vocab.json",
 });
-constexpr std::string_view kOriginalVocabulary = "original/tokenizer.model";  // Where Llama 3 keeps its ranks.
+constexpr std::string_view kOriginalVocabulary = "original/tokenizer.model";  // Llama 3's tiktoken file is here.
 
 bool has(const Contents& contents, std::string_view path) { return std::ranges::binary_search(contents.paths, path); }
 
@@ -46,7 +46,7 @@ std::vector<std::string> shards_of(const Address& address, const Contents& conte
   return {names->begin(), names->end()};
 }
 
-// The file `name`, or else its index with the shards that it names. Empty if there is neither.
+// Returns the file `name`, or else its index and the shards that the index names, or else nothing.
 std::vector<std::string> whole_or_shards(const Address& address, const Contents& contents, const std::string& name) {
   const std::string index = name + ".index.json";
   if (has(contents, name)) return {name};
@@ -72,7 +72,8 @@ std::vector<std::string> weight_files(const Address& address, const Contents& co
       address.uri());
 }
 
-// Without a listing, what is absent may be absent on the hub too. But no whole model lacks these.
+// Without a listing, a file that the cache lacks may not exist on the hub either. So only the files that every model
+// has are required.
 void check_unlisted(const Address& address, const Contents& contents, ModelFiles files) {
   if (has(contents, "adapter_config.json")) return;
   if (files == ModelFiles::kAll && !has(contents, "config.json")) {

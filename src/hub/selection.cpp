@@ -13,7 +13,7 @@ void check_listed(const Address& address, const Contents& contents) {
 
 bool path_matches(std::string_view pattern, std::string_view path) {
   const std::vector<std::string_view> parts = components(path);
-  std::set<size_t> reached = {0};  // How many of the parts the pattern so far can stand for.
+  std::set<size_t> reached = {0};  // The numbers of path components that the pattern so far can match.
   for (const std::string_view word : components(pattern)) {
     std::set<size_t> next;
     for (const size_t at : reached) {

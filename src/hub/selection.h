@@ -11,15 +11,15 @@
 namespace graft::hub {
 
 struct Contents {
-  std::vector<std::string> paths;  // Sorted.
-  // False where another tool cached files but no listing: `paths` is then only what it happened to fetch.
+  std::vector<std::string> paths;  // These are sorted.
+  // This is false if another tool cached files without a listing. `paths` then has only the files that it fetched.
   bool listed = true;
   std::function<std::string(const std::string& path)> read;
 };
 
 struct Selection {
   std::vector<std::string> paths;
-  std::string note;  // For the user, if they might have expected other files.
+  std::string note;  // A warning for the user, who might have expected other files.
 };
 
 // Whether a glob matches the path or a folder above it. `**` stands for any number of folders.
@@ -30,7 +30,8 @@ void check_listed(const Address& address, const Contents& contents);
 
 // These throw an InputError if the contents don't hold what is needed. data/sources/ selects the files to train on.
 Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files);
-// For a copy that other programs read too. A model then has its original vocabulary; data has every split and format.
+// These select a copy for other programs to read too. A model's copy includes original/tokenizer.model, and a data
+// set's includes every split and format.
 Selection select_model_copy(const Address& address, const Contents& contents, ModelFiles files);
 Selection select_data_copy(const Address& address, const Contents& contents);
 

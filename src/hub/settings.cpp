@@ -9,15 +9,15 @@
 #include <initializer_list>
 #include <ranges>
 
-#include "base/certificates.h"
 #include "base/error.h"
+#include "net/certificates.h"
 
 namespace graft::hub {
 namespace {
 
 constexpr double kDefaultTimeoutSeconds = 10;
 
-// The first of the variables that is set and not empty.
+// Returns the value of the first variable that is set and not empty.
 std::string variable(std::initializer_list<const char*> names, std::string fallback = {}) {
   for (const char* name : names) {
     if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
@@ -94,8 +94,8 @@ Settings Settings::from_environment() {
       .token = find_token(home),
       .cache = fs::absolute(expand_home(variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"))),
       .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
-      .answer_seconds = timeout_seconds("HF_HUB_ETAG_TIMEOUT"),
-      .stall_seconds = timeout_seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
+      .api_timeout_seconds = timeout_seconds("HF_HUB_ETAG_TIMEOUT"),
+      .download_timeout_seconds = timeout_seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
       .http_proxy = variable({"http_proxy"}).empty() ? variable({"HTTP_PROXY"}) : "",
       .certificates = find_certificates(),
   };
@@ -109,7 +109,7 @@ S3Settings S3Settings::from_environment() {
   return {.endpoint = endpoint_of("S3"),
           .sts_endpoint = endpoint_of("STS"),
           .region = variable({"AWS_REGION", "AWS_DEFAULT_REGION"}),
-          .certificates = variable({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}, system_certificates()),
+          .certificates = variable({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}, net::system_certificates()),
           .cache = graft_cache() / "s3"};
 }
 

@@ -1,4 +1,4 @@
-// What the environment says about the hub, under huggingface_hub's names, and about S3, under AWS's.
+// Settings from environment variables: huggingface_hub's variables for the hub, and AWS's for S3.
 #pragma once
 
 #include <string>
@@ -9,33 +9,33 @@
 namespace graft::hub {
 
 struct Settings {
-  std::string endpoint;  // Without a final slash.
+  std::string endpoint;  // It has no final slash.
   std::string token;
   fs::path cache;
   bool offline = false;
-  double answer_seconds = 0;           // How long a question about a repository may go unanswered.
-  double stall_seconds = 0;            // How long a download may go without a byte.
-  std::string http_proxy;              // Only the upper-case spelling; libcurl reads the other proxy variables itself.
-  std::vector<fs::path> certificates;  // Bundles and hashed folders. With no bundle, the system's counts.
+  double api_timeout_seconds = 0;       // How long an API request may go without a byte.
+  double download_timeout_seconds = 0;  // How long a download may go without a byte.
+  std::string http_proxy;               // HTTP_PROXY, which is the only proxy variable that libcurl ignores.
+  std::vector<fs::path> certificates;   // CA bundles and hashed folders. With no bundle, the system's is used.
 
   static Settings from_environment();
 };
 
 // The AWS library finds the credentials itself.
 struct S3Settings {
-  std::string endpoint;      // With its scheme. Empty for AWS.
-  std::string sts_endpoint;  // Likewise, for assuming a role.
+  std::string endpoint;      // A URL with its scheme, or empty for AWS.
+  std::string sts_endpoint;  // The same for the service that assumes roles.
   std::string region;
-  std::string certificates;  // A bundle; by default the system's.
+  std::string certificates;  // The path of a CA bundle, by default the system's.
   fs::path cache;
 
   static S3Settings from_environment();
 };
 
-// $GRAFT_CACHE, or `graft` in the user's cache.
+// Returns $GRAFT_CACHE, or `graft` in the user's cache.
 fs::path graft_cache();
 
-// "~/models" as a shell would read it. Configuration files and variables don't pass through one.
+// Expands the tilde in "~/models", since paths in config files and variables don't pass through a shell.
 fs::path expand_home(const std::string& path);
 
 }  // namespace graft::hub

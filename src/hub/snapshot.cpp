@@ -25,7 +25,7 @@ Snapshot assemble(const RepoCache& cache, const std::string& commit, const Listi
   return {folder, commit, std::move(selection)};
 }
 
-// What the cache can give without the hub.
+// What the cache can provide without a request to the hub.
 struct Cached {
   std::optional<Snapshot> whole;
   bool listed = false;
@@ -60,7 +60,8 @@ Snapshot download(const RepoCache& cache, Remote& remote, const Address& address
   auto listing = cache.listing(commit);
   if (!listing) {
     listing = remote.listing(commit);
-    cache.remember_listing(commit, *listing);  // Before any file, so that an interrupted snapshot is known for one.
+    // The listing is stored before any file, so that an interrupted download can be recognised as incomplete.
+    cache.remember_listing(commit, *listing);
   }
   Snapshot snapshot = assemble(cache, commit, *listing, select, [&](const std::vector<std::string>& paths) {
     int64_t bytes = 0;
@@ -75,7 +76,8 @@ Snapshot download(const RepoCache& cache, Remote& remote, const Address& address
       cache.add(commit, path, entry, [&](const fs::path& blob) { remote.download(commit, path, entry, blob); });
     }
   });
-  cache.remember_commit(address.revision, commit);  // Last, so that until now the branch names its old, whole snapshot.
+  // The branch is updated last, so that it names its old, complete snapshot until the new one is complete.
+  cache.remember_commit(address.revision, commit);
   return snapshot;
 }
 

@@ -1,4 +1,4 @@
-// Makes the needed files of one commit whole in the cache, asking the hub as little as it can.
+// Downloads the needed files of one commit into the cache, with as few requests to the hub as possible.
 #pragma once
 
 #include <functional>

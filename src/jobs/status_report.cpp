@@ -1,6 +1,5 @@
 #include "jobs/status_report.h"
 
-#include <curl/curl.h>
 #include <fmt/chrono.h>
 #include <pthread.h>
 
@@ -16,18 +15,18 @@
 #include <set>
 #include <thread>
 
-#include "base/certificates.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/progress.h"
+#include "net/http_client.h"
 
 namespace graft::jobs {
 namespace {
 
 // Both values are those of Kubeflow's SDK. Each report is a write to the cluster's API server.
 constexpr auto kInterval = std::chrono::seconds(5);
-constexpr long kTimeoutSeconds = 5;
+constexpr int kTimeoutSeconds = 5;
 
 // The server replaces its whole record with each report, so this keeps the newest value of everything.
 class Status {
@@ -97,28 +96,17 @@ struct Server {
 
   void post(const std::string& body) const {
     if (!url.starts_with("https://")) throw Error("KUBEFLOW_TRAINER_SERVER_URL must start with https://");
-    const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
-    const std::string authorization = "Authorization: Bearer " + token();
-    const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-        curl_slist_append(curl_slist_append(nullptr, "Content-Type: application/json"), authorization.c_str()),
-        curl_slist_free_all);
-    CURL* curl = handle.get();
-    if (curl == nullptr) throw Error("libcurl can't start");
-    const curl_write_callback discard = [](char*, size_t, size_t size, void*) { return size; };
-    curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, discard);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, kTimeoutSeconds);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);  // Or a time-out still waits for the name server.
-    curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");    // The server is inside the cluster, and a pod's proxy leads out.
-    const std::string trusted = authority_file.empty() ? system_certificates() : authority_file;
-    if (!trusted.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, trusted.c_str());
-    if (const CURLcode code = curl_easy_perform(curl); code != CURLE_OK) throw Error("{}", curl_easy_strerror(code));
-    long status = 0;
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    if (status / 100 != 2) throw Error("HTTP {}", status);
+    // The server is inside the cluster, whereas a pod's proxy leads out of it.
+    net::HttpClient client({.server_authorities = {.file = authority_file}, .bypass_proxies = true});
+    net::Response response = client.send({.method = "POST",
+                                          .url = url,
+                                          .headers = {"Content-Type: application/json"},
+                                          .bearer_token = token(),
+                                          .body = body,
+                                          .total_seconds = kTimeoutSeconds});
+    response.discard_body();
+    if (response.failure() != net::Failure::kNone) throw Error("{}", response.failure_summary());
+    if (response.status() / 100 != 2) throw Error("HTTP {}", response.status());
   }
 };
 

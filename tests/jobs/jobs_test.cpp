@@ -85,6 +85,19 @@ TEST_F(Clusters, APodUsesItsServiceAccountUnlessThereIsAKubeconfig) {
   EXPECT_EQ(find_cluster(choice, variables)->name_space, "default");
 }
 
+TEST_F(Clusters, Base64MayBeWrappedOrUnpadded) {
+  const auto authority_from = [&](std::string_view encoded) {
+    choice.config_file = home.write("config", fmt::format(R"(
+current-context: x
+contexts: [{{name: x, context: {{cluster: c}}}}]
+clusters: [{{name: c, cluster: {{server: "https://127.0.0.1:1", certificate-authority-data: {:?}}}}}])",
+                                                          encoded));
+    return find_cluster(choice, variables).value().authority;
+  };
+  for (const char* encoded : {"QUJDRA==", "QUJ\r\n DRA==\n", "QUJDRA"}) EXPECT_EQ(authority_from(encoded), "ABCD");
+  EXPECT_THAT([&] { authority_from("QUJD-RA=="); }, refused_with("certificate-authority-data is not base64"));
+}
+
 TEST_F(Clusters, TheFirstKubeconfigWinsAndPathsAreItsOwn) {
   const std::string first =
       home.write("a/config", "{current-context: x, users: [{name: u, user: {tokenFile: token}}]}");

@@ -1,12 +1,14 @@
-// Kubernetes' REST conventions: retries, errors and paged lists.
+// Requests to a Kubernetes API server, with its conventions for retries, errors and paged lists.
 #pragma once
 
-#include "jobs/kubernetes/exchange.h"
+#include "base/error.h"
+#include "jobs/backend.h"
 #include "jobs/kubernetes/login.h"
+#include "net/http_client.h"
 
 namespace graft::jobs {
 
-// The server's answer, other than success.
+// The server answered with a status other than 2xx.
 class ApiError : public Error {
  public:
   ApiError(int code, const std::string& message) : Error("{}", message), status(code) {}
@@ -19,13 +21,16 @@ class Api {
 
   const Cluster& cluster() const { return cluster_; }
 
+  // A path includes its query.
   Json call(const std::string& method, const std::string& path, const Json& body = nullptr);
-  Json list(const std::string& path, const std::string& label_selector = "");  // The items of every page.
-  std::unique_ptr<Log> stream(const std::string& path, bool endless);
+  Json list(const std::string& path, const std::string& label_selector = "");  // Returns the items of every page.
+  // With `follow`, the stream has no idle timeout, because a followed log may be silent for any time.
+  std::unique_ptr<Log> stream(const std::string& path, bool follow);
 
  private:
-  std::unique_ptr<Exchange> send(const ApiRequest& request, bool whole);
-  std::string explain(Exchange& exchange) const;
+  // Adds the credentials, and retries where that is safe. With `wait_for_body`, a broken body is also retried.
+  net::Response send(net::Request request, bool wait_for_body);
+  std::string describe_error(net::Response& response) const;
 
   Cluster cluster_;
   Login login_;

@@ -62,7 +62,8 @@ Job job_from(const Json& object, const std::optional<Runtime>& runtime, const Js
   return job;
 }
 
-// The claims that JobSet made for the job and deletes with it, and that its trainer may have written its result to.
+// Lists the PersistentVolumeClaims that JobSet made for the job and deletes with it, and that its trainer may have
+// written its result to.
 Words claims_with_results(const Json& object, const Runtime& runtime) {
   const Json& container = runtime.trainer_container();
   Words command;
@@ -130,7 +131,8 @@ class KubernetesBackend final : public Backend {
     if (!submission.secrets.empty()) post(core_path("secrets"), secret_of(submission), "&dryRun=All");
   }
 
-  // The job comes first, so that the Secret has an owner from the start and goes with it. Pods wait for their Secret.
+  // The job comes first, so that the Secret has an owner from the start and is deleted with it. Pods wait for their
+  // Secret.
   void create(const Submission& submission) override {
     const Json job = post(trainer_path("trainjobs"), submission.job, "");
     if (submission.secrets.empty()) return;
@@ -168,7 +170,7 @@ class KubernetesBackend final : public Backend {
 
   void remove(const std::string& name) override { call_on_job("DELETE", name); }
 
-  // The API can't look inside a volume, so any job that has begun to train counts as having written to its own.
+  // The API can't look inside a volume, so any job that has begun to train is assumed to have written to its volume.
   std::string results_at_stake(const std::string& name) override {
     const Json object = call_on_job("GET", name);
     const std::optional<Runtime> runtime = runtime_of(object);
@@ -190,7 +192,7 @@ class KubernetesBackend final : public Backend {
   std::vector<Event> events(const Job& job) override {
     std::set<std::string> objects = {"TrainJob/" + job.name, "JobSet/" + job.name};
     for (const Step& step : job.steps) objects.insert("Pod/" + step.pod_name);
-    for (const Json& part : job.runtime.replicated_jobs())  // A pod that can't be created is told of by its Job.
+    for (const Json& part : job.runtime.replicated_jobs())  // If a pod can't be created, the event is on its Job.
       objects.insert(fmt::format("Job/{}-{}-0", job.name, text_at(part, "name")));
     std::multimap<std::string, Event> by_time;
     for (const Json& item : api_.list(core_path("events"))) {
@@ -215,7 +217,7 @@ class KubernetesBackend final : public Backend {
   std::string trainer_path(std::string_view plural) const {
     return fmt::format("/apis/{}/namespaces/{}/{}", kApiVersion, api_.cluster().name_space, plural);
   }
-  // The namespace's own, which hide the cluster's; then the cluster's.
+  // The namespace's runtimes come first, because they take precedence over the cluster's of the same name.
   Words runtime_paths() const {
     return {trainer_path("trainingruntimes"), fmt::format("/apis/{}/clustertrainingruntimes", kApiVersion)};
   }

@@ -1,4 +1,4 @@
-// Jobs as TrainJobs of Kubeflow Trainer.
+// The back end that runs jobs as TrainJobs of Kubeflow Trainer.
 #pragma once
 
 #include "jobs/backend.h"

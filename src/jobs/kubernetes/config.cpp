@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "jobs/programs.h"
 #include "jobs/validation.h"
+#include "net/base64.h"
 
 namespace graft::jobs {
 namespace {
@@ -16,27 +17,20 @@ struct Entry {
 
   fs::path path(const std::string& field) const { return file.parent_path() / text_at(fields, field); }
 
-  // A field that is given either in base64, as FIELD-data, or as a file's name.
+  // Reads a field that is given either in base64, as FIELD-data, or as the name of a file.
   std::string contents(const std::string& field) const {
-    constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    const std::string encoded = text_at(fields, field + "-data");
+    std::string encoded = text_at(fields, field + "-data");
     if (encoded.empty()) return text_at(fields, field).empty() ? "" : read_file(path(field));
-    std::string bytes;
-    unsigned bits = 0;
-    int count = 0;
-    for (const char digit : encoded) {
-      if (std::string_view("= \r\n").find(digit) != std::string::npos) continue;
-      const size_t value = kDigits.find(digit);
-      if (value == std::string::npos) throw InputError("{}: {}-data is not base64", file.string(), field);
-      bits = bits << 6 | value;
-      count += 6;
-      if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-    }
-    return bytes;
+    // A value that was pasted in may be wrapped over lines, or may have lost its padding.
+    std::erase_if(encoded, [](char letter) { return letter == ' ' || letter == '\r' || letter == '\n'; });
+    while (encoded.size() % 4 != 0) encoded += '=';
+    std::optional<std::string> bytes = net::decode_base64(encoded);
+    if (!bytes) throw InputError("{}: {}-data is not base64", file.string(), field);
+    return *std::move(bytes);
   }
 };
 
-// Several files read as one. The first to set something wins.
+// Several kubeconfig files, merged as kubectl merges them: the first file that sets a value wins.
 class Kubeconfig {
  public:
   void add(const fs::path& file) {

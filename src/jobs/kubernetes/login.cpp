@@ -6,22 +6,23 @@
 namespace graft::jobs {
 namespace {
 
-// Returns the `status` of its ExecCredential. Its standard error is the user's, for prompts to open a browser.
-Json ask_plugin(const Cluster& cluster) {
+// Runs the exec plugin, and returns the `status` of its ExecCredential. The plugin inherits standard error, on which it
+// may ask the user to open a browser.
+Json run_plugin(const Cluster& cluster) {
   const Json& plugin = cluster.plugin;
   Words words = words_at(plugin, "args");
   words.insert(words.begin(), text_at(plugin, "command"));
   if (text_at(plugin, "interactiveMode") == "Always")
     throw InputError("the kubeconfig's plugin {} needs a terminal, which it can't be given; use a token", words[0]);
 
-  Json question;
-  question["apiVersion"] = at(plugin, "apiVersion");
-  question["kind"] = "ExecCredential";
-  question["spec"]["interactive"] = false;
-  if (!cluster.plugin_cluster.is_null()) question["spec"]["cluster"] = cluster.plugin_cluster;
+  Json exec_info;
+  exec_info["apiVersion"] = at(plugin, "apiVersion");
+  exec_info["kind"] = "ExecCredential";
+  exec_info["spec"]["interactive"] = false;
+  if (!cluster.plugin_cluster.is_null()) exec_info["spec"]["cluster"] = cluster.plugin_cluster;
   Variables variables = environment();
   for (const Json& variable : at(plugin, "env")) variables[text_at(variable, "name")] = text_at(variable, "value");
-  variables["KUBERNETES_EXEC_INFO"] = question.dump();
+  variables["KUBERNETES_EXEC_INFO"] = exec_info.dump();
 
   ChildProcess::Command command;
   try {
@@ -59,7 +60,7 @@ Credentials Login::credentials(const Cluster& cluster) {
   if (!cluster.plugin.is_null() && credentials.token.empty() && credentials.key.empty()) {
     const std::scoped_lock lock(mutex_);
     if (!issued_ || (expiry_ && *expiry_ <= std::time(nullptr))) {
-      const Json status = ask_plugin(cluster);
+      const Json status = run_plugin(cluster);
       issued_ = {text_at(status, "token"), text_at(status, "clientCertificateData"), text_at(status, "clientKeyData")};
       expiry_ = parse_time(text_at(status, "expirationTimestamp"));
     }

@@ -1,4 +1,4 @@
-// The credentials for the next request.
+// Provides the credentials for each request, from the kubeconfig, a token file or an exec plugin.
 #pragma once
 
 #include <ctime>
@@ -12,7 +12,7 @@ class Login {
  public:
   // Runs the cluster's exec plugin if its last answer has expired.
   Credentials credentials(const Cluster& cluster);
-  void forget();  // The server has refused them.
+  void forget();  // Drops the plugin's cached answer, after the server has refused it.
 
  private:
   std::mutex mutex_;

@@ -1,14 +1,14 @@
-// Which authorities TLS trusts when the user names none.
+// The certificate authorities that TLS trusts when the user names none.
 #pragma once
 
 #include <unistd.h>
 
 #include <string>
 
-namespace graft {
+namespace graft::net {
 
-// The system's bundle, or "" if it has none. libcurl's own lies in the environment that Graft was built in, which an
-// installed copy can't count on, and lacks the authorities that an administrator has added.
+// Returns the path of the system's CA bundle, or "" if there is none. libcurl's default bundle is a poor substitute: it
+// lies in the build environment, which may be gone, and it lacks the authorities that an administrator has added.
 inline std::string system_certificates() {
   for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch
                              "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Red Hat, Fedora, Amazon
@@ -19,4 +19,4 @@ inline std::string system_certificates() {
   return {};
 }
 
-}  // namespace graft
+}  // namespace graft::net
