@@ -98,6 +98,7 @@ TEST_F(TokenizerModel, RefusesByName) {
   expect_refused(sentencepiece("", field(5, 0)), "escape_whitespaces = false is not supported");
   expect_refused(sentencepiece() + field(5, field(2, "rules")), "denormalization_rule_tsv is not supported");
   expect_refused(sentencepiece("", "", 5), R"("ab" is marked unused)");
+  expect_refused(sentencepiece("", "", 9), "piece 3 is malformed");
   expect_refused(sentencepiece() + piece("a", 1), R"(tokens 5 and 8 are both "a")");
   expect_refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull");
 }

@@ -10,7 +10,7 @@
 namespace graft::text {
 namespace {
 
-// `list` is the key under which a Sequence has its steps.
+// Flattens nested Sequences into a list of steps. `list` is the key under which a Sequence holds them.
 std::vector<Node> flat_steps(const Node& node, std::string_view list) {
   if (node.is_null()) return {};
   if (node["type"].string() != "Sequence") return {node};
@@ -39,8 +39,8 @@ std::string regex_for(std::string_view text) {
   return regex;
 }
 
-// Steps that take `prefix` off a text that goes on with one of `openings`. There are several only for thousands of
-// words, since the size of a regular expression is limited.
+// Returns normaliser steps that remove `prefix` from the start of a text if one of `openings` follows it. Thousands of
+// words need several steps, because the size of a regular expression is limited.
 std::vector<Json> prefix_removals(std::string_view prefix, const std::vector<std::string>& openings) {
   constexpr size_t kLongestRegex = 8000;
   std::vector<Json> steps;
@@ -76,7 +76,8 @@ std::optional<PrefixSteps> prefix_steps_for(const Node& root, const std::vector<
   const std::vector<Node> splitting = flat_steps(root["pre_tokenizer"], "pretokenizers");
   std::vector<Json> pre_tokenizers;
   std::ranges::transform(splitting, std::back_inserter(pre_tokenizers), editable);
-  // Only a first step sees whole stretches. It adds no prefix where there is a space already.
+  // Only the first pre-tokenizer step sees whole spans of text, so only its prefix is moved. Such a step adds no prefix
+  // to a span that already starts with a space.
   const std::string_view first = splitting.empty() ? "" : splitting[0]["type"].string();
   std::string moved_prefix;
   if (first == "Metaspace" && read_prepend_scheme(splitting[0]) == PrependScheme::kAlways) {
@@ -104,9 +105,10 @@ bool is_word_prefix_step(const Node& step) {
 }
 
 std::optional<Json> decoder_for(const Node& root, std::vector<std::string> words) {
-  // A word with a character outside the alphabet of bytes is passed on as it is.
+  // ByteLevel leaves a word unchanged if it has a character outside the byte-level alphabet, so that word needs no
+  // step.
   std::erase_if(words, [](const std::string& word) { return spelled_bytes(word).value_or(word) == word; });
-  // A spelling is longer than its word, so in this order no step sees the result of another as its own word.
+  // Each step makes its word longer. With the longest words first, no step can match an earlier step's output.
   std::ranges::stable_sort(words, std::greater(), &std::string::size);
   std::vector<Json> steps;
   bool is_byte_level = false;

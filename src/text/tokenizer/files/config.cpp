@@ -29,7 +29,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"Roberta", {"roberta"}, {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
 });
 
-// An absent file is an empty object.
+// Returns an empty object if the file doesn't exist.
 Json read_object(const fs::path& path) {
   if (!fs::exists(path)) return Json::object();
   Json value = read_json(path);
@@ -85,7 +85,7 @@ std::vector<NamedToken> read_named_tokens(const Json& config, std::string_view f
       tokens.push_back({role, {.content = std::string(family->defaults[index]), .special = true}, true});
     }
   }
-  for (const auto& [key, value] : config.items()) {  // A model's own, such as image_token.
+  for (const auto& [key, value] : config.items()) {  // A model may define further roles, such as image_token.
     if (key.ends_with("_token") && value.is_string() && std::ranges::count(kRoles, key) == 0) {
       tokens.push_back({key, read_token(value, key, true)});
     }
@@ -138,7 +138,7 @@ void TokenizerConfig::suggest(const std::string& role, const std::string& conten
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   Json config = read_object(folder / "tokenizer_config.json");
   TokenizerConfig result;
-  // The newer added_tokens_decoder makes transformers pass over the two older files.
+  // With added_tokens_decoder, transformers ignores special_tokens_map.json and added_tokens.json.
   result.overrides_added_tokens = config.contains("added_tokens_decoder");
   if (!result.overrides_added_tokens) config.update(read_object(folder / "special_tokens_map.json"));
   try {

@@ -9,7 +9,7 @@
 namespace graft::text {
 namespace {
 
-// The two long collections join as text, because Json would take quadratic time to hold a vocabulary.
+// The vocabulary and the merges are spliced in as text, because inserting a vocabulary into Json takes quadratic time.
 std::string with_vocabulary(Json description, std::string_view vocab, std::string_view merges) {
   Json model = std::move(description["model"]);
   model["type"] = "BPE";
@@ -47,13 +47,14 @@ std::vector<Merge> merges_of(const std::vector<RankedToken>& tokens) {
   for (const RankedToken& token : tokens) {
     if (!token.rank) continue;
     const std::string_view text = token.text;
-    for (size_t cut = char_size(text[0]); cut < text.size(); cut += char_size(text[cut])) {
-      const int32_t left = merging_id(text.substr(0, cut));
-      const int32_t right = left == kNoToken ? kNoToken : merging_id(text.substr(cut));
-      if (right != kNoToken) merges.push_back({*token.rank, left, right, cut});
+    for (size_t split = char_size(text[0]); split < text.size(); split += char_size(text[split])) {
+      const int32_t left = merging_id(text.substr(0, split));
+      const int32_t right = left == kNoToken ? kNoToken : merging_id(text.substr(split));
+      if (right != kNoToken) merges.push_back({*token.rank, left, right, split});
     }
   }
-  // Of equal ranks the leftmost pair merges first, which is to say that a token already begun goes on growing.
+  // These formats break a tie in rank by merging the leftmost pair. Listing the longer left part first does the same,
+  // since a token that has begun to merge then keeps growing.
   std::ranges::stable_sort(merges, [](const Merge& a, const Merge& b) {
     return std::tie(a.rank, b.left_size) < std::tie(b.rank, a.left_size);
   });

@@ -45,10 +45,11 @@ AddedVocabulary collect_added_tokens(const fs::path& folder, const Node& root, c
   }
   for (const auto& [role, token, is_default] : config.named_tokens) {
     const AddedToken* known = added.find(token.content);
-    // The model has no row for a default token that its vocabulary lacks.
+    // A default token that the vocabulary lacks is not added, because the model has no embedding for it.
     if (is_default && known == nullptr && vocabulary.find(token.content) == kNoToken) continue;
     AddedToken special = known != nullptr ? *known : token;
-    if (config.family == "Qwen2") special = {.content = token.content};  // This class drops the options.
+    // transformers' Qwen2 class resets the token's options.
+    if (config.family == "Qwen2") special = {.content = token.content};
     special.special = true;
     added.add(std::move(special), vocabulary);
   }
@@ -79,7 +80,7 @@ SpecialTokens special_tokens_of(const TokenizerConfig& config, const AddedVocabu
   return {text_of("bos_token"), text_of("eos_token"), text_of("pad_token"), text_of("unk_token")};
 }
 
-// For a folder with no tokenizer.json.
+// Derives the post-processor from the config, for a folder that has no tokenizer.json.
 PostProcessor post_processor_of(const TokenizerConfig& config, const AddedVocabulary& added) {
   const auto ids_of = [&](std::string_view role, bool wanted) {
     const AddedToken* token = token_in_role(role, config, added);

@@ -1,4 +1,4 @@
-// The tokenizer of a model folder in one form, whichever files hold it.
+// Finds the tokenizer of a model folder, whichever files hold it.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace graft::text {
 // Whether the folder has a vocabulary in any of the forms that Tokenizer::load reads.
 bool has_tokenizer(const fs::path& model_folder);
 
-// The text of the folder's tokenizer.json, or of the one that its other files stand for.
+// Returns the text of the folder's tokenizer.json, or of one that is converted from its other files.
 std::string tokenizer_json(const fs::path& model_folder);
 
 }  // namespace graft::text

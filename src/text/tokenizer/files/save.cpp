@@ -12,7 +12,7 @@
 namespace graft::text {
 namespace {
 
-// The added tokens of a tokenizer, as more join them.
+// A tokenizer's added tokens, to which the user's new tokens are added.
 class Additions {
  public:
   explicit Additions(const std::shared_ptr<const TokenizerParts>& parts)
@@ -37,7 +37,7 @@ class Additions {
 
   // Makes the new tokens decode to the text that they were found in, and gives the members of tokenizer.json (`root`)
   // that must change for it.
-  std::map<std::string, std::string> keep_text_whole(const Node& root) {
+  std::map<std::string, std::string> make_new_tokens_round_trip(const Node& root) {
     std::map<std::string, std::string> members;
     if (const std::optional<PrefixSteps> steps = prefix_steps_for(root, new_words_)) {
       members = {{"normalizer", steps->normalizer.dump()}, {"pre_tokenizer", steps->pre_tokenizer.dump()}};
@@ -70,7 +70,8 @@ class Additions {
     return ids.size() == 1 && tokenizer_.decode(ids) == text;
   }
 
-  // `tokenizers` gives an added token the id of the vocabulary's entry of that name, or else counts the entries.
+  // The `tokenizers` library gives an added token the id of the vocabulary entry with the same text, or else the number
+  // of entries. Either id may belong to another token, which is refused here.
   void add(const AddedToken& token) {
     const std::string& text = token.content;
     const bool is_new = added_.find(text) == nullptr;
@@ -116,7 +117,7 @@ Json describe_post_processor(const TokenizerParts& parts) {
   return {{"type", "TemplateProcessing"}, {"single", single}, {"pair", pair}, {"special_tokens", special_tokens}};
 }
 
-// `members` replace those of the source.
+// Returns the text of the source's tokenizer.json, with `members` replacing its top-level members of those names.
 std::string describe_tokenizer(const TokenizerSource& source, const TokenizerParts& parts, const AddedVocabulary& added,
                                std::map<std::string, std::string> members) {
   Json tokens = Json::array();
@@ -147,7 +148,7 @@ Json describe_config(const TokenizerConfig& config, const AddedVocabulary& added
   // Any other class would make AutoTokenizer put its own normaliser and pre-tokenizer in place of the file's.
   entries["tokenizer_class"] = "PreTrainedTokenizerFast";
   entries.erase("auto_map");
-  // What the class used to supply.
+  // The original class supplied these defaults, so they are now written out.
   entries.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
   if (config.family == "Llama" || config.family == "Gemma") entries.emplace("padding_side", "left");
   name_tokens(config, added, entries);
@@ -175,7 +176,7 @@ SavedTokenizer save_tokenizer(const fs::path& folder, const std::vector<std::str
   }
   if (!pad_token.empty()) additions.add_special_token(pad_token);
 
-  const std::map<std::string, std::string> members = additions.keep_text_whole(source.root);
+  const std::map<std::string, std::string> members = additions.make_new_tokens_round_trip(source.root);
   SavedTokenizer saved{describe_tokenizer(source, *parts, additions.added(), members),
                        describe_config(source.config, additions.added())};
   if (!pad_token.empty()) saved.config["pad_token"] = pad_token;

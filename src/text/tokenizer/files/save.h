@@ -1,4 +1,4 @@
-// A tokenizer written out in full: two files that leave nothing to a tokenizer class or to older companions.
+// Saves a tokenizer as tokenizer.json and tokenizer_config.json, which then depend on no tokenizer class or other file.
 #pragma once
 
 #include <string>
@@ -13,8 +13,8 @@ struct SavedTokenizer {
   Json config;  // tokenizer_config.json
 };
 
-// The folder's tokenizer, in which each of `tokens` is one token, each of `special_tokens` is a special one, and
-// `pad_token`, unless empty, pads.
+// Returns the folder's tokenizer, changed so that each of `tokens` is one token, each of `special_tokens` is a special
+// token, and `pad_token`, unless it is empty, is the pad token.
 SavedTokenizer save_tokenizer(const fs::path& folder, const std::vector<std::string>& tokens,
                               const std::string& pad_token, const std::vector<std::string>& special_tokens = {});
 

@@ -1,4 +1,4 @@
-// SentencePiece's tokenizer.model as a tokenizer.json.
+// Converts SentencePiece's tokenizer.model to a tokenizer.json.
 #include <algorithm>
 #include <limits>
 #include <unordered_set>
@@ -36,8 +36,8 @@ void refuse_reachable_unused_pieces(const std::vector<Entry>& pieces) {
   }
   for (const Entry& piece : pieces) {
     const std::string_view text = piece.text;
-    for (size_t cut = 1; piece.kind == Kind::kUnused && cut < text.size(); ++cut) {
-      if (normal.contains(text.substr(0, cut)) && normal.contains(text.substr(cut))) {
+    for (size_t split = 1; piece.kind == Kind::kUnused && split < text.size(); ++split) {
+      if (normal.contains(text.substr(0, split)) && normal.contains(text.substr(split))) {
         throw InputError("the piece {:?} is marked unused, which is not supported; use the unrestricted model", text);
       }
     }
@@ -46,7 +46,8 @@ void refuse_reachable_unused_pieces(const std::vector<Entry>& pieces) {
 
 std::optional<double> rank_of(const Entry& piece) {
   if (piece.kind == Kind::kNormal) return -piece.score;
-  // These are found before any merge. As added tokens they would miss the spaces that they spell with the mark.
+  // SentencePiece matches user-defined pieces before any merge, so they get the first rank. Being added tokens is not
+  // enough: a piece that contains U+2581 would not match the space that this stands for.
   if (piece.kind == Kind::kUserDefined) return -std::numeric_limits<double>::infinity();
   return std::nullopt;
 }
@@ -55,8 +56,8 @@ Json replacing(std::string_view pattern, std::string_view content) {
   return {{"type", "Replace"}, {"pattern", {{"String", pattern}}}, {"content", content}};
 }
 
-// Where the dummy prefix goes. SentencePiece puts one before any text. transformers' LlamaTokenizer puts none before
-// a space, and none after an added token unless `legacy` is set.
+// Describes how spaces are escaped, and where the dummy prefix (a space) goes. SentencePiece puts one before any text.
+// transformers' LlamaTokenizer puts none before a space, and none after an added token unless `legacy` is set.
 Json describe_spaces(bool has_prefix, const TokenizerConfig& config) {
   const Json marking = replacing(" ", kSpaceMark);
   if (!has_prefix) return {{"normalizer", marking}};
@@ -81,7 +82,7 @@ Json describe_added_tokens(const std::vector<Entry>& pieces, bool has_prefix) {
     const auto& [text, score, kind] = pieces[id];
     const bool special = kind == Kind::kControl || kind == Kind::kUnknown;
     if (!special && kind != Kind::kUserDefined) continue;
-    // A normalised token would be given the prefix too.
+    // With a dummy prefix no token may be normalised, because the normaliser would prepend the prefix to it too.
     const bool normalized = !special && !has_prefix && text.find(kSpaceMark) != std::string::npos;
     tokens.push_back(describe({.content = text, .id = id, .special = special, .normalized = normalized}));
   }

@@ -6,7 +6,7 @@
 namespace graft::text {
 namespace {
 
-// Two formats go by this name.
+// A tokenizer.model is either a SentencePiece model or a list of tiktoken ranks.
 std::string convert_tokenizer_model(const fs::path& path, TokenizerConfig& config) {
   const std::string bytes = read_file(path);
   try {
@@ -19,7 +19,7 @@ std::string convert_tokenizer_model(const fs::path& path, TokenizerConfig& confi
   }
 }
 
-// The flag makes transformers put Mistral's own pattern first. A file that it saved afterwards has it already.
+// fix_mistral_regex makes transformers put Mistral's own pattern first. A file that it saved afterwards has it already.
 void check_mistral_pattern(const Node& root) {
   constexpr std::string_view kTekkenWords =
       R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"

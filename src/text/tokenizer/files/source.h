@@ -1,4 +1,4 @@
-// The files that may hold a model's vocabulary. All are read as the tokenizer.json that they stand for.
+// The files that may hold a model's vocabulary. All are converted to a tokenizer.json.
 #pragma once
 
 #include <optional>
@@ -8,14 +8,15 @@
 
 namespace graft::text {
 
-// The first of tokenizer.json, vocab.json (with merges.txt), tokenizer.model and original/tokenizer.model.
+// Returns the first that exists of tokenizer.json, vocab.json (with merges.txt), tokenizer.model and
+// original/tokenizer.model.
 std::optional<fs::path> find_vocabulary_file(const fs::path& folder);
 
 struct TokenizerSource {
   fs::path folder;
   TokenizerConfig config;
   Node root;
-  bool is_converted;  // Then `root` lacks the configuration's added tokens and a post-processor.
+  bool is_converted;  // A converted `root` lacks the configuration's added tokens and a post-processor.
 };
 
 TokenizerSource read_tokenizer_source(const fs::path& folder);

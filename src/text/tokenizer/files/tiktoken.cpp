@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "net/base64.h"
 #include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/files/convert.h"
 #include "text/tokenizer/limits.h"
@@ -18,7 +19,7 @@ constexpr int32_t kLlamaSpecialTokens = 256;
 constexpr std::string_view kLlamaWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// As Llama 3.1 names them. Those that Llama 3 uses have the same places there.
+// These are Llama 3.1's names. The tokens that Llama 3 uses have the same ids in both.
 std::string llama_special_token(int32_t index) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"begin_of_text", "end_of_text", "reserved_special_token_0", "reserved_special_token_1", "finetune_right_pad_id",
@@ -33,29 +34,17 @@ std::string_view take_line(std::string_view& rest) {
   return line.substr(0, line.find_last_not_of(" \r") + 1);
 }
 
-// In the byte-level spelling. Empty if `digits` is not base64.
-std::string spell_base64(std::string_view digits) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (digits.size() % 4 != 0) return {};
-  std::string spelling;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : digits.substr(0, digits.find_last_not_of('=') + 1)) {
-    const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) return {};
-    bits = bits << 6 | value;
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    spelling += to_utf8(kCodeOfByte[bits >> count & 0xFF]);
-  }
-  return spelling;
+// Decodes a token, and writes its bytes in byte-level BPE's alphabet. Returns "" if `encoded` is not base64.
+std::string byte_level_token(std::string_view encoded) {
+  std::string token;
+  for (const unsigned char byte : net::decode_base64(encoded).value_or("")) token += to_utf8(kCodeOfByte[byte]);
+  return token;
 }
 
 std::optional<RankedToken> parse_line(std::string_view line) {
   const size_t space = line.find(' ');
   if (space == std::string_view::npos) return std::nullopt;
-  std::string text = spell_base64(line.substr(0, space));
+  std::string text = byte_level_token(line.substr(0, space));
   uint32_t rank = 0;
   const auto [end, error] = std::from_chars(line.data() + space + 1, line.data() + line.size(), rank);
   if (text.empty() || error != std::errc() || end != line.data() + line.size()) return std::nullopt;
@@ -85,7 +74,7 @@ std::vector<RankedToken> read_ranks(std::string_view rest) {
   return tokens;
 }
 
-// Those that the configuration lists, and Llama 3's for the ids that it leaves out.
+// Returns the special tokens that the configuration lists, and Llama 3's for the ids that it leaves out.
 Json special_tokens(int32_t ranks, const std::vector<AddedToken>& listed) {
   const bool lists_any = !listed.empty() && listed.back().id >= ranks;
   if (!lists_any && ranks != kLlamaRanks) {
