@@ -1,5 +1,6 @@
 # Only httplib's header is used, because the package's target would also compile in TLS and compression.
 find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+find_package(prometheus-cpp REQUIRED GLOBAL)
 find_package(Threads REQUIRED)
 
 file(READ page.html PAGE)
@@ -12,6 +13,6 @@ graft_library(graft_server
           api/api_error.cpp api/body.cpp api/prompt_length.cpp api/query.cpp api/reply_format.cpp
           api/sampling_defaults.cpp
   SOURCES http/connection.cpp http/dispatcher.cpp http/http.cpp
-  PUBLIC graft_data
+  PUBLIC graft_data prometheus-cpp::core
   PRIVATE Threads::Threads)
 target_include_directories(graft_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})

@@ -22,7 +22,7 @@ Generation::Generation(Query query, infer::Engine& engine, Metrics& metrics, Clo
     choices_.push_back({.detokenizer = detokenizer,
                         .stops = {query_.stop_strings, query_.keeps_stop},
                         .gain = {.index = choices_.size()},
-                        .course = {.arrived = arrived, .prompt_tokens = std::ssize(request.prompt)}});
+                        .progress = {.arrived = arrived, .prompt_tokens = std::ssize(request.prompt)}});
   }
 }
 
@@ -31,9 +31,9 @@ Generation::~Generation() { metrics_.count_aborted(static_cast<int64_t>(open_));
 Usage Generation::usage() const {
   Usage usage;
   for (size_t index = 0; index < choices_.size(); ++index) {
-    usage.completion_tokens += choices_[index].course.tokens;
+    usage.completion_tokens += choices_[index].progress.tokens;
     if (index % query_.n != 0) continue;  // A prompt counts once.
-    usage.prompt_tokens += choices_[index].course.prompt_tokens;
+    usage.prompt_tokens += choices_[index].progress.prompt_tokens;
     usage.cached_tokens += choices_[index].cached_tokens;
   }
   return usage;
@@ -67,12 +67,12 @@ void Generation::add(infer::Replies::Piece piece) {
   Choice& choice = choices_[piece.index];
   Gain& gain = choice.gain;
   const infer::Token& token = piece.token;
-  if (choice.course.tokens == 0) choice.cached_tokens = token.cached_tokens;
-  metrics_.count_token(choice.course, piece.began, piece.made);
+  if (choice.progress.tokens == 0) choice.cached_tokens = token.cached_tokens;
+  metrics_.count_token(choice.progress, piece.began, piece.made);
 
   choice.has_gain = true;
   if (query_.reports_tokens()) gain.offsets.push_back(choice.characters);
-  add_text(choice, token, /*may_stop=*/choice.course.tokens > query_.requests[piece.index].min_tokens);
+  add_text(choice, token, /*may_stop=*/choice.progress.tokens > query_.requests[piece.index].min_tokens);
   gain.finish = token.finish;
   if (const auto& stop = choice.stops.found()) {
     gain.finish = Finish::kStop;
@@ -87,7 +87,7 @@ void Generation::add(infer::Replies::Piece piece) {
   gain.text += choice.stops.flush();
   choice.is_open = false;
   --open_;
-  metrics_.count_finished(choice.course, gain.finish);
+  metrics_.count_finished(choice.progress, gain.finish);
 }
 
 std::vector<Gain> Generation::take_gains() {

@@ -52,7 +52,7 @@ class Generation {
     std::optional<text::Detokenizer> detokenizer;
     StopStrings stops;
     Gain gain;
-    Course course;
+    ChoiceProgress progress;
     int64_t characters = 0;
     int64_t cached_tokens = 0;
     bool has_gain = false;

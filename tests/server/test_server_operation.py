@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import psutil
 import pytest
+from prometheus_client.utils import floatToGoString
 from server_harness import ENDLESS, KEY, error_of, generated, streamed, wait_for_load
 from serving_harness import PATIENCE, wait_for
 
@@ -20,6 +21,9 @@ def test_metrics_count_a_request(server):
     before = {name: server.metric(name) for name in expected}
     server.complete("abc", max_tokens=5, ignore_eos=True)
     assert {name: server.metric(name, model_name="base") - before[name] for name in expected} == expected
+
+    bounds = [sample.labels["le"] for sample in server.metrics() if "le" in sample.labels]
+    assert "1.0" in bounds and bounds == [floatToGoString(bound) for bound in bounds]  # vLLM writes them with this.
 
     name, mixed = 'a "quoted" \\ name', server.steps_mixing(2)
     assert server.load(name, "b").status == 200
