@@ -10,10 +10,11 @@ namespace graft::report {
 namespace {
 
 constexpr double kWidth = 560, kHeight = 300;
-constexpr double kLeft = 62, kRight = 536, kTop = 12, kBottom = 260;  // Of the plot.
-constexpr size_t kMostPoints = 500;                                   // About one for each unit of width.
+constexpr double kLeft = 62, kRight = 536, kTop = 12, kBottom = 260;  // The edges of the plot area.
+constexpr size_t kMostPoints = 500;                                   // This is about one point for each unit of width.
 constexpr size_t kMostDots = 40;
-constexpr double kLogarithmicFrom = 100;  // Largest over least; a spike would flatten the rest.
+// Above this ratio of the largest value to the least, a spike would flatten the rest of a linear plot.
+constexpr double kLogScaleRatio = 100;
 
 bool is_drawable(double value) { return std::abs(value) < 1e300; }
 
@@ -30,7 +31,7 @@ struct Extent {
 // Maps values to the figure's coordinates, from `start` to `end`. Its ticks are at 1, 2 or 5 times a power of ten.
 class Axis {
  public:
-  Axis(Extent extent, double start, double end, bool logarithmic, double least_stride)
+  Axis(Extent extent, double start, double end, bool logarithmic, double least_tick_step)
       : start_(start), end_(end), logarithmic_(logarithmic) {
     double least = scaled(extent.least), most = scaled(extent.most);
     if (most - least <= std::max(1e-4 * std::abs(most), 1e-30)) {  // A flat line gets room around it.
@@ -38,19 +39,21 @@ class Axis {
       least -= margin;
       most += margin;
     }
-    const double rough = std::max((most - least) / 6, logarithmic ? 1 : least_stride);
+    const double rough = std::max((most - least) / 6, logarithmic ? 1 : least_tick_step);
     const double power = std::pow(10, std::floor(std::log10(rough)));
-    stride_ = power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10);
-    first_ = std::floor(least / stride_);
-    strides_ = static_cast<int>(std::ceil(most / stride_) - first_);
+    tick_step_ = power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10);
+    first_tick_index_ = std::floor(least / tick_step_);
+    intervals_ = static_cast<int>(std::ceil(most / tick_step_) - first_tick_index_);
   }
 
-  double place(double value) const { return start_ + (end_ - start_) * (scaled(value) / stride_ - first_) / strides_; }
+  double place(double value) const {
+    return start_ + (end_ - start_) * (scaled(value) / tick_step_ - first_tick_index_) / intervals_;
+  }
 
   std::vector<double> ticks() const {
     std::vector<double> values;
-    for (int i = 0; i <= strides_; ++i) {
-      const double tick = (first_ + i) * stride_;
+    for (int i = 0; i <= intervals_; ++i) {
+      const double tick = (first_tick_index_ + i) * tick_step_;
       values.push_back(logarithmic_ ? std::pow(10, tick) : tick);
     }
     return values;
@@ -61,8 +64,8 @@ class Axis {
 
   double start_, end_;
   bool logarithmic_;
-  double stride_, first_;  // The first tick is at their product.
-  int strides_;
+  double tick_step_, first_tick_index_;  // The first tick is at the product of these two.
+  int intervals_;
 };
 
 std::string draw_grid(const Axis& x, const Axis& y) {
@@ -76,8 +79,8 @@ std::string draw_grid(const Axis& x, const Axis& y) {
   return svg + fmt::format(R"(<text x="{}" y="{}">step</text>)", (kLeft + kRight) / 2, kHeight - 5);
 }
 
-// A long curve is the mean of each group of neighbours, over a band from their least to their largest, so that a spike
-// still shows. A value that isn't finite is a cross at the top.
+// A long curve is downsampled to the mean of each group of neighbouring points. A band from each group's minimum to its
+// maximum keeps spikes visible. A value that isn't finite is drawn as a cross at the top.
 std::string draw_run(std::span<const Point> points, const Axis& x, const Axis& y) {
   std::vector<Point> finite;
   std::set<double> crosses;
@@ -98,17 +101,18 @@ std::string draw_run(std::span<const Point> points, const Axis& x, const Axis& y
       values.add(point.value);
       mean += point.value / static_cast<double>(part.size());
     }
-    const double across = x.place((part.front().step + part.back().step) / 2);
-    line += fmt::format("{:.1f},{:.1f} ", across, y.place(mean));
-    if (group > 1) band += fmt::format("M{:.1f} {:.1f}V{:.1f}", across, y.place(values.least), y.place(values.most));
+    const double x_position = x.place((part.front().step + part.back().step) / 2);
+    line += fmt::format("{:.1f},{:.1f} ", x_position, y.place(mean));
+    if (group > 1)
+      band += fmt::format("M{:.1f} {:.1f}V{:.1f}", x_position, y.place(values.least), y.place(values.most));
     if (finite.size() <= kMostDots) {
       marks += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>step {:.0f}: {:g}</title></circle>)",
-                           across, y.place(mean), part[0].step, mean);
+                           x_position, y.place(mean), part[0].step, mean);
     }
   }
-  for (const double across : crosses) {
-    marks += fmt::format(R"(<path class="cross" d="M{} {}l8 8m0-8l-8 8"><title>not finite</title></path>)", across - 4,
-                         kTop - 4);
+  for (const double x_position : crosses) {
+    marks += fmt::format(R"(<path class="cross" d="M{} {}l8 8m0-8l-8 8"><title>not finite</title></path>)",
+                         x_position - 4, kTop - 4);
   }
   return fmt::format(R"(<path class="band" d="{}"/><polyline points="{}"/>{})", band, line, marks);
 }
@@ -119,7 +123,8 @@ std::string draw_chart(const Curve& curve, std::span<const History> runs) {
   if (std::ranges::all_of(runs, [&](const History& run) { return run.points(curve).empty(); })) return "";
   Extent steps{0, 1}, values;
   for (const History& run : runs) {
-    if (!run.points(kLoss).empty()) steps.add(run.points(kLoss).back().step);  // So that the charts line up.
+    // Every chart spans all the training steps, so that the charts line up.
+    if (!run.points(kLoss).empty()) steps.add(run.points(kLoss).back().step);
     for (const Point& point : run.points(curve)) {
       steps.add(point.step);
       if (is_drawable(point.value)) values.add(point.value);
@@ -127,7 +132,7 @@ std::string draw_chart(const Curve& curve, std::span<const History> runs) {
   }
   if (values.least > values.most) values = {0, 1};
   const bool logarithmic =
-      curve.key != std::string_view("lr") && values.least > 1e-30 && values.most > kLogarithmicFrom * values.least;
+      curve.key != std::string_view("lr") && values.least > 1e-30 && values.most > kLogScaleRatio * values.least;
   const Axis x(steps, kLeft, kRight, false, 1);
   const Axis y(values, kBottom, kTop, logarithmic, 0);
   std::string svg = draw_grid(x, y);

@@ -6,8 +6,8 @@
 
 namespace graft::report {
 
-// An SVG figure of one curve, in which run i has the class "run{i}". Empty if no run has the curve. It holds none of
-// the user's text.
+// Returns an SVG figure of one curve, in which run i has the class "run{i}", or "" if no run has the curve. The figure
+// contains no text from the user, so nothing in it needs escaping.
 std::string draw_chart(const Curve& curve, std::span<const History> runs);
 
 }  // namespace graft::report

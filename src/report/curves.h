@@ -1,4 +1,4 @@
-// What is drawn of a run, by `graft report` and by TensorBoard.
+// The curves of a run that `graft report` and TensorBoard show.
 #pragma once
 
 #include <optional>
@@ -9,11 +9,13 @@ namespace graft::report {
 
 struct Curve {
   const char* title;
-  const char* tag;            // TensorBoard's: that of transformers' Trainer where it has one, so runs share a chart.
-  const char* key;            // In metrics.jsonl.
-  const char* per = nullptr;  // The key of a divisor.
+  // The TensorBoard tag. It is that of transformers' Trainer where there is one, so that both tools' runs share a
+  // chart.
+  const char* tag;
+  const char* key;                // The value's key in metrics.jsonl.
+  const char* divisor = nullptr;  // The key of a number by which the value is divided, if any.
 
-  // None if this line of metrics.jsonl is about something else. It need not be finite.
+  // Returns nothing if this line of metrics.jsonl has no value for the curve. The value may be NaN or infinite.
   std::optional<double> value_in(const Json& line) const;
 };
 

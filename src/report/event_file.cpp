@@ -2,6 +2,7 @@
 // event.proto and summary.proto.
 #include "report/event_file.h"
 
+#include <crc32c/crc32c.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 
@@ -43,18 +44,14 @@ std::string bytes_field(int number, const std::string& bytes) {
   return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
 }
 
-// Appends TFRecord's check: CRC-32C, rotated and offset.
-std::string checked(const std::string& bytes) {
-  uint32_t crc = ~0U;
-  for (const unsigned char byte : bytes) {
-    crc ^= byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82F63B78U);
-  }
-  return bytes + bytes_of<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8U);
+// Appends TFRecord's masked checksum, which is the CRC-32C rotated right by 15 bits, plus a constant.
+std::string with_checksum(const std::string& bytes) {
+  constexpr uint32_t kMaskOffset = 0xA282EAD8U;
+  return bytes + bytes_of<uint32_t>(std::rotr(crc32c::Crc32c(bytes), 15) + kMaskOffset);
 }
 
-// TensorBoard reads files in the order of their names. The usual time in the name could repeat, or fall when a run
-// moves to another machine, so these are numbered.
+// TensorBoard reads files in the order of their names. The usual timestamp in a name could repeat, or go backwards when
+// a run moves to another machine, so the files are numbered instead.
 fs::path next_event_path(const fs::path& folder) {
   int64_t last = 0;
   for (const auto& entry : fs::directory_iterator(folder)) {
@@ -94,7 +91,7 @@ void EventFile::record(const Json& line) {
 void EventFile::write_event(int64_t step, const std::string& content) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
   const std::string event = double_field(kWallTime, now.count()) + integer_field(kStep, step) + content;
-  file_.write(checked(bytes_of<uint64_t>(event.size())) + checked(event));
+  file_.write(with_checksum(bytes_of<uint64_t>(event.size())) + with_checksum(event));
 }
 
 }  // namespace graft::report

@@ -4,13 +4,13 @@
 
 namespace graft::report {
 
-// A run's curves for TensorBoard. Each start of a run adds a file, whose first events tell TensorBoard to forget what
-// the earlier ones have from `first_step` on.
+// Writes a run's curves for TensorBoard. Each start of a run adds a file, whose first events tell TensorBoard to
+// discard the earlier files' steps from `first_step` on.
 class EventFile {
  public:
   EventFile(const fs::path& folder, int64_t first_step);
 
-  void record(const Json& line);  // A line of metrics.jsonl.
+  void record(const Json& line);  // Takes a line of metrics.jsonl.
   void sync() { file_.sync(); }
 
  private:

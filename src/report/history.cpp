@@ -33,7 +33,7 @@ void read_metrics(const fs::path& path, History& history) {
     ++number;
     if (text.find_first_not_of(" \r") == std::string::npos) continue;
     const Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (line.is_discarded() && lines.eof()) break;  // It is still being written, or was cut off.
+    if (line.is_discarded() && lines.eof()) break;  // The last line is still being written, or was truncated.
     if (!line.contains("step") || !line["step"].is_number_unsigned())
       throw InputError("{}:{}: must be a JSON object with a whole number as its `step`", path.string(), number);
     for (const Curve& curve : kCurves) {

@@ -1,4 +1,4 @@
-// What a run's folder says of how it went.
+// The settings and metrics that a run's folder records.
 #pragma once
 
 #include <map>
@@ -15,13 +15,13 @@ struct Point {
 
 struct History {
   std::string name;
-  std::vector<std::pair<std::string, std::string>> settings;  // Those that are set, in run.yaml's order.
-  std::map<std::string, std::vector<Point>> curves;           // By key.
+  std::vector<std::pair<std::string, std::string>> settings;  // The non-null settings, in run.yaml's order.
+  std::map<std::string, std::vector<Point>> curves;           // These are indexed by Curve::key.
   int64_t skipped_steps = 0;
   double tokens = 0;
   double seconds = 0;
 
-  // The run may still be going.
+  // The run may still be writing to the folder.
   static History read(const fs::path& folder);
 
   const std::vector<Point>& points(const Curve& curve) const { return curves.at(curve.key); }

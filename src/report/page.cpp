@@ -39,7 +39,7 @@ circle { fill: currentColor }
 .band { opacity: .25; stroke-width: 1 }
 )";
 
-// The first are told apart with any colour vision, and all show on white and on black.
+// The first colours can be told apart with any colour vision, and all are visible on white and on black.
 std::string colour_of(size_t run) {
   constexpr const char* kColours[] = {"#2b7bd6", "#e0701a", "#14a07a", "#c65fa5", "#a08c12", "#7f7f7f"};
   return run < std::size(kColours) ? kColours[run] : fmt::format("hsl({} 60% 50%)", run * 137 % 360);
@@ -63,7 +63,7 @@ std::string best_of(const std::vector<Point>& points) {
   return best == points.end() ? "" : fmt::format("{:.4f} at step {:.0f}", best->value, best->step);
 }
 
-// It is the legend too, and its boxes hide runs.
+// The table is also the charts' legend, and its checkboxes hide runs.
 std::string summary_table(std::span<const History> runs) {
   std::string rows =
       "<tr><th>Run<th>Steps<th>Last loss<th>Best validation loss<th>Tokens<th>Time in steps<th>Tokens a second\n";
@@ -90,7 +90,7 @@ std::string setting_cell(const History& run, const std::string& key) {
 }
 
 std::string settings_tables(std::span<const History> runs) {
-  std::vector<std::string> seen = {"output"};  // It is the run's name, and always differs.
+  std::vector<std::string> seen = {"output"};  // `output` is skipped, since it is the run's name and always differs.
   std::string differing, shared;
   for (const History& owner : runs) {
     for (const auto& [key, value] : owner.settings) {

@@ -6,7 +6,7 @@
 
 namespace graft::report {
 
-// One HTML page, with no script and nothing to fetch.
+// Returns one self-contained HTML page, which has no script.
 std::string draw_page(std::span<const History> runs);
 
 // Whether draw_page wrote this text.

@@ -113,5 +113,6 @@ def test_the_conda_package_requires_what_is_linked(build):
     needed = [entry.split() for entry in recipe["requirements"]["run"]]
     names = {name for name, *_ in needed}
     assert names >= {"__glibc", "libtorch", "libarrow", "aws-sdk-cpp", "libcurl", "libzip", "libexpat"}
+    assert names >= {"libcrc32c", "libiconv", "libprotobuf", "libsentencepiece", "openssl", "prometheus-cpp"}
     assert not names & {"gtest", "cmake", "cli11"}
     assert any(entry[0] == "libtorch" and entry[-1].startswith(("cpu", "cuda")) for entry in needed)
