@@ -1,4 +1,6 @@
 // Splits CSV text into lines of cells, as RFC 4180 has it, with any separator and any line end.
+// Arrow's CSV parser is not used because it numbers rows and not lines, and reports no misplaced quote: it drops the
+// quotes of `"Hello" she said`, and merges the rows after an unclosed quote into one cell.
 #pragma once
 
 #include <optional>

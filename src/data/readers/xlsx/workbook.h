@@ -1,4 +1,6 @@
 // The cells of an xlsx workbook (ECMA-376), with their formats.
+// FreeXL is not used because it gives no cell's number format, so 15% reads as 0.15 and 00501 as 501, and because it
+// reads inline strings as empty cells.
 #pragma once
 
 #include <deque>
