@@ -15,7 +15,7 @@ constexpr const char* kFp4State = ".quant_state.bitsandbytes__fp4";
 constexpr std::array<float, 16> kFp4Codes = {0, 1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
                                              0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F};
 
-// Whatever type they are stored under. Any number of them, if `count` is negative.
+// Removes a tensor of any dtype, and returns its bytes. There must be `count` of them, unless that is negative.
 Tensor take_bytes(NamedTensors& tensors, const std::string& name, int64_t count, const std::string& place) {
   const auto entry = tensors.extract(name);
   if (!entry) throw InputError("{}: tensor {} is missing", place, name);

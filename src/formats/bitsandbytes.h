@@ -6,7 +6,7 @@
 
 namespace graft::formats {
 
-// Some modules of a quantised model stay as they were, so ask for each.
+// Some modules of a quantised model are left unquantised, so each module must be checked.
 bool is_4bit(const NamedTensors& tensors, const std::string& module);
 
 // Removes the module's codes, scales and their description from `tensors`. The codes stay a view of the file.

@@ -1,4 +1,4 @@
-// Version 3. Numbers are little-endian, and a string or an array opens with its 64-bit length.
+// This writes version 3 of GGUF. Numbers are little-endian, and a string or an array opens with its 64-bit length.
 #include "formats/gguf.h"
 
 #include <ATen/Parallel.h>
@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr uint32_t kVersion = 3;
 constexpr int64_t kAlignment = 32;
-constexpr size_t kChunk = 1 << 20;  // Values converted at a time.
+constexpr size_t kChunk = 1 << 20;  // The number of values that are converted at a time.
 constexpr float kLargestHalf = 65504;
 
 // value = scale * code
@@ -112,7 +112,8 @@ Q8Block quantize(const float* values) {
   const float inverse = std::isnormal(scale) ? 1 / scale : 0;
   Q8Block block{.scale = scale};
   for (int64_t i = 0; i < Q8Block::kValues; ++i) {
-    // std::round would be a call. The float just below a half can't carry 0.49999997 up to 1.
+    // std::round would be a function call. Adding 0.5 would round 0.49999997 up to 1, so the float just below 0.5 is
+    // added.
     const float scaled = values[i] * inverse;
     block.codes[i] = static_cast<int8_t>(scaled + std::copysign(0x1.fffffep-2F, scaled));
   }

@@ -6,7 +6,7 @@
 namespace graft::formats {
 namespace {
 
-// Read below; or without effect on a trained adapter; or, like the choice of layers, evident from its tensors.
+// Each of these settings is read below, has no effect on a trained adapter, or is evident from its tensors.
 // clang-format off
 constexpr std::string_view kUnderstood[] = {
     "peft_type", "task_type", "r", "lora_alpha", "rank_pattern", "alpha_pattern", "lora_dropout", "use_rslora",
@@ -17,7 +17,7 @@ constexpr std::string_view kUnderstood[] = {
     // PEFT uses these only when init_lora_weights names their method. They stay behind after a conversion to plain LoRA.
     "corda_config", "lora_ga_config", "loftq_config"};
 
-// The other settings that kKnownPeft has. Each changes what the adapter computes.
+// These are the other settings of PEFT's version kKnownPeft. Each changes what the adapter computes.
 constexpr std::string_view kUnsupported[] = {
     "alora_invocation_tokens", "arrow_config", "kasa_config", "layer_replication", "megatron_config",
     "monteclora_config", "use_bdlora", "use_qalora", "velora_config"};
@@ -36,9 +36,9 @@ bool is_from_newer_peft(const Settings& settings) {
   return version > kKnownPeft;
 }
 
-// PEFT ignores a key that it doesn't know, so one that another tool added had no effect on the training. But PEFT keeps
-// gaining variants, so in a newer PEFT's file such a key may be one, unless it bears the name of the tool that added
-// it.
+// PEFT ignores a key that it doesn't know, so one that another tool added had no effect on the training. But in a file
+// from a newer PEFT, an unknown key may switch on a new LoRA variant. It is then refused, unless its prefix shows that
+// another tool added it.
 void check_other_key(const Settings& settings, const std::string& key) {
   if (std::ranges::find(kUnsupported, key) != std::end(kUnsupported)) settings.refuse(key);
   if (is_from_newer_peft(settings) && !key.starts_with("unsloth_")) {

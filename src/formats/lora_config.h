@@ -13,7 +13,7 @@ namespace graft::formats {
 // A regular expression that must match a module's whole path.
 class PathPattern {
  public:
-  // Python's syntax, as far as ECMAScript shares it; the rest is an InputError that opens with `place`.
+  // Accepts the syntax that Python and ECMAScript share. Any other throws an InputError that opens with `place`.
   PathPattern(const std::string& expression, const std::string& place);
   bool matches(const std::string& path) const { return matches_(path); }
 
@@ -21,7 +21,7 @@ class PathPattern {
   std::function<bool(const std::string&)> matches_;
 };
 
-// Whether a target is one, not a name.
+// Whether a target is a regular expression, and not a module's name.
 inline bool is_regular_expression(const std::string& target) {
   return target.find_first_of("\\^$*+?()[]{}|") != std::string::npos;
 }
@@ -38,7 +38,7 @@ struct ModuleValue {
 struct LoraConfig {
   int64_t rank = 16;
   double alpha = 32;
-  std::vector<ModuleValue> rank_pattern, alpha_pattern;  // The first that matches overrides the above.
+  std::vector<ModuleValue> rank_pattern, alpha_pattern;  // The first match overrides `rank` or `alpha`.
   float dropout = 0;
   bool rslora = false;
   bool dora = false;
@@ -51,14 +51,14 @@ struct LoraConfig {
   std::vector<std::string> target_parameters;  // Mixtral's router and experts.
 
   std::vector<std::string> modules_to_save;               // Endings of the paths of modules that train whole.
-  std::map<std::string, std::vector<int64_t>> token_ids;  // By a path's ending. "" is the input embedding.
+  std::map<std::string, std::vector<int64_t>> token_ids;  // The key is a path's ending, or "" for the input embedding.
   bool ensure_weight_tying = false;
 
   int64_t rank_of(const std::string& module) const;
   double scale_of(const std::string& module) const;
-  // Whether modules_to_save names this module or one around it.
+  // Whether modules_to_save names this module or one of its parents.
   bool saves(const std::string& module) const;
-  // The ids of a module's token_rows; empty if it has none.
+  // Returns the token ids of a module's token_rows, if it has any.
   std::vector<int64_t> token_ids_of(const std::string& module, bool is_input_embedding) const;
 };
 

@@ -61,7 +61,7 @@ fs::path find_adapter_weights(const fs::path& folder) {
 
 NamedTensors copy_weights(const fs::path& file) {
   NamedTensors tensors = read_either_format(file);
-  // One at a time, so that a small tensor that is kept doesn't hold on to a large one that isn't.
+  // Each tensor gets its own allocation, so that keeping a small tensor doesn't keep a large one's memory.
   for (const auto& [name, tensor] : tensors) read_into_memory({tensor});
   return tensors;
 }

@@ -7,9 +7,10 @@
 namespace graft::formats {
 namespace {
 
-constexpr size_t kLongestPattern = 4096;  // With its repeats written out. std::regex recurses on each part.
+// This limits a pattern's length with its {m,n} repeats expanded, because std::regex recurses on each part.
+constexpr size_t kLongestPattern = 4096;
 
-// The larger count of the {m,n} that `rest` opens with, or one more than the limit.
+// Returns the larger count of the {m,n} that `rest` starts with, capped at one more than the limit.
 size_t most_repeats(std::string_view rest) {
   size_t most = 1;
   for (const char* at = rest.data(); at != rest.data() + rest.size() && (*at == '{' || *at == ',');) {
@@ -21,7 +22,7 @@ size_t most_repeats(std::string_view rest) {
   return std::min(most, kLongestPattern + 1);
 }
 
-// What makes a pattern too costly, or nothing.
+// Returns the reason why a pattern is too costly to match, or "" if it isn't.
 std::string excess_of(std::string_view pattern) {
   struct Group {
     size_t size_before;
@@ -67,7 +68,7 @@ PathPattern::PathPattern(const std::string& expression, const std::string& place
   if (const std::string excess = excess_of(expression); !excess.empty())
     throw InputError("{}: the regular expression '{:.200}' {}; name the modules more simply", place, expression,
                      excess);
-  // These mean something else in ECMAScript, where they are no error.
+  // ECMAScript accepts these too, but gives them a different meaning from Python's.
   for (const char* foreign : {"\\A", "\\Z", "[[:", "*+", "++", "?+"}) {
     if (expression.find(foreign) != std::string::npos)
       throw InputError("{}: {} in the regular expression '{}' isn't supported", place, foreign, expression);

@@ -14,7 +14,7 @@ struct Ending {
   Tensor ModuleTensors::* part;  // Null for a copy that PEFT saves beside the one that it uses.
 };
 
-// The first that fits decides.
+// The first ending that matches a tensor's name is used.
 constexpr Ending kEndings[] = {{".lora_A.weight", &ModuleTensors::a},
                                {".lora_B.weight", &ModuleTensors::b},
                                {".lora_embedding_A", &ModuleTensors::a},
@@ -124,7 +124,7 @@ void write_peft_adapter(const fs::path& folder, const PeftAdapter& adapter) {
   if (adapter.new_input_rows.defined()) new_rows["input_embeddings"] = adapter.new_input_rows;
   if (adapter.new_output_rows.defined()) new_rows["output_embeddings"] = adapter.new_output_rows;
   if (new_rows.empty()) {
-    fs::remove(folder / kNewEmbeddingsFile);  // An export in place may have left one, of the adapter before.
+    fs::remove(folder / kNewEmbeddingsFile);  // An earlier export to this folder may have left one.
   } else {
     write_safetensors(folder / kNewEmbeddingsFile, new_rows);
   }

@@ -13,8 +13,8 @@ inline constexpr const char* kNewEmbeddingsFile = "new_embeddings.safetensors";
 
 // Hashes that tell one model's weights from another's: see model/identity.h.
 struct WeightsIdentity {
-  std::string projections;  // Of the matrices in the blocks.
-  std::string others;       // Of the tables, norms and biases, which quantisation leaves as they are.
+  std::string projections;  // The hash of the matrices in the blocks.
+  std::string others;       // The hash of the embeddings, norms and biases, which quantisation leaves as they are.
   bool prequantized = false;
 
   // A checkpoint that is stored in 4 bits matches its original by the tensors that the two have in common.
@@ -23,8 +23,8 @@ struct WeightsIdentity {
   }
 };
 
-// What an adapter was trained against. It is kept in the metadata of kAdapterWeightsFile, which goes wherever the
-// weights go and which PEFT and vLLM pass over. PEFT would warn of an unknown key in adapter_config.json.
+// What an adapter was trained against. It is kept in the metadata of kAdapterWeightsFile, which travels with the
+// weights and which PEFT and vLLM ignore. PEFT would warn of an unknown key in adapter_config.json.
 struct BaseRecord {
   WeightsIdentity weights;
   bool nf4 = false;
@@ -36,10 +36,10 @@ struct PeftAdapter {
   std::string base_revision;  // May be empty.
   bool base_is_transposed = false;
   NamedTensors tensors;
-  std::string place;  // For messages.
+  std::string place;  // The weights file's path, for messages.
   // vLLM 0.11's kNewEmbeddingsFile: [new tokens, hidden], the rows that follow the base's. Either may be undefined.
   Tensor new_input_rows, new_output_rows;
-  std::optional<BaseRecord> base_record;  // Empty for the adapters of other tools, and of release 0.1.
+  std::optional<BaseRecord> base_record;  // Adapters from other tools, and from release 0.1, have none.
 };
 
 // What an adapter holds for one module, in the file's types. Any of them may be undefined.
@@ -47,14 +47,14 @@ struct ModuleTensors {
   Tensor a;  // [rank, in], where an embedding's `in` is its number of rows.
   Tensor b;  // [out, rank]
   bool is_embedding = false;
-  Tensor lora_bias;  // Added to the output, times the scale.
-  Tensor magnitude;  // DoRA's.
-  Tensor weight;     // Replaces the base's: modules_to_save, or a table that PEFT saved because it was adapted or grew.
-  Tensor bias;       // Replaces the base's.
+  Tensor lora_bias;   // This is multiplied by the scale and added to the output.
+  Tensor magnitude;   // DoRA's magnitude vector.
+  Tensor weight;      // Replaces the base weight, for modules_to_save or an embedding that was adapted or resized.
+  Tensor bias;        // Replaces the base bias.
   Tensor token_rows;  // Replace the rows config.token_ids_of(module).
 };
 
-// By module path, such as "model.layers.0.mlp.up_proj". A tensor with a name that PEFT doesn't give is an InputError.
+// Groups the tensors by module path, such as "model.layers.0.mlp.up_proj". A name unknown to PEFT is an InputError.
 std::map<std::string, ModuleTensors> modules_of(const PeftAdapter& adapter);
 
 // The names of a module's tensors.
@@ -62,13 +62,13 @@ struct PeftNames {
   explicit PeftNames(const std::string& module, bool is_embedding = false);
 
   std::string a, b, lora_bias, magnitude, token_rows;
-  std::string token_table;                   // The weight under token_rows.
-  std::string weight, bias;                  // In a module without A and B.
-  std::string adapted_weight, adapted_bias;  // In one with them.
+  std::string token_table;                   // The embedding whose rows token_rows replaces.
+  std::string weight, bias;                  // The names in a module that has no A and B.
+  std::string adapted_weight, adapted_bias;  // The names in a module that has them.
 };
 
 bool holds_adapter(const fs::path& folder);
-// The folder's kAdapterSubfolder, if only that holds an adapter; otherwise the folder. The next two look there.
+// Returns kAdapterSubfolder if only that holds an adapter, or else the folder. The next two functions look there.
 fs::path adapter_files_in(const fs::path& folder);
 std::optional<BaseRecord> read_base_record(const fs::path& folder);
 // Refuses, by name, every setting that would change the result and isn't implemented.

@@ -166,7 +166,7 @@ class Unpickler {
 
   void push(Object object) { stack_.push_back(&objects_.emplace_back(std::move(object))); }
 
-  // Little-endian two's complement, of any length.
+  // The digits are a little-endian two's complement number of any length.
   void push_long(std::string_view digits) {
     if (digits.size() > sizeof(int64_t)) return push({Kind::kOtherNumber});
     int64_t value = !digits.empty() && static_cast<int8_t>(digits.back()) < 0 ? -1 : 0;
@@ -217,7 +217,7 @@ class Unpickler {
   const std::string& place_;
   std::deque<Object>& objects_;
   std::vector<Object*> stack_;
-  std::vector<size_t> marks_;  // The stack's size when each was set.
+  std::vector<size_t> marks_;  // The size of the stack when each mark was set.
   std::map<size_t, Object*> memo_;
 };
 

@@ -18,7 +18,7 @@ class Pickle {
 
     Kind kind = Kind::kNone;
     int64_t integer = 0;    // A bool is 0 or 1.
-    std::string_view text;  // Of a string; or a global's name, as "module.name".
+    std::string_view text;  // A string's text, or a global's name as "module.name".
     // A tuple's or a list's items; a dict's keys and values, in turn; a call's function and its tuple of arguments; or
     // the one object that a persistent id is. Objects may refer to each other in cycles.
     std::vector<const Object*> items;

@@ -28,7 +28,7 @@ List whole_numbers(const Json& list, const std::string& place) {
   return list.get<List>();
 }
 
-// The tensors' bytes begin at `data_start`. `unclaimed` counts down those that no tensor has yet.
+// The tensors' bytes begin at `data_start`. `unclaimed` is the number that no earlier tensor has used.
 Tensor mapped_tensor(const WeightsFile& file, uint64_t data_start, uint64_t& unclaimed, const Json& entry,
                      const std::string& place) {
   const auto type_name = entry.at("dtype").get<std::string>();
@@ -48,7 +48,7 @@ Tensor mapped_tensor(const WeightsFile& file, uint64_t data_start, uint64_t& unc
     throw InputError("{} ends {} bytes past the end of the file: it is truncated; download or copy it again", place,
                      end - data_size);
   }
-  // Or a small file could stand for any amount of memory.
+  // Without this check, overlapping tensors in a small file could take any amount of memory.
   if (size > unclaimed) throw InputError("{} shares its bytes with other tensors; the file is damaged", place);
   unclaimed -= size;
   if (size == 0) return at::empty({0}, type->second);

@@ -25,7 +25,7 @@ struct PlannedTensor {
 void stream_safetensors(const fs::path& path, std::vector<PlannedTensor> tensors, const Metadata& metadata = {});
 
 // Writes `model.safetensors`, or shards and their index; model_weights.h reads them.
-// Shards are cut at `shard_bytes`; a tensor that is larger has one of its own.
+// A shard holds at most `shard_bytes`, but a tensor that is larger gets a shard of its own.
 void write_model_weights(const fs::path& folder, const std::vector<PlannedTensor>& tensors, int64_t shard_bytes);
 
 // Removes a floating-point tensor of this shape from `tensors`, or throws an InputError that opens with `place`.

@@ -143,7 +143,7 @@ class StateDictReader {
         throw InputError("{}: {:?} is a dict, as in a trainer's checkpoint; save only the model's state_dict()",
                          file_->name(), name);
       }
-      // Plain values, such as a module's extra state, are no weights, and transformers passes over them too.
+      // Plain values, such as a module's extra state, are not weights, and transformers ignores them too.
       if (value.kind == Kind::kCall) views_[name] = view_of(value);
     }
   }
@@ -178,7 +178,7 @@ class StateDictReader {
     if (std::ranges::count(view.shape, 0) > 0) return at::empty({0}, view.type);
 
     int64_t elements = 1;
-    int64_t span = 1;  // From its first element in the storage to its last.
+    int64_t span = 1;  // The number of storage elements from the tensor's first to its last.
     bool is_contiguous = true;
     for (size_t axis = view.shape.size(); axis-- > 0;) {
       is_contiguous &= view.shape[axis] == 1 || view.strides[axis] == elements;
@@ -207,8 +207,8 @@ class StateDictReader {
 
   std::shared_ptr<const WeightsFile> file_;
   std::vector<std::string_view> allowed_globals_ = {kRebuildTensor, kRebuildParameter, kRebuildParameterWithState};
-  std::map<std::string, View> views_;         // By the tensor's name.
-  std::map<std::string, ZipEntry> storages_;  // By key.
+  std::map<std::string, View> views_;         // The key is the tensor's name.
+  std::map<std::string, ZipEntry> storages_;  // The key is the storage's key in the pickle.
   std::map<View, Tensor> loaded_;
   uint64_t claimed_bytes_ = 0;
 };

@@ -8,7 +8,7 @@
 namespace graft::formats {
 namespace {
 
-// The pieces of pickle's protocol 2.
+// These functions encode values in pickle's protocol 2.
 template <class Integer>
 std::string bytes_of(Integer value) {
   return {std::bit_cast<std::array<char, sizeof value>>(value).data(), sizeof value};
@@ -41,7 +41,8 @@ std::string pickled(const Tensor& tensor, const std::string& record) {
 
 void torch_save(const fs::path& path, const NamedTensors& tensors) {
   AtomicFile file(path);
-  std::exception_ptr failure;  // It can't pass through the zip library, which is C, or the archive's destructor.
+  // An exception can't pass through the zip library, which is C, or the archive's destructor, so it is stored here.
+  std::exception_ptr failure;
   caffe2::serialize::PyTorchStreamWriter archive([&](const void* bytes, size_t size) {
     try {
       if (!failure) file.write({static_cast<const char*>(bytes), size});

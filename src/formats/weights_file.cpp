@@ -13,7 +13,7 @@
 namespace graft::formats {
 namespace {
 
-// What the storage of a view owns.
+// A view's storage owns one of these, which keeps the file open.
 struct FileRange {
   std::shared_ptr<const WeightsFile> file;
   uint64_t offset;
@@ -22,7 +22,7 @@ struct FileRange {
   static void destroy(void* self) { delete static_cast<FileRange*>(self); }
 };
 
-// Null for a tensor that is not a view of a file.
+// Returns null for a tensor that is not a view of a file.
 const FileRange* range_of(const Tensor& tensor) {
   return tensor.defined() ? tensor.storage().data_ptr().cast_context<FileRange>(FileRange::destroy) : nullptr;
 }
@@ -98,8 +98,8 @@ void WeightsFile::release(uint64_t offset, uint64_t count) const {
   check_unchanged();
 }
 
-// A write moves the time of modification before it changes any byte, so a read that this check follows was good. The
-// time of the last status change is not compared: a rename, a new link or a volume's fsGroup moves it harmlessly.
+// A write updates the mtime before it changes any byte, so if this check passes after a read, the read was valid. The
+// ctime is not compared, because a rename, a new link or a volume's fsGroup changes it harmlessly.
 void WeightsFile::check_unchanged() const {
   struct stat status{};
   if (fstat(file_.descriptor(), &status) != 0) throw Error("{}: can't be read: {}", name(), errno_text());
@@ -120,7 +120,7 @@ void read_into_memory(const std::vector<Tensor>& tensors) {
   constexpr uint64_t kCacheLine = 64;
   struct Move {
     Tensor view;
-    uint64_t place;  // In the allocation.
+    uint64_t place;  // The view's offset in the allocation.
   };
   std::vector<Move> moves;
   std::set<const FileRange*> seen;

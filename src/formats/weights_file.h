@@ -28,7 +28,7 @@ class WeightsFile : public std::enable_shared_from_this<WeightsFile> {
   std::string name() const { return path_.string(); }
   uint64_t size() const { return size_; }
 
-  // A copy of up to `count` bytes: fewer where the file ends first.
+  // Returns a copy of `count` bytes, or of fewer if the file ends first.
   std::string read(uint64_t offset, uint64_t count) const;
   void read_into(void* destination, uint64_t offset, uint64_t count) const;
   // A read-only, contiguous tensor, which must lie inside the file. It is a view if `offset` is aligned for the type,

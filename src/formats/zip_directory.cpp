@@ -36,7 +36,7 @@ class ZipDirectoryReader {
     return value;
   }
 
-  // The end record is last, but for a comment. In a zip64 archive, a locator before it points to a wider end record.
+  // Only a comment may follow the end record. In a zip64 archive, a locator before it points to a wider end record.
   ZipEntry find_directory() const {
     constexpr uint64_t kLocatorBytes = 20;
     constexpr uint64_t kEndBytes = 22;
@@ -53,7 +53,7 @@ class ZipDirectoryReader {
     return {.offset = field<uint64_t>(wide_end, 48), .size = field<uint64_t>(wide_end, 40)};
   }
 
-  // Empty if the entry's extra fields have none for zip64.
+  // Returns the data of the entry's zip64 extra field, or "" if it has none.
   std::string_view zip64_values(std::string_view extra) const {
     while (extra.size() >= 4) {
       const std::string_view values = extra.substr(4, field<uint16_t>(extra, 2));

@@ -24,8 +24,8 @@ namespace graft::data {
 namespace {
 
 constexpr int64_t kBatchRows = 1024;
-// Columns are read side by side, so the whole file is released, in a time that grows with its size. A file waits a
-// batch longer between releases for each of these that it holds.
+// Columns are read from all over the file, so the pages of the whole file are released together, which takes time in
+// proportion to its size. They are therefore released only once in every 1 + size / kQuicklyReleased batches.
 constexpr size_t kQuicklyReleased = 256 << 20;
 
 Json convert(const arrow::Array& array, int64_t index);
@@ -35,7 +35,7 @@ const Array& as(const arrow::Array& array) {
   return static_cast<const Array&>(array);
 }
 
-// Older writers store text as plain bytes, and none is bound to check its strings.
+// Older writers store text as plain bytes, and no writer has to validate its strings as UTF-8.
 Json text_or_unusable(std::string_view bytes) { return arrow::util::ValidateUTF8(bytes) ? Json(bytes) : unusable(); }
 
 // Converts through the shortest decimal form, so that 0.1f is 0.1. NaN is how data frames write a missing value.
@@ -48,14 +48,14 @@ Json convert_real(Real value) {
   return result;
 }
 
-// Arrow's own spelling: "2024-03-01", "12:30:00.250" or "1.50".
+// Returns the value as Arrow prints it: "2024-03-01", "12:30:00.250" or "1.50".
 Json spelled_by_arrow(const arrow::Array& array, int64_t index) {
   const auto scalar = array.GetScalar(index);
   return scalar.ok() ? Json((*scalar)->ToString()) : unusable();
 }
 
-// Without a fraction of a second that is all zeros, which tells only of the column's unit. One with a time zone is
-// given in UTC, with a Z.
+// Drops a fraction of a second that is all zeros, since it only reflects the column's unit. A timestamp with a time
+// zone is given in UTC, with a Z.
 Json convert_time(const arrow::Array& array, int64_t index) {
   Json value = spelled_by_arrow(array, index);
   if (!value.is_string()) return value;
@@ -136,7 +136,7 @@ Json convert(const arrow::Array& array, int64_t index) {
     case Type::EXTENSION:       return convert(*as<arrow::ExtensionArray>(array).storage(), index);
     case Type::DICTIONARY: {
       const auto& coded = as<arrow::DictionaryArray>(array);
-      const int64_t code = coded.GetValueIndex(index);  // Straight from the file, which may be damaged.
+      const int64_t code = coded.GetValueIndex(index);  // The index is unchecked, and the file may be damaged.
       return code >= 0 && code < coded.dictionary()->length() ? convert(*coded.dictionary(), code) : unusable();
     }
     case Type::FIXED_SIZE_BINARY: return text_or_unusable(as<arrow::FixedSizeBinaryArray>(array).GetView(index));
@@ -222,7 +222,7 @@ class ParquetRows : public BatchRows {
     parquet::ReaderProperties file_properties(arrow::system_memory_pool());
     file_properties.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties properties(/*use_threads=*/false);
-    properties.set_pre_buffer(false);  // It would start Arrow's I/O threads.
+    properties.set_pre_buffer(false);  // Pre-buffering would start Arrow's I/O threads.
     properties.set_batch_size(kBatchRows);
 
     parquet::arrow::FileReaderBuilder builder;
@@ -248,7 +248,7 @@ class ParquetRows : public BatchRows {
   std::unique_ptr<arrow::RecordBatchReader> batches_;
 };
 
-// The file form (Feather), or the stream form, which `datasets` saves.
+// Reads Arrow's IPC file format (Feather), or its stream format, which the `datasets` library saves.
 class ArrowRows : public BatchRows {
  public:
   ArrowRows(FileBytes file, bool is_stream, const ReadOptions& reading) : BatchRows(std::move(file), "Arrow") {
@@ -279,7 +279,7 @@ class ArrowRows : public BatchRows {
     if (!batch) return nullptr;
     PARQUET_THROW_NOT_OK(batch->Validate());
     PARQUET_ASSIGN_OR_THROW(batch, batch->SelectColumns(wanted_));
-    PARQUET_THROW_NOT_OK(batch->ValidateFull());  // Offsets come straight from the file.
+    PARQUET_THROW_NOT_OK(batch->ValidateFull());  // This checks the offsets, which may be damaged.
     return batch;
   }
 

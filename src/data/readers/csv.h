@@ -19,9 +19,9 @@ struct CsvDialect {
 struct CsvLine : TableLine {
   enum class Fault { kNone, kTextAfterQuote, kUnclosedQuote };
 
-  Fault fault = Fault::kNone;  // A fault is in the last cell. Scanning goes on at the line after `number`.
+  Fault fault = Fault::kNone;  // Any fault is in the last cell. Scanning resumes at the line after `number`.
   bool has_padding = false;
-  bool lacks_padding = false;  // No space precedes some cell that is neither empty nor quoted.
+  bool lacks_padding = false;  // Some cell that is neither empty nor quoted has no space before it.
 };
 
 class CsvScanner {
@@ -41,7 +41,7 @@ class CsvScanner {
   int64_t line_ = 1;
 };
 
-// Takes a line and its LF, CRLF or CR from the front of `text`, and gives the line.
+// Takes a line and its LF, CRLF or CR from the front of `text`, and returns the line without its ending.
 std::string_view take_line(std::string_view& text);
 
 }  // namespace graft::data

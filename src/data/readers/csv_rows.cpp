@@ -1,4 +1,4 @@
-// Works out how a CSV file is written, and reads its rows.
+// Detects a CSV file's dialect, and reads its rows.
 #include <tuple>
 
 #include "data/names.h"
@@ -8,7 +8,7 @@
 namespace graft::data {
 namespace {
 
-// The first lines, as one separator splits them.
+// The first lines of a file, split by one candidate separator.
 struct CsvSample {
   char separator;
   std::vector<TableLine> lines;
@@ -98,7 +98,8 @@ class CsvRows : public RowReader {
     return scanner.next();
   }
 
-  // Spreadsheets quote cells in TSV, and many scripts don't. Quotes are text only if nothing else explains the file.
+  // Spreadsheets quote cells in TSV, and many scripts don't. Quotes are read as plain text only if the file is
+  // malformed as quoted TSV, and every line has the right number of cells without quoting.
   void decide_on_quotes() {
     std::optional<CsvLine> stray;
     for (CsvScanner quoted = scanner_; (stray = scan(quoted)) && stray->fault == CsvLine::Fault::kNone;) continue;

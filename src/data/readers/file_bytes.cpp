@@ -17,7 +17,7 @@ constexpr uint64_t kMostExpansion = 200;  // Text shrinks by 3 to 20 times.
 
 bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1F\x8B"); }
 
-// pzstd opens with a skippable frame.
+// The second magic number is that of a skippable frame, with which pzstd starts its files.
 bool is_zstd(std::string_view bytes) {
   return bytes.starts_with("\x28\xB5\x2F\xFD") || bytes.starts_with("\x50\x2A\x4D\x18");
 }
@@ -58,7 +58,8 @@ void FileBytes::unpack() {
   Spool output;
   uint64_t size = 0;
   for (std::string_view rest = packed; !rest.empty() || !stream->IsFinished();) {
-    if (stream->IsFinished() && !stream->Reset().ok()) throw damaged("a part can't be started");  // Joined files.
+    // The file may be several compressed files, concatenated.
+    if (stream->IsFinished() && !stream->Reset().ok()) throw damaged("a part can't be started");
     const auto step = stream->Decompress(std::ssize(rest), reinterpret_cast<const uint8_t*>(rest.data()),
                                          std::ssize(buffer), buffer.data());
     if (!step.ok()) throw damaged(step.status().message());
@@ -81,7 +82,7 @@ void FileBytes::release_before(size_t offset) {
   if (offset < released_) {
     release();
   } else {
-    // A fault just after the last release may have mapped pages before it again.
+    // The range overlaps the last one, because a page fault near its end may have mapped some of its pages again.
     mapped_->release(bytes().substr(0, offset).substr(released_ - std::min(released_, kReleasedAtOnce)));
   }
   released_ = offset;

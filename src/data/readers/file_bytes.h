@@ -1,4 +1,5 @@
-// What a data file or a pipe holds, unpacked if it is gzip or zstd. It is mapped, and needn't fit in memory.
+// The bytes of a data file or a pipe, decompressed if they are gzip or zstd. They are memory-mapped, so they needn't
+// fit in memory.
 #pragma once
 
 #include <memory>
@@ -16,15 +17,16 @@ class FileBytes {
 
   std::string_view bytes() const { return mapped_->bytes(); }
   const std::string& name() const { return name_; }
-  // Holds text that had to be converted.
+  // Replaces the bytes with a converted copy.
   void replace(Spool bytes);
 
   // Pages that have been read count as the process's memory until they are released. They stay readable.
   void release() const { mapped_->release(bytes()); }
-  // Now and then releases the pages before `rest`. It is for a reader that goes front to back, and may start again.
+  // Tells how far a sequential reader has come, so that the pages before `rest` can be released. The reader may rewind.
   void reached(std::string_view rest) {
     const size_t offset = rest.data() - bytes().data();
-    if (offset - released_ >= kReleasedAtOnce) release_before(offset);  // After a rewind, this wraps round.
+    // After a rewind, the unsigned difference wraps to a large number, which also triggers a release.
+    if (offset - released_ >= kReleasedAtOnce) release_before(offset);
   }
 
   template <class... Args>
@@ -33,7 +35,7 @@ class FileBytes {
   }
 
  private:
-  static constexpr size_t kReleasedAtOnce = 2 << 20;  // A huge page: the most that one fault maps.
+  static constexpr size_t kReleasedAtOnce = 2 << 20;  // One page fault maps at most a huge page.
 
   void release_before(size_t offset);
   void unpack();
@@ -44,7 +46,7 @@ class FileBytes {
   size_t released_ = 0;
 };
 
-// Refuses a small file that would fill the disk or the memory.
+// Refuses a decompression bomb: a small file that would fill the disk or the memory.
 void check_unpacked_size(uint64_t unpacked, uint64_t packed, std::string_view file);
 
 }  // namespace graft::data

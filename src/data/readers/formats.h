@@ -1,4 +1,4 @@
-// The reader of each format, for open_rows to choose from. Text has been converted to UTF-8 by now.
+// The reader of each format, for open_rows to choose from. A text file must already have been converted to UTF-8.
 #pragma once
 
 #include "data/readers/file_bytes.h"

@@ -42,8 +42,8 @@ Json convert(dom::element value) {
   }
 }
 
-// The slower parser: it takes integers of any size, and says where a fault is. `first_line` is that of `text` in its
-// file, or 0 for text that has no lines of its own.
+// Parses with nlohmann_json, which is slower than simdjson, but accepts integers of any size and reports where an error
+// is. `first_line` is the line of the file on which `text` starts, or 0 for text that is embedded in a row.
 Json parse_carefully(std::string_view text, std::string_view place, int64_t first_line) {
   const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
     if (depth < JsonSplitter::kMaxDepth) return true;

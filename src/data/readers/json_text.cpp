@@ -9,7 +9,7 @@
 namespace graft::data {
 namespace {
 
-// The index of the quote that closes the string opened at `open`, or npos.
+// Returns the index of the quote that closes the string opened at `open`, or npos.
 size_t closing_quote(std::string_view text, size_t open) {
   for (size_t at = text.find('"', open + 1); at != std::string_view::npos; at = text.find('"', at + 1)) {
     const size_t backslashes = at - 1 - text.find_last_not_of('\\', at - 1);
@@ -38,7 +38,7 @@ std::string without_non_finite(std::string_view json) {
 }
 
 std::optional<JsonSplitter::Piece> JsonSplitter::next() {
-  // Joined files have byte-order marks between their rows.
+  // Concatenated files have byte-order marks between their rows.
   for (; !(rest_ = without_bom(rest_)).empty(); rest_.remove_prefix(1)) {
     const char letter = rest_.front();
     if (letter == '{') return take_object();
@@ -64,7 +64,7 @@ void JsonSplitter::refuse_line() {
   throw BadRow("{}", message);
 }
 
-// An object that is never closed is taken up to where it can't be JSON any more: the parser then says what is wrong.
+// An unclosed object is taken up to the first character that can't continue it, so that the parser reports the error.
 JsonSplitter::Piece JsonSplitter::take_object() {
   Piece piece{.place = fmt::format("{}:{}", file_, line_), .line = line_};
   const bool shares_line = in_list_ || line_ == last_row_line_;

@@ -1,4 +1,4 @@
-// Finds the rows in JSON text without parsing them, so that each has a line number and a bad one stops only itself.
+// Finds the rows in JSON text without parsing them, so that each has a line number and a bad one can be skipped.
 #pragma once
 
 #include <cstdint>

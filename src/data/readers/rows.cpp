@@ -26,7 +26,8 @@ class RunningTextRows : public RowReader {
  private:
   static constexpr size_t kPartBytes = 1 << 18;
 
-  // A part ends with a paragraph if it can, or else a line, a word or a character. The last is never a small remainder.
+  // A part ends with a paragraph if it can, or else a line, a word or a character. The last part is never a small
+  // remainder.
   size_t next_part_size() const {
     if (rest_.size() < 2 * kPartBytes) return rest_.size();
     const std::string_view window = rest_.substr(kPartBytes, kPartBytes / 2);

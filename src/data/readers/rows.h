@@ -15,7 +15,7 @@ namespace graft::data {
 
 struct Row {
   // An object with every column of the row. An ignored one is null. A value that JSON can't hold (an image) or that
-  // can't be made out (a spreadsheet's #REF!) is binary, so it is an error only where it is used; see unusable.h.
+  // can't be read (a spreadsheet's #REF!) is binary, so it is an error only where it is used; see unusable.h.
   Json columns;
   std::string place;          // "train.jsonl:41", "train.json:203 (row 41)", "train.parquet (row 41)"
   bool is_continued = false;  // The row is a part of a very long running text, which goes on in the next row.
@@ -26,7 +26,8 @@ using WantsColumn = std::function<bool(std::string_view name)>;
 struct ReadOptions {
   WantsColumn is_known;    // The names that identify a table's header.
   WantsColumn is_ignored;  // Columns that needn't be decoded. It may be empty.
-  std::string encoding;    // iconv's name for that of text which is neither UTF-8 nor marked by a BOM. It may be empty.
+  // The iconv name of the encoding of text that is not UTF-8 and has no byte-order mark. It may be empty.
+  std::string encoding;
   // An error suggests --encoding or --skip-bad-rows only if the command has that flag.
   bool has_encoding_flag = true;
   bool has_skip_flag = true;
@@ -43,7 +44,7 @@ class BadRow : public InputError {
 class RowReader {
  public:
   virtual ~RowReader() = default;
-  // Empty at the end of the file. A damaged row is an InputError that opens with its place.
+  // Returns nothing at the end of the file. A damaged row is an InputError that opens with its place.
   virtual std::optional<Row> next() = 0;
 };
 
@@ -51,7 +52,7 @@ class RowReader {
 std::unique_ptr<RowReader> open_rows(const fs::path& path, const ReadOptions& options,
                                      const Notify& notify = log_notice);
 
-// JSON that a row holds as a string. `field` opens the error message.
+// Parses JSON that a row holds as a string. `field` opens the error message.
 Json parse_embedded_json(std::string_view text, std::string_view field);
 
 // Adds a member in constant time, without looking for one of the same name.
@@ -59,7 +60,7 @@ inline void append_member(Json& object, std::string_view name, Json value) {
   object.get_ref<Json::object_t&>().emplace_back(std::string(name), std::move(value));
 }
 
-// An empty object with room for its members: growing one would copy them, deeply.
+// Returns an empty object with capacity for its members, because growing an object makes a deep copy of each.
 inline Json object_for(size_t members) {
   Json object = Json::object();
   object.get_ref<Json::object_t&>().reserve(members);

@@ -1,4 +1,4 @@
-// Bytes that needn't fit in memory, written once and then read as a file.
+// A buffer that spills to disk. It is written once, and then read as a file.
 #pragma once
 
 #include <optional>
@@ -12,9 +12,10 @@ namespace graft::data {
 
 class Spool {
  public:
-  // In memory while it is small, then in $TMPDIR. It has no name there, so a kill leaves nothing behind.
+  // Keeps the bytes in memory while they are few, and then in $TMPDIR. The file there is unlinked at once, so a killed
+  // process leaves nothing behind.
   Spool() = default;
-  // Into an empty file of `folder`, which the environment's `variable` can move.
+  // Writes to `file`, an empty file in `folder`. Errors name `variable` as the way to choose another folder.
   Spool(Descriptor file, fs::path folder, std::string variable)
       : file_(std::move(file)), folder_(std::move(folder)), variable_(std::move(variable)) {}
 
@@ -38,7 +39,8 @@ class Spool {
   std::string pending_;
 };
 
-// A new file that only its owner can read, named `path` and six more letters, which are added to it. None on failure.
+// Creates a file that only its owner can read. Its name is `path` plus six random letters, which are appended to
+// `path`. Returns an empty descriptor on failure.
 Descriptor create_private_file(std::string& path);
 
 }  // namespace graft::data

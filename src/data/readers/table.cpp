@@ -16,13 +16,14 @@ std::string with_plain_line_ends(std::string cell) {
   return plain;
 }
 
-// Data frames write their index under no name: row numbers, dates or hashes.
+// A data frame saves its index as a column with no name, which holds row numbers, dates or hashes.
 bool is_index_value(std::string_view cell) {
   return cell.find_first_of("0123456789") != std::string_view::npos &&
          cell.find_first_not_of("0123456789abcdef-:. ") == std::string_view::npos;
 }
 
-// A title or a note is short of cells, or apart from the table. Sorting a file can move its header down among the rows.
+// Sorting a file can move its header down among the rows. A title or a note differs from such rows: it has fewer cells,
+// or an empty line separates it from the table.
 bool has_rows_above(std::span<const TableLine> lines, const Header& header) {
   constexpr size_t kRowsSeen = 2;
   if (header.index < kRowsSeen || header.filled < 2) return false;
@@ -42,15 +43,16 @@ int64_t TableLine::filled() const {
 
 Header find_header(std::span<const TableLine> lines, const WantsColumn& is_known) {
   Header likeliest;
-  std::optional<Header> lone;  // A known word on a line of its own: a header, unless it is the title of a better one.
-  int64_t filled_above = 0;    // The most filled cells in a line since the last empty one.
+  // A line that holds only a known name. It is the header, unless it is a title above a better one.
+  std::optional<Header> lone;
+  int64_t filled_above = 0;  // The most filled cells in a line since the last empty one.
   const auto names_column = [&](const std::string& cell) { return !trimmed(cell).empty() && is_known(trimmed(cell)); };
   for (size_t index = 0; index < lines.size(); ++index) {
     const TableLine& line = lines[index];
     const Header here{index, std::ranges::count_if(line.cells, names_column), line.filled()};
     if (index > 0 && line.number > lines[index - 1].number + 1) filled_above = 0;
     if (here.known > 1) return here;
-    // One such word could also be a cell under a header that we don't know.
+    // A single known name could also be a data cell, below a header whose names are all unknown.
     if (here.known == 1 && here.filled > filled_above) {
       if (here.filled > 1 && (!lone || lone->index + 1 == index)) return here;
       if (!lone) lone = here;

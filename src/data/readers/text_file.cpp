@@ -22,7 +22,7 @@ constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 class Converter {
  public:
   explicit Converter(std::string encoding) : encoding_(std::move(encoding)) {
-    // iconv's suffixes, such as //IGNORE, would drop or change characters without a word.
+    // iconv's suffixes, such as //IGNORE, would drop or change characters silently.
     if (encoding_.find('/') == std::string::npos) handle_ = iconv_open("UTF-8", encoding_.c_str());
     if (handle_ == nullptr || reinterpret_cast<intptr_t>(handle_) == -1) {
       throw InputError("{}: is not the name of an encoding; use one such as windows-1252, cp932 or utf-16le",
@@ -43,7 +43,8 @@ class Converter {
     for (bool is_flushed = false; !is_flushed;) {
       char* output = buffer.data();
       size_t output_left = buffer.size();
-      is_flushed = input_left == 0;  // A last call without input gives up a letter that was waiting for an accent.
+      // A last call without input flushes any letter that iconv holds back in case an accent follows.
+      is_flushed = input_left == 0;
       const size_t result = iconv(handle_, is_flushed ? nullptr : &input, &input_left, &output, &output_left);
       const bool is_invalid = result == static_cast<size_t>(-1) && errno != E2BIG;
       const std::string_view converted(buffer.data(), output);
@@ -60,7 +61,7 @@ class Converter {
   iconv_t handle_ = nullptr;
 };
 
-// Empty unless the text opens with a byte-order mark of UTF-16 or UTF-32.
+// Returns the encoding that a UTF-16 or UTF-32 byte-order mark announces, or "" if there is no such mark.
 std::string marked_encoding(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
   if (bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
@@ -70,7 +71,7 @@ std::string marked_encoding(std::string_view bytes) {
 
 size_t utf8_prefix_size(FileBytes& file) {
   size_t size = 0;
-  // A character that one piece cuts opens the next.
+  // A character that is split at the end of one piece is validated at the start of the next.
   while (const size_t more = text::valid_utf8_size(file.bytes().substr(size, kScannedAtOnce))) {
     size += more;
     file.reached(file.bytes().substr(size));
@@ -78,7 +79,7 @@ size_t utf8_prefix_size(FileBytes& file) {
   return size;
 }
 
-// Counts in the file's first `size` bytes, a piece at a time so that they don't all stay in memory.
+// Counts `byte` in the file's first `size` bytes, a piece at a time so that they don't all stay in memory.
 int64_t count_byte(FileBytes& file, char byte, size_t size) {
   int64_t count = 0;
   for (size_t at = 0; at < size; at += kScannedAtOnce) {

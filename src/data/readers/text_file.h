@@ -16,8 +16,8 @@ void require_utf8(FileBytes& file, const ReadOptions& options);
 // What to do about text that isn't UTF-8, as the end of an error message.
 std::string encoding_advice(const ReadOptions& options);
 
-// The running text of a UTF-8 file, with LF for CRLF and CR, and without the byte-order marks that open lines of joined
-// files. It lasts as long as `file`.
+// Returns the text of a UTF-8 file, with LF for CRLF and CR, and without the byte-order marks that concatenating files
+// leaves at the start of lines. The view is valid for as long as `file` is.
 std::string_view running_text(FileBytes& file);
 
 }  // namespace graft::data

@@ -15,7 +15,7 @@ constexpr size_t kLongestLabel = 40;
 
 struct Amount {
   double value = 0;
-  double last_place = 1;  // 0.01 for "3.50".
+  double last_place = 1;  // The value of the last digit's place: 0.01 for "3.50".
 };
 
 // Reads "7", "-$1,234.50", "(12)", "15%" or "1 234,5 EUR": one number, with at most a sign and a short unit around it.
@@ -44,7 +44,7 @@ std::optional<Amount> parse_amount(std::string_view cell, char decimal_mark) {
 
 bool is_question(const std::string& cell) { return trimmed(cell).ends_with('?'); }
 
-// "Total", "Grand total:", "Summe 2024".
+// Matches labels such as "Total", "Grand total:" and "Summe 2024".
 bool is_totals_label(const std::string& cell) {
   const auto is_label = [](std::string_view word) {
     return is_one_of(

@@ -1,4 +1,4 @@
-// Finds the row of totals that a spreadsheet often has below its data, which is no example to learn from.
+// Finds the row of totals that a spreadsheet often has below its data, and which must not be trained on.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@ namespace graft::data {
 
 class TotalsFinder {
  public:
-  // Takes each row in turn. If it is a row of totals, gives a column in which it has the sum of the rows above.
+  // Takes each row in turn. If it is a row of totals, returns a column in which it holds the sum of the rows above.
   // A sum alone could be chance, as in ids 1, 2, 3. So the row must also have a word such as "Total", or else be the
   // last, under a column of three or more smaller numbers and nothing else.
   std::optional<size_t> take(std::span<const std::string> cells, bool is_last);

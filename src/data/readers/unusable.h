@@ -1,4 +1,4 @@
-// A value that JSON can't hold, or that a reader can't make out, is a binary one. It is an error only where it is used.
+// A value that JSON can't hold, or that can't be read, is stored as binary JSON. It is an error only if it is used.
 #pragma once
 
 #include <string>

@@ -13,7 +13,8 @@ bool meets_condition(const FormatSection& section, double value) {
   return section.comparison.empty() || section.comparison.find(relation) != std::string::npos;
 }
 
-// Null if no section is sure to apply. Without conditions, the sections are for positive, negative and zero values.
+// Returns null if no section is sure to apply. Without conditions, the sections are for positive, negative and zero
+// values.
 const FormatSection* section_for(const std::vector<FormatSection>& sections, double value) {
   if (std::ranges::all_of(sections, &std::string::empty, &FormatSection::comparison)) {
     const size_t index = value < 0 ? 1 : value == 0 ? 2 : 0;

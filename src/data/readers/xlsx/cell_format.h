@@ -14,8 +14,8 @@ class CellFormat {
   // `from_1904` is the workbook's choice of the day from which dates count.
   CellFormat(std::string_view code, bool from_1904);
 
-  // With English settings: a decimal point, and commas between thousands. Padding for alignment is left out.
-  // Gives nothing rather than a guess, and nothing if the format hides the number.
+  // Formats as an English locale does, with a decimal point and commas between thousands, but without alignment
+  // padding. Returns nothing if the result would be a guess, or if the format hides the number.
   std::optional<std::string> show_number(double value) const;
   std::string show_text(std::string_view text) const;
 
@@ -30,11 +30,11 @@ class CellFormat {
   std::optional<FormatSection> text_section_;
 };
 
-// The two kinds of section, for a value that isn't negative. The first has digits, and the second a date or a time.
+// These format a value that isn't negative, by a section of digits and by a section of date or time codes.
 std::optional<std::string> format_digits(const FormatSection& section, double value);
 std::optional<std::string> format_date(const FormatSection& section, double days, bool from_1904);
 
-// The count of days for a cell that stores "2024-03-01", "2024-03-01T12:30:00" or "12:30:00".
+// Returns the serial date, in days, for a cell that stores "2024-03-01", "2024-03-01T12:30:00" or "12:30:00".
 std::optional<double> days_of_iso_date(const std::string& text, bool from_1904);
 
 }  // namespace graft::data

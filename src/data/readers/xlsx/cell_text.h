@@ -1,4 +1,4 @@
-// The text of a workbook's cell, from what is stored for it.
+// Decodes the text that a workbook stores for a cell.
 #pragma once
 
 #include <string>

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kSecondsPerDay = 86400;
 constexpr double kDaysToYear10000 = 2958466;
-constexpr int64_t kFalseLeapDay = 60;  // Workbooks count a 29 February 1900 that never was.
+constexpr int64_t kFalseLeapDay = 60;  // Workbooks count a 29 February 1900 that did not exist.
 
 constexpr std::array<std::string_view, 12> kMonthNames = {"January",   "February", "March",    "April",
                                                           "May",       "June",     "July",     "August",
@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 12> kMonthNames = {"January",   "February
 constexpr std::array<std::string_view, 7> kDayNames = {"Sunday",   "Monday", "Tuesday", "Wednesday",
                                                        "Thursday", "Friday", "Saturday"};
 
-// The number that a workbook gives 1 January 1970, counting on from a day before or after the false leap day.
+// Returns the serial number of 1 January 1970. It is one less when converting a date before the false leap day.
 int64_t unix_epoch_day(bool from_1904, bool is_before_leap_day) {
   return from_1904 ? 24107 : is_before_leap_day ? 25568 : 25569;
 }
@@ -30,7 +30,7 @@ int64_t unix_epoch_day(bool from_1904, bool is_before_leap_day) {
 class DateWriter {
  public:
   DateWriter(const FormatSection& section, double days, bool from_1904) : section_(section), from_1904_(from_1904) {
-    // The time is rounded to the fraction of a second that is shown. Larger units are cut, as on a clock.
+    // The time is rounded to the fraction of a second that is shown. Larger units are truncated, as on a clock.
     places_ = std::ranges::count(section.tokens, Kind::kDigit, &FormatToken::kind);
     const int64_t ticks_per_second = std::llround(std::pow(10, std::min<int64_t>(places_, kMostPlaces)));
     const int64_t ticks = std::llround(days * kSecondsPerDay * ticks_per_second);
@@ -72,7 +72,7 @@ class DateWriter {
 
   static int64_t seconds_in(char unit) { return unit == 'h' ? 3600 : unit == 'm' ? 60 : 1; }
 
-  // The letter of the nearest part of a date or time in that direction, or 0.
+  // Returns the letter of the nearest part of a date or time in that direction, or 0.
   char neighbour(int64_t at, int64_t direction) const {
     for (at += direction; at >= 0 && at < std::ssize(section_.tokens); at += direction) {
       const FormatToken& token = section_.tokens[at];

@@ -44,7 +44,7 @@ class Decimal {
   // The value times 10^shift, to `places` decimal places. A half is rounded up.
   Rounded round(int shift, int places) const {
     const int kept = exponent_ + 1 + shift + places;
-    std::string digits = "0" + digits_;  // The zero takes a carry.
+    std::string digits = "0" + digits_;  // The leading zero makes room for a carry.
     digits.resize(1 + std::max(kept, 0), '0');
     if (kept >= 0 && kept < std::ssize(digits_) && digits_[kept] >= '5') {
       const size_t raised = digits.find_last_not_of('9');
@@ -61,7 +61,7 @@ class Decimal {
   int exponent_ = 0;
 };
 
-// All 15 digits, as in the formula bar, since what General shows of a long number depends on the column's width.
+// Shows all 15 digits, as the formula bar does, because how many a General cell shows depends on the column's width.
 std::string general_text(double value) {
   if (value != 0 && (value < 1e-9 || value >= 1e21)) return fmt::format("{:.15G}", value);
   const Decimal decimal(value);
@@ -152,7 +152,8 @@ std::optional<std::string> show_scientific(Tokens tokens, const Decimal& value) 
                      fill_whole_part(tokens.subspan(letter + 1), std::to_string(std::abs(exponent)), /*groups=*/false));
 }
 
-// `# ?/?` or `# ?/8`, and only for a value that is such a fraction: spreadsheets approximate others in different ways.
+// Formats by `# ?/?` or `# ?/8`, but only a value that is exactly such a fraction, because spreadsheets approximate
+// other values in different ways.
 std::optional<std::string> show_fraction(Tokens tokens, double value) {
   constexpr size_t kMostDigits = 3;
   std::string code;

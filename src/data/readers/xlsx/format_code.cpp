@@ -32,7 +32,7 @@ class FormatCodeParser {
     } else if (letter == '[') {
       read_bracket(take_enclosed(']'));
     } else if (is_among(letter, "\\_*")) {
-      // The next character is shown, or gives its width to a space, or fills whatever room the cell has left.
+      // A backslash escapes the next character, `_` makes a space as wide as it, and `*` repeats it to fill the cell.
       take(1);
       const std::string_view next = take(rest_.empty() ? 0 : text::char_size(rest_[0]));
       if (letter != '*') add(Kind::kLiteral, letter == '_' ? " " : next);
@@ -80,7 +80,8 @@ class FormatCodeParser {
     }
   }
 
-  // A language tag, or a Windows locale number in hexadecimal, whose upper half chooses a calendar and numerals.
+  // `locale` is a language tag, or a Windows locale number in hexadecimal, whose upper half chooses a calendar and
+  // numerals.
   void read_locale(std::string_view locale) {
     constexpr uint32_t kLanguageBits = 0x3FF;
     constexpr uint32_t kEnglish = 9;
@@ -108,7 +109,7 @@ class FormatCodeParser {
     return taken;
   }
 
-  // What stands between the opening sign and `close`.
+  // Returns the text between the opening character and `close`.
   std::string_view take_enclosed(char close) {
     take(1);
     const std::string_view inside = take(rest_.find(close));

@@ -31,10 +31,10 @@ struct FormatToken {
 // The part of a code between semicolons.
 struct FormatSection {
   std::vector<FormatToken> tokens;
-  std::string comparison;  // Of a condition such as [>=100], with `bound`. Empty if there is none.
+  std::string comparison;  // The ">=" of a condition such as [>=100], whose number is `bound`, or empty.
   double bound = 0;
-  bool is_supported = true;  // False for other calendars and numerals, and for the reader's own date format.
-  bool is_english = true;    // The language of the names of months and days.
+  bool is_supported = true;  // This is false for other calendars and numerals, and for the system date format.
+  bool is_english = true;    // Whether the names of months and days are in English.
 
   bool has(FormatToken::Kind kind) const;
 };
@@ -42,8 +42,8 @@ struct FormatSection {
 // The result has at least one section.
 std::vector<FormatSection> parse_format_code(std::string_view code);
 
-// The code of a format that a workbook names only by its number. Those that follow the regional settings of whoever
-// opens it get the code that says so, `[$-x-sysdate]`.
+// Returns the code of a built-in format, which a workbook names only by its number. A format that depends on the
+// viewer's regional settings gets the code of the system date format, `[$-x-sysdate]`.
 std::string_view builtin_format_code(int64_t id);
 
 }  // namespace graft::data

@@ -34,11 +34,11 @@ struct CellAddress {
 };
 
 struct Relation {
-  std::string type;  // The last word of its address: "worksheet".
+  std::string type;  // The last word of the type's URL, such as "worksheet".
   std::string part;
 };
 
-// The parts that `source` refers to, by id.
+// Returns the files of the archive that `source` refers to, by id.
 std::map<std::string, Relation> relations_of(ZippedXml& archive, const fs::path& source) {
   std::map<std::string, Relation> relations;
   const fs::path list = source.parent_path() / "_rels" / (source.filename().string() + ".rels");
@@ -51,7 +51,7 @@ std::map<std::string, Relation> relations_of(ZippedXml& archive, const fs::path&
   return relations;
 }
 
-// Joins the runs of a string, without the reading aids of Japanese text.
+// Joins the runs of a string, without the phonetic guides (furigana) of Japanese text.
 struct RichText {
   std::string stored;
   bool in_reading_aid = false;
@@ -126,7 +126,7 @@ class Workbook::SheetParser {
     return {book_.other_strings_.emplace_back(std::move(text)), column_, kind, format_};
   }
 
-  // One system prompt merged across many rows is stored in the first alone.
+  // A cell that is merged across rows, such as a system prompt, is stored only in the first. This copies it down.
   void fill_down(CellAddress first, int64_t last_row) {
     auto row = cells.find(first.row);
     if (row == cells.end()) return;

@@ -16,14 +16,14 @@ namespace graft::data {
 struct SheetCell {
   enum class Kind { kText, kNumber, kError, kUncalculated };
 
-  std::string_view text;  // As it is stored, in the workbook.
-  int32_t column = 0;     // From 0.
+  std::string_view text;  // The stored value, before formatting. The workbook owns it.
+  int32_t column = 0;     // Columns count from 0.
   Kind kind = Kind::kText;
-  const CellFormat* format = nullptr;  // Owned by the workbook. Null if the text is shown as it is.
+  const CellFormat* format = nullptr;  // The workbook owns it. It is null if the text is shown as it is.
   double number = 0;
 };
 
-// By row number, from 1. Only cells that hold something are there, and a merged cell is in each of its rows.
+// A sheet's non-empty cells, by row number, counting from 1. A merged cell appears in each of its rows.
 using SheetCells = std::map<int64_t, std::vector<SheetCell>>;
 
 class Workbook {
@@ -48,7 +48,7 @@ class Workbook {
   std::vector<Sheet> sheets_;
   bool from_1904_ = false;
   const CellFormat general_{"General", /*from_1904=*/false};
-  std::map<int64_t, CellFormat> formats_;  // By id.
+  std::map<int64_t, CellFormat> formats_;  // The key is the format's id.
   std::vector<const CellFormat*> styles_;
   std::deque<std::string> shared_strings_;
   std::deque<std::string> other_strings_;

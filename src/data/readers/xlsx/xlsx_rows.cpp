@@ -9,14 +9,14 @@
 namespace graft::data {
 namespace {
 
-// What the sheet shows, if that is known.
+// Returns the text that the sheet shows for the cell, if that is known.
 std::optional<std::string> shown_text(const SheetCell& cell) {
   if (cell.kind == SheetCell::Kind::kNumber) return cell.format->show_number(cell.number);
   if (cell.kind != SheetCell::Kind::kText) return std::nullopt;
   return cell.format != nullptr ? cell.format->show_text(cell.text) : std::string(cell.text);
 }
 
-// Why a cell has no shown text.
+// Explains why shown_text returned nothing.
 std::string unusable_cell_cause(const SheetCell& cell) {
   if (cell.kind == SheetCell::Kind::kError) {
     return fmt::format("holds the error {:?}; correct or remove the row", cell.text);
@@ -52,7 +52,7 @@ struct SheetTable {
   std::vector<TableLine> first_lines;
   Header header;
 
-  // Two known columns beat one, which notes may have by chance; any table beats an empty sheet.
+  // Two known columns outrank one, which a sheet of notes may have by chance. Any table outranks an empty sheet.
   int64_t merit() const { return header.filled == 0 ? -1 : std::min<int64_t>(header.known, 2); }
 };
 

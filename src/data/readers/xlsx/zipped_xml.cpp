@@ -13,7 +13,7 @@ namespace {
 
 std::string_view local_name(std::string_view name) { return name.substr(name.rfind(':') + 1); }
 
-// Expat is C, so an exception waits here until it has returned.
+// An exception must not pass through Expat's C frames, so it is stored here and rethrown once Expat has returned.
 struct XmlEvents {
   XML_Parser parser;
   const ZippedXml& archive;

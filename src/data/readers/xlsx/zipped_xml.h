@@ -12,18 +12,18 @@ struct zip;
 
 namespace graft::data {
 
-// Names are without their namespace prefix.
+// The names of tags and attributes are given without their namespace prefix.
 struct XmlTag {
   std::string_view name;
   const char** attributes;
 
-  std::string_view operator[](std::string_view attribute) const;  // Empty if it is absent.
+  std::string_view operator[](std::string_view attribute) const;  // Returns "" if the attribute is absent.
 };
 
 class ZippedXml {
  public:
   using OnOpen = std::function<void(const XmlTag& tag)>;
-  // `text` is what stands between the tag before and this one.
+  // `text` is the character data between the previous tag and this closing tag.
   using OnClose = std::function<void(std::string_view name, const std::string& text)>;
 
   explicit ZippedXml(const FileBytes& file);
