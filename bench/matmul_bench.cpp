@@ -11,12 +11,15 @@
 namespace graft::kernels::cpu {
 namespace {
 
+enum class WeightForm { kBf16, kNf4, kPrepared };
+
 void frozen_product(benchmark::State& state) {
   constexpr int64_t kWeightValues = int64_t{64} << 20;
   const int64_t tokens = state.range(0);
   const int64_t depth = state.range(1);
   const int64_t width = state.range(2);
   const bool forward = state.range(3) != 0;
+  const auto form = static_cast<WeightForm>(state.range(5));
   Arena arena;
   const Context context{1,
                         [](int64_t count, const auto& task) {
@@ -31,26 +34,28 @@ void frozen_product(benchmark::State& state) {
   const auto y = arena.make<float>(tokens * width);
   for (int64_t i = 0; i < tokens * depth; ++i) x[i] = uniform(mix64(i));
 
+  const int64_t matrix_values = depth * width;
+  const int64_t matrices = kWeightValues / matrix_values;
   const int64_t columns = forward ? depth : width;
-  Stored weight{
-      weights.data(), state.range(5) == 1 ? Format::kNF4 : Format::kBF16, forward ? width : depth, columns, columns, 0,
-      scales.data()};
+  const Format format = form == WeightForm::kNf4 ? Format::kNF4 : Format::kBF16;
+  Stored weight{weights.data(), format, forward ? width : depth, columns, columns, 0, scales.data()};
   const auto arithmetic = static_cast<Arithmetic>(state.range(4));
+  const bool is_prepared = form == WeightForm::kPrepared && arithmetic != Arithmetic::kFp32;
   std::vector<Arena::Buffer<float>> rooms;
   std::vector<Prepared> prepared;
-  for (Stored each = weight;
-       state.range(5) == 2 && arithmetic != Arithmetic::kFp32 && each.offset + depth * width <= kWeightValues;
-       each.offset += depth * width) {
+  for (Stored each = weight; is_prepared && each.offset + matrix_values <= kWeightValues;
+       each.offset += matrix_values) {
     rooms.push_back(arena.make<float>(prepared_size(depth, width, arithmetic)));
     prepared.push_back(prepare(context, each, forward, arithmetic, rooms.back().get()));
   }
   for ([[maybe_unused]] auto turn : state) {
-    weight.offset = (weight.offset + depth * width) % (kWeightValues / (depth * width) * depth * width);
+    // Each iteration takes the next matrix, so that it comes from memory and not from a cache.
+    weight.offset = (weight.offset + matrix_values) % (matrices * matrix_values);
     const Term term{.a = {x.get(), tokens, depth, depth},
                     .b = weight,
                     .transpose_b = forward,
                     .arithmetic = arithmetic,
-                    .prepared = prepared.empty() ? Prepared() : prepared[weight.offset / (depth * width)]};
+                    .prepared = prepared.empty() ? Prepared() : prepared[weight.offset / matrix_values]};
     multiply(context, Product{{y.get(), tokens, width, width}, {term}});
   }
   state.counters["FLOP/s"] = {2.0 * static_cast<double>(tokens * depth * width),

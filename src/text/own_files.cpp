@@ -36,8 +36,8 @@ bool is_own_file(const fs::path& folder, const fs::path& file) {
   const fs::path target = fs::canonical(file);
   const fs::path within = target.lexically_relative(fs::canonical(folder));
   // .git is excluded because .git/config may hold an access token.
-  return (*within.begin() != ".." && *within.begin() != ".git") || is_named_by_hash(target) ||
-         is_shared_text_file(file, target);
+  const bool is_inside = *within.begin() != ".." && *within.begin() != ".git";
+  return is_inside || is_named_by_hash(target) || is_shared_text_file(file, target);
 }
 
 std::vector<fs::path> own_files(const fs::path& folder, bool recursive) {

@@ -216,9 +216,9 @@ int64_t reply_length(const Tokens& prompt, const Query& query, std::optional<int
                    "shorten the prompt or lower max_tokens",
                    context, prompt.size(), needed);
   }
-  const int64_t usual = std::min(query.route == Route::kChat ? room : kDefaultCompletionTokens,
-                                 query.model.text->defaults.max_tokens.value_or(room));
-  return wanted.value_or(std::clamp(usual, least, room));
+  const int64_t route_default = query.route == Route::kChat ? room : kDefaultCompletionTokens;
+  const int64_t model_default = query.model.text->defaults.max_tokens.value_or(room);
+  return wanted.value_or(std::clamp(std::min(route_default, model_default), least, room));
 }
 
 // Finished choices are held in memory until the last one ends, so the KV cache's size doesn't bound their memory.

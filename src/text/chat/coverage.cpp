@@ -36,7 +36,8 @@ void Coverage::require(size_t first, size_t end) const {
     if (kind == PartKind::kDocuments) refuse_lost_part(place_, "the documents");
     const Json& message = chat_.messages[index];
     const Json role = message.value("role", Json());
-    if (index >= end || (index < first && role != "system")) continue;
+    const bool is_required = index < end && (index >= first || role == "system");
+    if (!is_required) continue;
     if (kind == PartKind::kToolCall) refuse_lost_part(place_, fmt::format("a tool call of message {}", index + 1));
     if (!message.contains("tool_calls"))
       refuse_lost_part(place_, fmt::format("message {}, whose role is {}", index + 1, role.dump()));

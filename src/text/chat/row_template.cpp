@@ -29,7 +29,9 @@ RowTemplate::RowTemplate(std::string_view source, std::string place)
   if (!names.read.contains(kWholeRow)) return;
   items_of_row_.assign(names.constants.begin(), names.constants.end());
   const auto spells = [&](std::string_view text) { return source.find(text) != std::string_view::npos; };
-  reads_whole_row_ = !(spells("row[") || spells("row.")) || spells("row.items(") || spells("row.values(");
+  const bool picks_columns = spells("row[") || spells("row.");
+  const bool iterates_columns = spells("row.items(") || spells("row.values(");
+  reads_whole_row_ = !picks_columns || iterates_columns;
 }
 
 bool RowTemplate::reads(std::string_view column) const {
