@@ -1,4 +1,4 @@
-// A query under way: the engine's tokens become each choice's text.
+// A query that is being generated. It turns the engine's tokens into each choice's text.
 #pragma once
 
 #include <deque>
@@ -10,14 +10,14 @@
 
 namespace graft::server {
 
-// What a choice has gained since it was last read.
-struct Gain {
+// What has been added to a choice since it was last read.
+struct ChoiceDelta {
   size_t index = 0;
   bool is_first = true;
   std::string text;
-  // Only if the query reports tokens. They include a stop token, and those that spell a stop string.
+  // Filled only if the query reports tokens. They include a stop token, and those that spell a stop string.
   std::vector<infer::Token> tokens;
-  std::vector<int64_t> offsets;  // For each token, the characters of the reply before it.
+  std::vector<int64_t> offsets;  // For each token, how many characters of the reply come before it.
   infer::Finish finish = infer::Finish::kNotYet;
   Json stop_reason;  // The client's stop string or token, if one ended it.
 };
@@ -26,7 +26,7 @@ struct Usage {
   int64_t prompt_tokens = 0, cached_tokens = 0, completion_tokens = 0;
 };
 
-// Destroying it cancels what is left.
+// Destroying a Generation cancels its unfinished choices.
 class Generation {
  public:
   using Clock = infer::Replies::Clock;
@@ -41,21 +41,21 @@ class Generation {
   bool is_done() const { return open_ == 0; }
   Usage usage() const;
 
-  // Waits for more tokens, but no longer than `patience`. It takes a limited number, so that the events of a stream
+  // Waits up to `timeout` for more tokens. It takes only a limited number at a time, so that the events of a stream
   // stay small when the client has fallen behind.
-  void advance(std::chrono::milliseconds patience);
-  // Of the choices that have any, in order.
-  std::vector<Gain> take_gains();
+  void advance(std::chrono::milliseconds timeout);
+  // Returns and clears the delta of each choice that has one, in order.
+  std::vector<ChoiceDelta> take_deltas();
 
  private:
   struct Choice {
     std::optional<text::Detokenizer> detokenizer;
     StopStrings stops;
-    Gain gain;
+    ChoiceDelta delta;
     ChoiceProgress progress;
     int64_t characters = 0;
     int64_t cached_tokens = 0;
-    bool has_gain = false;
+    bool has_delta = false;
     bool is_open = true;
   };
 

@@ -160,7 +160,7 @@ struct Server::State {
   // generating it did, and needs neither the whole text in memory nor chunked encoding, which HTTP/1.0 lacks.
   static HttpResponse whole_reply(const std::shared_ptr<Generation>& generation, const OpenRequests::Ticket& ticket) {
     const auto write = [ticket, generation, format = ReplyFormat(generation->query()),
-                        choices = std::make_shared<const std::vector<Gain>>(generation->take_gains())](
+                        choices = std::make_shared<const std::vector<ChoiceDelta>>(generation->take_deltas())](
                            const HttpResponse::Send& send) { format.write_whole(*choices, generation->usage(), send); };
     size_t size = 0;
     write([&](std::string_view bytes) {
@@ -188,7 +188,7 @@ struct Server::State {
   void stream(Generation& generation, const std::function<bool()>& client_left, const HttpResponse::Send& send) try {
     const ReplyFormat format(generation.query());
     follow(generation, client_left, [&] {
-      std::string events = format.events(generation.take_gains());
+      std::string events = format.events(generation.take_deltas());
       if (generation.is_done()) events += format.last_events(generation.usage());
       return send(events);
     });

@@ -21,18 +21,18 @@ void check_request(const infer::Request& request, int64_t vocabulary) {
 // The reply repeats the prompt.
 void write_reply(const server::Query& query) {
   const server::ReplyFormat format(query);
-  server::Gain gain{.finish = infer::Finish::kLength};
+  server::ChoiceDelta delta{.finish = infer::Finish::kLength};
   for (const int32_t id : query.requests[0].prompt) {
-    gain.tokens.push_back({.chosen = {id}, .likeliest = {{id}}});
-    gain.offsets.push_back(0);
-    if (gain.tokens.size() == 3) break;
+    delta.tokens.push_back({.chosen = {id}, .likeliest = {{id}}});
+    delta.offsets.push_back(0);
+    if (delta.tokens.size() == 3) break;
   }
   server::StopStrings stops(query.stop_strings, query.keeps_stop);
-  for (const char* piece : {"a", "bé", "\n", "ab"}) gain.text += stops.found() ? "" : stops.add(piece);
+  for (const char* piece : {"a", "bé", "\n", "ab"}) delta.text += stops.found() ? "" : stops.add(piece);
   std::string reply;
-  format.write_whole({&gain, 1}, {}, [&](std::string_view bytes) { return !reply.append(bytes).empty(); });
+  format.write_whole({&delta, 1}, {}, [&](std::string_view bytes) { return !reply.append(bytes).empty(); });
   require(Json::accept(reply), "a reply is JSON");
-  format.events({gain});
+  format.events({delta});
   format.last_events({});
 }
 

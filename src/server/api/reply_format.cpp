@@ -76,7 +76,7 @@ std::string ReplyFormat::name_of(int32_t token) const {
   return text::with_valid_utf8(detokenizer_->bytes_of(token));
 }
 
-void ReplyFormat::write_chat_logprobs(Writer& out, const Gain& gain) const {
+void ReplyFormat::write_chat_logprobs(Writer& out, const ChoiceDelta& delta) const {
   const auto open_entry = [&](const infer::Scored& scored) {
     const std::string bytes = detokenizer_->bytes_of(scored.id);
     out.text(fmt::format(R"({{"token":{},"logprob":{},"bytes":[{}])", to_text(name_of(scored.id)),
@@ -92,16 +92,16 @@ void ReplyFormat::write_chat_logprobs(Writer& out, const Gain& gain) const {
     out.text("}");
   };
   out.text("{");
-  out.list("content", gain.tokens, write_token, /*is_first_member=*/true);
+  out.list("content", delta.tokens, write_token, /*is_first_member=*/true);
   out.text("}");
 }
 
-void ReplyFormat::write_completion_logprobs(Writer& out, const Gain& gain) const {
+void ReplyFormat::write_completion_logprobs(Writer& out, const ChoiceDelta& delta) const {
   out.text("{");
-  out.list("text_offset", gain.offsets, [&](int64_t offset) { out.value(offset); }, /*is_first_member=*/true);
-  out.list("tokens", gain.tokens, [&](const infer::Token& token) { out.value(name_of(token.chosen.id)); });
-  out.list("token_logprobs", gain.tokens, [&](const infer::Token& token) { out.value(finite(token.chosen.logprob)); });
-  out.list("top_logprobs", gain.tokens, [&](const infer::Token& token) {
+  out.list("text_offset", delta.offsets, [&](int64_t offset) { out.value(offset); }, /*is_first_member=*/true);
+  out.list("tokens", delta.tokens, [&](const infer::Token& token) { out.value(name_of(token.chosen.id)); });
+  out.list("token_logprobs", delta.tokens, [&](const infer::Token& token) { out.value(finite(token.chosen.logprob)); });
+  out.list("top_logprobs", delta.tokens, [&](const infer::Token& token) {
     Json likeliest = Json::object();
     // Tokens that are partial characters all have the same name. emplace keeps the first, which is the likeliest.
     for (const infer::Scored& scored : token.likeliest) likeliest.emplace(name_of(scored.id), finite(scored.logprob));
@@ -111,75 +111,76 @@ void ReplyFormat::write_completion_logprobs(Writer& out, const Gain& gain) const
   out.text("}");
 }
 
-void ReplyFormat::write_choice(Writer& out, const Gain& gain) const {
+void ReplyFormat::write_choice(Writer& out, const ChoiceDelta& delta) const {
   const bool is_chat = query_.route == Route::kChat;
-  const infer::Request& request = query_.requests[gain.index];
+  const infer::Request& request = query_.requests[delta.index];
   Json json;
-  json["index"] = gain.index;
+  json["index"] = delta.index;
   if (is_chat) {
     Json& message = json[query_.stream ? "delta" : "message"];
-    if (gain.is_first) message["role"] = "assistant";
-    message["content"] = gain.text;
+    if (delta.is_first) message["role"] = "assistant";
+    message["content"] = delta.text;
   } else {
-    json["text"] = gain.text;
+    json["text"] = delta.text;
   }
   json["finish_reason"] = nullptr;
-  if (gain.finish != infer::Finish::kNotYet) {
-    json["finish_reason"] = gain.finish == infer::Finish::kStop ? "stop" : "length";
-    json["stop_reason"] = gain.stop_reason;
+  if (delta.finish != infer::Finish::kNotYet) {
+    json["finish_reason"] = delta.finish == infer::Finish::kStop ? "stop" : "length";
+    json["stop_reason"] = delta.stop_reason;
   }
-  if (query_.returns_token_ids && gain.is_first && !is_chat) json["prompt_token_ids"] = request.prompt;
+  if (query_.returns_token_ids && delta.is_first && !is_chat) json["prompt_token_ids"] = request.prompt;
   out.open(json);
-  if (query_.returns_token_ids && !gain.tokens.empty())
-    out.list("token_ids", gain.tokens, [&](const infer::Token& token) { out.value(token.chosen.id); });
+  if (query_.returns_token_ids && !delta.tokens.empty())
+    out.list("token_ids", delta.tokens, [&](const infer::Token& token) { out.value(token.chosen.id); });
   out.text(R"(,"logprobs":)");
-  if (!request.logprobs || gain.tokens.empty()) {
+  if (!request.logprobs || delta.tokens.empty()) {
     out.value(nullptr);
   } else if (is_chat) {
-    write_chat_logprobs(out, gain);
+    write_chat_logprobs(out, delta);
   } else {
-    write_completion_logprobs(out, gain);
+    write_completion_logprobs(out, delta);
   }
   out.text("}");
 }
 
-void ReplyFormat::write_reply(Writer& out, std::span<const Gain> gains, const std::optional<Json>& usage) const {
+void ReplyFormat::write_reply(Writer& out, std::span<const ChoiceDelta> deltas,
+                              const std::optional<Json>& usage) const {
   Json json = head_;
-  if (query_.returns_token_ids && query_.route == Route::kChat && !gains.empty() && gains[0].is_first) {
+  if (query_.returns_token_ids && query_.route == Route::kChat && !deltas.empty() && deltas[0].is_first) {
     json["prompt_token_ids"] = query_.requests[0].prompt;
   }
   if (usage) json["usage"] = *usage;
   out.open(json);
-  out.list("choices", gains, [&](const Gain& gain) { write_choice(out, gain); });
+  out.list("choices", deltas, [&](const ChoiceDelta& delta) { write_choice(out, delta); });
   out.text("}");
   out.flush();
 }
 
-void ReplyFormat::write_whole(std::span<const Gain> choices, const Usage& usage, const Send& send) const {
+void ReplyFormat::write_whole(std::span<const ChoiceDelta> choices, const Usage& usage, const Send& send) const {
   Writer out(send);
   write_reply(out, choices, std::make_optional<Json>(usage_json(usage)));
 }
 
-std::string ReplyFormat::event_of(std::span<const Gain> gains, const std::optional<Json>& usage) const {
+std::string ReplyFormat::event_of(std::span<const ChoiceDelta> deltas, const std::optional<Json>& usage) const {
   std::string data;
   Writer out([&](std::string_view bytes) {
     data += bytes;
     return true;
   });
-  write_reply(out, gains, usage);
+  write_reply(out, deltas, usage);
   return event(data);
 }
 
-std::string ReplyFormat::events(std::vector<Gain> gains) const {
+std::string ReplyFormat::events(std::vector<ChoiceDelta> deltas) const {
   std::optional<Json> usage;
   if (query_.streams_usage) usage.emplace();  // It is null in every event but the last.
   std::string text;
-  const auto add = [&](const Gain& gain) { text += event_of({&gain, 1}, usage); };
-  for (Gain& gain : gains) {
+  const auto add = [&](const ChoiceDelta& delta) { text += event_of({&delta, 1}, usage); };
+  for (ChoiceDelta& delta : deltas) {
     // The role is sent in an event of its own, because OpenAI's client counts the log-probabilities of a first event
     // twice.
-    if (query_.route == Route::kChat && std::exchange(gain.is_first, false)) add({.index = gain.index});
-    if (!gain.text.empty() || gain.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(gain);
+    if (query_.route == Route::kChat && std::exchange(delta.is_first, false)) add({.index = delta.index});
+    if (!delta.text.empty() || delta.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(delta);
   }
   return text;
 }

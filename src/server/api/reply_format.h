@@ -13,19 +13,19 @@ class ReplyFormat {
 
   // Sends the whole reply in pieces; every call sends the same bytes. With logprobs the reply's text is several times
   // the size of `choices`, and as a JSON value it would be about 80 times, so neither is ever held in full.
-  void write_whole(std::span<const Gain> choices, const Usage& usage, const Send& send) const;
+  void write_whole(std::span<const ChoiceDelta> choices, const Usage& usage, const Send& send) const;
   // Returns server-sent events, one for each choice that has something new to report.
-  std::string events(std::vector<Gain> gains) const;
+  std::string events(std::vector<ChoiceDelta> deltas) const;
   std::string last_events(const Usage& usage) const;
 
  private:
   class Writer;
 
-  void write_reply(Writer& out, std::span<const Gain> gains, const std::optional<Json>& usage) const;
-  void write_choice(Writer& out, const Gain& gain) const;
-  void write_chat_logprobs(Writer& out, const Gain& gain) const;
-  void write_completion_logprobs(Writer& out, const Gain& gain) const;
-  std::string event_of(std::span<const Gain> gains, const std::optional<Json>& usage) const;
+  void write_reply(Writer& out, std::span<const ChoiceDelta> deltas, const std::optional<Json>& usage) const;
+  void write_choice(Writer& out, const ChoiceDelta& delta) const;
+  void write_chat_logprobs(Writer& out, const ChoiceDelta& delta) const;
+  void write_completion_logprobs(Writer& out, const ChoiceDelta& delta) const;
+  std::string event_of(std::span<const ChoiceDelta> deltas, const std::optional<Json>& usage) const;
   std::string name_of(int32_t token) const;
 
   const Query& query_;
