@@ -1,4 +1,4 @@
-// Paths in what is made to be published. A home folder's name tells who made it, and where.
+// Hides home folders in files that may be published, since such a path reveals a user's name.
 #pragma once
 
 #include <string>
@@ -6,14 +6,14 @@
 
 namespace graft {
 
-// The length of the home folder that `text` opens with, or 0. That is $HOME, or anyone's in the usual places, since a
-// run may have been handed over: /home/NAME, /Users/NAME and /root.
+// Returns the length of the home folder that `text` starts with, or 0. A run may have come from another user, so that
+// is not only $HOME, but also /home/NAME, /Users/NAME and /root.
 size_t home_folder_length(std::string_view text);
 
-// The text with ~ in place of each of those.
+// Returns the text with ~ in place of each home folder.
 std::string without_home_folders(const std::string& text);
 
-// A model's name for a stranger. Of a local folder that is its last part, or owner/name if it is in the hub's cache.
+// Returns a model's name for publishing: a local folder's last component, or owner/name if it is in the hub's cache.
 std::string public_model_name(const std::string& name);
 
 }  // namespace graft

@@ -38,7 +38,7 @@ std::vector<int> open_descriptors() {
 // Runs between fork and exec, where nothing may allocate or lock.
 void prepare_child(const ChildProcess::Command& command, const std::vector<int>& open, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(1);  // It died before that took effect.
+  if (getppid() != parent) _exit(1);  // The parent died before prctl took effect.
   setpgid(0, 0);
   std::signal(SIGTTOU, SIG_IGN);  // Outside the terminal's foreground group, writing to it could stop the child.
   sigset_t none;

@@ -30,7 +30,7 @@ class Descriptor {
 
   int number() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
-  std::string contents() const;  // Of a file, from its start.
+  std::string contents() const;  // Reads a file from its start.
 
  private:
   int number_ = -1;
@@ -38,10 +38,10 @@ class Descriptor {
 
 using Variables = std::map<std::string, std::string>;
 
-Variables environment();  // A variable that is empty is there too.
+Variables environment();  // It includes the variables that are set but empty.
 
 // A running program. It has a process group of its own, so a terminal's signals reach it only if they are passed on.
-// It is killed when this object goes, or when the thread that started it ends, even by SIGKILL.
+// It is killed when this object is destroyed, or when the thread that started it ends, even by SIGKILL.
 class ChildProcess {
  public:
   struct Command {
@@ -56,7 +56,7 @@ class ChildProcess {
   };
   struct End {
     int status = 0;
-    int signal = 0;  // The one that killed it, if any.
+    int signal = 0;  // The signal that killed it, or 0.
   };
 
   explicit ChildProcess(const Command& command);
@@ -65,7 +65,7 @@ class ChildProcess {
   ~ChildProcess();
 
   void send(int signal) const;
-  std::optional<End> end();  // None while it runs.
+  std::optional<End> end();  // Returns nothing while the process still runs.
 
  private:
   pid_t id_ = 0;

@@ -13,7 +13,7 @@ constexpr uint64_t mix64(uint64_t x) {
   return x ^ (x >> 31);
 }
 
-// A key for the `counter`th thing under `key`.
+// Derives an independent key from `key`, for the item with the number `counter`.
 constexpr uint64_t derive(uint64_t key, uint64_t counter) {
   return mix64(mix64(key) + 0x9e3779b97f4a7c15 * (counter + 1));
 }
@@ -25,8 +25,8 @@ constexpr uint64_t derive(uint64_t key, std::string_view name) {
 
 constexpr float uniform(uint64_t key) { return static_cast<float>(key >> 40) * 0x1p-24F; }  // [0, 1)
 
-// Dropout hashes in 32 bits, which every vector unit multiplies. Both multipliers are below 2^31, so the ATen twin
-// can do the same in int64 without overflow.
+// Dropout hashes in 32 bits, which every vector unit can multiply. Both multipliers are below 2^31, so the reference
+// implementation can do the same in ATen's int64 without overflow.
 inline constexpr uint32_t kMixFirst = 0x21f0aaad;
 inline constexpr uint32_t kMixSecond = 0x735a2d97;
 

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A line "Name:   123 kB" of a /proc file, in bytes.
+// Returns the amount on the line "Name:   123 kB" of a /proc file, in bytes.
 int64_t proc_bytes(const char* path, const std::string& name) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
@@ -25,7 +25,7 @@ int64_t proc_bytes(const char* path, const std::string& name) {
   return 0;
 }
 
-// The numbers that open a file; none if it is missing or says "max".
+// Returns the numbers that a file starts with. There are none if it is missing or says "max".
 std::vector<int64_t> numbers_in(const fs::path& path) {
   std::ifstream file(path);
   std::vector<int64_t> numbers;
@@ -33,7 +33,8 @@ std::vector<int64_t> numbers_in(const fs::path& path) {
   return numbers;
 }
 
-// This process's cgroup and its ancestors, under cgroup v2 and under v1's `controller`. A limit on any of them binds.
+// Returns the folders of this process's cgroup and its ancestors, under cgroup v2 and under v1's `controller`. A limit
+// in any of them applies.
 std::vector<fs::path> cgroup_folders(const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream file("/proc/self/cgroup");
@@ -59,7 +60,7 @@ int usable_cores() {
     for (const char* name : {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"}) {
       for (const int64_t number : numbers_in(folder / name)) quota_and_period.push_back(number);
     }
-    // Rounded down: a thread that is throttled holds up all the others.
+    // The quota is rounded down, because a thread that is throttled holds up all the others.
     if (quota_and_period.size() == 2) cores = std::min(cores, quota_and_period[0] / quota_and_period[1]);
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
@@ -67,7 +68,7 @@ int usable_cores() {
 
 int unbound_cores() {
   int cores = 1;
-  // Affinity belongs to a thread, and a request for every core is cut down to the cgroup's.
+  // Affinity belongs to a thread, and the kernel limits a request for every core to the cgroup's cores.
   std::thread([&cores] {
     cpu_set_t all;
     std::memset(&all, 0xff, sizeof all);
