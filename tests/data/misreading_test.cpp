@@ -120,7 +120,9 @@ TEST_F(Misreading, ARowOfTotalsIsABadRow) {
         "q,a\ntea,\"$1,200.50\"\nback,($0.25)\nfree,none\nGrand total:,\"$1,200.25\"",
         "q;a\nTee;1.200,5 €\nEis;0,75 €\nSumme;1.201,25 €", "q,a\nx,33.3%\ny,33.3%\nz,33.3%\nTOTAL,100.0%",
         "q,a,n\nx,y,2\nx,y,5\nx,y,11\nall of them,,18\r\n,,\r\n", "q,a\ntea,3\ncake,4\nTotal,7\nPrices as of May,x"}) {
-    EXPECT_THAT(fault_of(table), ::testing::AllOf(HasSubstr("row of totals"), HasSubstr("--skip-bad-rows"))) << table;
+    EXPECT_THAT(fault_of(table), ::testing::AllOf(HasSubstr("row of totals"),
+                                                  HasSubstr("remove it, or leave the row out with --skip-bad-rows")))
+        << table;
   }
   const auto rows = rows_of("d.csv", "q,a\nx,1\ny,2\nSubtotal,3\nz,5\nSubtotal,5\nTotal,8");
   EXPECT_EQ(std::ranges::count_if(rows, [](const Json& row) { return row.is_string(); }), 3);

@@ -50,7 +50,7 @@ class TableColumns {
 
   std::vector<std::string> names_;
   std::vector<bool> is_read_;
-  std::string_view skipping_advice_;
+  std::string skipping_advice_;
   TotalsFinder totals_;
 };
 
