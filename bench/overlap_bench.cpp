@@ -5,9 +5,9 @@
 
 #include "base/progress.h"
 #include "base/random.h"
-#include "model/initialization.h"
-#include "model/loading.h"
-#include "model/sharding.h"
+#include "model/weights/initialization.h"
+#include "model/weights/loading.h"
+#include "model/weights/placing.h"
 #include "ops/cpu/backend.h"
 #include "parallel/world.h"
 #include "train/trainer.h"
@@ -45,7 +45,8 @@ void run(const std::vector<std::string>& arguments) {
   const ops::CpuBackend backend(ops::Precision::kFp32);
   model::Decoder decoder = model::blank_decoder(arguments.at(0));
   decoder.config.dropout = {};
-  model::shard(decoder, shards);
+  model::Adapter none;
+  model::make_ready(decoder, none, backend, shards, {.all_train = true});
 
   std::vector<data::Example> examples(count);
   std::vector<model::Row> rows;
@@ -57,7 +58,7 @@ void run(const std::vector<std::string>& arguments) {
     rows.push_back({&example});
   }
 
-  train::Trainer trainer(decoder, decoder.base_parameters(), backend, {shards, shards, world.groups().data},
+  train::Trainer trainer(decoder, none, decoder.parameters(), backend, {shards, shards, world.groups().data},
                          {.micro_batch_tokens = count * length});
   model::initialize(decoder, shards, 0.02, 0);
   trainer.step(rows, {.lr = 0}, 1);

@@ -23,7 +23,6 @@ dependencies:
   - xxhash=0.8
   - expat=2
   - libzip=1
-  - freexl=2
   - libsentencepiece=0.2
   - prometheus-cpp=1.3
   - libcrc32c=1

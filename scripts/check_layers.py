@@ -24,6 +24,11 @@ LAYERS = (
     "ops",
     "formats",
     "model",
+    "model/layers",
+    "model/families",
+    "model/adapters",
+    "model/weights",
+    "model/schedule",
     "train",
     "export",
     "infer",
@@ -89,9 +94,7 @@ def violations_in(file: Path, root: Path) -> Iterator[str]:
         yield f"{name}: is in no layer; add its folder to LAYERS in {Path(__file__).name}"
         return
     source = file.read_text()
-    checks_flags = layer != PROGRAM_LAYER
-    checks_flags &= layer not in ("model", "train", "infer")  # TEMPORARY: delete this line once these use spell().
-    for number, flag in flags_in(source) if checks_flags else ():
+    for number, flag in flags_in(source) if layer != PROGRAM_LAYER else ():
         if flag not in ALLOWED_FLAGS.get(name, "").split():
             yield f"{name}:{number}: only {PROGRAM_LAYER}/ may spell a flag, such as {flag}; use spell()"
     for number, line in enumerate(source.splitlines(), start=1):

@@ -32,13 +32,21 @@ graft_library(graft_core
           formats/bitsandbytes.cpp formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
           formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
           formats/weights_file.cpp formats/zip_directory.cpp
-  SOURCES model/adapter.cpp model/adapter_loading.cpp model/config.cpp model/initialization.cpp model/loading.cpp
-          model/merging.cpp model/new_tokens.cpp model/placing.cpp model/sharding.cpp model/sites.cpp model/split.cpp
-          model/identity.cpp model/rounding.cpp
-  SOURCES model/batch.cpp model/decoder.cpp model/experts.cpp model/linear.cpp model/mixed_schedule.cpp
-          model/overlay.cpp model/rope.cpp model/rope_turns.cpp model/schedule.cpp model/stage.cpp model/vocabulary.cpp
-  SOURCES train/checkpoints.cpp train/flat_parameters.cpp train/loop.cpp train/megatron_schedule.cpp
-          train/memory_plan.cpp train/optimizer.cpp train/trainer.cpp train/verdict.cpp
+  SOURCES model/batch.cpp model/partition.cpp model/rope_table.cpp model/layers/attention.cpp
+          model/layers/block_loader.cpp model/layers/decoder.cpp model/layers/experts.cpp model/layers/linear.cpp
+          model/layers/mlp.cpp model/layers/norm.cpp model/layers/pass.cpp model/layers/stage.cpp
+          model/layers/vocabulary.cpp model/schedule/schedule.cpp model/schedule/stage_run.cpp
+  SOURCES model/rope.cpp model/families/common.cpp model/families/families.cpp model/families/gemma.cpp
+          model/families/gpt2.cpp model/families/llama.cpp model/families/mistral.cpp model/families/phi3.cpp
+          model/families/qwen.cpp model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
+          model/adapters/merging.cpp model/adapters/new_tokens.cpp model/adapters/packing.cpp model/adapters/saving.cpp
+          model/adapters/sites.cpp model/adapters/starting.cpp model/weights/identity.cpp
+          model/weights/initialization.cpp model/weights/loading.cpp model/weights/placing.cpp
+          model/weights/quantization.cpp model/weights/rounding.cpp model/weights/sharding.cpp model/weights/source.cpp
+  SOURCES train/checkpoints.cpp train/evaluation.cpp train/loop.cpp train/step.cpp train/trainer.cpp train/verdict.cpp
+          train/memory/estimate.cpp train/memory/plan.cpp train/objectives/load_balancing.cpp
+          train/objectives/objective.cpp train/optim/flat_parameters.cpp train/optim/megatron_schedule.cpp
+          train/optim/optimizer.cpp
   SOURCES infer/adapter_files.cpp infer/adapter_pool.cpp infer/channel.cpp infer/engine.cpp infer/generator.cpp
           infer/model.cpp infer/page_pool.cpp infer/sampler.cpp infer/scheduler.cpp
   PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)

@@ -36,7 +36,8 @@ if(GRAFT_KERNELS_ONLY)
 endif()
 
 graft_test(core_test SOURCES base/arena_test.cpp formats/path_pattern_test.cpp formats/safetensors_test.cpp
-                             formats/weights_file_test.cpp infer/scheduler_test.cpp train/training_test.cpp
+                             formats/weights_file_test.cpp infer/scheduler_test.cpp model/mixed_adapters_test.cpp
+                             model/toy_mixer_test.cpp train/toy_objective_test.cpp train/training_test.cpp
            LIBRARIES graft_core)
 
 add_subdirectory(cuda)

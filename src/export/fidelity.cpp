@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 #include "ops/cpu/backend.h"
-#include "train/trainer.h"
+#include "train/evaluation.h"
 
 namespace graft::exporting {
 namespace {
@@ -42,11 +42,11 @@ class StreamingBackend final : public ops::CpuBackend {
     return product;
   }
 
-  Tensor head_loss(const Tensor& x, const ops::Weight& head, const Tensor& labels,
-                   const ops::HeadLoss& loss) const override {
-    Tensor sum = CpuBackend::head_loss(x, head, labels, loss);
+  ops::TokenLosses head_loss(const Tensor& x, const ops::Weight& head, const Tensor& labels,
+                             const ops::HeadLoss& loss) const override {
+    ops::TokenLosses losses = CpuBackend::head_loss(x, head, labels, loss);
     formats::release_pages(head.values);
-    return sum;
+    return losses;
   }
 
  private:
@@ -55,23 +55,22 @@ class StreamingBackend final : public ops::CpuBackend {
 };
 
 // The logits that predict `ids` from the position `first` on.
-Tensor predicting_logits(const model::Decoder& decoder, const ops::Backend& backend, const std::vector<int32_t>& ids,
+Tensor predicting_logits(const Replica& replica, const ops::Backend& backend, const std::vector<int32_t>& ids,
                          int64_t first) {
   data::Example example;
   example.ids = example.labels = ids;
   std::fill_n(example.labels.begin(), first, data::kIgnored);
   const parallel::Group group;
-  const model::Batch batch = model::make_batches({{&example}}, decoder.packing(example.size(), /*training=*/false))[0];
-  return model::Schedule{decoder, backend, group}.logits(batch);
+  const model::Packing packing = replica.decoder.packing(replica.adapter, example.size(), /*training=*/false);
+  return model::Schedule{replica.decoder, backend, group}.logits(model::make_batches({{&example}}, packing)[0])[0];
 }
 
 // Appends `count` tokens, sampled with a fixed seed. It recomputes the whole text for each token. The serving engine
 // has a KV cache, but reads all of the weights into memory.
-void sample_tokens(const model::Decoder& decoder, const ops::Backend& backend, int64_t count,
-                   std::vector<int32_t>& ids) {
+void sample_tokens(const Replica& replica, const ops::Backend& backend, int64_t count, std::vector<int32_t>& ids) {
   for (int64_t step = 0; step < count; ++step) {
     ids.push_back(0);
-    const Tensor logits = predicting_logits(decoder, backend, ids, std::ssize(ids) - 1)[0];
+    const Tensor logits = predicting_logits(replica, backend, ids, std::ssize(ids) - 1)[0];
     const auto below = logits.softmax(0).cumsum(0).lt(uniform(derive(0, step))).sum().item<int64_t>();
     ids.back() = static_cast<int32_t>(std::min(below, logits.size(0) - 1));
   }
@@ -95,8 +94,8 @@ bool Losses::keeps_gain() const { return is_tolerable(exported - run, *gain()); 
 bool Drift::keeps_gain() const { return !base_divergence || is_tolerable(divergence, *base_divergence); }
 
 Comparison::Comparison(const Source& source, Replica exported, std::function<void()> poll)
-    : run_{source.decoder}, exported_(std::move(exported)), poll_(std::move(poll)) {
-  if (source.adapter != nullptr) base_ = untuned_replica(source);
+    : run_{source.decoder, source.adapter}, exported_(std::move(exported)), poll_(std::move(poll)) {
+  if (source.peft != nullptr) base_ = untuned_replica(source);
 }
 
 Losses Comparison::losses(const std::vector<data::Example>& rows) const {
@@ -107,7 +106,7 @@ Losses Comparison::losses(const std::vector<data::Example>& rows) const {
     const StreamingBackend backend(replica, poll_);
     const parallel::Group group;
     return train::evaluate({replica.decoder, backend, group}, rows,
-                           replica.decoder.packing(tokens, /*training=*/false));
+                           replica.decoder.packing(replica.adapter, tokens, /*training=*/false));
   };
   const train::Evaluation run_evaluation = evaluate(run_);
   return {.rows = std::ssize(rows),
@@ -122,9 +121,9 @@ Drift Comparison::drift(const std::vector<int32_t>& prompt) const {
   const int64_t positions = run_.decoder.config.max_positions;
   const int64_t count = std::min(kGeneratedTokens, positions / 2);
   std::vector<int32_t> ids(prompt.end() - std::min(std::ssize(prompt), positions - count), prompt.end());
-  sample_tokens(run_.decoder, StreamingBackend(run_, poll_), count, ids);
+  sample_tokens(run_, StreamingBackend(run_, poll_), count, ids);
   const auto logits_of = [&](const Replica& replica) {
-    return predicting_logits(replica.decoder, StreamingBackend(replica, poll_), ids, std::ssize(ids) - count);
+    return predicting_logits(replica, StreamingBackend(replica, poll_), ids, std::ssize(ids) - count);
   };
   const Tensor before = logits_of(run_);
   const Tensor after = logits_of(exported_);

@@ -3,7 +3,7 @@
 
 #include "export/source.h"
 #include "formats/gguf.h"
-#include "model/merging.h"
+#include "model/adapters/merging.h"
 
 namespace graft::exporting {
 
@@ -13,8 +13,8 @@ using formats::GgufType;
 void check_gguf_adapter(const Source& source);
 // If the chat template isn't the base's, it is written beside `file`.
 void write_gguf_adapter(const Source& source, GgufType type, const fs::path& file);
-// Returns the source's decoder, with its low-rank factors rounded as the GGUF adapter stores them.
-model::Decoder gguf_adapter_as_stored(const Source& source, GgufType type);
+// Returns the source's adapter, with its low-rank factors rounded as the GGUF adapter stores them.
+model::Adapter gguf_adapter_as_stored(const Source& source, GgufType type);
 
 void check_gguf_model(const Source& source);
 void write_gguf_model(const Source& source, GgufType type, const fs::path& file);

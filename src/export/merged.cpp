@@ -29,7 +29,7 @@ void write_merged(const model::MergedModel& merged, at::ScalarType type, model::
                        }});
   }
   formats::write_model_weights(folder, planned, shard_bytes);
-  write_json(folder / "config.json", config_for(merged.config_json, type));
+  write_json(folder / "config.json", config_for(merged.config.json, type));
 }
 
 }  // namespace graft::exporting

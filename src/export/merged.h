@@ -1,8 +1,8 @@
 // Exports a merged model, for transformers and any server that reads its format.
 #pragma once
 
-#include "model/merging.h"
-#include "model/rounding.h"
+#include "model/adapters/merging.h"
+#include "model/weights/rounding.h"
 
 namespace graft::exporting {
 

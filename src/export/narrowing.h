@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/spelling.h"
-#include "model/rounding.h"
+#include "model/weights/rounding.h"
 
 namespace graft::exporting {
 

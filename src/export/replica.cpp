@@ -1,52 +1,36 @@
 #include "export/replica.h"
 
-#include "model/adapter_loading.h"
-#include "model/loading.h"
-#include "model/new_tokens.h"
+#include "model/adapters/dora.h"
+#include "model/adapters/loading.h"
+#include "model/adapters/new_tokens.h"
+#include "model/weights/loading.h"
 
 namespace graft::exporting {
-namespace {
-
-// Returns the base without the adapter. It shares the source's projections, so a quantised base is neither quantised
-// nor held twice.
-model::Decoder base_of(const Source& source) {
-  model::Decoder base = model::load_decoder(source.base_folder);
-  model::Decoder tuned = source.decoder;
-  const std::vector<model::Projection*> shared = tuned.projections();
-  for (size_t index = 0; model::Projection* projection : base.projections()) {
-    if (!tuned.overlaid.contains(projection->name + ".weight")) projection->weight = shared[index]->weight;
-    ++index;
-  }
-  return base;
-}
-
-}  // namespace
 
 Replica untuned_replica(const Source& source) {
-  model::Decoder base = base_of(source);
-  if (const int64_t vocabulary = source.decoder.config.vocabulary; vocabulary > base.config.vocabulary) {
+  Replica replica{source.decoder};
+  if (source.adapter.new_tokens > 0) {
     formats::LoraConfig frozen_tables;
-    model::add_tokens(base, {.first_new = base.config.vocabulary, .vocabulary = vocabulary}, &frozen_tables);
+    const model::NewTokens tokens{.first_new = source.decoder.config.vocabulary,
+                                  .vocabulary = source.decoder.vocabulary_size(source.adapter)};
+    model::add_tokens(replica.adapter, replica.decoder, tokens, frozen_tables);
   }
-  return {std::move(base)};
+  return replica;
 }
 
 Replica adapted_replica(const Source& source, const formats::PeftAdapter& adapter) {
-  model::Decoder decoder = base_of(source);
-  model::load_adapter(decoder, adapter);
-  decoder.refresh(ops::Backend());
-  return {std::move(decoder)};
+  Replica replica{source.decoder, model::load_adapter(source.decoder, adapter)};
+  model::refresh_dora(replica.adapter, replica.decoder, ops::Backend());
+  return replica;
 }
 
 Replica merged_replica(const model::MergedModel& merged) {
-  const TemporaryFolder folder;
-  write_json(folder.path() / "config.json", merged.config_json);
-  Replica replica{model::blank_decoder(folder.path())};
+  Replica replica{model::load_decoder(model::blank_model(merged.config))};
   std::map<std::string, std::function<Tensor()>> computes;
   for (const model::MergedTensor& tensor : merged.tensors) computes[tensor.name] = tensor.compute;
   for (const model::Projection* projection : replica.decoder.projections())
     replica.deferred[projection->weight.values.const_data_ptr()] = computes.at(projection->name + ".weight");
-  for (const model::Parameter& parameter : replica.decoder.base_parameters()) {
+  for (const model::Parameter& parameter : replica.decoder.parameters()) {
     if (!replica.deferred.contains(parameter.tensor->const_data_ptr()))
       *parameter.tensor = computes.at(parameter.name)();
   }

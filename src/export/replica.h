@@ -2,12 +2,13 @@
 #pragma once
 
 #include "export/source.h"
-#include "model/merging.h"
+#include "model/adapters/merging.h"
 
 namespace graft::exporting {
 
 struct Replica {
   model::Decoder decoder;
+  model::Adapter adapter;
   // A projection's weight may be a placeholder, to be computed for each product, so that the whole model is never in
   // memory. The key is the placeholder's data.
   std::map<const void*, std::function<Tensor()>> deferred;

@@ -1,16 +1,17 @@
 #pragma once
 
 #include "formats/peft.h"
-#include "model/decoder.h"
-#include "model/rounding.h"
+#include "model/layers/decoder.h"
+#include "model/weights/rounding.h"
 
 namespace graft::exporting {
 
 // What is exported. Each target has a check, which needs only the names and shapes here and so can run before
 // training, and a function that writes into an empty folder.
 struct Source {
-  const model::Decoder& decoder;        // With the adapter, on the base as it was trained against.
-  const formats::PeftAdapter* adapter;  // Null for a whole model. It has been loaded, so it fits the base.
+  const model::Decoder& decoder;     // The base, as the adapter was trained against it.
+  const model::Adapter& adapter;     // It is empty for a whole model.
+  const formats::PeftAdapter* peft;  // What `adapter` was loaded from. Null for a whole model.
   fs::path base_folder;
   fs::path text_folder;  // Holds the tokenizer and the chat template used in training, if there are any.
   std::vector<int32_t> stops;

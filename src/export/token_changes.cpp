@@ -50,31 +50,31 @@ struct Table {
 
 }  // namespace
 
-TokenChanges token_changes(const Source& source, const model::Decoder& base, Training training) {
-  const model::Config& config = source.decoder.config;
-  const model::Vocabulary& vocabulary = source.decoder.vocabulary;
-  const auto has_table = [&](const std::set<std::string>& names) {
-    return names.contains(config.names.tokens + ".weight") || names.contains(config.names.head + ".weight");
-  };
-  const bool overlaid = has_table(source.decoder.overlaid);
-  const bool trains = training == Training::kAhead && has_table(source.decoder.overlaid_and_trained);
-  const Table input{vocabulary.embedding.weight.values, vocabulary.embedding_rows,
-                    base.vocabulary.embedding.weight.values};
-  const Table output{vocabulary.head_in_use(config).weight.values, vocabulary.head_rows_in_use(config),
-                     base.vocabulary.head_in_use(base.config).weight.values};
-  TokenChanges changes{.replaces_table = overlaid};
+TokenChanges token_changes(const Source& source, Training training) {
+  const model::Decoder& base = source.decoder;
+  const model::Adapter& adapter = source.adapter;
+  const model::Vocabulary& vocabulary = base.vocabulary;
+  const std::string embedding = vocabulary.embedding.name + ".weight";
+  const std::string head = vocabulary.head.name + ".weight";
+  const bool replaces = adapter.saves(embedding) || adapter.saves(head);
+  const bool trains = training == Training::kAhead && (adapter.trains(embedding) || adapter.trains(head));
+  const Table input{vocabulary.embedding.under(adapter).weight.values, adapter.embedding_rows,
+                    vocabulary.embedding.weight.values};
+  const Table output{vocabulary.head_under(adapter).weight.values, vocabulary.head_rows(adapter),
+                     vocabulary.head_under(model::no_adapter()).weight.values};
+  TokenChanges changes{.replaces_table = replaces};
   if (trains) insert_all(at::arange(base.config.vocabulary), changes.older_ids);
   for (const Table& table : {input, output}) {
     const model::TokenRows& rows = table.rows;
     if (rows.defined()) insert_all(rows.ids.masked_select(rows.ids.lt(base.config.vocabulary)), changes.older_ids);
-    if (overlaid && !trains) table.find_differing(changes.older_ids);
+    if (replaces && !trains) table.find_differing(changes.older_ids);
   }
-  if (config.vocabulary == base.config.vocabulary) return changes;
+  if (adapter.new_tokens == 0) return changes;
   const auto rows_of = [&](const Table& table, const Tensor& converted) {
-    return converted.defined() ? converted : table.new_rows(config.vocabulary);
+    return converted.defined() ? converted : table.new_rows(base.vocabulary_size(adapter));
   };
-  changes.new_input_rows = rows_of(input, source.adapter->new_input_rows);
-  changes.new_output_rows = rows_of(output, source.adapter->new_output_rows);
+  changes.new_input_rows = rows_of(input, source.peft->new_input_rows);
+  changes.new_output_rows = rows_of(output, source.peft->new_output_rows);
   return changes;
 }
 

@@ -13,7 +13,7 @@ struct TokenChanges {
 
 enum class Training { kDone, kAhead };  // Before training, every row that will train counts as replaced.
 
-TokenChanges token_changes(const Source& source, const model::Decoder& base, Training training);
+TokenChanges token_changes(const Source& source, Training training);
 
 // Returns a token that the base's tokenizer lacks, but whose id is among `ids`. That can happen because some embeddings
 // have more rows than their tokenizer has tokens.

@@ -5,9 +5,8 @@
 #include "base/spelling.h"
 #include "export/narrowing.h"
 #include "export/token_changes.h"
-#include "model/loading.h"
-#include "model/merging.h"
-#include "model/sites.h"
+#include "model/adapters/merging.h"
+#include "model/adapters/sites.h"
 
 namespace graft::exporting {
 namespace {
@@ -19,9 +18,6 @@ using model::Site;
 constexpr int64_t kMaxRanks[] = {8, 16, 32, 64, 128, 256, 320, 512};  // The values of --max-lora-rank.
 constexpr int64_t kUsualNewTokens = 256;                              // The default of --lora-extra-vocab-size.
 constexpr int64_t kMostNewTokens = 512;
-
-// The families whose classes list the embedding and the head among their LoRA modules, in 0.11.0 and in 0.12.0.
-constexpr std::string_view kAdaptsTables[] = {"llama", "mistral", "mixtral", "granite", "phi3"};
 
 Tensor padded(const Tensor& matrix, int64_t rows, int64_t columns) {
   if (!matrix.defined()) return at::zeros({rows, columns}, at::kFloat);
@@ -46,10 +42,7 @@ bool same_adapter(const formats::PeftAdapter& a, const formats::PeftAdapter& b) 
 class Converter {
  public:
   Converter(const Source& source, VllmRelease release)
-      : source_(source),
-        release_(release),
-        base_(model::load_decoder(source.base_folder)),
-        modules_(formats::modules_of(*source.adapter)) {
+      : source_(source), release_(release), base_(source.decoder), modules_(formats::modules_of(*source.peft)) {
     for (const Site& site : model::sites_of(base_)) {
       const bool is_positions = site.kind == Site::Kind::kEmbedding && site.path != base_.config.names.tokens;
       if (!site.is_parameter() && !is_positions) sites_.emplace(site.path, site);
@@ -58,7 +51,7 @@ class Converter {
   }
 
   VllmAdapter convert(Training training) && {
-    const formats::PeftAdapter& from = *source_.adapter;
+    const formats::PeftAdapter& from = *source_.peft;
     formats::PeftAdapter& to = result_.adapter;
     to = {.base_model = from.base_model,
           .base_revision = from.base_revision,
@@ -66,7 +59,7 @@ class Converter {
           .base_record = from.base_record};
     if (from.config.dora) refuse("DoRA");
     for (const auto& [module, tensors] : modules_) check_module(module, tensors);
-    take_tokens(token_changes(source_, base_, training));
+    take_tokens(token_changes(source_, training));
     std::erase_if(modules_, [&](const auto& entry) {
       const auto& [module, tensors] = entry;
       return !tensors.a.defined() && !tensors.bias.defined() && !(is_table(module) && to.new_input_rows.defined());
@@ -74,7 +67,7 @@ class Converter {
     if (modules_.empty()) refuse("an adapter with no low-rank update");
     to.config = settings();
     for (const auto& [module, tensors] : modules_) add(sites_.at(module), tensors);
-    model::name_adapted_sites(base_, to.config);
+    model::name_adapted_sites(base_, adapted_sites_, to.config);
     check_family();
     result_.differs = !same_adapter(from, to);
     return std::move(result_);
@@ -83,10 +76,10 @@ class Converter {
  private:
   std::string_view name() const { return release_ == VllmRelease::k011 ? "vLLM 0.11.0" : "vLLM 0.12.0"; }
   bool is_table(const std::string& module) const { return sites_.contains(module) && sites_.at(module).block < 0; }
-  bool adapts_tables() const { return std::ranges::count(kAdaptsTables, base_.config.family) > 0; }
+  bool adapts_tables() const { return base_.config.exports.vllm == model::VllmLora::kBlocksAndTables; }
 
   [[noreturn]] void refuse(std::string_view what, std::string_view other_way = {}) const {
-    throw InputError("{}: {} can't apply {}; export to merged{}", source_.adapter->place, name(), what, other_way);
+    throw InputError("{}: {} can't apply {}; export to merged{}", source_.peft->place, name(), what, other_way);
   }
 
   void check_module(const std::string& module, const ModuleTensors& tensors) const {
@@ -126,18 +119,17 @@ class Converter {
       if (!rows.defined()) return;
       ModuleTensors& tensors = modules_[table.name];
       if (tensors.a.defined()) refuse(fmt::format("both a LoRA on {} and trained rows of it", table.name));
-      const model::LowRank update = model::rows_as_low_rank(table, rows);
+      const model::LowRank update = model::rows_as_low_rank(base_.table_under(table, model::no_adapter()).weight, rows);
       tensors.a = update.a;
-      tensors.b = update.b / source_.adapter->config.scale_of(table.name);
+      tensors.b = update.b / source_.peft->config.scale_of(table.name);
     };
-    const model::Decoder& tuned = source_.decoder;
-    take(base_.vocabulary.embedding, tuned.vocabulary.embedding_rows);
-    take(base_.vocabulary.head_in_use(base_.config), tuned.vocabulary.head_rows_in_use(tuned.config));
+    take(base_.vocabulary.embedding, source_.adapter.embedding_rows);
+    take(base_.vocabulary.head, base_.vocabulary.head_rows(source_.adapter));
   }
 
   // vLLM has one rank and one scale for all modules, and adds a bias unscaled. PEFT agrees with that at a scale of 1.
   formats::LoraConfig settings() const {
-    const formats::LoraConfig& from = source_.adapter->config;
+    const formats::LoraConfig& from = source_.peft->config;
     formats::LoraConfig config{.rank = 1, .alpha = from.alpha, .dropout = from.dropout, .rslora = from.rslora};
     for (const auto& [module, tensors] : modules_) {
       config.rank = std::max(config.rank, tensors.a.defined() ? tensors.a.size(0) : 0);
@@ -154,15 +146,15 @@ class Converter {
 
   void add(const Site& site, const ModuleTensors& tensors) {
     formats::PeftAdapter& to = result_.adapter;
-    const int64_t vocabulary = source_.decoder.config.vocabulary;
+    const int64_t vocabulary = base_.vocabulary_size(source_.adapter);
     const bool is_embedding = site.kind == Site::Kind::kEmbedding;
-    const double scale = source_.adapter->config.scale_of(site.path);
+    const double scale = source_.peft->config.scale_of(site.path);
     const double kept_scale = to.config.scale_of(site.path);
     const PeftNames names(site.path, is_embedding);
     to.tensors[names.a] = padded(tensors.a, to.config.rank, is_embedding ? vocabulary : site.in);
     to.tensors[names.b] = padded(scale == kept_scale ? tensors.b : scaled(tensors.b, scale / kept_scale),
                                  site.kind == Site::Kind::kHead ? vocabulary : site.out, to.config.rank);
-    site.adapter->emplace();  // name_adapted_sites() lists the sites that have an adapter.
+    adapted_sites_.low_ranks.try_emplace(site.key);
     if (!to.config.lora_bias || site.kind != Site::Kind::kLinear) return;
     Tensor bias = tensors.lora_bias.defined() ? scaled(tensors.lora_bias, scale) : at::zeros({site.out}, at::kFloat);
     if (tensors.bias.defined()) bias = bias + (tensors.bias.to(at::kFloat) - base_biases_.at(site.path));
@@ -172,9 +164,10 @@ class Converter {
   void check_family() {
     const std::string& family = base_.config.family;
     const bool has_tables = std::ranges::any_of(modules_, [&](const auto& entry) { return is_table(entry.first); });
-    if (family != "gpt2" && (!has_tables || adapts_tables())) return;
-    const std::string what = family == "gpt2"
-                                 ? "adapters on gpt2 models"
+    const bool adapts_blocks = base_.config.exports.vllm != model::VllmLora::kNone;
+    if (adapts_blocks && (!has_tables || adapts_tables())) return;
+    const std::string what = !adapts_blocks
+                                 ? fmt::format("adapters on {} models", family)
                                  : fmt::format("adapters that change the embedding or the head of {} models", family);
     if (release_ == VllmRelease::k011) refuse(what);
     // This target also stands for later releases, which adapt more families.
@@ -183,7 +176,8 @@ class Converter {
 
   const Source& source_;
   VllmRelease release_;
-  model::Decoder base_;  // Without the adapter.
+  const model::Decoder& base_;
+  model::Adapter adapted_sites_;  // It has no tensors, and only says which sites the result updates.
   std::map<std::string, ModuleTensors> modules_;
   std::map<std::string, Site> sites_;  // The modules that vLLM can adapt.
   std::map<std::string, Tensor> base_biases_;
@@ -191,7 +185,7 @@ class Converter {
 };
 
 VllmAdapter convert(const Source& source, VllmRelease release, Training training) {
-  if (source.adapter == nullptr)
+  if (source.peft == nullptr)
     throw InputError("the vLLM targets are for adapters; a whole model needs no export, since vLLM serves its folder");
   const at::NoGradGuard no_grad;
   return Converter(source, release).convert(training);
@@ -207,7 +201,7 @@ VllmAdapter convert_for_vllm(const Source& source, VllmRelease release, std::opt
   for (Tensor* rows : {&adapter.new_input_rows, &adapter.new_output_rows}) {
     if (rows->defined()) *rows = narrowed(*rows, *type, "of the new tokens' rows", model::Rounding::kNearest);
   }
-  result.differs = !same_adapter(*source.adapter, adapter);
+  result.differs = !same_adapter(*source.peft, adapter);
   return result;
 }
 

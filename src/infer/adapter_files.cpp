@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/checksum.h"
+#include "base/spelling.h"
 
 namespace graft::infer {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 void check_limits(const formats::PeftAdapter& adapter, const AdapterLimits& limits) {
   for (const auto& [module, tensors] : formats::modules_of(adapter)) {
     if (!limits.allows_bias && (tensors.bias.defined() || tensors.lora_bias.defined()))
-      throw InputError("Adapter bias cannot be used for {} without --enable-lora-bias.", module);
+      throw InputError("Adapter bias cannot be used for {} without {}.", module, spell("enable-lora-bias"));
     if (const int64_t rank = adapter.config.rank_of(module); tensors.a.defined() && rank > limits.rank.value_or(rank))
       throw InputError("LoRA rank {} is greater than max_lora_rank {}.", rank, limits.rank.value_or(rank));
   }

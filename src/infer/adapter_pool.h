@@ -1,3 +1,4 @@
+// Decides which adapters are in memory.
 #pragma once
 
 #include <list>
@@ -13,7 +14,7 @@ class AdapterPool {
   AdapterPool(Model& model, int64_t capacity) : model_(model), capacity_(capacity) {}
 
   bool is_full() const { return std::ssize(loaded_) >= capacity_; }
-  // If need be, loads it in place of the least recently used that isn't `in_use`.
+  // Loads the adapter if it isn't loaded, if need be in place of the least recently used that isn't `in_use`.
   void require(const std::shared_ptr<const AdapterVersion>& adapter, const std::set<uint64_t>& in_use);
   void touch(const std::set<uint64_t>& used);
   // Unloads those that have been removed or replaced, unless they are `in_use`.

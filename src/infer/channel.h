@@ -16,7 +16,7 @@ struct Replies::Channel {
   void fail(std::exception_ptr cause);
 
   std::vector<std::atomic<bool>> cancelled;
-  std::mutex mutex;  // For the rest.
+  std::mutex mutex;  // It guards the members below.
   std::condition_variable changed;
   std::vector<Piece> pieces;
   std::exception_ptr failure;

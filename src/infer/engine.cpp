@@ -15,8 +15,8 @@ constexpr std::chrono::seconds kLongestIdle{30};
 constexpr std::chrono::milliseconds kIdleStepInterval{250};
 
 std::optional<int64_t> long_row_above(const model::Config& config) {
-  if (!config.rope || !config.rope->depends_on_length()) return std::nullopt;
-  return config.rope->original_positions;
+  if (!config.attention.rope || !config.rope_depends_on_length()) return std::nullopt;
+  return config.attention.rope->original_positions;
 }
 
 void check(const Request& request, int64_t vocabulary, int64_t context) {
@@ -141,12 +141,12 @@ struct Engine::State {
   AdapterPool adapters;
   Scheduler scheduler;
 
-  mutable std::mutex mutex;  // For the rest.
+  mutable std::mutex mutex;  // It guards the members below.
   std::condition_variable woken, released;
   // Calls to release_unused_adapters: all so far, those before this step began, and those that a step has served.
   int64_t releases_asked = 0, releases_begun = 0, releases_done = 0;
   std::vector<Sequence> inbox;
-  Statistics statistics;  // Without the inbox.
+  Statistics statistics;  // These don't count the inbox.
   bool stopping = false;
 };
 
@@ -158,7 +158,7 @@ Engine::~Engine() = default;
 
 const Limits& Engine::limits() const { return state_->limits; }
 
-int64_t Engine::vocabulary() const { return state_->model.config().vocabulary; }
+int64_t Engine::vocabulary() const { return state_->model.vocabulary(); }
 
 std::shared_ptr<const AdapterVersion> Engine::check_adapter(const std::string& name, const fs::path& folder) const {
   return std::make_shared<const AdapterVersion>(state_->model.check(name, folder));

@@ -12,23 +12,23 @@ namespace graft::infer {
 class Model;
 
 struct Limits {
-  int64_t context = 0;         // A prompt with its reply.
-  int64_t running = 128;       // Sequences in a batch.
-  int64_t waiting = 256;       // Beyond those.
+  int64_t context = 0;         // The most tokens in a prompt and its reply.
+  int64_t running = 128;       // The most sequences in a batch.
+  int64_t waiting = 256;       // The most sequences that may queue beyond those.
   int64_t batch_tokens = 512;  // A longer prompt goes in over several steps.
   int64_t batch_adapters = 64;
-  int64_t loaded_adapters = 64;  // No fewer than the above.
+  int64_t loaded_adapters = 64;  // This is at least batch_adapters.
   bool reuses_prefixes = true;
 };
 
-// Since the start, unless it says "now".
+// The first five fields describe the present. The others are totals since the start.
 struct Statistics {
-  int64_t running = 0, waiting = 0;                          // Now.
-  std::set<std::string> running_adapters, waiting_adapters;  // Now.
-  int64_t loaded_adapters = 0;                               // Now.
-  double cache_usage = 0;                                    // Now: the share of the pages that sequences hold.
+  int64_t running = 0, waiting = 0;
+  std::set<std::string> running_adapters, waiting_adapters;
+  int64_t loaded_adapters = 0;
+  double cache_usage = 0;  // The fraction of the pages that sequences hold.
   int64_t steps = 0;
-  std::map<int64_t, int64_t> steps_by_models;  // By how many models the batch mixed; the base is one.
+  std::map<int64_t, int64_t> steps_by_models;  // The key is how many models a batch mixed. The base is one.
   int64_t prompt_tokens = 0, cached_prompt_tokens = 0, generated_tokens = 0;
   int64_t preemptions = 0, adapter_loads = 0, adapter_evictions = 0;
 };
@@ -45,7 +45,7 @@ class Replies {
   using Clock = std::chrono::steady_clock;
 
   struct Piece {
-    size_t index = 0;  // Of its request.
+    size_t index = 0;  // The index of its request.
     Token token;
     Clock::time_point began, made;  // When the request left the queue, and when this token was chosen.
   };
@@ -56,7 +56,8 @@ class Replies {
   Replies& operator=(Replies&&) = delete;
   ~Replies();
 
-  // The tokens made since the last call, in order; none if `patience` runs out first. Throws if a request failed.
+  // Returns the tokens made since the last call, in order; none if `patience` runs out first. Throws if a request
+  // failed.
   std::vector<Piece> take(std::chrono::milliseconds patience);
   // Tokens that were already made may still come.
   void cancel(size_t index);
@@ -76,13 +77,14 @@ class Engine {
 
   // Reads all of an adapter, and throws an InputError unless it can be served. It is loaded when a request needs it.
   std::shared_ptr<const AdapterVersion> check_adapter(const std::string& name, const fs::path& folder) const;
-  // Before `run`: loads it now, if there is room.
+  // Loads an adapter now, if there is room. Call it only before `run`.
   void preload(const std::shared_ptr<const AdapterVersion>& adapter);
   // The engine frees an adapter's weights soon after its last AdapterVersion has gone. This has it look now, and waits
   // for that, but not for a long step.
   void release_unused_adapters();
 
-  // All or none. Throws Busy, or an InputError for an empty or too long prompt or a token that the model lacks.
+  // Queues all of the requests or none. Throws Busy, or an InputError for an empty or too long prompt or a token that
+  // the model lacks.
   Replies submit(std::vector<Request> requests);
   Statistics statistics() const;
 

@@ -1,3 +1,4 @@
+// Generation without a server.
 #pragma once
 
 #include "infer/model.h"
@@ -6,7 +7,7 @@ namespace graft::infer {
 
 struct Reply {
   std::vector<int32_t> tokens;  // Without the stop token.
-  bool stopped = false;         // By a stop token, not by a limit.
+  bool stopped = false;         // It ended with a stop token, and not at a limit.
 };
 
 // Answers a list of requests together, on the caller's thread. `on_token` sees each token but a stop token.

@@ -3,9 +3,10 @@
 #include <ATen/Parallel.h>
 #include <omp.h>
 
-#include "model/adapter_loading.h"
-#include "model/loading.h"
-#include "model/placing.h"
+#include "model/adapters/loading.h"
+#include "model/adapters/packing.h"
+#include "model/weights/placing.h"
+#include "ops/collectives.h"
 
 namespace graft::infer {
 
@@ -27,10 +28,15 @@ class OneThread {
   int before_ = at::get_num_threads();
 };
 
-model::Batch make_batch(const Step& step) {
+model::Batch make_batch(const Step& step, const std::map<uint64_t, model::Adapter>& adapters) {
   std::vector<int64_t> ids, positions, row_lengths, rows, table, outputs;
   model::Batch batch;
   for (const Chunk& chunk : step) {
+    const model::Adapter* adapter = &adapters.at(chunk.adapter);
+    if (batch.adapters.empty() || batch.adapters.back().adapter != adapter)
+      batch.adapters.push_back({adapter, {std::ssize(ids)}, {std::ssize(outputs)}});
+    batch.adapters.back().tokens.count += std::ssize(chunk.tokens);
+    batch.adapters.back().outputs.count += chunk.predicts() ? 1 : 0;
     batch.segments.push_back({std::ssize(ids), std::ssize(chunk.tokens), std::ssize(table), chunk.earlier});
     table.insert(table.end(), chunk.pages.begin(), chunk.pages.end());
     ids.insert(ids.end(), chunk.tokens.begin(), chunk.tokens.end());
@@ -51,93 +57,94 @@ model::Batch make_batch(const Step& step) {
 
 }  // namespace
 
-Model::Model(model::Decoder whole, const ops::Backend& backend, const parallel::Group& group,
+Model::Model(model::Decoder whole, model::Adapter usual, const ops::Backend& backend, const parallel::Group& group,
              const ModelSettings& settings)
-    : backend_(backend), group_(group), settings_(settings), whole_(std::move(whole)), base_(whole_) {
+    : backend_(backend),
+      group_(group),
+      settings_(settings),
+      whole_(std::move(whole)),
+      base_(whole_),
+      vocabulary_(whole_.vocabulary_size(usual)) {
   const at::NoGradGuard no_grad;
-  model::make_ready(base_, backend, group,
+  model::make_ready(base_, usual, backend, group,
                     {.quantized = settings.nf4, .decodes = true, .streamed = settings.copies_weights});
   // An adapter that is loaded later is compared with the whole tables, and may need them beside the shards.
-  for (const model::Projection* table : whole_.tables()) formats::read_into_memory({table->weight.values});
-  overlays_.emplace(0, model::take_overlay(base_));
+  for (const model::Projection* table : whole_.tables()) {
+    if (table->weight.values.defined()) formats::read_into_memory({table->weight.values});
+  }
+  model::pack_for_serving(usual, base_, settings.fully_sharded);
+  adapters_.emplace(0, std::move(usual));
+}
+
+int64_t Model::cached_values(const model::Stage& stage) const {
+  return stage.mixer->traits().cached_values / group_.size();
 }
 
 int64_t Model::page_bytes() const {
-  const auto value_bytes = static_cast<int64_t>(backend_.activations().dtype().itemsize());
-  return kPageTokens * base_.config.blocks * 2 * base_.config.heads.key_width() * value_bytes;
+  int64_t values = 0;
+  for (const model::Stage& stage : base_.stages) values += cached_values(stage);
+  return kPageTokens * values * static_cast<int64_t>(backend_.activations().dtype().itemsize());
 }
 
 void Model::make_cache(int64_t pages) {
   pages_ = pages;
-  const model::Config& config = base_.config;
-  cache_ =
-      at::empty({config.blocks, pages * kPageTokens, 2 * config.heads.key_width()}, backend_.activations()).unbind();
-}
-
-model::Decoder Model::adapt(const formats::PeftAdapter& adapter) const {
-  model::Decoder adapted = whole_;
-  model::load_adapter(adapted, adapter);
-  return adapted;
+  cache_.clear();
+  std::vector<int64_t> sizes;
+  sizes.reserve(base_.stages.size());
+  for (const model::Stage& stage : base_.stages) sizes.push_back(pages * kPageTokens * cached_values(stage));
+  // One large allocation comes straight from the system, so its pages cost nothing until they are used.
+  const auto parts = at::empty({c10::sum_integers(sizes)}, backend_.activations()).split_with_sizes(sizes);
+  for (size_t i = 0; i < parts.size(); ++i)
+    cache_.push_back(parts[i].view({pages * kPageTokens, cached_values(base_.stages[i])}));
 }
 
 AdapterVersion Model::check(const std::string& name, const fs::path& folder) const {
   const OneThread alone;
   const AdapterFiles files = read_adapter_files(folder, settings_.adapters);
-  return {name, folder, files.fingerprint, adapt(files.adapter).config.vocabulary};
+  return {name, folder, files.fingerprint, whole_.vocabulary_size(model::load_adapter(whole_, files.adapter))};
 }
 
 void Model::load(const AdapterVersion& adapter) {
   if (leads()) broadcast({{"load", adapter.fingerprint}, {"folder", adapter.folder.string()}});
   const at::NoGradGuard no_grad;
-  std::optional<model::Decoder> adapted;
+  std::optional<model::Adapter> loaded;
   std::string cause = "its files have changed";
   try {
     const AdapterFiles files = read_adapter_files(adapter.folder, settings_.adapters);
-    if (files.fingerprint == adapter.fingerprint) adapted = adapt(files.adapter);
+    if (files.fingerprint == adapter.fingerprint) loaded = model::load_adapter(whole_, files.adapter);
   } catch (const std::runtime_error& error) {
     cause = error.what();
   }
-  const Tensor failed = at::tensor(int64_t{adapted ? 0 : 1});
-  group_.all_reduce_max(failed);
-  if (!adapted || failed.item<int64_t>() != 0) {
+  const bool any_failed = ops::max_over(group_, loaded ? 0 : 1) != 0;
+  if (any_failed || !loaded) {
     throw InputError("the adapter '{}' is no longer as it was when it was added ({}); load it again, or restart",
                      adapter.name, cause);
   }
-  model::make_ready_beside(*adapted, base_, backend_, group_);
-  overlays_.emplace(adapter.fingerprint,
-                    model::make_overlay(std::move(*adapted), base_, group_, settings_.fully_sharded));
+  model::make_ready_beside(*loaded, base_, whole_, backend_, group_);
+  model::pack_for_serving(*loaded, base_, settings_.fully_sharded);
+  adapters_.emplace(adapter.fingerprint, std::move(*loaded));
 }
 
 void Model::unload(uint64_t fingerprint) {
   if (leads()) broadcast({{"unload", fingerprint}});
-  overlays_.erase(fingerprint);
+  adapters_.erase(fingerprint);
 }
 
 std::vector<Tensor> Model::logits(const Step& step) {
   if (leads()) broadcast({{"step", nlohmann::json(step)}});
-  std::vector<model::MixedSchedule::Run> runs;
-  for (const Chunk& chunk : step) {
-    const model::Overlay* overlay = &overlays_.at(chunk.adapter);
-    if (runs.empty()) runs.push_back({overlay});
-    if (runs.back().overlay != overlay)
-      runs.push_back({overlay, {runs.back().tokens.end()}, {runs.back().outputs.end()}});
-    runs.back().tokens.count += std::ssize(chunk.tokens);
-    runs.back().outputs.count += chunk.predicts() ? 1 : 0;
-  }
-  model::Batch batch = make_batch(step);
+  model::Batch batch = make_batch(step, adapters_);
   batch.cache = cache_;
   batch.upload(backend_);
 
-  const model::MixedSchedule schedule{base_, backend_, group_, settings_.fully_sharded};
   std::vector<Tensor> rows;
-  for (const Tensor& of_run : schedule.logits(batch, runs)) {
+  for (const Tensor& of_run : model::Schedule{base_, backend_, group_}.logits(batch)) {
     if (of_run.defined() && group_.rank() == 0)
       std::ranges::move(of_run.cpu().to(at::kFloat).contiguous().unbind(), std::back_inserter(rows));
   }
   return rows;
 }
 
-// As sums, to which the other ranks add zeros: first of the size, then of the bytes.
+// Broadcasts by all-reduce: the other ranks contribute zeros. The size goes first, and then the bytes.
 Json Model::broadcast(const Json& order) const {
   std::vector<uint8_t> bytes = leads() ? Json::to_cbor(order) : std::vector<uint8_t>();
   const Tensor size = at::tensor(std::ssize(bytes));
@@ -162,7 +169,7 @@ void Model::follow() {
     if (!order.contains("load")) continue;
     try {
       load({.folder = order["folder"].get<std::string>(), .fingerprint = order["load"].get<uint64_t>()});
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the first rank tells whoever asked.
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): rank 0 tells whoever asked.
     }
   }
 }

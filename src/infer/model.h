@@ -1,10 +1,10 @@
-// A base, the adapters that are loaded beside it, and the cache of keys and values: this rank's shard of each.
+// This rank's shard of a base, of the adapters that are loaded beside it, and of the cache.
 #pragma once
 
 #include "infer/adapter_files.h"
 #include "infer/request.h"
 #include "infer/step.h"
-#include "model/mixed_schedule.h"
+#include "model/schedule/schedule.h"
 
 namespace graft::infer {
 
@@ -12,30 +12,31 @@ struct ModelSettings {
   bool nf4 = false;
   bool fully_sharded = false;
   AdapterLimits adapters;
-  bool copies_weights = false;  // Out of their files: a slower start, for faster steps on a CPU.
+  bool copies_weights = false;  // Copying them to huge pages makes the start slower, and steps on a CPU faster.
 };
 
-// All ranks make one, and give it a cache. The first then drives it, and the others `follow`.
+// All ranks make one, and give it a cache. Rank 0 then drives it, and the others `follow`.
 class Model {
  public:
-  // An adapter that is already in `whole` is part of the base.
-  Model(model::Decoder whole, const ops::Backend& backend, const parallel::Group& group,
+  // Requests that name no adapter get `usual`. Other adapters can be loaded only if it is empty.
+  Model(model::Decoder whole, model::Adapter usual, const ops::Backend& backend, const parallel::Group& group,
         const ModelSettings& settings = {});
 
   const model::Config& config() const { return whole_.config; }
+  int64_t vocabulary() const { return vocabulary_; }  // For requests that name no adapter.
   int64_t page_bytes() const;
   int64_t pages() const { return pages_; }
   void make_cache(int64_t pages);
 
-  // Any thread may call this one.
+  // Reads an adapter, and throws an InputError unless it can be served. Any thread may call this one.
   AdapterVersion check(const std::string& name, const fs::path& folder) const;
-  // An InputError if its files have changed since they were checked.
+  // Throws an InputError if its files have changed since they were checked.
   void load(const AdapterVersion& adapter);
   void unload(uint64_t fingerprint);
-  // f32 [vocabulary] on the host, for each chunk that predicts.
+  // Returns f32 [vocabulary] on the host, for each chunk that predicts.
   std::vector<Tensor> logits(const Step& step);
 
-  // A rank can't wait in a collective for ever, so an idle first rank calls this now and then.
+  // A rank can't wait in a collective for ever, so an idle rank 0 calls this now and then.
   void keep_followers() const;
   void dismiss_followers() const;
   void follow();
@@ -43,16 +44,17 @@ class Model {
  private:
   bool leads() const { return group_.size() > 1 && group_.rank() == 0; }
   Json broadcast(const Json& order) const;
-  model::Decoder adapt(const formats::PeftAdapter& adapter) const;
+  int64_t cached_values(const model::Stage& stage) const;
 
   const ops::Backend& backend_;
   const parallel::Group& group_;
   ModelSettings settings_;
-  model::Decoder whole_;  // As the files have it. Adapters are read against it, which touches few of its pages.
+  model::Decoder whole_;  // The base as its files have it. Adapters are read against it, which touches few pages.
   model::Decoder base_;
-  std::map<uint64_t, model::Overlay> overlays_;
+  int64_t vocabulary_;
+  std::map<uint64_t, model::Adapter> adapters_;  // By fingerprint. The usual one has 0.
   int64_t pages_ = 0;
-  std::vector<Tensor> cache_;
+  std::vector<Tensor> cache_;  // One for each stage: see Batch::cache.
 };
 
 }  // namespace graft::infer

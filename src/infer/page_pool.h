@@ -16,7 +16,7 @@ namespace graft::infer {
 // All that a page's keys and values depend on. Tokens are compared, not hashed, so a prompt can't collide with another.
 struct PageKey {
   uint64_t adapter = 0;   // Its fingerprint.
-  bool long_row = false;  // longrope turns every token of a long row differently.
+  bool long_row = false;  // longrope rotates every token of a long row differently.
   uint64_t parent = 0;    // The serial number of the page before; 0 at the start.
   std::array<int32_t, kernels::kPageTokens> tokens{};
 
@@ -35,7 +35,7 @@ class PagePool {
   int64_t size() const { return size_; }
   int64_t available() const { return size_ - std::ssize(pages_) + std::ssize(blank_) + std::ssize(idle_); }
 
-  // One that is available: a blank one if there is any, or else the one that has been idle for longest.
+  // Takes an available page: a blank one if there is any, or else the one that has been idle for longest.
   int64_t take();
   // Shares the page that has this key, if any has.
   std::optional<Found> share(const PageKey& key);
@@ -50,11 +50,11 @@ class PagePool {
   struct Page {
     int64_t holders = 0;
     std::optional<Index::iterator> entry;
-    std::list<int64_t>::iterator idle;  // While it has an entry and no holder.
+    std::list<int64_t>::iterator idle;  // This is valid while it has an entry and no holder.
   };
 
   int64_t size_;
-  std::vector<Page> pages_;  // Those ever used: the memory of the others hasn't been touched.
+  std::vector<Page> pages_;  // Only the pages that have been used. The others' memory hasn't been touched.
   std::vector<int64_t> blank_;
   std::list<int64_t> idle_;
   Index index_;

@@ -16,17 +16,17 @@ namespace graft::infer {
 struct AdapterVersion {
   std::string name;
   fs::path folder;
-  uint64_t fingerprint = 0;  // Of its weights and settings. Never 0, which is the base's.
-  int64_t vocabulary = 0;    // With its new tokens.
+  uint64_t fingerprint = 0;  // A hash of its weights and settings. It is never 0, which stands for the base.
+  int64_t vocabulary = 0;    // This includes its new tokens.
 };
 
-// In vLLM's order: the bias, the penalties, the temperature, min_p, top_k, top_p.
+// These apply in vLLM's order: the bias, the penalties, the temperature, min_p, top_k, top_p.
 struct Sampling {
   double temperature = 0;  // 0 is greedy.
   int64_t top_k = 0;       // 0 is all.
   double top_p = 1;
   double min_p = 0;
-  double repetition_penalty = 1;  // On the tokens of the prompt and the reply.
+  double repetition_penalty = 1;  // This counts the tokens of the prompt and the reply.
   double presence_penalty = 0;    // These two count the reply alone.
   double frequency_penalty = 0;
   std::map<int32_t, float> logit_bias;
@@ -35,7 +35,7 @@ struct Sampling {
 
 struct Request {
   std::vector<int32_t> prompt;
-  int64_t max_tokens = 1;  // Fewer if the context runs out.
+  int64_t max_tokens = 1;  // The reply also ends when the context is full.
   int64_t min_tokens = 0;  // Until then, no stop token can be chosen.
   std::vector<int32_t> stop_tokens;
   Sampling sampling;
@@ -52,10 +52,10 @@ struct Scored {
 enum class Finish { kNotYet, kStop, kLength };
 
 struct Token {
-  Scored chosen;                    // With a log-probability only if the request asked for them.
+  Scored chosen;                    // It has a log-probability only if the request asked for them.
   std::vector<Scored> likeliest;    // In falling order.
   Finish finish = Finish::kNotYet;  // With kStop, `chosen` is the stop token.
-  int64_t cached_tokens = 0;        // Of the prompt, those that were not computed for this request.
+  int64_t cached_tokens = 0;        // The prompt's tokens that came from the cache.
 };
 
 }  // namespace graft::infer

@@ -34,7 +34,7 @@ void Scheduler::forget(Sequence& sequence) {
   sequence.next_key = {sequence.adapter(), is_long(sequence)};
 }
 
-// For all the tokens that it has, so that a prompt that starts can finish.
+// Takes pages for all the tokens that the sequence has, so that a prompt that starts can also finish.
 bool Scheduler::find_pages(Sequence& sequence) {
   const int64_t needed = kernels::ceil_div(std::ssize(sequence.tokens), kPageTokens);
   if (needed - std::ssize(sequence.pages) > pool_.available()) return false;
@@ -77,12 +77,13 @@ void Scheduler::schedule(Sequence& sequence) {
   budget_ -= end - first;
   sequence.computed = end;
   if (!limits_.reuses_prefixes) return;
-  // Already now: each block stores all of a step's keys before it attends, so a twin in the same step can share them.
+  // The pages are published before they are filled. Each block stores all of a step's keys before it attends, so
+  // another sequence with the same prefix can use them in this very step.
   for (int64_t page = first / kPageTokens; page < end / kPageTokens; ++page)
     sequence.next_key.parent = pool_.publish(sequence.pages[page], key_of_page(sequence, page));
 }
 
-// One that waits for a place for its adapter lets others pass, but not more than a batch of them.
+// A sequence that is waiting for room for its adapter lets later ones pass, but no more than a batch of them.
 void Scheduler::admit() {
   std::set<uint64_t> adapters;
   for (const Sequence& sequence : running_) adapters.insert(sequence.adapter());

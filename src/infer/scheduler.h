@@ -12,16 +12,16 @@ namespace graft::infer {
 struct Sequence {
   Request request;
   std::shared_ptr<Replies::Channel> channel;
-  size_t index = 0;             // In the channel.
+  size_t index = 0;             // Its index in the channel.
   std::vector<int32_t> tokens;  // The prompt and the reply so far.
   bool done = false;            // The next step drops it.
 
-  // The rest is the scheduler's.
+  // The scheduler owns the fields below.
   std::optional<Replies::Clock::time_point> began;
-  int64_t reused_tokens = 0;  // When it began.
+  int64_t reused_tokens = 0;  // The tokens that it found in the cache when it began.
   int64_t computed = 0;
   std::vector<int64_t> pages;
-  PageKey next_key;  // Of the page that is being filled, but for its tokens.
+  PageKey next_key;  // The key of the page that is being filled, without its tokens.
   int64_t overtaken = 0;
 
   uint64_t adapter() const { return request.adapter ? request.adapter->fingerprint : 0; }
@@ -65,8 +65,8 @@ class Scheduler {
   std::optional<int64_t> long_row_above_;
   Prepare prepare_;
   std::list<Sequence> running_, waiting_;
-  std::vector<std::pair<Chunk, Sequence*>> chunks_;  // Of the step that is being planned.
-  int64_t budget_ = 0;                               // The tokens that it may still take.
+  std::vector<std::pair<Chunk, Sequence*>> chunks_;  // These belong to the step that is being planned.
+  int64_t budget_ = 0;                               // The tokens that this step may still take.
   int64_t prompt_tokens_ = 0, reused_tokens_ = 0, preemptions_ = 0;
 };
 

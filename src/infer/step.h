@@ -1,4 +1,4 @@
-// What one pass of the model computes. The first rank decides it, and tells the others.
+// What one pass of the model computes. Rank 0 decides it, and tells the others.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,10 @@ namespace graft::infer {
 
 // The next tokens of one sequence.
 struct Chunk {
-  uint64_t adapter = 0;  // Its fingerprint; 0 is the base.
+  uint64_t adapter = 0;  // The adapter's fingerprint, or 0 for the base.
   std::vector<int32_t> tokens;
   int64_t earlier = 0;         // The tokens before these, which are in the cache.
-  int64_t length = 0;          // Of the sequence so far.
+  int64_t length = 0;          // The length of the sequence so far.
   std::vector<int64_t> pages;  // From the sequence's first token to the last of these.
 
   bool predicts() const { return earlier + std::ssize(tokens) == length; }

@@ -25,33 +25,56 @@ int64_t held_tokens(const Row& row, const Packing& packing) {
   return packing.whole_rows ? inputs(row, packing) : needed_tokens(*row.example);
 }
 
-// First fit, longest first. The first two groups leave room to hold the prefix.
-std::vector<std::vector<Row>> deal(std::vector<Row> rows, const Packing& packing, int64_t prefix) {
-  std::ranges::stable_sort(rows, std::greater(), [&](const Row& row) { return held_tokens(row, packing); });
-  std::vector<std::vector<Row>> groups;
-  std::vector<int64_t> room;
-  for (const Row& row : rows) {
-    const int64_t length = held_tokens(row, packing) - prefix;
-    const size_t group = std::ranges::find_if(room, [&](int64_t left) { return left >= length; }) - room.begin();
-    if (group == groups.size()) {
-      groups.emplace_back();
-      room.push_back(packing.most_tokens - (group < 2 ? prefix : 0));
-    }
-    groups[group].push_back(row);
-    room[group] -= length;
+// Consecutive rows that must be in one batch: those of one Row::group, or else a single row.
+struct Unit {
+  std::span<const Row> rows;
+  int64_t tokens = 0;
+};
+
+template <class Count>
+std::vector<Unit> longest_first(std::span<const Row> rows, const Count& tokens_of) {
+  std::vector<Unit> units;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const bool continues = i > 0 && rows[i].group && rows[i].group == rows[i - 1].group;
+    if (!continues) units.push_back({rows.subspan(i, 0)});
+    Unit& unit = units.back();
+    unit = {{unit.rows.data(), unit.rows.size() + 1}, unit.tokens + tokens_of(rows[i])};
   }
-  return groups;
+  std::ranges::stable_sort(units, std::greater(), &Unit::tokens);
+  return units;
 }
 
-std::vector<std::vector<Row>> deal_in_pairs(const std::vector<Row>& rows, const Packing& packing) {
-  const auto fits = [&](const std::vector<Row>& group) {
-    int64_t tokens = 0;
-    for (const Row& row : group) tokens += held_tokens(row, packing);
-    return group.size() == 1 || tokens <= packing.most_tokens;
+// First-fit decreasing bin packing. The first two bins leave room to hold the shared prefix.
+std::vector<std::vector<Row>> pack(const std::vector<Row>& rows, const Packing& packing, int64_t prefix) {
+  std::vector<std::vector<Row>> bins;
+  std::vector<int64_t> room;
+  for (const Unit& unit : longest_first(rows, [&](const Row& row) { return held_tokens(row, packing) - prefix; })) {
+    const size_t bin = std::ranges::find_if(room, [&](int64_t left) { return left >= unit.tokens; }) - room.begin();
+    if (bin == bins.size()) {
+      bins.emplace_back();
+      room.push_back(packing.most_tokens - (bin < 2 ? prefix : 0));
+    }
+    std::ranges::copy(unit.rows, std::back_inserter(bins[bin]));
+    room[bin] -= unit.tokens;
+  }
+  return bins;
+}
+
+// Uses the smallest even number of bins in which the rows fit, or one for each unit if there are fewer units.
+std::vector<std::vector<Row>> pack_in_pairs(const std::vector<Row>& rows, const Packing& packing) {
+  const auto units_of = [&](const std::vector<Row>& some) {
+    return longest_first(some, [&](const Row& row) { return held_tokens(row, packing); });
   };
+  const auto fits = [&](const std::vector<Row>& bin) {
+    const std::vector<Unit> units = units_of(bin);
+    int64_t tokens = 0;
+    for (const Unit& unit : units) tokens += unit.tokens;
+    return units.size() == 1 || tokens <= packing.most_tokens;
+  };
+  const int64_t unit_count = std::ssize(units_of(rows));
   for (int64_t count = 2;; count += 2) {
-    std::vector<std::vector<Row>> groups = deal_evenly(rows, std::min(count, std::ssize(rows)));
-    if (std::ranges::all_of(groups, fits)) return groups;
+    std::vector<std::vector<Row>> bins = divide_evenly(rows, std::min(count, unit_count));
+    if (std::ranges::all_of(bins, fits)) return bins;
   }
 }
 
@@ -73,10 +96,11 @@ struct BatchColumns {
       if (at + 1 < example.size() && example.labels[at + 1] != data::kIgnored) {
         outputs.push_back(std::ssize(ids));
         labels.push_back(example.labels[at + 1]);
+        output_rows.push_back(row.index);
       }
       ids.push_back(example.ids[at]);
       positions.push_back(position - origin);
-      if (packing.dropout) noise.push_back(static_cast<int64_t>(derive(row.dropout_seed, position) >> 32));
+      if (packing.dropout) dropout_seeds.push_back(static_cast<int64_t>(derive(row.dropout_seed, position) >> 32));
     }
   }
 
@@ -96,7 +120,7 @@ struct BatchColumns {
     }
   }
 
-  std::vector<int64_t> ids, positions, row_lengths, noise, outputs, labels;
+  std::vector<int64_t> ids, positions, row_lengths, dropout_seeds, outputs, labels, output_rows;
   std::vector<ops::Segment> segments;
 };
 
@@ -106,7 +130,7 @@ Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Pa
   for (const Row& row : rows) {
     if (row.example->branches.empty()) {
       const int64_t length = held_tokens(row, packing);
-      const int64_t shared = columns.ids.empty() && prefix.role != Role::kBorrow ? 0 : prefix.length;
+      const int64_t shared = columns.ids.empty() && prefix.role != Role::kMiddle ? 0 : prefix.length;
       columns.segments.push_back({std::ssize(columns.ids), length - shared, 0, shared});
       columns.add(row, shared, length, shared, packing);
     } else {
@@ -116,18 +140,21 @@ Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Pa
     columns.row_lengths.resize(columns.ids.size(),
                                packing.documents.reset_positions ? std::ranges::max(own) + 1 : inputs(row, packing));
   }
-  return {.ids = at::tensor(columns.ids),
-          .positions = at::tensor(columns.positions),
-          .row_lengths = at::tensor(columns.row_lengths),
-          .noise = packing.dropout ? at::tensor(columns.noise) : Tensor(),
-          .segments = std::move(columns.segments),
-          .outputs = at::tensor(columns.outputs),
-          .labels = at::tensor(columns.labels),
-          .prefix = prefix};
+  Batch batch{.ids = at::tensor(columns.ids),
+              .positions = at::tensor(columns.positions),
+              .row_lengths = at::tensor(columns.row_lengths),
+              .dropout_seeds = packing.dropout ? at::tensor(columns.dropout_seeds) : Tensor(),
+              .segments = std::move(columns.segments),
+              .outputs = at::tensor(columns.outputs),
+              .labels = at::tensor(columns.labels),
+              .output_rows = std::move(columns.output_rows),
+              .prefix = prefix};
+  batch.use(*packing.adapter);
+  return batch;
 }
 
-// Examples of at most `most_tokens` that train the same tokens after the same context. The first has the trunk's
-// labels, and the others as much of the trunk as their branches need.
+// Returns examples of at most `most_tokens` that train the same tokens after the same context. The first has the
+// trunk's labels, and the others as much of the trunk as their branches need.
 std::vector<data::Example> split_by_branches(const data::Example& example, int64_t most_tokens) {
   std::vector<data::Example> pieces;
   for (size_t first = 0; first < example.branches.size();) {
@@ -161,19 +188,22 @@ std::vector<Row> with_branches_fitted(const std::vector<Row>& rows, const Packin
       continue;
     }
     for (data::Example& piece : packing.shares_trunks ? split_by_branches(example, most_tokens) : example.sequences())
-      fitted.push_back({&storage.emplace_back(std::move(piece)), row.dropout_seed});
+      fitted.emplace_back(row).example = &storage.emplace_back(std::move(piece));
   }
   return fitted;
 }
 
 }  // namespace
 
+void Batch::use(const Adapter& adapter) { adapters = {{&adapter, {0, ids.numel()}, {0, outputs.numel()}}}; }
+
 void Batch::upload(const ops::Backend& backend) {
   if (ids.device() == backend.device()) return;
   std::vector<int32_t> begins(segments.size() + 1, static_cast<int32_t>(ids.numel()));
   for (size_t i = 0; i < segments.size(); ++i) begins[i] = static_cast<int32_t>(segments[i].begin);
   bounds = at::tensor(begins);
-  for (Tensor* tensor : {&ids, &positions, &row_lengths, &noise, &bounds, &outputs, &labels, &pages.rows, &pages.table})
+  for (Tensor* tensor :
+       {&ids, &positions, &row_lengths, &dropout_seeds, &bounds, &outputs, &labels, &pages.rows, &pages.table})
     *tensor = backend.upload(*tensor);
 }
 
@@ -196,17 +226,16 @@ int64_t common_prefix(std::span<const Row> rows) {
   return length;
 }
 
-// Longest first, each to the group that has the fewest tokens.
-std::vector<std::vector<Row>> deal_evenly(std::vector<Row> rows, int64_t count) {
-  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return needed_tokens(*row.example); });
-  std::vector<std::vector<Row>> groups(count);
+// The longest unit goes first, and each goes to the part that has the fewest tokens so far.
+std::vector<std::vector<Row>> divide_evenly(const std::vector<Row>& rows, int64_t count) {
+  std::vector<std::vector<Row>> parts(count);
   std::vector<int64_t> tokens(count);
-  for (const Row& row : rows) {
+  for (const Unit& unit : longest_first(rows, [](const Row& row) { return needed_tokens(*row.example); })) {
     const auto fewest = std::ranges::min_element(tokens);
-    *fewest += needed_tokens(*row.example);
-    groups[fewest - tokens.begin()].push_back(row);
+    *fewest += unit.tokens;
+    std::ranges::copy(unit.rows, std::back_inserter(parts[fewest - tokens.begin()]));
   }
-  return groups;
+  return parts;
 }
 
 std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing) {
@@ -214,15 +243,16 @@ std::vector<Batch> make_batches(std::vector<Row> rows, const Packing& packing) {
   std::deque<data::Example> pieces;
   rows = with_branches_fitted(rows, packing, pieces);
   SharedPrefix prefix{.length = packing.shares_prefix && packing.documents.end_token < 0 ? common_prefix(rows) : 0,
-                      .keys_values = std::make_shared<std::vector<Tensor>>()};
-  std::vector<std::vector<Row>> groups =
-      packing.in_pairs ? deal_in_pairs(rows, packing) : deal(std::move(rows), packing, prefix.length);
-  const bool borrowed = !packing.in_pairs && prefix.length > 0 && groups.size() > 2;
-  if (borrowed) std::swap(groups[1], groups.back());
+                      .keys_values = std::make_shared<SharedPrefix::KeysValues>()};
+  std::vector<std::vector<Row>> bins =
+      packing.in_pairs ? pack_in_pairs(rows, packing) : pack(rows, packing, prefix.length);
+  const bool spans_batches = !packing.in_pairs && prefix.length > 0 && bins.size() > 2;
+  // The second bin has room for the prefix, so it goes last.
+  if (spans_batches) std::swap(bins[1], bins.back());
   std::vector<Batch> batches;
-  for (size_t i = 0; i < groups.size(); ++i) {
-    if (borrowed) prefix.role = i == 0 ? Role::kPublish : i + 1 < groups.size() ? Role::kBorrow : Role::kSettle;
-    batches.push_back(make_batch(groups[i], prefix, packing));
+  for (size_t i = 0; i < bins.size(); ++i) {
+    if (spans_batches) prefix.role = i == 0 ? Role::kFirst : i + 1 < bins.size() ? Role::kMiddle : Role::kLast;
+    batches.push_back(make_batch(bins[i], prefix, packing));
   }
   return batches;
 }

@@ -11,19 +11,19 @@ double positive(const Settings& settings, const std::string& key, double otherwi
   return value;
 }
 
-std::vector<float> wave_factors(const Settings& parameters, const std::string& key, int64_t waves) {
+std::vector<float> frequency_factors(const Settings& parameters, const std::string& key, int64_t count) {
   const Json list = parameters.json().value(key, Json());
-  parameters.require(list.is_array() && std::ssize(list) == waves &&
+  parameters.require(list.is_array() && std::ssize(list) == count &&
                          std::ranges::all_of(list, [](const Json& each) { return each.is_number() && each > 0; }),
-                     key, fmt::format("a list of {} positive numbers", waves));
+                     key, fmt::format("a list of {} positive numbers", count));
   return list.get<std::vector<float>>();
 }
 
 double yarn_amplitude(const Settings& parameters, double factor) {
   const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
-  const double turned = parameters.get("mscale", 0.0);
+  const double rotated = parameters.get("mscale", 0.0);
   const double all = parameters.get("mscale_all_dim", 0.0);
-  return turned != 0 && all != 0 ? gain(turned) / gain(all) : gain(1);
+  return rotated != 0 && all != 0 ? gain(rotated) / gain(all) : gain(1);
 }
 
 }  // namespace
@@ -42,10 +42,10 @@ Settings rope_parameters(const Settings& config, double usual_base) {
 }
 
 Rope read_rope(const Settings& parameters, int64_t head_size, int64_t max_positions) {
-  const double share = parameters.get("partial_rotary_factor", 1.0);
-  parameters.require(share > 0 && share <= 1, "partial_rotary_factor", "above 0 and at most 1");
+  const double fraction = parameters.get("partial_rotary_factor", 1.0);
+  parameters.require(fraction > 0 && fraction <= 1, "partial_rotary_factor", "above 0 and at most 1");
   Rope rope{.base = positive(parameters, "rope_theta", 0),
-            .size = static_cast<int64_t>(static_cast<double>(head_size) * share),
+            .size = static_cast<int64_t>(static_cast<double>(head_size) * fraction),
             .original_positions = parameters.size("original_max_position_embeddings", max_positions)};
   if (rope.size == 0 || rope.size % 2 != 0) {
     throw InputError("{}: head_dim and partial_rotary_factor would turn {} of a head's {} values; RoPE turns pairs",
@@ -64,8 +64,8 @@ Rope read_rope(const Settings& parameters, int64_t head_size, int64_t max_positi
                               parameters.get("truncate", true)};
     rope.amplitude = parameters.get("attention_factor", yarn_amplitude(parameters, stretch));
   } else if (type == "longrope") {
-    rope.scaling = Rope::LongRope{wave_factors(parameters, "short_factor", rope.size / 2),
-                                  wave_factors(parameters, "long_factor", rope.size / 2)};
+    rope.scaling = Rope::LongRope{frequency_factors(parameters, "short_factor", rope.size / 2),
+                                  frequency_factors(parameters, "long_factor", rope.size / 2)};
     rope.amplitude =
         parameters.get("attention_factor", stretch <= 1 ? 1 : std::sqrt(1 + std::log(stretch) / std::log(original)));
   } else if (type != "default") {

@@ -1,4 +1,4 @@
-// Rotary position embeddings, as config.json describes them. rope_turns.h has their mathematics.
+// Rotary position embeddings, as config.json describes them. rope_table.h has their mathematics.
 #pragma once
 
 #include <variant>
@@ -9,30 +9,37 @@
 namespace graft::model {
 
 struct Rope {
-  // Slows every wave.
+  // Divides every frequency by the factor.
   struct Linear {
     double factor;
+    bool operator==(const Linear&) const = default;
   };
-  // Slows the waves that are long against the original context, and blends in between by wavelength.
+  // Divides the frequencies whose wavelengths are long against the original context, keeps the short ones, and
+  // interpolates in between by wavelength.
   struct Llama3 {
     double factor, low_frequency_factor, high_frequency_factor;
+    bool operator==(const Llama3&) const = default;
   };
-  // The same, but blends by index, from the wave that turns beta_fast times in that context to beta_slow times.
+  // Like Llama3, but it interpolates by index, from the frequency that makes beta_fast rotations in the original
+  // context to the one that makes beta_slow.
   struct Yarn {
     double factor, beta_fast, beta_slow;
     bool truncate;
+    bool operator==(const Yarn&) const = default;
   };
-  // A factor for each wave. A row longer than the original context takes the long ones, for all its tokens.
+  // Has a factor for each frequency. All the tokens of a row longer than the original context take the long factors.
   struct LongRope {
     std::vector<float> short_factors, long_factors;
+    bool operator==(const LongRope&) const = default;
   };
 
   double base = 10000;
-  int64_t size = 0;  // How many of a head's values are turned.
+  int64_t size = 0;  // How many of a head's values are rotated.
   int64_t original_positions = 0;
-  double amplitude = 1;  // Of the cosines and sines.
+  double amplitude = 1;  // This multiplies the cosines and sines.
   std::variant<std::monostate, Linear, Llama3, Yarn, LongRope> scaling;
 
+  bool operator==(const Rope&) const = default;
   bool depends_on_length() const { return std::holds_alternative<LongRope>(scaling); }
 };
 

@@ -7,7 +7,7 @@
 
 namespace graft::ops {
 
-// From the output's gradient to one for each input, in order. That of an input which needs none may be undefined.
+// Takes the output's gradient, and returns one for each input, in order. It may be undefined if the input needs none.
 using Backward = std::function<std::vector<Tensor>(const Tensor& d_output)>;
 
 // Returns `output` as a function of `inputs`, which may be undefined. What `backward` captures lives as long as the
@@ -16,7 +16,7 @@ Tensor differentiable(const Tensor& output, const std::vector<Tensor>& inputs, B
 
 // The two ends of a piece of graph. Unlike a leaf and a root, they hold none of the memory of the tensor that passes.
 
-// Where a value enters a graph and its gradient collects.
+// An Inlet is where a value enters a graph, and where its gradient collects.
 class Inlet {
  public:
   Tensor attach(const Tensor& value, const Backend& backend);
@@ -26,7 +26,7 @@ class Inlet {
   std::shared_ptr<Tensor> gradient_;
 };
 
-// Where a value leaves a graph and its gradient enters.
+// An Outlet is where a value leaves a graph, and where its gradient enters.
 class Outlet {
  public:
   Tensor detach(const Tensor& value);

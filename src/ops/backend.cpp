@@ -1,4 +1,5 @@
-// The twins. A product with a weight is in the type of its input; all else is worked out in f32 and rounded once.
+// The reference implementations. A product with a weight is in the type of its input; all else is worked out in f32 and
+// rounded once.
 #include "ops/backend.h"
 
 #include <ATen/ops/bucketize.h>
@@ -25,7 +26,7 @@ Tensor mixed(Tensor x) {
   return x.bitwise_xor(x.bitwise_right_shift(15));
 }
 
-// [heads, tokens, width]: 0 or 1 / (1 - p).
+// Returns [heads, tokens, width] factors, each 0 or 1 / (1 - p).
 Tensor dropout_factors(const Dropout& dropout, const Tensor& keys, int64_t heads, int64_t width) {
   const Tensor sites = mixed(low_word(at::arange(heads, keys.options()) + int64_t{dropout.site}));
   const Tensor row_keys = mixed(keys.view({1, -1, 1}).bitwise_xor(sites.view({-1, 1, 1})));
@@ -34,7 +35,7 @@ Tensor dropout_factors(const Dropout& dropout, const Tensor& keys, int64_t heads
   return hashes.ge(int64_t{drop_threshold(dropout.probability)}).to(at::kFloat) / (1 - dropout.probability);
 }
 
-// [tokens, heads * size] as f32 [heads, tokens, size].
+// Turns [tokens, heads * size] into f32 [heads, tokens, size].
 Tensor by_head(const Tensor& x, int64_t size) { return x.to(at::kFloat).unflatten(1, {-1, size}).transpose(0, 1); }
 
 // x Wᵀ
@@ -105,13 +106,13 @@ Tensor Backend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& que
 }
 
 Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const {
-  const int64_t turned = heads.query_width() + heads.key_width();
+  const int64_t rotated = heads.query_width() + heads.key_width();
   const int64_t half = rope_table.size(1) / 2;
   const auto x =
-      qkv.slice(1, 0, turned).unflatten(1, {-1, heads.size}).split_with_sizes({half, half, heads.size - 2 * half}, 2);
+      qkv.slice(1, 0, rotated).unflatten(1, {-1, heads.size}).split_with_sizes({half, half, heads.size - 2 * half}, 2);
   const auto cos_sin = rope_table.unsqueeze(1).chunk(2, 2);
   const Tensor y = at::cat({x[0] * cos_sin[0] - x[1] * cos_sin[1], x[1] * cos_sin[0] + x[0] * cos_sin[1], x[2]}, 2);
-  return at::cat({y.flatten(1).type_as(qkv), qkv.slice(1, turned)}, 1);
+  return at::cat({y.flatten(1).type_as(qkv), qkv.slice(1, rotated)}, 1);
 }
 
 Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const {
@@ -138,14 +139,16 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
   return at::cat(outputs).type_as(qkv);
 }
 
-Tensor Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const {
+TokenLosses Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const {
   const Tensor logits = soft_capped(product(x, head).to(at::kFloat), loss.cap);
-  if (loss.shards == nullptr) return at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum);
+  if (loss.shards == nullptr)
+    return TokenLosses::of(at::cross_entropy_loss(logits, labels, {}, at::Reduction::None), loss);
   const Tensor peaks = data_of(logits).amax(1, true);
   loss.shards->all_reduce_max(peaks);
   const Tensor nearest = labels.clamp(0, head.out - 1).unsqueeze(1);
   const Tensor chosen = reduce_from_shards(*loss.shards, logits.gather(1, nearest) * nearest.eq(labels.unsqueeze(1)));
-  return (reduce_from_shards(*loss.shards, (logits - peaks).exp().sum(1, true)).log() + (peaks - chosen)).sum();
+  const Tensor total = reduce_from_shards(*loss.shards, (logits - peaks).exp().sum(1, true));
+  return TokenLosses::of((total.log() + (peaks - chosen)).squeeze(1), loss);
 }
 
 Tensor Backend::row_squares(const Weight& weight) const { return weight.expanded().square().sum(1); }

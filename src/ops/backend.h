@@ -20,7 +20,7 @@ struct Activation {
 
   Activation(Tensor tensor, Recipe recipe = {}) : value(std::move(tensor)), recompute(std::move(recipe)) {}
 
-  // What a backward pass holds on to in place of the value.
+  // Returns what a backward pass should hold on to in place of the value.
   Recipe keep() const {
     return recompute ? recompute : [stored = data_of(value)] { return stored; };
   }
@@ -29,10 +29,10 @@ struct Activation {
   Recipe recompute;
 };
 
-// Lets a schedule start its sums over ranks sooner. A backend may ignore any of it.
+// Lets a schedule start its all-reduces sooner. A backend may ignore any of it.
 struct LinearOverlap {
-  // A lone part's result is computed in this many pieces, by output. Each is handed over as soon as it is done, and
-  // the receiver must copy it to its `columns` of the result.
+  // If there is only one part, its result is computed in this many pieces, by output. Each is handed over as soon as it
+  // is done, and the receiver must copy it to its `columns` of the result.
   int64_t pieces = 1;
   std::function<void(const Tensor& piece, const Tensor& columns)> on_piece;
   // Takes the work of adding to the weight's gradient, which nothing else in the backward pass waits for.
@@ -45,7 +45,7 @@ struct LinearPart {
   Tensor a;  // [rank, in]; undefined without an adapter.
   Tensor b;  // [out, rank]
   double scale = 1;
-  std::optional<Activation> adapter_input;  // x', where it isn't x.
+  std::optional<Activation> adapter_input;  // This is x', if it differs from x.
   const LinearOverlap* overlap = nullptr;
 };
 
@@ -64,7 +64,7 @@ struct Stream {
 
 // Lets a norm share its passes over memory with the residual sums around it. A backend may ignore any of it.
 struct Residual {
-  Tensor normed;  // The result, from add_norm. May be undefined.
+  Tensor normed;  // The norm's result, if add_norm has computed it already. It may be undefined.
   // Takes the gradient that the norm's input has had so far, which its own must then include. May be empty, and may
   // give an undefined tensor.
   std::function<Tensor()> take_gradient;
@@ -75,7 +75,7 @@ struct Dropout {
   float probability = 0;
   uint32_t site = 0;         // Tells this dropout from the model's others.
   Tensor keys;               // int64 [tokens], each below 2^32.
-  int64_t first_column = 0;  // Of a shard, in the whole width.
+  int64_t first_column = 0;  // The index of a shard's first column in the whole width.
 };
 
 struct Attention {
@@ -83,8 +83,8 @@ struct Attention {
   std::vector<Segment> segments;
   double scale = 1;
   Dropout dropout;
-  int64_t window = 0;  // The keys that a query sees, its own included. 0 is all.
-  double cap = 0;      // On the scores: see soft_capped.
+  int64_t window = 0;  // The number of keys that a query sees, its own included. 0 means all of them.
+  double cap = 0;      // The scores' soft cap: see soft_capped.
   Tensor bounds;       // int32 [segments + 1], on the device: where each begins, then the end. May be undefined.
 };
 
@@ -103,10 +103,20 @@ struct PatchedRows {
 };
 
 struct HeadLoss {
-  double cap = 0;  // On the logits.
-  // The ranks that each have a part of the head, or null. Labels count from this rank's first row, and the gradient of
-  // x is its term alone.
+  double cap = 0;  // The logits' soft cap: see soft_capped.
+  // The ranks that each have a shard of the head, or null. Labels then count from this rank's first row, and the
+  // gradient of x is only this rank's term.
   const parallel::Group* shards = nullptr;
+  Tensor weights;  // f32 [tokens]: each token's weight in the sum. If it is undefined, they are all 1.
+};
+
+struct TokenLosses {
+  Tensor each;  // f32 [tokens]: the cross-entropies, unweighted and outside any graph.
+  Tensor sum;   // Their weighted sum, which is differentiable.
+
+  static TokenLosses of(const Tensor& losses, const HeadLoss& loss) {
+    return {data_of(losses), (loss.weights.defined() ? losses * loss.weights : losses).sum()};
+  }
 };
 
 // cap * tanh(x / cap), or x if the cap is 0.
@@ -120,9 +130,9 @@ struct AdamWState {
   Tensor gradient_scale;
 };
 
-// Each method here is the operation's twin: a few lines of ATen that run on any device and get their gradient from
-// autograd. The twin is the specification, the tests' oracle and `--kernels reference`. A device's backend overrides
-// the operations that it has kernels for.
+// Each method here is the operation's reference implementation: a few lines of ATen that run on any device and get
+// their gradient from autograd. It is the specification, the tests' oracle, and what runs when the user asks for the
+// reference kernels. A device's backend overrides the operations that it has kernels for.
 class Backend {
  public:
   // Activations have this type and device. Vectors, adapters and trained weights are f32 whatever it is.
@@ -135,7 +145,7 @@ class Backend {
   // Starts a small tensor on its way to the device, without waiting for the work that is queued there.
   Tensor upload(const Tensor& tensor) const;
 
-  // The parts' outputs side by side.
+  // Returns the parts' outputs side by side.
   virtual Tensor linear(const Activation& x, const std::vector<LinearPart>& parts) const;
   // x * scale + shift, column by column. One of the two may be undefined.
   virtual Activation scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const;
@@ -144,7 +154,7 @@ class Backend {
   virtual Activation activate(const Activation& x, kernels::Nonlinearity function, bool gated) const;
   virtual Activation dropout(const Activation& x, const Dropout& dropout) const;
   virtual Tensor add(const Tensor& a, const Tensor& b) const;
-  // The same as `add` and `norm`, for a backend that fuses them.
+  // These two do what `add` and `norm` do, in a form that lets a backend fuse them.
   virtual Stream add_norm(const Tensor& a, const Tensor& b, const Norm& next) const;
   virtual Activation residual_norm(const Tensor& x, const Norm& norm, const Residual& residual) const;
   // Normalises each head of the queries and keys in packed Q, K, V.
@@ -153,10 +163,10 @@ class Backend {
   virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const;
   // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
   virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
-  // The cross-entropy of soft_capped(x Wᵀ), summed over the tokens.
-  virtual Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const;
+  // The cross-entropy of soft_capped(x Wᵀ) against the labels.
+  virtual TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const;
 
-  // The rest have no gradient.
+  // The remaining operations have no gradient.
 
   // `linear` without adapters, for a batch that may have very few rows.
   virtual Tensor project(const Tensor& x, std::span<const Weight* const> weights) const;
@@ -180,8 +190,8 @@ class Backend {
   virtual Tensor row_squares(const Weight& weight) const;
   // bitsandbytes' NF4 with exact scales; see double_quantized.
   virtual Weight quantize_nf4(const Weight& weight) const;
-  virtual Tensor sum_of_squares(const Tensor& values) const;  // A double.
-  // Also zeroes the gradients.
+  virtual Tensor sum_of_squares(const Tensor& values) const;  // The result is a double.
+  // Takes one step, and zeroes the gradients.
   virtual void adamw(const kernels::AdamWStep& step, const AdamWState& state) const;
 
  private:

@@ -27,10 +27,11 @@ class HalfPrecision final : public Base {
   }
 
   Tensor project(const Tensor& x, std::span<const Weight* const> weights) const override {
-    return this->Backend::project(x, weights);  // NOLINT(bugprone-parent-virtual-call): the twin goes by `linear`.
+    return this->Backend::project(x, weights);  // NOLINT(bugprone-parent-virtual-call): this one calls `linear`.
   }
 
-  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override {
+  TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels,
+                        const HeadLoss& loss) const override {
     return Base::head_loss(rounded(x), narrowed(head), labels, loss);
   }
 

@@ -1,4 +1,4 @@
-// The twins of the operations that only generation uses.
+// The reference implementations of the operations that only generation uses.
 #include "ops/backend.h"
 
 namespace graft::ops {

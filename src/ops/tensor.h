@@ -28,13 +28,13 @@ inline bool needs_gradient(const Tensor& tensor) {
   return tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
 }
 
-// Where an optimiser collects a parameter's gradient, for a backward pass that adds to it in place. Otherwise
-// undefined.
+// Returns the buffer in which an optimiser collects a parameter's gradient, so that a backward pass can add to it in
+// place. It is undefined for any other tensor.
 inline Tensor gradient_buffer(const Tensor& tensor) {
   return tensor.requires_grad() && tensor.is_leaf() ? tensor.grad() : Tensor();
 }
 
-// The same memory, outside any graph.
+// Returns a tensor with the same memory, outside any graph.
 inline Tensor data_of(const Tensor& tensor) { return tensor.defined() ? tensor.tensor_data() : tensor; }
 
 }  // namespace graft

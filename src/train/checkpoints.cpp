@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/spelling.h"
 
 namespace graft::train {
 namespace {
@@ -90,21 +91,21 @@ void Checkpoints::save(int64_t step, const Json& state, const std::function<void
     std::error_code ignored;
     fs::remove_all(unfinished, ignored);
     throw Error(
-        "the checkpoint of step {} wasn't saved: {}. Earlier checkpoints are intact, and --resume continues from the "
+        "the checkpoint of step {} wasn't saved: {}. Earlier checkpoints are intact, and {} continues from the "
         "newest",
-        step, error.what());
+        step, error.what(), spell("resume"));
   }
   const std::vector<int64_t> all = steps();
   for (size_t i = keep_; i < all.size(); ++i) {
     if (!holds_only_listed_files(folder_of(all[i]))) continue;
-    fs::rename(folder_of(all[i]), unfinished);  // So that a kill can't leave half of it under its name.
+    fs::rename(folder_of(all[i]), unfinished);  // Then a kill can't leave half of it under its name.
     fs::remove_all(unfinished);
   }
 }
 
 std::optional<Checkpoint> Checkpoints::newest() const {
   for (const int64_t step : steps()) {
-    const fs::path kept = folder_of(step) / kAsTrainedFolder;  // By an export in place.
+    const fs::path kept = folder_of(step) / kAsTrainedFolder;  // An export in place moves the files there.
     const fs::path folder = fs::is_directory(kept) ? kept : folder_of(step);
     int version = 0;
     try {

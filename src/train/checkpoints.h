@@ -1,3 +1,4 @@
+// Saves, finds and verifies a run's checkpoints.
 #pragma once
 
 #include <functional>
@@ -27,12 +28,12 @@ class Checkpoints {
 
   // Older ones are removed only once the new one is safe, and never one to which someone has added files.
   void save(int64_t step, const Json& state, const std::function<void(const fs::path& folder)>& write_files) const;
-  std::vector<int64_t> steps() const;  // Of all that are there, whole or not; newest first.
+  std::vector<int64_t> steps() const;  // Lists all that are there, whole or not, newest first.
   // Whether Graft wrote this one, even if it has been damaged since. Other trainers use the same names for theirs.
   bool is_ours(int64_t step) const;
-  // The newest that verifies, with a warning for each newer one that doesn't.
+  // Returns the newest that verifies, with a warning for each newer one that doesn't.
   std::optional<Checkpoint> newest() const;
-  // Renames those after `step`, which didn't verify, so that they can't displace good ones; removes unfinished ones.
+  // Renames those after `step`, which didn't verify, so that they can't displace good ones. Removes any unfinished one.
   void set_aside_after(int64_t step) const;
   fs::path folder_of(int64_t step) const;
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/spelling.h"
 
 namespace graft::train {
 namespace {
@@ -42,7 +43,7 @@ std::vector<std::pair<std::string, Tensor>> Loop::optimizer_buffers() const {
 void Loop::save() const {
   const FlatParameters& parameters = trainer_.parameters();
   if (!std::isfinite(parameters.norm(parameters.weights()).item<double>())) {
-    throw Error("the weights overflowed by step {}, so they weren't saved; lower --lr", state_.step);
+    throw Error("the weights overflowed by step {}, so they weren't saved; lower {}", state_.step, spell("lr"));
   }
   Json state = {{"step", state_.step},
                 {"updates", state_.updates},
@@ -102,7 +103,7 @@ bool Loop::finished() const {
          (settings_.patience > 0 && state_.evaluations_since_best >= settings_.patience);
 }
 
-// While the device works on this step.
+// Packs the next step's rows while the device works on this step.
 void Loop::prepare_next() {
   next_.reset();
   if (state_.step >= settings_.steps) return;
@@ -119,8 +120,8 @@ std::string Loop::take_step() {
   kernels::AdamWStep update = settings_.update(state_.step, state_.updates);
   update.step = state_.updates + 1;
   const int64_t step = ++state_.step;
-  const PreparedStep prepared = next_ ? *std::move(next_) : trainer_.prepare(hooks_.rows(step));
-  state_.consumed_samples += static_cast<int64_t>(prepared.rows.examples.count);
+  const Step prepared = next_ ? *std::move(next_) : trainer_.prepare(hooks_.rows(step));
+  state_.consumed_samples += prepared.rows();
   std::optional<LossScaler>& scaler = settings_.scaler;
   const QueuedStep queued =
       trainer_.queue(prepared, update, settings_.clip, scaler ? std::optional(scaler->scale) : std::nullopt);
@@ -134,6 +135,7 @@ std::string Loop::take_step() {
                {"tokens", report.tokens},
                {"trained_tokens", report.trained_tokens},
                {"seconds", seconds}};
+  for (const auto& [name, value] : report.metrics) line[name] = number(value);
   if (scaler) line["loss_scale"] = scaler->scale;
   if (report.zeros) line["num_zeros"] = *report.zeros;
   if (!report.applied) line["skipped"] = true;
@@ -153,8 +155,8 @@ std::string Loop::take_step() {
     if (++state_.skipped_in_a_row >= kMostSkippedInARow || finished()) {
       throw Error(
           "stopped at step {}: the loss or the gradient was not finite {} times in a row. No such step was applied or "
-          "saved. Lower --lr, or check the model's weights",
-          step, state_.skipped_in_a_row);
+          "saved. Lower {}, or check the model's weights",
+          step, state_.skipped_in_a_row, spell("lr"));
     }
   }
   return fmt::format("loss {:.4f}  {:.0f} tokens/s", report.loss, static_cast<double>(report.tokens) / seconds);
@@ -165,7 +167,9 @@ int Loop::validate() {
   const Evaluation evaluation = trainer_.evaluate(hooks_.validation(state_.step), hooks_.signal);
   if (evaluation.signal != 0) return evaluation.signal;
   const double loss = evaluation.loss;
-  hooks_.record({{"step", state_.step}, {"eval_loss", number(loss)}});
+  Json line = {{"step", state_.step}, {"eval_loss", number(loss)}};
+  for (const auto& [name, value] : evaluation.metrics) line["eval_" + name] = number(value);
+  hooks_.record(std::move(line));
   log::info("step {}: validation loss {:.4f}", state_.step, loss);
   state_.validation_pending = false;
   state_.eval_loss = std::isfinite(loss) ? std::optional(loss) : std::nullopt;
@@ -174,8 +178,8 @@ int Loop::validate() {
     return 0;
   }
   if (!state_.eval_loss && !(best_weights_.defined() && state_.best_eval_loss)) {
-    throw Error("stopped at step {}: the validation loss is {}. Earlier checkpoints are intact; lower --lr",
-                state_.step, loss);
+    throw Error("stopped at step {}: the validation loss is {}. Earlier checkpoints are intact; lower {}", state_.step,
+                loss, spell("lr"));
   }
   ++state_.evaluations_since_best;
   if (!state_.eval_loss || (state_.best_eval_loss && loss >= *state_.best_eval_loss)) return 0;

@@ -2,45 +2,45 @@
 #pragma once
 
 #include "train/checkpoints.h"
-#include "train/loss_scaler.h"
+#include "train/optim/loss_scaler.h"
 #include "train/trainer.h"
 
 namespace graft::train {
 
 struct LoopSettings {
   int64_t steps = 0;
-  // The rate and the decay that follow this many steps, of which `updates` weren't skipped.
+  // Returns the rate and the decay that follow this many steps, of which `updates` weren't skipped.
   std::function<kernels::AdamWStep(int64_t steps, int64_t updates)> update;
   std::optional<LossScaler> scaler;
   double clip = 0;
-  int64_t eval_every = 0;  // 0: only at the end.
-  int64_t patience = 0;    // Stop after this many validations without a new best, and keep the best. 0: don't.
-  int64_t save_every = 0;  // 0: every ten minutes.
+  int64_t eval_every = 0;  // 0 means only at the end.
+  int64_t patience = 0;    // Stop after this many validations without a new best, and keep the best. 0 never stops.
+  int64_t save_every = 0;  // 0 means every ten minutes.
   bool ends_with_checkpoint = true;
   bool validates_start = false;  // Also validate before step 1. The starting weights can then be the best.
 };
 
-// What the loop is handed.
+// Where the loop gets its rows, and where its results go.
 struct LoopHooks {
-  // A function of the step alone, so that the step is all the data state that a checkpoint needs.
+  // The rows are a function of the step alone, so the step number is all the data state that a checkpoint needs.
   std::function<StepRows(int64_t step)> rows;
   std::function<std::string(int64_t step)> name_rows;
-  std::function<Examples(int64_t step)> validation;  // Empty for none.
+  std::function<Examples(int64_t step)> validation;  // It may be empty.
   std::function<void(Json line)> record;
-  // Empty for nothing. Every rank calls it, after the step's validation and before its checkpoint.
+  // It may be empty. Every rank calls it, after the step's validation and before its checkpoint.
   std::function<void(const Trainer& trainer, int64_t step)> after_step;
   // Writes the trained parameters to `weights_file` in the folder, and whatever goes with them. Every rank calls it,
-  // but only the first has a folder: the others hand in their shards.
+  // but only the first has a folder: the others only contribute their shards.
   std::function<void(const fs::path& folder)> write_result;
   std::string weights_file;
-  SignalCheck signal;  // That this rank has received, or 0.
-  Json run_state;      // Stored in each checkpoint, under "run".
+  SignalCheck signal;  // Returns the signal that this rank has received, or 0.
+  Json run_state;      // This is stored in each checkpoint, under "run".
 };
 
 // Whether the run that saved this checkpoint had yet to validate its step.
 bool awaits_validation(const Checkpoint& checkpoint);
 
-// With an empty folder, only takes this rank's part in computing the tensors.
+// Writes tensors that all ranks compute together. A rank with an empty `folder` only joins in the computing.
 void write_together(const fs::path& folder, const std::string& name, std::vector<formats::PlannedTensor> tensors);
 
 // Every rank runs one, in step with the others.
@@ -50,8 +50,8 @@ class Loop {
     int64_t step = 0;
     int64_t updates = 0;  // Steps that weren't skipped.
     int64_t consumed_samples = 0;
-    int64_t skipped_in_a_row = 0;  // Not counting overflows that the loss scale can still answer.
-    double loss = 0;               // Of the last step that wasn't skipped.
+    int64_t skipped_in_a_row = 0;  // Overflows don't count while the loss scale can still fall.
+    double loss = 0;               // The loss of the last step that wasn't skipped.
     std::optional<double> eval_loss;
     std::optional<double> best_eval_loss;
     int64_t best_step = 0;
@@ -84,8 +84,8 @@ class Loop {
   LoopSettings settings_;
   LoopHooks hooks_;
   State state_;
-  std::optional<PreparedStep> next_;
-  Tensor best_weights_;  // Only with patience.
+  std::optional<Step> next_;
+  Tensor best_weights_;  // These are kept only with a patience.
 };
 
 }  // namespace graft::train

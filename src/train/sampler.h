@@ -1,3 +1,4 @@
+// Which rows each step takes. Steps count from 1.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 
 namespace graft::train {
 
-// 0 ... count - 1 in an order that `key` decides, the same with every standard library.
+// Returns 0 ... count - 1 in an order that `key` decides, the same with every standard library.
 inline std::vector<int64_t> permutation(int64_t count, uint64_t key) {
   std::vector<int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
@@ -25,7 +26,7 @@ class EpochSampler {
 
   int64_t steps_per_epoch() const { return kernels::ceil_div(rows_, batch_size_); }
 
-  std::vector<int64_t> rows_of(int64_t step) {  // From 1.
+  std::vector<int64_t> rows_of(int64_t step) {
     if (const int64_t epoch = (step - 1) / steps_per_epoch(); epoch != epoch_) {
       epoch_ = epoch;
       order_ = permutation(rows_, derive(key_, epoch));
@@ -60,7 +61,7 @@ class MixtureSampler {
 
   int64_t steps_per_epoch() const { return kernels::ceil_div(rows_, batch_size_); }
 
-  std::vector<int64_t> rows_of(int64_t step) {  // From 1.
+  std::vector<int64_t> rows_of(int64_t step) {
     const int64_t first = (step - 1) % steps_per_epoch() * batch_size_;
     const int64_t begin = (step - 1) / steps_per_epoch() * rows_ + first;
     if (begin < drawn_) {
@@ -79,11 +80,11 @@ class MixtureSampler {
     int64_t size = 0;
     double share = 0;
     int64_t drawn = 0;
-    int64_t pass = -1;  // That `order` is of.
+    int64_t pass = -1;  // The pass over the source that `order` is for.
     std::vector<int64_t> order;
   };
 
-  // The one that is furthest behind its share, so that every step has nearly the same mixture.
+  // Returns the source that is furthest behind its share, so that every step has nearly the same mixture.
   Source& next_source() {
     const auto due = static_cast<double>(++drawn_);
     return *std::ranges::max_element(

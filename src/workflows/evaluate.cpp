@@ -11,8 +11,7 @@
 #include "data/report.h"
 #include "data/sequences.h"
 #include "infer/generator.h"
-#include "model/loading.h"
-#include "train/trainer.h"
+#include "train/evaluation.h"
 
 namespace graft::workflows {
 namespace {
@@ -31,7 +30,8 @@ std::vector<data::Example> rows_from(int64_t first, const data::Dataset& dataset
   return rows;
 }
 
-train::Evaluation mean_loss(const model::Schedule& schedule, const data::Dataset& dataset, int64_t length) {
+train::Evaluation mean_loss(const model::Schedule& schedule, const model::Adapter& adapter,
+                            const data::Dataset& dataset, int64_t length) {
   const int64_t rows = std::ssize(dataset.examples);
   const int64_t most_tokens = schedule.backend.device().is_cpu() ? kMicroBatchTokens : kGpuMicroBatchTokens;
   Progress progress("loss", rows);
@@ -39,8 +39,8 @@ train::Evaluation mean_loss(const model::Schedule& schedule, const data::Dataset
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     std::vector<data::Example> examples = rows_from(first, dataset, length);
     if (examples.empty()) continue;
-    const train::Evaluation part =
-        train::evaluate(schedule, std::move(examples), schedule.decoder.packing(most_tokens, /*training=*/false));
+    const train::Evaluation part = train::evaluate(schedule, std::move(examples),
+                                                   schedule.decoder.packing(adapter, most_tokens, /*training=*/false));
     total.loss += part.loss * static_cast<double>(part.trained_tokens);
     total.trained_tokens += part.trained_tokens;
     progress.update(std::min(first + kRowsAtOnce, rows));
@@ -66,7 +66,7 @@ Matches exact_matches(const model::Schedule& schedule, const TunedModel& tuned, 
   std::set<std::string> truncated_places;
   for (std::string place : dataset.cut) truncated_places.insert(std::move(place));
   Progress progress("generate", rows);
-  infer::Model model(tuned.decoder, schedule.backend, schedule.group);
+  infer::Model model(tuned.decoder, tuned.adapter, schedule.backend, schedule.group);
   Matches matches;
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     const int64_t last = std::min(first + kRowsAtOnce, rows);
@@ -116,21 +116,21 @@ Report evaluate(EvaluateSpec spec) {
     throw InputError("{} needs answers to compare with; leave out {}", spell("generate"), spell("train-on", "all"));
 
   const auto backend = spec.compute.start(Work::kEvaluation);
-  TunedModel tuned(spec.model, *backend);
-  model::read_into_memory(tuned.decoder);
+  TunedModel tuned(spec.model, *backend, {.read_once = false});
   if (spec.generate) tuned.text();
-  spec.data.remember(tuned.adapter ? tuned.adapter_folder : tuned.base_folder);
+  spec.data.remember(tuned.peft ? tuned.adapter_folder : tuned.base_folder);
   // Only a whole answer can be compared, so when generating, the length limit truncates rows only for the loss.
   const int64_t loss_length = spec.data.max_length.value_or(INT32_MAX);
   if (spec.generate && spec.data.max_length)
     spec.data.max_length = std::max(loss_length, tuned.decoder.config.max_positions);
-  const data::Dataset dataset = spec.data.load(spec.data.sources, data::Split::kValidation, tuned.decoder.config,
-                                               tuned.format, spec.compute.thread_count());
+  const data::Dataset dataset =
+      spec.data.load(spec.data.sources, data::Split::kValidation, tuned.decoder.config,
+                     tuned.decoder.vocabulary_size(tuned.adapter), tuned.format, spec.compute.thread_count());
   log::info("{}; {}", data::summarize(dataset), backend->description());
 
   const parallel::Group group;
   const model::Schedule schedule{tuned.decoder, *backend, group};
-  const auto [loss, trained_tokens, no_signal] = mean_loss(schedule, dataset, loss_length);
+  const auto [loss, trained_tokens, no_signal, no_metrics] = mean_loss(schedule, tuned.adapter, dataset, loss_length);
   Json result = {{"loss", loss}, {"perplexity", std::exp(loss)}, {"trained_tokens", trained_tokens}};
   std::string text =
       fmt::format("loss {:.4f}, perplexity {:.2f}, over {}", loss, std::exp(loss), counted(trained_tokens, "token"));

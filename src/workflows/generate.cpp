@@ -42,7 +42,7 @@ Generator::Generator(GenerateSpec spec)
     : spec_(checked(std::move(spec))),
       backend_(spec_.compute.start(Work::kGeneration)),
       tuned_(spec_.model, *backend_),
-      model_(tuned_.decoder, *backend_, one_rank_) {}
+      model_(tuned_.decoder, tuned_.adapter, *backend_, one_rank_) {}
 
 Report Generator::reply(const text::Chat& chat, const std::function<void(const std::string&)>& on_text) {
   const text::Tokenizer& tokenizer = tuned_.text().tokenizer;

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "data/report.h"
 #include "hub/hub.h"
+#include "model/families/families.h"
 #include "workflows/inputs/threads_option.h"
 
 namespace graft::workflows {
@@ -28,13 +29,14 @@ Options PreviewSpec::options() {
 
 DataPreview preview_data(const PreviewSpec& spec) {
   const fs::path folder = hub::resolve_model(spec.model, hub::ModelFiles::kWithoutWeights).path;
-  model::Config config = model::read_config(folder);
+  const model::Config config = model::read_config(folder);
   DataPreview preview{.text = load_model_text(folder, {}, spec.text)};
   const std::optional<data::TextFormat>& format = preview.text.format;
-  if (format && format->tokenizer.size() > preview.text.first_new_token)
-    config.vocabulary = std::max<int64_t>(config.vocabulary, format->tokenizer.size());
+  const bool has_new_tokens = format && format->tokenizer.size() > preview.text.first_new_token;
+  const int64_t vocabulary = std::max<int64_t>(config.vocabulary, has_new_tokens ? format->tokenizer.size() : 0);
   const auto load = [&](const std::vector<std::string>& sources, data::Split split) {
-    return spec.data.load(sources, split, config, format, static_cast<int>(spec.threads.value_or(usable_cores())));
+    return spec.data.load(sources, split, config, vocabulary, format,
+                          static_cast<int>(spec.threads.value_or(usable_cores())));
   };
   const std::vector<double> shares = spec.data.shares();
   preview.training = load(spec.data.sources, data::Split::kTrain);

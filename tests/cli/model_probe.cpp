@@ -28,10 +28,11 @@ int probe(Arguments arguments) {
   const parallel::Group group;
   model::Batch batch = model::make_batches({{&example}}, {.shares_prefix = false, .whole_rows = true})[0];
   batch.outputs = at::arange(example.size());
-  formats::NamedTensors tensors = {{"logits", model::Schedule{tuned.decoder, *backend, group}.logits(batch)}};
+  batch.use(tuned.adapter);
+  formats::NamedTensors tensors = {{"logits", model::Schedule{tuned.decoder, *backend, group}.logits(batch)[0]}};
   if (weights) {
     for (const model::Projection* each : tuned.decoder.projections()) {
-      tensors[each->name] = backend->linear(at::eye(each->weight.in), {{each->weight}}).t();
+      tensors[each->name] = backend->linear(at::eye(each->weight.in), {{each->under(tuned.adapter).weight}}).t();
     }
   }
   formats::write_safetensors(output, tensors);

@@ -1,4 +1,5 @@
-// The CUDA backend against the twins: over the emulated grid, and on the GPU too where there is one.
+// The CUDA backend against the reference implementations: over the emulated grid, and on the GPU too where there is
+// one.
 #include <gmock/gmock.h>
 
 #include <cstdlib>
@@ -47,7 +48,7 @@ class CudaKernels : public ::testing::TestWithParam<std::tuple<bool, at::ScalarT
   const at::ScalarType type = std::get<1>(GetParam());
   const std::shared_ptr<Platform> platform = platform_for(real);
   const CudaBackend backend{platform, type, kTrialScratch};
-  const Backend twins{backend.activations().dtype(at::kFloat)};
+  const Backend reference{backend.activations().dtype(at::kFloat)};
 };
 
 INSTANTIATE_TEST_SUITE_P(Cuda, CudaKernels,
@@ -76,12 +77,12 @@ TEST_P(CudaKernels, TheLossHoldsAtAModelsSize) {
   const Tensor labels = on_device(at::randint(kVocabulary, {tokens}, at::kLong));
   const auto loss_and_gradient = [&](const Backend& each) {
     const Tensor own = x.to(each.activations()).clone().requires_grad_();
-    const Tensor loss = each.head_loss(own, head, labels, {});
+    const Tensor loss = each.head_loss(own, head, labels, {}).sum;
     loss.backward();
     return std::pair(loss, own.grad());
   };
   const auto actual = loss_and_gradient(CudaBackend(platform, type));
-  const auto expected = loss_and_gradient(twins);
+  const auto expected = loss_and_gradient(reference);
   EXPECT_TRUE(is_close(actual.first, expected.first, 1e-3));
   EXPECT_TRUE(agree(actual.second, expected.second));
 }
@@ -90,12 +91,12 @@ TEST_P(CudaKernels, TakeVectorsAtAnyAddress) {
   const Tensor flat = on_device(random({1 + 4 * 64})).slice(0, 1).view({4, 64});  // As in the optimiser's buffer.
   const Tensor x = activations({5, 64});
   const Norm norm{kernels::NormKind::kLayer, flat[0], flat[1], 1e-5};
-  EXPECT_TRUE(agree(backend.norm(x, norm).value, twins.norm(x, norm).value));
-  EXPECT_TRUE(agree(backend.scale_shift(x, flat[0], flat[1]).value, twins.scale_shift(x, flat[0], flat[1]).value));
-  EXPECT_TRUE(agree(backend.sum_of_squares(flat[0]), twins.sum_of_squares(flat[0])));
+  EXPECT_TRUE(agree(backend.norm(x, norm).value, reference.norm(x, norm).value));
+  EXPECT_TRUE(agree(backend.scale_shift(x, flat[0], flat[1]).value, reference.scale_shift(x, flat[0], flat[1]).value));
+  EXPECT_TRUE(agree(backend.sum_of_squares(flat[0]), reference.sum_of_squares(flat[0])));
   const Tensor expected = flat.abs_().clone();
   backend.adamw({.lr = 0.3}, {flat[0], flat[1], flat[2], flat[3]});
-  twins.adamw({.lr = 0.3}, {expected[0], expected[1], expected[2], expected[3]});
+  reference.adamw({.lr = 0.3}, {expected[0], expected[1], expected[2], expected[3]});
   EXPECT_TRUE(is_close(flat, expected, 1e-6));
 }
 
@@ -107,7 +108,7 @@ TEST_P(CudaKernels, TakeABatchOfNoRows) {
   const Weight weight = Weight::of(activations({32, 16}));
   const Tensor wide = backend.linear(backend.norm(x, {.gain = gain}), {{weight, a, on_device(random({32, 8}))}});
   const Tensor y = backend.activate(wide, kernels::Nonlinearity::kSilu, true).value;
-  const Tensor loss = backend.head_loss(y, weight, on_device(at::zeros({0}, at::kLong)), {});
+  const Tensor loss = backend.head_loss(y, weight, on_device(at::zeros({0}, at::kLong)), {}).sum;
   loss.backward();
   for (const Tensor& result : {loss, gain.grad(), a.grad()}) EXPECT_EQ(result.abs().sum().item<double>(), 0);
 }
@@ -139,7 +140,7 @@ TEST_P(CudaKernels, ALinearLayerHandsOverPiecesAndPutsOffItsWeightsGradient) {
   EXPECT_EQ(later.size(), 5);
   EXPECT_FALSE(values.grad().any().item<bool>());
   for (const auto& task : later) task();
-  EXPECT_TRUE(agree(y, twins.linear(x.to(at::kFloat), {part})));
+  EXPECT_TRUE(agree(y, reference.linear(x.to(at::kFloat), {part})));
   EXPECT_TRUE(agree(values.grad(), d_y.to(at::kFloat).t().mm(x.to(at::kFloat))));
 }
 
@@ -170,7 +171,7 @@ TEST_P(CudaKernels, RanksThatShareTheVocabularyGetTheWholeLoss) {
   const Tensor head = activations({75, 16}) * 0.25;
   const Tensor labels = on_device(at::tensor({0, 39, 40, 74, 7}, at::kLong));
   const Tensor whole = x.to(at::kFloat).clone().requires_grad_();
-  const Tensor expected = twins.head_loss(whole, Weight::of(head), labels, {.cap = 3});
+  const Tensor expected = reference.head_loss(whole, Weight::of(head), labels, {.cap = 3}).sum;
   expected.backward();
 
   ReplayedRanks ranks;
@@ -181,7 +182,7 @@ TEST_P(CudaKernels, RanksThatShareTheVocabularyGetTheWholeLoss) {
     ranks.start(rank);
     inputs[rank] = x.clone().requires_grad_();
     losses[rank] =
-        backend.head_loss(inputs[rank], Weight::of(head.slice(0, first, first + 40)), labels - first, {3, &ranks});
+        backend.head_loss(inputs[rank], Weight::of(head.slice(0, first, first + 40)), labels - first, {3, &ranks}).sum;
     losses[rank].backward();
   }
   for (const Tensor& loss : losses) EXPECT_TRUE(agree(loss, expected));
@@ -195,11 +196,12 @@ TEST_P(CudaKernels, TheLossKeepsSmallProbabilitiesUnderALargeScale) {
   head[0].fill_(2.25);
   const auto small_gradients = [&](const Backend& each) {
     const Tensor trained = head.clone().requires_grad_();
-    (each.head_loss(x.to(each.activations()), Weight::of(trained), on_device(at::zeros({1}, at::kLong)), {}) * 0x1p20)
+    (each.head_loss(x.to(each.activations()), Weight::of(trained), on_device(at::zeros({1}, at::kLong)), {}).sum *
+     0x1p20)
         .backward();
     return trained.grad().slice(0, 1);
   };
-  EXPECT_TRUE(is_close(small_gradients(backend), small_gradients(twins), 4e-3));
+  EXPECT_TRUE(is_close(small_gradients(backend), small_gradients(reference), 4e-3));
 }
 
 TEST_P(CudaKernels, AttentionThatFlashLacksIsTheReference) {
@@ -210,7 +212,7 @@ TEST_P(CudaKernels, AttentionThatFlashLacksIsTheReference) {
   cases[1].dropout = {0.5F, 1, on_device(at::arange(12))};
   cases[2].segments[1].earlier_length = 3;
   for (const Attention& each : cases)
-    EXPECT_TRUE(backend.attention(qkv, each, {}).equal(twins.attention(qkv, each, {})));
+    EXPECT_TRUE(backend.attention(qkv, each, {}).equal(reference.attention(qkv, each, {})));
 }
 
 TEST(CudaBackend, RefusesATensorFromAnotherDevice) {
@@ -265,7 +267,7 @@ std::vector<Operation> given_up_on(const std::shared_ptr<Platform>& platform, at
     EXPECT_EQ(run_trial(*backend, operation, 0).failure, "") << check.name;
     given_up.push_back(operation);
   }
-  EXPECT_EQ(backend->description().find("with twins") != std::string::npos, !given_up.empty());
+  EXPECT_EQ(backend->description().find("with reference implementations") != std::string::npos, !given_up.empty());
   return given_up;
 }
 

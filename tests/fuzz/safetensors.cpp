@@ -7,7 +7,7 @@
 #include "formats/model_weights.h"
 #include "formats/peft.h"
 #include "fuzz/target.h"
-#include "model/config.h"
+#include "model/families/families.h"
 
 namespace graft::fuzz {
 namespace {
@@ -88,7 +88,7 @@ Target safetensors(const fs::path& scratch) {
                   add_header_length)[0];
     if (first.filename() == "config.json") {
       const model::Config config = model::read_config(scratch);
-      require(config.heads.size > 0 && std::ssize(config.windows) == config.blocks, "a config has its sizes");
+      require(config.attention.heads.size > 0 && std::ssize(config.windows) == config.blocks, "a config has its sizes");
     } else if (formats::holds_adapter(scratch)) {
       use_adapter(formats::read_peft_adapter(scratch));
     } else {

@@ -1,5 +1,5 @@
-// Every kernel against its twin, in values and gradients, on seeded ragged sizes, on each SIMD target that this machine
-// has, and on an odd number of threads too.
+// Every kernel against its reference, in values and gradients, on seeded ragged sizes, on each SIMD target that this
+// machine has, and on an odd number of threads too.
 #include <ATen/Parallel.h>
 #include <hwy/targets.h>
 
@@ -195,7 +195,7 @@ TEST_P(CpuOperations, PreparedWeightsGiveTheSameBits) {
     const Tensor labels = at::randint(head.out, {x.size(0)}, at::kLong);
     const auto results = [&](const Weight& of_block, const Weight& of_head) {
       const Tensor leaf = x.clone().requires_grad_();
-      const Tensor loss = fast.head_loss(fast.linear(leaf, {{of_block}}).mm(down), of_head, labels, {});
+      const Tensor loss = fast.head_loss(fast.linear(leaf, {{of_block}}).mm(down), of_head, labels, {}).sum;
       loss.backward();
       return at::cat({loss.detach().view({1}), leaf.grad().flatten()});
     };
@@ -253,14 +253,20 @@ TEST_P(CpuOperations, HeadLoss) {
     const Weight head = frozen(vocabulary, hidden, 1);
     for (const double cap : {0.0, 4.0}) {
       const Operation with_frozen = [&](const Backend& backend, const Inputs& x) {
-        return backend.head_loss(x[0], head, labels, {cap});
+        return backend.head_loss(x[0], head, labels, {cap}).sum;
       };
       compare({random({tokens, hidden}, 0.5)}, with_frozen);
       compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16);
       compare({random({tokens, hidden}, 0.1)}, with_frozen, Precision::kInt16Int8);
       compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
               [&](const Backend& backend, const Inputs& x) {
-                return backend.head_loss(x[0], Weight::of(x[1]), labels, {cap});
+                return backend.head_loss(x[0], Weight::of(x[1]), labels, {cap}).sum;
+              });
+      const HeadLoss weighted{.cap = cap, .weights = random({tokens})};
+      compare({random({tokens, hidden}), random({vocabulary, hidden}, 0.5)},
+              [&](const Backend& backend, const Inputs& x) {
+                const TokenLosses losses = backend.head_loss(x[0], Weight::of(x[1]), labels, weighted);
+                return at::cat({losses.sum.view(1), losses.each});
               });
     }
   }

@@ -1,19 +1,22 @@
 // Whole steps in bf16 and off the CPU.
 #include "base/random.h"
 #include "infer/model.h"
-#include "model/adapter.h"
-#include "model/initialization.h"
-#include "model/loading.h"
-#include "model/new_tokens.h"
-#include "model/placing.h"
-#include "model/sharding.h"
+#include "model/adapters/dora.h"
+#include "model/adapters/new_tokens.h"
+#include "model/adapters/saving.h"
+#include "model/adapters/starting.h"
+#include "model/random_matrices.h"
+#include "model/weights/initialization.h"
+#include "model/weights/loading.h"
+#include "model/weights/placing.h"
+#include "model/weights/sharding.h"
 #include "ops/autograd.h"
 #include "ops/cuda/backend.h"
 #include "support/files.h"
 #include "support/meta_device.h"
 #include "support/tensors.h"
 #include "train/loop.h"
-#include "train/memory_plan.h"
+#include "train/memory/plan.h"
 
 namespace graft::train {
 namespace {
@@ -55,36 +58,34 @@ const parallel::Group kAlone;
 const FirstOfTwo kPair;
 
 model::Decoder blank_decoder(const Json& config) {
-  const testing::TemporaryFolder folder;
-  write_json(folder.path() / "config.json", config);
-  return model::blank_decoder(folder.path());
+  return model::load_decoder(model::blank_model(model::read_config(Settings(config, "config.json"))));
 }
 
 model::Decoder random_decoder(const Json& config) {
   model::Decoder decoder = blank_decoder(config);
-  for (const model::Parameter& parameter : decoder.base_parameters()) *parameter.tensor = parameter.tensor->clone();
+  for (const model::Parameter& parameter : decoder.parameters()) *parameter.tensor = parameter.tensor->clone();
   model::initialize(decoder, kAlone, 0.15, 0);
   return decoder;
 }
 
-formats::LoraConfig put_on_adapter(model::Decoder& decoder, const std::string& method) {
+formats::LoraConfig put_on_adapter(model::Adapter& adapter, const model::Decoder& decoder, const std::string& method) {
   formats::LoraConfig lora{.rank = 8, .dropout = decoder.config.dropout.hidden, .dora = method == "dora"};
-  lora = model::start_adapter(decoder, lora, 0);
-  if (method == "tokens") model::add_tokens(decoder, {{5}, kVocabulary, kVocabulary + 2}, &lora);
+  adapter = model::start_adapter(decoder, lora, 0);
+  if (method == "tokens") model::add_tokens(adapter, decoder, {{5}, kVocabulary, kVocabulary + 2}, lora);
   return lora;
 }
 
 // A small run, set up in the order that the program does it.
 class SmallRun {
  public:
-  SmallRun(const Json& config, const std::string& method, const ops::Backend& backend, TrainerSettings settings = {64},
-           parallel::Groups groups = parallel::Groups::alone(kAlone))
+  SmallRun(const Json& config, const std::string& method, const ops::Backend& backend,
+           const TrainerSettings& settings = {64}, parallel::Groups groups = parallel::Groups::alone(kAlone))
       : decoder_(random_decoder(config)) {
     const bool full = method == "full";
-    if (!full) put_on_adapter(decoder_, method);
-    model::make_ready(decoder_, backend, groups.tensor, {.quantized = method == "qlora", .all_train = full});
-    trainer.emplace(decoder_, full ? decoder_.base_parameters() : model::adapter_parameters(decoder_), backend, groups,
-                    settings);
+    if (!full) put_on_adapter(adapter_, decoder_, method);
+    model::make_ready(decoder_, adapter_, backend, groups.tensor, {.quantized = method == "qlora", .all_train = full});
+    trainer.emplace(decoder_, adapter_, full ? decoder_.parameters() : model::trained_parameters(decoder_, adapter_),
+                    backend, groups, settings);
     for (const int64_t length : {9, 21, 14}) {
       data::Example& example = examples_.emplace_back();
       for (int64_t i = 0; i < length; ++i) {
@@ -109,6 +110,7 @@ class SmallRun {
 
  private:
   model::Decoder decoder_;
+  model::Adapter adapter_;
   std::vector<data::Example> examples_;
 };
 
@@ -133,7 +135,7 @@ class SmallServer {
  public:
   SmallServer(const Json& config, const ops::Backend& backend, const infer::ModelSettings& settings = {},
               const parallel::Group& group = kAlone)
-      : base_(random_decoder(config)), model_(base_, backend, group, settings) {
+      : base_(random_decoder(config)), model_(base_, {}, backend, group, settings) {
     for (const char* method : {"lora", "dora", "tokens"}) load(method);
     model_.make_cache(std::ssize(adapters_));
   }
@@ -148,11 +150,11 @@ class SmallServer {
 
  private:
   void load(const std::string& method) {
-    model::Decoder adapted = base_;
-    formats::PeftAdapter adapter{put_on_adapter(adapted, method)};
-    adapter.base_is_transposed = adapted.projections()[0]->weight.transposed;
-    adapted.refresh(ops::Backend());
-    adapter.tensors = model::adapter_tensors(adapted);
+    model::Adapter made;
+    formats::PeftAdapter adapter{put_on_adapter(made, base_, method)};
+    adapter.base_is_transposed = base_.projections()[0]->weight.transposed;
+    model::refresh_dora(made, base_, ops::Backend());
+    adapter.tensors = model::adapter_tensors(base_, made);
     for (auto& [name, tensor] : adapter.tensors)
       tensor = tensor + model::normal_matrix(1, tensor.numel(), derive(0, method + name)).view_as(tensor) * 0.03;
     const testing::TemporaryFolder folder;
@@ -226,8 +228,8 @@ std::unique_ptr<ops::Backend> kernels_in(at::ScalarType type) {
 
 void expect_to_track_fp32(const std::string& method, const ops::Backend& backend) {
   constexpr int64_t kSteps = 6;
-  const ops::Backend twins;
-  SmallRun exact(qwen(), method, twins);
+  const ops::Backend reference;
+  SmallRun exact(qwen(), method, reference);
   SmallRun rounded(qwen(), method, backend);
   const Tensor start = exact.trainer->parameters().weights().clone();
   std::vector<double> losses;
@@ -262,11 +264,11 @@ TEST(Device, TheReferenceServedStepWaitsOnlyForItsLogits) { expect_only_logits_r
 TEST(Device, TheKernelsServedStepWaitsOnlyForItsLogits) { expect_only_logits_read(kernels_on_meta()); }
 
 TEST(Device, TheKernelsServeWhatTheReferenceDoes) {
-  const ops::Backend twins;
+  const ops::Backend reference;
   for (const auto& [type, tolerance] : {std::pair(at::kFloat, 1e-4), std::pair(at::kBFloat16, 0.06)}) {
     const auto backend = kernels_in(type);
     for (const Json& config : {qwen(), gpt(), gemma()}) {
-      SmallServer exact(config, twins);
+      SmallServer exact(config, reference);
       SmallServer fused(config, *backend);
       for (const auto& [tokens, earlier] :
            {std::pair(std::vector{3, 5, 8, 1, 9, 2, 4, 7, 6}, 0), {{11, 12}, 9}, {{5}, 11}}) {
@@ -332,14 +334,14 @@ TEST(GpuMemoryPlan, TakesLargeBatchesAndGivesThemUpBeforeRefusing) {
   model::Decoder decoder = blank_decoder(config);
   Workload workload{.half_precision = true, .on_gpu = true, .longest_row = 2048, .step_tokens = 16384};
 
-  const MemoryPlan roomy = plan_memory(decoder, workload, 78 * kGiB, {});
+  const MemoryPlan roomy = plan_memory(decoder, {}, workload, 78 * kGiB, {});
   EXPECT_NEAR(static_cast<double>(roomy.frozen_bytes) / kGiB, 15.3, 0.1);
   EXPECT_GE(roomy.micro_batch_tokens, 8192);
   EXPECT_EQ(roomy.recomputed_blocks, 0);
-  const MemoryPlan tight = plan_memory(decoder, workload, 22 * kGiB, {});
+  const MemoryPlan tight = plan_memory(decoder, {}, workload, 22 * kGiB, {});
   EXPECT_LE(tight.peak_bytes(), 22 * kGiB);
   EXPECT_GT(tight.recomputed_blocks, 0);
-  EXPECT_THAT([&] { plan_memory(decoder, workload, 12 * kGiB, {}); }, testing::refused_with("--method qlora"));
+  EXPECT_THAT([&] { plan_memory(decoder, {}, workload, 12 * kGiB, {}); }, testing::refused_with("--method qlora"));
 }
 
 TEST(GpuMemoryPlan, CountsTheScoresOfAttentionThatFlashLacks) {
@@ -349,7 +351,7 @@ TEST(GpuMemoryPlan, CountsTheScoresOfAttentionThatFlashLacks) {
     config.update(changes);
     model::Decoder decoder = blank_decoder(config);
     const Workload workload{.half_precision = true, .on_gpu = true, .longest_row = 1024, .step_tokens = 1024};
-    return plan_memory(decoder, workload, int64_t{1} << 40, {1024, 0}).activation_bytes;
+    return plan_memory(decoder, {}, workload, int64_t{1} << 40, {1024, 0}).activation_bytes;
   };
   constexpr int64_t kScoreBytes = int64_t{2} * 4 * 1024 * 1024 * 4;  // [blocks, heads, row, row] in f32.
   EXPECT_LT(activation_bytes(Json::object()), kScoreBytes);

@@ -4,8 +4,9 @@
 
 #include "base/random.h"
 #include "base/settings.h"
-#include "model/adapter.h"
-#include "model/loading.h"
+#include "model/adapters/starting.h"
+#include "model/weights/loading.h"
+#include "model/weights/quantization.h"
 #include "ops/cuda/device.h"
 #include "parallel/world.h"
 #include "workflows/run/execute.h"
@@ -49,14 +50,17 @@ void draw_weights(model::Decoder& decoder, const ops::Backend& backend, bool qua
 
 workflows::ModelToTrain model_of(const Settings& job) {
   const auto method = job.get<std::string>("method");
-  const auto load = job.get("random_weights", false) ? model::blank_decoder : model::load_decoder;
-  workflows::ModelToTrain trained{.decoder = load(job.get<std::string>("model")), .quantized = method.starts_with('q')};
+  const fs::path folder = job.get<std::string>("model");
+  workflows::ModelToTrain trained{
+      .decoder = job.get("random_weights", false) ? model::blank_decoder(folder) : model::load_decoder(folder),
+      .quantized = method.starts_with('q')};
   if (job.has("adapter")) {
     const formats::PeftAdapter start = formats::read_peft_adapter(job.get<std::string>("adapter"));
-    trained.adapter = formats::PeftAdapter{.config = model::continue_adapter(trained.decoder, start, 0)};
+    trained.adapter = model::continue_adapter(trained.decoder, start, 0, trained.peft.emplace().config);
   } else if (method != "full") {
-    const formats::LoraConfig config{.dora = method.ends_with("dora")};
-    trained.adapter = formats::PeftAdapter{.config = model::start_adapter(trained.decoder, config, 0)};
+    formats::LoraConfig& config = trained.peft.emplace().config;
+    config.dora = method.ends_with("dora");
+    trained.adapter = model::start_adapter(trained.decoder, config, 0);
   }
   return trained;
 }
@@ -106,7 +110,7 @@ int run_engine_jobs(const std::vector<std::string>& arguments) {
   std::unique_ptr<ops::Backend> backend = file.get<std::string>("device") == "cuda"
                                               ? cuda::make_backend(cuda::select_gpu(launch.local_rank), type)
                                               : cuda::make_emulated_backend(type);
-  // A run would fall back to the twin, and the comparison would then say nothing of the kernel.
+  // A run would fall back to the reference implementation, and the comparison would then say nothing of the kernel.
   for (const cuda::Check& check : cuda::checks_of(*backend)) {
     if (!check.passed()) throw Error("{}: {}", check.name, check.failure);
   }

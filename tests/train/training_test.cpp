@@ -1,10 +1,9 @@
-// The engine alone, on token ids and the twins.
+// The engine alone, on token ids and the reference implementations.
 #include <set>
 
-#include "base/random.h"
-#include "model/adapter.h"
-#include "model/loading.h"
+#include "model/adapters/saving.h"
 #include "support/files.h"
+#include "support/models.h"
 #include "support/tensors.h"
 #include "train/loop.h"
 
@@ -15,61 +14,23 @@ using data::Example;
 using model::Row;
 using ::testing::ElementsAre;
 using testing::is_close;
-using testing::random;
+using testing::make_example;
 
-constexpr int64_t kVocabulary = 50;
 constexpr int64_t kBlocks = 2;
-
-void write_llama(const fs::path& folder) {
-  at::manual_seed(0);
-  write_json(folder / "config.json", {{"model_type", "llama"},
-                                      {"vocab_size", kVocabulary},
-                                      {"hidden_size", 16},
-                                      {"intermediate_size", 16},
-                                      {"num_hidden_layers", kBlocks},
-                                      {"num_attention_heads", 2},
-                                      {"tie_word_embeddings", true}});
-  formats::NamedTensors tensors = {{"model.embed_tokens.weight", random({kVocabulary, 16})},
-                                   {"model.norm.weight", random({16})}};
-  for (int64_t block = 0; block < kBlocks; ++block) {
-    const auto name = [&](const char* module) { return fmt::format("model.layers.{}.{}.weight", block, module); };
-    for (const char* norm : {"input_layernorm", "post_attention_layernorm"}) tensors[name(norm)] = random({16});
-    for (const char* module : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
-                               "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
-      tensors[name(module)] = random({16, 16}, 0.3);
-    }
-  }
-  formats::write_safetensors(folder / "model.safetensors", tensors);
-}
-
-// Rows open with the same four tokens, and their last `answer` tokens are trained.
-Example make_example(uint64_t key, int64_t length, int64_t answer) {
-  Example example;
-  for (int64_t i = 0; i < length; ++i) {
-    example.ids.push_back(static_cast<int32_t>(derive(i < 4 ? 0 : key, i) % kVocabulary));
-    example.labels.push_back(i >= length - answer ? example.ids.back() : data::kIgnored);
-  }
-  return example;
-}
 
 class Training : public ::testing::Test {
  protected:
-  Training() { write_llama(folder.path()); }
-
-  model::Decoder make_decoder(float dropout = 0) const {
-    model::Decoder decoder = model::load_decoder(folder.path());
+  // DoRA, with a B that isn't zero.
+  model::Adapter make_adapter(float dropout = 0) {
     decoder.config.dropout = {dropout, dropout, dropout};
-    model::start_adapter(decoder, {.rank = 2, .dropout = dropout, .dora = true}, 0);
-    at::manual_seed(1);
-    for (model::Projection* projection : decoder.projections()) projection->adapter->b = random({16, 2}, 0.05);
-    decoder.refresh(backend);
-    return decoder;
+    return testing::random_adapter(decoder, {.rank = 2, .dropout = dropout, .dora = true});
   }
 
   // The gradient that one step applies, recovered from AdamW's running mean.
-  Tensor step_gradient(float dropout, const TrainerSettings& plan, StepReport& report) const {
-    model::Decoder decoder = make_decoder(dropout);
-    Trainer trainer(decoder, model::adapter_parameters(decoder), backend, parallel::Groups::alone(group), plan);
+  Tensor step_gradient(float dropout, const TrainerSettings& plan, StepReport& report) {
+    model::Adapter adapter = make_adapter(dropout);
+    Trainer trainer(decoder, adapter, model::trained_parameters(decoder, adapter), backend,
+                    parallel::Groups::alone(group), plan);
     report = trainer.step(rows, {.lr = 0}, 0);
     return trainer.optimizer().mean() * 10;
   }
@@ -87,6 +48,7 @@ class Training : public ::testing::Test {
   }
 
   testing::TemporaryFolder folder;
+  model::Decoder decoder = testing::random_decoder(testing::tiny_llama(kBlocks));
   ops::Backend backend;
   parallel::Group group;
   std::vector<Example> examples = {make_example(1, 9, 1), make_example(2, 40, 30), make_example(3, 12, 6)};
@@ -94,7 +56,7 @@ class Training : public ::testing::Test {
   std::vector<Json> metrics;
 };
 
-TEST_F(Training, TheCutIntoMicroBatchesAndRecomputingChangeNothing) {
+TEST_F(Training, MicroBatchesAndRecomputingChangeNothing) {
   for (const float dropout : {0.0F, 0.2F}) {
     StepReport whole;
     const Tensor expected = step_gradient(dropout, {.micro_batch_tokens = 1000}, whole);
@@ -109,22 +71,23 @@ TEST_F(Training, TheCutIntoMicroBatchesAndRecomputingChangeNothing) {
 }
 
 TEST_F(Training, PackedRowsDoNotSeeEachOther) {
-  const model::Decoder decoder = make_decoder();
+  const model::Adapter adapter = make_adapter();
+  const model::Packing packing{.most_tokens = 100, .adapter = &adapter};
   const model::Schedule schedule{decoder, backend, group};
-  const Tensor alone = schedule.logits(model::make_batches({rows[2]}, {100})[0]);
+  const Tensor alone = schedule.logits(model::make_batches({rows[2]}, packing)[0])[0];
   const Example replacement = make_example(9, 30, 2);
   for (const Row& other : {rows[1], Row{&replacement}}) {
-    const model::Batch batch = model::make_batches({other, rows[2]}, {100})[0];
+    const model::Batch batch = model::make_batches({other, rows[2]}, packing)[0];
     EXPECT_EQ(batch.labels.numel(), other.example->trained_tokens() + 6) << "no token predicts the next row";
-    EXPECT_TRUE(is_close(schedule.logits(batch).slice(0, -6), alone, 1e-5));
+    EXPECT_TRUE(is_close(schedule.logits(batch)[0].slice(0, -6), alone, 1e-5));
   }
 }
 
 TEST_F(Training, ACommonPrefixIsComputedAtMostTwice) {
   const auto computed = [&](int64_t most_tokens, bool dropout) {
+    const model::Adapter adapter = make_adapter(dropout ? 0.1F : 0);
     int64_t tokens = 0;
-    for (const model::Batch& batch :
-         model::make_batches(rows, make_decoder(dropout ? 0.1F : 0).packing(most_tokens, true)))
+    for (const model::Batch& batch : model::make_batches(rows, decoder.packing(adapter, most_tokens, true)))
       tokens += batch.ids.numel();
     return tokens;
   };
@@ -134,7 +97,7 @@ TEST_F(Training, ACommonPrefixIsComputedAtMostTwice) {
   EXPECT_EQ(computed(1, false), all - 4);
 }
 
-TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
+TEST_F(Training, TheScheduleAllReducesOnceAStageInEachDirection) {
   struct Doubling : parallel::Group {
     Wait start_all_reduce(const Tensor& partial) const override {
       ++sums;
@@ -142,9 +105,11 @@ TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
     }
     mutable int sums = 0;
   } two_equal_ranks;
-  model::Decoder shard = model::load_decoder(folder.path());
-  model::Decoder whole = model::load_decoder(folder.path());
-  for (model::Stage& stage : whole.stages) stage.out.parts[0].weight.values = stage.out.parts[0].weight.values * 2;
+  model::Decoder shard = decoder;
+  model::Decoder whole = decoder;
+  for (model::Projection* each : whole.projections()) {
+    if (each->partition.kind == model::Partition::Kind::kRow) each->weight.values = each->weight.values * 2;
+  }
   Tensor& shard_tokens = shard.vocabulary.embedding.weight.values;
   Tensor& whole_tokens = whole.vocabulary.embedding.weight.values;
   for (Tensor* tokens : {&shard_tokens, &whole_tokens}) *tokens = tokens->clone().requires_grad_();
@@ -157,9 +122,9 @@ TEST_F(Training, TheScheduleSumsOverRanksOnceAStageInEachDirection) {
 }
 
 TEST_F(Training, AnInfiniteGradientIsNeitherAppliedNorSaved) {
-  model::Decoder decoder = make_decoder();
-  Trainer trainer(decoder, model::adapter_parameters(decoder), backend, parallel::Groups::alone(group),
-                  {.micro_batch_tokens = 100});
+  model::Adapter adapter = make_adapter();
+  Trainer trainer(decoder, adapter, model::trained_parameters(decoder, adapter), backend,
+                  parallel::Groups::alone(group), {.micro_batch_tokens = 100});
   LoopHooks hooks = make_hooks(trainer);
   std::vector<Tensor> weights_before;
   hooks.rows = [&](int64_t step) {

@@ -5,7 +5,7 @@
 #include "export/gguf.h"
 #include "export/gguf/prompts.h"
 #include "export/gguf/slots.h"
-#include "model/sites.h"
+#include "model/adapters/sites.h"
 #include "text/tokenizer/files/load.h"
 
 namespace graft::exporting {
@@ -29,21 +29,21 @@ struct Factors {
 }
 
 void check_tokens(const Source& source) {
-  if (source.adapter->new_input_rows.defined() || source.adapter->new_output_rows.defined()) refuse("new tokens");
+  if (source.peft->new_input_rows.defined() || source.peft->new_output_rows.defined()) refuse("new tokens");
   if (!text::has_tokenizer(source.text_folder) || !text::has_tokenizer(source.base_folder)) return;
   if (text::Tokenizer::load(source.text_folder).size() > text::Tokenizer::load(source.base_folder).size())
     refuse("new tokens");
 }
 
 void check_parts(const Source& source, const std::string& module, const ModuleTensors& tensors) {
-  if (source.adapter->config.dora) refuse("DoRA's magnitudes");  // Before training, the tensors don't show it.
+  if (source.peft->config.dora) refuse("DoRA's magnitudes");  // Before training, the tensors don't show it.
   if (tensors.lora_bias.defined()) refuse(fmt::format("the lora_bias of {}", module));
   if (tensors.bias.defined()) refuse(fmt::format("the trained bias of {}", module));
   if (tensors.token_rows.defined() && tensors.a.defined())
     refuse(fmt::format("both a LoRA on {} and trained token rows of it", module));
   // Beside a LoRA or token rows PEFT saves the table itself. It never trains, and is left out if it is the base's.
   const bool is_adapted = tensors.a.defined() || tensors.token_rows.defined();
-  if (tensors.weight.defined() && (!is_adapted || source.decoder.overlaid.contains(module + ".weight")))
+  if (tensors.weight.defined() && (!is_adapted || source.adapter.saves(module + ".weight")))
     refuse(fmt::format("the whole weight of {}", module));
 }
 
@@ -58,12 +58,12 @@ class Converter {
  public:
   explicit Converter(const Source& source)
       : source_(source),
-        config_(model::read_config(source.base_folder)),
-        architecture_(gguf::describe(config_, source.base_folder)),
+        config_(source.decoder.config),
+        architecture_(gguf::describe(config_)),
         slots_(gguf::slots_of(config_, architecture_)) {
     check_tokens(source);
-    if (source.decoder.config.vocabulary > config_.vocabulary) refuse("new tokens");
-    for (const auto& [module, tensors] : formats::modules_of(*source.adapter)) add(module, tensors);
+    if (source.adapter.new_tokens > 0) refuse("new tokens");
+    for (const auto& [module, tensors] : formats::modules_of(*source.peft)) add(module, tensors);
   }
 
   const std::string& architecture() const { return architecture_.name; }
@@ -89,36 +89,37 @@ class Converter {
       refuse(fmt::format("the trained token rows of {} while the head is tied to the embedding", module));
     const model::Vocabulary& vocabulary = source_.decoder.vocabulary;
     const bool is_input = module == config_.names.tokens;
-    const model::LowRank update = is_input ? model::rows_as_low_rank(vocabulary.embedding, vocabulary.embedding_rows)
-                                           : model::rows_as_low_rank(vocabulary.head, vocabulary.head_rows);
+    const model::LowRank update =
+        is_input ? model::rows_as_low_rank(vocabulary.embedding.weight, source_.adapter.embedding_rows)
+                 : model::rows_as_low_rank(vocabulary.head.weight, source_.adapter.head_rows);
     factors_.push_back({slots_.at(module).name, is_input ? update.a.t() : update.a, update.b, /*exact=*/true});
   }
 
   // PEFT adapts transformers' stacked experts: A is [experts × rank, in], B is [out, rank × experts], and gate and up
   // are one weight. Its paths don't say which stack is meant, but the shapes do.
   void add_mixture(const std::string& block, const std::string& module, const ModuleTensors& tensors) {
-    const model::ModuleNames& names = config_.names;
     if (module == block + ".mlp.gate") {
-      const std::string& name = slots_.at(block + "." + names.router).name;
+      const std::string& name = slots_.at(block + "." + config_.mixture.router).name;
       factors_.push_back({name, data_of(tensors.a), scaled_b(tensors, module + ".weight")});
       return;
     }
-    const bool is_down = tensors.a.size(1) == config_.intermediate && tensors.b.size(0) == config_.hidden;
-    const std::vector<std::string> parts = is_down ? std::vector{names.mlp_out} : names.mlp_in;
+    const bool is_down = tensors.a.size(1) == config_.mlp.intermediate && tensors.b.size(0) == config_.hidden;
+    const std::vector<std::string> parts = is_down ? std::vector{config_.mlp.out} : config_.mlp.in;
     const int64_t experts = config_.mixture.experts;
     const Tensor a = data_of(tensors.a).unflatten(0, {experts, -1});
     const Tensor b = scaled_b(tensors, block + ".mlp.experts." + (is_down ? "down_proj" : "gate_up_proj"));
     const std::vector<Tensor> bs = b.unflatten(1, {-1, experts}).permute({2, 0, 1}).chunk(std::ssize(parts), 1);
     for (size_t i = 0; i < parts.size(); ++i)
-      factors_.push_back({slots_.at(fmt::format("{}.{}.0.{}", block, names.experts, parts[i])).name, a, bs[i]});
+      factors_.push_back(
+          {slots_.at(fmt::format("{}.{}.0.{}", block, config_.mixture.experts_name, parts[i])).name, a, bs[i]});
   }
 
   Tensor scaled_b(const ModuleTensors& tensors, const std::string& path) const {
-    return data_of(tensors.b).to(at::kFloat) * source_.adapter->config.scale_of(path);
+    return data_of(tensors.b).to(at::kFloat) * source_.peft->config.scale_of(path);
   }
 
   const Source& source_;
-  model::Config config_;  // This is the base's config, since the adapter may have untied the decoder's head.
+  const model::Config& config_;
   gguf::Architecture architecture_;
   std::map<std::string, gguf::Slot> slots_;
   std::vector<Factors> factors_;
@@ -173,16 +174,16 @@ void write_gguf_adapter(const Source& source, GgufType type, const fs::path& fil
   advise_on_prompts(source, file.parent_path());
 }
 
-model::Decoder gguf_adapter_as_stored(const Source& source, GgufType type) {
+model::Adapter gguf_adapter_as_stored(const Source& source, GgufType type) {
   const auto stored = [type](const Tensor& factor) { return formats::gguf_round_trip(factor, type).to(at::kFloat); };
-  model::Decoder decoder = source.decoder;
-  for (const model::Site& site : model::sites_of(decoder)) {
-    if (!*site.adapter) continue;
-    model::LowRank& adapter = **site.adapter;
+  model::Adapter rounded = source.adapter;
+  for (const model::Site& site : model::sites_of(source.decoder)) {
+    if (!rounded.low_ranks.contains(site.key)) continue;
+    model::LowRank& adapter = rounded.low_ranks.at(site.key);
     adapter.a = site.kind == model::Site::Kind::kEmbedding ? stored(adapter.a.t()).t().contiguous() : stored(adapter.a);
     adapter.b = stored(adapter.b * std::exchange(adapter.scale, 1));
   }
-  return decoder;
+  return rounded;
 }
 
 }  // namespace graft::exporting

@@ -8,49 +8,14 @@
 namespace graft::exporting::gguf {
 namespace {
 
-using kernels::Nonlinearity;
 using model::Rope;
 
 constexpr int64_t kContextMultiple = 256;  // llama.cpp rounds its context up to this.
 
-// One of llama.cpp's compute graphs: the settings that are hard-coded in it, and those that it reads from the file.
-struct Graph {
-  std::string_view name;
-  std::array<std::string_view, 3> families;
-  Nonlinearity nonlinearity = Nonlinearity::kSilu;
-  bool rotates_adjacent_pairs = false;
-  bool takes_rope_tables = false;
-  bool takes_head_size = true;  // Otherwise it is hidden / heads.
-  bool takes_biases = false;    // It reads other biases than those of Q, K and V.
-  bool takes_windows = false;
-  int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
-};
-
-constexpr auto kGelu = Nonlinearity::kGeluTanh;
-constexpr auto kGraphs = std::to_array<Graph>({
-    {.name = "llama",
-     .families = {"llama", "mistral", "mixtral"},
-     .rotates_adjacent_pairs = true,
-     .takes_rope_tables = true,
-     .takes_biases = true},
-    {.name = "granite",
-     .families = {"granite"},
-     .rotates_adjacent_pairs = true,
-     .takes_rope_tables = true,
-     .takes_biases = true},
-    {.name = "gpt2", .families = {"gpt2"}, .nonlinearity = kGelu, .takes_biases = true},
-    {.name = "starcoder", .families = {"gpt_bigcode"}, .nonlinearity = kGelu, .takes_biases = true},
-    {.name = "qwen2", .families = {"qwen2"}, .takes_head_size = false},
-    {.name = "qwen3", .families = {"qwen3"}},
-    {.name = "gemma2", .families = {"gemma2"}, .nonlinearity = kGelu, .takes_windows = true, .blocks_of_27b = 46},
-    {.name = "gemma3", .families = {"gemma3_text"}, .nonlinearity = kGelu, .takes_windows = true, .blocks_of_27b = 62},
-    {.name = "phi3", .families = {"phi3"}, .takes_rope_tables = true, .takes_head_size = false},
-});
-
 class Describer {
  public:
-  Describer(const model::Config& config, const Graph& graph, std::string place)
-      : config_(config), graph_(graph), place_(std::move(place)), context_(config.max_positions) {}
+  explicit Describer(const model::Config& config)
+      : config_(config), graph_(config.exports.llama_cpp), context_(config.max_positions) {}
 
   Architecture run() && {
     result_.name = graph_.name;
@@ -58,7 +23,7 @@ class Describer {
     result_.metadata["general.architecture"] = result_.name;
     describe_blocks();
     describe_scales();
-    if (config_.rope) describe_rope(*config_.rope);
+    if (config_.attention.rope) describe_rope(*config_.attention.rope);
     describe_windows();
     set_size("context_length", context_);
     return std::move(result_);
@@ -73,8 +38,8 @@ class Describer {
 
   void require(bool holds, std::string_view setting) const {
     if (holds) return;
-    throw InputError("{}: llama.cpp's {} can't express {}; export {}, for another server", place_, graph_.name, setting,
-                     spell("to", "merged"));
+    throw InputError("{}: llama.cpp's {} can't express {}; export {}, for another server", config_.place, graph_.name,
+                     setting, spell("to", "merged"));
   }
 
   // If llama.cpp agrees with the model only up to some length, that becomes the file's context length.
@@ -86,23 +51,23 @@ class Describer {
   }
 
   void describe_blocks() {
-    require(config_.nonlinearity == graph_.nonlinearity,
-            config_.gated ? "this hidden_act" : "this activation_function");
-    require(graph_.takes_head_size || config_.heads.query_width() == config_.hidden,
+    require(config_.mlp.nonlinearity == graph_.nonlinearity,
+            config_.mlp.gated ? "this hidden_act" : "this activation_function");
+    require(graph_.takes_head_size || config_.attention.heads.query_width() == config_.hidden,
             "a head_dim other than hidden_size / num_attention_heads");
-    require(graph_.takes_biases || !config_.biases.attention_out, "attention_bias, or a lora_bias that sets it");
+    require(graph_.takes_biases || !config_.attention.out_bias, "attention_bias, or a lora_bias that sets it");
     require(graph_.name != "gemma2" || config_.tied_head,
             "a head apart from the embedding (tie_word_embeddings = false, or an adapter on either)");
     set_size("vocab_size", config_.vocabulary);
     set_size("embedding_length", config_.hidden);
-    set_size("feed_forward_length", config_.intermediate);
+    set_size("feed_forward_length", config_.mlp.intermediate);
     set_size("block_count", config_.blocks);
-    set_size("attention.head_count", config_.heads.query);
-    set_size("attention.head_count_kv", config_.heads.key_value);
-    set_size("attention.key_length", config_.heads.size);
-    set_size("attention.value_length", config_.heads.size);
-    const bool rms = config_.norm == kernels::NormKind::kRms;
-    set_number(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon", config_.norm_epsilon);
+    set_size("attention.head_count", config_.attention.heads.query);
+    set_size("attention.head_count_kv", config_.attention.heads.key_value);
+    set_size("attention.key_length", config_.attention.heads.size);
+    set_size("attention.value_length", config_.attention.heads.size);
+    const bool rms = config_.norm.kind == kernels::NormKind::kRms;
+    set_number(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon", config_.norm.epsilon);
     if (config_.mixture.experts == 0) return;
     set_size("expert_count", config_.mixture.experts);
     set_size("expert_used_count", config_.mixture.chosen);
@@ -110,25 +75,25 @@ class Describer {
 
   void describe_scales() {
     if (graph_.name == "granite") {
-      set_number("attention.scale", config_.attention_scale);
+      set_number("attention.scale", config_.attention.scale);
       set_number("embedding_scale", config_.embedding_scale);
       set_number("residual_scale", config_.residual_scale);
       set_number("logit_scale", 1 / config_.logit_scale);
     } else {
       const bool is_27b = config_.blocks == graph_.blocks_of_27b;
-      const int64_t width = is_27b ? config_.hidden / config_.heads.query : config_.heads.size;
-      result_.query_scale = config_.attention_scale * std::sqrt(static_cast<double>(width));
+      const int64_t width = is_27b ? config_.hidden / config_.attention.heads.query : config_.attention.heads.size;
+      result_.query_scale = config_.attention.scale * std::sqrt(static_cast<double>(width));
     }
     const bool always_caps = graph_.name == "gemma2";
-    require((config_.score_cap != 0) == always_caps,
+    require((config_.attention.score_cap != 0) == always_caps,
             always_caps ? "attn_logit_softcapping = null" : "attn_logit_softcapping");
     require(config_.logit_cap != 0 || !always_caps, "final_logit_softcapping = null");
-    if (config_.score_cap != 0) set_number("attn_logit_softcapping", config_.score_cap);
+    if (config_.attention.score_cap != 0) set_number("attn_logit_softcapping", config_.attention.score_cap);
     if (config_.logit_cap != 0) set_number("final_logit_softcapping", config_.logit_cap);
   }
 
   void describe_rope(const Rope& rope) {
-    require(rope.size == config_.heads.size || graph_.name == "phi3", "partial_rotary_factor");
+    require(rope.size == config_.attention.heads.size || graph_.name == "phi3", "partial_rotary_factor");
     set_size("rope.dimension_count", rope.size);
     set_number("rope.freq_base", rope.base);
     double amplitude = rope.amplitude;
@@ -180,8 +145,9 @@ class Describer {
     set_size("attention.sliding_window", window);
     set_size("attention.sliding_window_pattern", period);
     if (graph_.name != "gemma3") return;
-    const Rope& rope = config_.window_rope ? *config_.window_rope : *config_.rope;
-    require(!is_scaled(rope) && rope.size == config_.rope->size, "scaled rope_parameters for sliding_attention");
+    const Rope& rope = config_.window_rope ? *config_.window_rope : *config_.attention.rope;
+    require(!is_scaled(rope) && rope.size == config_.attention.rope->size,
+            "scaled rope_parameters for sliding_attention");
     set_number("rope.freq_base_swa", rope.base);
   }
 
@@ -196,20 +162,17 @@ class Describer {
   }
 
   const model::Config& config_;
-  const Graph& graph_;
-  std::string place_;
+  const model::LlamaCppGraph& graph_;
   int64_t context_;
   Architecture result_;
 };
 
 }  // namespace
 
-Architecture describe(const model::Config& config, const fs::path& base_folder) {
-  const std::string place = (base_folder / "config.json").string();
-  for (const Graph& graph : kGraphs) {
-    if (std::ranges::count(graph.families, config.family) > 0) return Describer(config, graph, place).run();
-  }
-  throw InputError("{}: model_type = {} has no GGUF form; export {}", place, config.family, spell("to", "merged"));
+Architecture describe(const model::Config& config) {
+  if (!config.exports.llama_cpp.name.empty()) return Describer(config).run();
+  throw InputError("{}: model_type = {} has no GGUF form; export {}", config.place, config.family,
+                   spell("to", "merged"));
 }
 
 }  // namespace graft::exporting::gguf

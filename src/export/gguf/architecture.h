@@ -22,6 +22,6 @@ struct Architecture {
 };
 
 // Throws an InputError that names any setting with which llama.cpp would compute another result.
-Architecture describe(const model::Config& config, const fs::path& base_folder);
+Architecture describe(const model::Config& config);
 
 }  // namespace graft::exporting::gguf

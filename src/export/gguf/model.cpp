@@ -5,7 +5,7 @@
 #include "export/gguf/slots.h"
 #include "export/gguf/vocabulary.h"
 #include "export/narrowing.h"
-#include "model/rope_turns.h"
+#include "model/rope_table.h"
 
 namespace graft::exporting {
 namespace {
@@ -35,10 +35,10 @@ bool is_transposed(const model::MergedModel& merged, const gguf::Slot& slot) {
 // to nearest changes nothing. Q8_0 needs no such care: the base doesn't lie on its grid, so rounding doesn't pull the
 // weights back towards the base's.
 model::MergedModel merge_and_round(const Source& source, GgufType type) {
-  model::MergedModel merged = model::merge(source.decoder, source.base_folder);
+  model::MergedModel merged = model::merge(source.decoder, source.adapter);
   if (source.rounding == model::Rounding::kNearest || (type != GgufType::kBF16 && type != GgufType::kF16))
     return merged;
-  const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config, source.base_folder));
+  const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config));
   for (model::MergedTensor& tensor : merged.tensors) {
     if (type_of(slot_of(tensor, slots), tensor.shape, type) != type) continue;
     tensor.compute = [type, name = tensor.name, compute = std::move(tensor.compute)] {
@@ -89,15 +89,15 @@ uint32_t file_type_of(GgufType type) {
 }  // namespace
 
 void check_gguf_model(const Source& source) {
-  const model::Config config = model::merge(source.decoder, source.base_folder).config;
-  gguf::describe(config, source.base_folder);
+  const model::Config config = model::merge(source.decoder, source.adapter).config;
+  gguf::describe(config);
   gguf::read_vocabulary(source.text_folder, config.vocabulary, source.stops);
 }
 
 void write_gguf_model(const Source& source, GgufType type, const fs::path& file) {
   const at::NoGradGuard no_gradients;
   const model::MergedModel merged = merge_and_round(source, type);
-  const gguf::Architecture architecture = gguf::describe(merged.config, source.base_folder);
+  const gguf::Architecture architecture = gguf::describe(merged.config);
   gguf::Vocabulary vocabulary = gguf::read_vocabulary(source.text_folder, merged.config.vocabulary, source.stops);
   for (const std::string& warning : architecture.warnings) log::warn("{}", warning);
   for (const std::string& warning : vocabulary.warnings) log::warn("{}", warning);
@@ -109,7 +109,8 @@ void write_gguf_model(const Source& source, GgufType type, const fs::path& file)
   metadata["general.quantization_version"] = uint32_t{2};
 
   std::vector<Output> outputs = weights_of(merged, architecture, type);
-  for (const auto& table : architecture.rope_tables) outputs.push_back(divisors_of(*merged.config.rope, table));
+  for (const auto& table : architecture.rope_tables)
+    outputs.push_back(divisors_of(*merged.config.attention.rope, table));
   std::vector<formats::GgufTensor> tensors;
   std::ranges::transform(outputs, std::back_inserter(tensors), &Output::tensor);
 
@@ -124,7 +125,7 @@ void write_gguf_model(const Source& source, GgufType type, const fs::path& file)
 
 model::MergedModel gguf_model_as_stored(const Source& source, GgufType type) {
   model::MergedModel merged = merge_and_round(source, type);
-  const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config, source.base_folder));
+  const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config));
   for (model::MergedTensor& tensor : merged.tensors) {
     const gguf::Slot& slot = slot_of(tensor, slots);
     tensor.compute = [stored = type_of(slot, tensor.shape, type), transposed = is_transposed(merged, slot),

@@ -26,7 +26,7 @@ Tensor scale_first(const Tensor& rows, int64_t count, double scale) {
 }
 
 Slot norm_slot(const model::Config& config, std::string name, double scale = 1) {
-  const double offset = config.gains_count_from_one ? 1 : 0;
+  const double offset = config.norm.counts_from_one ? 1 : 0;
   return {.name = std::move(name), .kind = Kind::kNorm, .arrange = [=](const Tensor& gain) {
             return (gain + offset) * scale;
           }};
@@ -41,25 +41,26 @@ class BlockSlots {
     const double depth = config_.attention_scale_falls_with_depth ? static_cast<double>(index_ + 1) : 1;
     const double query_scale = architecture.query_scale / depth;
     // A query norm would cancel a scale on Q's weights, so the scale then goes into that norm's gain.
-    add_qkv(architecture.rotates_adjacent_pairs, names_.query_norm.empty() ? query_scale : 1);
-    add(names_.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
-    add(names_.key_norm, norm_slot(config_, "attn_k_norm"));
+    add_qkv(architecture.rotates_adjacent_pairs, config_.attention.query_norm.empty() ? query_scale : 1);
+    add(config_.attention.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
+    add(config_.attention.key_norm, norm_slot(config_, "attn_k_norm"));
     add(names_.attention_norm, norm_slot(config_, "attn_norm"));
-    add(names_.attention_out, {"attn_output", Kind::kProjection});
+    add(config_.attention.out, {"attn_output", Kind::kProjection});
     add(names_.attention_output_norm, norm_slot(config_, "post_attention_norm"));
   }
 
   void add_mlp() {
     add(names_.mlp_norm, norm_slot(config_, "ffn_norm"));
     add(names_.mlp_output_norm, norm_slot(config_, "post_ffw_norm"));
-    add(names_.router, {"ffn_gate_inp", Kind::kRouter});
-    std::vector<std::pair<std::string, std::string>> modules = {{names_.mlp_in.back(), "ffn_up"},
-                                                                {names_.mlp_out, "ffn_down"}};
-    if (names_.mlp_in.size() == 2) modules.emplace_back(names_.mlp_in.front(), "ffn_gate");
+    add(config_.mixture.router, {"ffn_gate_inp", Kind::kRouter});
+    std::vector<std::pair<std::string, std::string>> modules = {{config_.mlp.in.back(), "ffn_up"},
+                                                                {config_.mlp.out, "ffn_down"}};
+    if (config_.mlp.in.size() == 2) modules.emplace_back(config_.mlp.in.front(), "ffn_gate");
     for (const auto& [module, name] : modules) {
       if (config_.mixture.experts == 0) add(module, {name, Kind::kProjection});
       for (int64_t expert = 0; expert < config_.mixture.experts; ++expert) {
-        add(fmt::format("{}.{}.{}", names_.experts, expert, module), {name + "_exps", Kind::kExpert, expert});
+        add(fmt::format("{}.{}.{}", config_.mixture.experts_name, expert, module),
+            {name + "_exps", Kind::kExpert, expert});
       }
     }
   }
@@ -72,21 +73,21 @@ class BlockSlots {
   }
 
   void add_qkv(bool rotates_adjacent_pairs, double query_scale) {
-    const kernels::Heads heads = config_.heads;
+    const kernels::Heads heads = config_.attention.heads;
     const auto key = [=](const Tensor& rows) {
       return rotates_adjacent_pairs ? pair_neighbours(rows, heads.size) : rows;
     };
     const auto query = [=](const Tensor& rows) { return scale_first(key(rows), heads.query_width(), query_scale); };
-    if (names_.qkv.size() == 3) {
-      add(names_.qkv[0], {.name = "attn_q", .kind = Kind::kProjection, .arrange = query});
-      add(names_.qkv[1], {.name = "attn_k", .kind = Kind::kProjection, .arrange = key});
-      add(names_.qkv[2], {"attn_v", Kind::kProjection});
+    if (config_.attention.qkv.size() == 3) {
+      add(config_.attention.qkv[0], {.name = "attn_q", .kind = Kind::kProjection, .arrange = query});
+      add(config_.attention.qkv[1], {.name = "attn_k", .kind = Kind::kProjection, .arrange = key});
+      add(config_.attention.qkv[2], {"attn_v", Kind::kProjection});
       return;
     }
-    const auto packed = [=, alternate = config_.qkv_alternate_by_head](const Tensor& rows) {
+    const auto packed = [=, alternate = config_.attention.qkv_alternate_by_head](const Tensor& rows) {
       return query(alternate ? swap_inner(rows, 1, heads.query, 3) : rows);
     };
-    add(names_.qkv[0], {.name = "attn_qkv", .kind = Kind::kProjection, .arrange = packed});
+    add(config_.attention.qkv[0], {.name = "attn_qkv", .kind = Kind::kProjection, .arrange = packed});
   }
 
   const model::Config& config_;
@@ -102,7 +103,7 @@ Slots slots_of(const model::Config& config, const Architecture& architecture) {
   Slots slots = {{names.tokens, {"token_embd", Kind::kTokens}},
                  {names.head, {"output", Kind::kHead}},
                  {names.final_norm, norm_slot(config, "output_norm")}};
-  if (!config.rope) slots.insert({names.positions, {"position_embd", Kind::kPositions}});
+  if (config.has_learned_positions()) slots.insert({names.positions, {"position_embd", Kind::kPositions}});
   for (int64_t index = 0; index < config.blocks; ++index) {
     BlockSlots block(config, index, slots);
     block.add_attention(architecture);

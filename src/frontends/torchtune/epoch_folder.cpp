@@ -10,7 +10,7 @@
 #include "formats/model_weights.h"
 #include "formats/torch_save.h"
 #include "hub/copy.h"
-#include "model/adapter.h"
+#include "model/adapters/saving.h"
 #include "text/own_files.h"
 #include "train/loop.h"
 
@@ -113,8 +113,9 @@ void EpochWriter::write_shards(const std::vector<formats::PlannedTensor>& tensor
              {{"metadata", {{"total_size", total_bytes}}}, {"weight_map", new_files}});
 }
 
-void EpochWriter::write_adapter(formats::PeftAdapter adapter, model::Decoder& decoder, const fs::path& folder) const {
-  for (const auto& [name, tensor] : model::adapter_tensors(decoder))
+void EpochWriter::write_adapter(formats::PeftAdapter adapter, const workflows::ModelToTrain& model,
+                                const fs::path& folder) const {
+  for (const auto& [name, tensor] : model::adapter_tensors(model.decoder, model.adapter))
     adapter.tensors[name] = exporting::narrowed(tensor.detach(), at::kFloat, name);
   if (const auto origin = base_files_.find(hub::kOriginFile); origin != base_files_.end()) {
     const Settings settings(parse_json(origin->second, origin->first), origin->first);
@@ -125,24 +126,25 @@ void EpochWriter::write_adapter(formats::PeftAdapter adapter, model::Decoder& de
   fs::create_directory(peft_folder);
   formats::write_peft_adapter(peft_folder, adapter);
   exporting::hide_home_folders(peft_folder);
-  formats::torch_save(folder / "adapter_model.pt", as_torchtune(adapter, recipe_, decoder.config.heads));
+  formats::torch_save(folder / "adapter_model.pt",
+                      as_torchtune(adapter, recipe_, model.decoder.config.attention.heads));
 }
 
-void EpochWriter::write(const fs::path& folder, model::Decoder& decoder, const formats::PeftAdapter* adapter,
+void EpochWriter::write(const fs::path& folder, const workflows::ModelToTrain& model,
                         const train::Trainer& trainer) const {
   const at::NoGradGuard no_grad;
-  if (adapter == nullptr) write_shards(trainer.parameters().by_name(trainer.parameters().weights()), folder);
+  if (!model.peft) write_shards(trainer.parameters().by_name(trainer.parameters().weights()), folder);
   if (folder.empty()) return;
 
   write_json(folder / "config.json", exporting::config_for(base_config_, type_));
-  if (adapter != nullptr) write_adapter(*adapter, decoder, folder);
-  if (adapter != nullptr && !recipe_.adapter_only) {
-    const model::MergedModel merged = model::merge(decoder, folder);  // It starts from the config.json there.
+  if (model.peft) write_adapter(*model.peft, model, folder);
+  if (model.peft && !recipe_.adapter_only) {
+    const model::MergedModel merged = model::merge(model.decoder, model.adapter);
     std::vector<formats::PlannedTensor> tensors;
     tensors.reserve(merged.tensors.size());
     for (const auto& [name, shape, compute] : merged.tensors) tensors.push_back({name, shape, at::kFloat, compute});
     write_shards(tensors, folder);
-    write_json(folder / "config.json", merged.config_json);
+    write_json(folder / "config.json", exporting::config_for(merged.config.json, type_));
   }
   for (const auto& [name, contents] : base_files_) {
     fs::create_directories((folder / name).parent_path());

@@ -3,7 +3,7 @@
 
 #include "formats/peft.h"
 #include "frontends/torchtune/config/recipe.h"
-#include "train/trainer.h"
+#include "workflows/run/plan.h"
 
 namespace graft::torchtune {
 
@@ -14,15 +14,14 @@ class EpochWriter {
 
   // Every rank calls it. The first writes into `folder`, which must exist, and the others pass an empty path.
   // `adapter` lacks its tensors, and is null if the whole model trains.
-  void write(const fs::path& folder, model::Decoder& decoder, const formats::PeftAdapter* adapter,
-             const train::Trainer& trainer) const;
+  void write(const fs::path& folder, const workflows::ModelToTrain& model, const train::Trainer& trainer) const;
 
   // The size of a folder, for a model of this many parameters and an adapter of that many.
   int64_t bytes(int64_t model_parameters, int64_t adapter_parameters) const;
 
  private:
   void write_shards(const std::vector<formats::PlannedTensor>& tensors, const fs::path& folder) const;
-  void write_adapter(formats::PeftAdapter adapter, model::Decoder& decoder, const fs::path& folder) const;
+  void write_adapter(formats::PeftAdapter adapter, const workflows::ModelToTrain& model, const fs::path& folder) const;
 
   const Recipe& recipe_;
   at::ScalarType type_;

@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "frontends/torchtune/metric_log.h"
-#include "model/adapter.h"
-#include "model/merging.h"
+#include "model/adapters/merging.h"
+#include "model/adapters/saving.h"
 #include "workflows/host.h"
 
 namespace graft::torchtune {
@@ -18,13 +18,13 @@ class DiskNeeds {
       : recipe_(recipe), plan_(plan), output_(output), steps_per_epoch_(steps_per_epoch) {
     constexpr int64_t kStateBytesPerParameter = 12;  // The weight and AdamW's two moments, in fp32.
     int64_t in_model = 0;
-    for (const model::MergedTensor& tensor : model::merge(plan.model.decoder, recipe.checkpoint_dir).tensors)
+    for (const model::MergedTensor& tensor : model::merge(plan.model.decoder, plan.model.adapter).tensors)
       in_model += c10::multiply_integers(tensor.shape);
     int64_t in_adapter = 0;
-    for (const auto& [name, tensor] : model::adapter_tensors(plan.model.decoder))
+    for (const auto& [name, tensor] : model::adapter_tensors(plan.model.decoder, plan.model.adapter))
       in_adapter += tensor.defined() ? tensor.numel() : 0;
     epoch_bytes_ = writer.bytes(in_model, in_adapter);
-    state_bytes_ = kStateBytesPerParameter * (plan.model.adapter ? in_adapter : in_model);
+    state_bytes_ = kStateBytesPerParameter * (plan.model.peft ? in_adapter : in_model);
   }
 
   // Throws an InputError if the run can't finish, and warns if it can't stop to resume later.
@@ -107,12 +107,11 @@ workflows::Observer epoch_saver(const Recipe& recipe, workflows::Plan& plan, con
   };
   const auto after_step = [&, steps_per_epoch](const train::Trainer& trainer, int64_t step) {
     if (step % steps_per_epoch != 0) return;
-    save_epoch(recipe, output, step / steps_per_epoch - 1, all, [&](const fs::path& folder) {
-      writer.write(folder, plan.model.decoder, plan.model.adapter ? &*plan.model.adapter : nullptr, trainer);
-    });
+    save_epoch(recipe, output, step / steps_per_epoch - 1, all,
+               [&](const fs::path& folder) { writer.write(folder, plan.model, trainer); });
   };
   const auto on_success = [&] {
-    if (!plan.model.adapter || recipe.adapter_only) return;
+    if (!plan.model.peft || recipe.adapter_only) return;
     log::info("{0} is the merged model, and {0}/{1} is the adapter alone",
               epoch_folder(recipe, recipe.epochs - 1).string(), formats::kAdapterSubfolder);
   };

@@ -6,6 +6,7 @@
 #include "frontends/torchtune/dataset/samples.h"
 #include "frontends/torchtune/observers.h"
 #include "hub/hub.h"
+#include "model/families/families.h"
 #include "workflows/fine_tune/fine_tune.h"
 #include "workflows/inputs/unused_gpu.h"
 #include "workflows/run/run.h"

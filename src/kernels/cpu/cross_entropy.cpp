@@ -143,6 +143,7 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
   const Chunk chunk = chunk_for(head.x.rows, head.weight.rows, weight_gradient);
   const int64_t stride = chunk.logits + 16;  // The padding keeps the rows of a tile in different cache sets.
   const auto buffer = context.arena->make<float>(chunk.tokens * stride);
+  const ConstMatrix inputs = head.weighted_x.data != nullptr ? head.weighted_x : head.x;
   for (int64_t first = 0; first < head.x.rows; first += chunk.tokens) {
     const int64_t tokens = std::min(chunk.tokens, head.x.rows - first);
     HeadLoss part = head;
@@ -155,7 +156,7 @@ void head_loss(const Context& context, const HeadLoss& head, float* losses, Matr
       const int64_t rows = std::min(kSliceOfVocabulary, d_weight.rows - row);
       const Term term{.a = logits.slice_columns(row, rows),
                       .transpose_a = true,
-                      .b = Stored::of(part.x),
+                      .b = Stored::of(inputs.slice_rows(first, tokens)),
                       .arithmetic = head.of_weight_gradient};
       multiply(context, Product{d_weight.slice_rows(row, rows), {term}, first > 0});
     }

@@ -23,6 +23,7 @@ struct HeadLoss {
   // Set when `weight` is one rank's shard of the vocabulary. It all-reduces `values` in place: by maximum if `largest`,
   // and otherwise by sum. Labels may then lie outside the shard, and d_x is only this rank's partial sum.
   std::function<void(std::span<float> values, bool largest)> combine;
+  ConstMatrix weighted_x;  // If it has data, it stands for x in the product for d_weight, which weighs the tokens.
 };
 
 // losses[t] = -log softmax(x[t] Wᵀ)[labels[t]]. Also writes the gradients of the summed loss to d_x and d_weight,

@@ -24,7 +24,7 @@ class CpuBackend : public Backend {
   Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
   Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
-  Tensor head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
+  TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor project(const Tensor& x, std::span<const Weight* const> weights) const override;
   Tensor shrink(const Tensor& x, std::span<const PatchedRows> runs, int64_t width) const override;
   void expand(const Tensor& u, std::span<const PatchedRows> runs, const Tensor& y) const override;

@@ -10,11 +10,12 @@ CudaBackend::CudaBackend(std::shared_ptr<const Platform> platform, at::ScalarTyp
 
 std::string CudaBackend::description() const {
   const auto type = activations().dtype();
-  return fmt::format("CUDA kernels on {}, {}{}", platform_->name(),
-                     type == at::kFloat  ? "fp32"
-                     : type == at::kHalf ? "fp16"
-                                         : "bf16",
-                     given_up_.none() ? "" : fmt::format(", with twins for {} of them", given_up_.count()));
+  return fmt::format(
+      "CUDA kernels on {}, {}{}", platform_->name(),
+      type == at::kFloat  ? "fp32"
+      : type == at::kHalf ? "fp16"
+                          : "bf16",
+      given_up_.none() ? "" : fmt::format(", with reference implementations for {} of them", given_up_.count()));
 }
 
 void* CudaBackend::address(const Tensor& tensor) const {

@@ -17,8 +17,8 @@ std::unique_ptr<CudaBackend> make_checked_backend(const std::shared_ptr<const Pl
       if (!check.passed() || check.error >= worst.error) worst = std::move(check);
     }
     if (!worst.passed()) {
-      log::warn("the kernel for {} is not used on {}, because {}; its slower twin takes its place", worst.name,
-                platform->name(), worst.failure);
+      log::warn("the kernel for {} is not used on {}, because {}; the slower reference implementation takes its place",
+                worst.name, platform->name(), worst.failure);
       backend->use_reference(operation);
       on_trial.use_reference(operation);
     }

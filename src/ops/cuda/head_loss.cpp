@@ -1,5 +1,5 @@
-// The logits of some rows at a time become their own gradient in place, so the gradients are formed in the forward
-// pass.
+// The head and its loss on a GPU. It takes some rows at a time, and turns their logits into the logits' gradient in
+// place, so the gradients are formed in the forward pass.
 #include "ops/autograd.h"
 #include "ops/cuda/backend.h"
 #include "ops/cuda/views.h"
@@ -10,10 +10,10 @@ namespace {
 // In fp16, a large vocabulary's probabilities would underflow. A power of two changes no other rounding.
 constexpr float kLogitGradientScale = 1024;
 
-// Ranks must cut their rows alike, though their shards may differ in size, so they all count on rows of this length.
+// Ranks must split the rows alike even if their shards differ in size, so they all assume rows of this length.
 constexpr int64_t kShardRowBytes = 512 * 1024;
 
-// From each rank's log Σ exp and chosen logit, to the whole vocabulary's.
+// Turns each rank's log Σ exp and label logit into those of the whole vocabulary.
 void combine(const parallel::Group& shards, const Tensor& log_sums, const Tensor& chosen) {
   const Tensor peaks = log_sums.clone();
   shards.all_reduce_max(peaks);
@@ -25,7 +25,8 @@ void combine(const parallel::Group& shards, const Tensor& log_sums, const Tensor
 
 }  // namespace
 
-Tensor CudaBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const {
+TokenLosses CudaBackend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels,
+                                   const HeadLoss& loss) const {
   if (!has(Operation::kHeadLoss)) return Backend::head_loss(x, head, labels, loss);
   const Tensor in = data_of(x);
   const int64_t tokens = in.size(0);
@@ -34,6 +35,10 @@ Tensor CudaBackend::head_loss(const Tensor& x, const Weight& head, const Tensor&
   const Tensor d_x = needs_gradient(x) ? same_shape(in) : Tensor();
   const Tensor d_head = needs_gradient(head.values) ? in.new_zeros({head.out, head.in}, at::kFloat) : Tensor();
   const Tensor figures = in.new_empty({2, tokens}, at::kFloat);
+
+  // With token weights w and logit gradients g, d_head is Σ_t g_t (w_t x_t)ᵀ.
+  const Tensor weights = loss.weights.defined() ? loss.weights.unsqueeze(1) : Tensor();
+  const Tensor weighted_in = weights.defined() && d_head.defined() ? (in * weights).type_as(in) : in;
 
   const int64_t row_bytes = loss.shards != nullptr ? kShardRowBytes : head.out * in.element_size();
   const int64_t most_rows = std::max<int64_t>(scratch_.logit_bytes / row_bytes, 1);
@@ -56,8 +61,10 @@ Tensor CudaBackend::head_loss(const Tensor& x, const Weight& head, const Tensor&
     if (!d_x.defined() && !d_head.defined()) continue;
     launch(&gpu::Kernels::logit_gradients, work);
     if (d_x.defined()) own(d_x).addmm_(logits, matrix, /*beta=*/0, /*alpha=*/1 / kLogitGradientScale);
-    if (d_head.defined()) add_product(d_head, logits.t(), own(in));
+    if (d_head.defined()) add_product(d_head, logits.t(), own(weighted_in));
   }
+
+  if (weights.defined() && d_x.defined()) d_x.mul_(weights);
 
   const auto backward = [d_x, d_head, transposed = head.transposed](const Tensor& d_loss) {
     const Tensor factor = d_loss.reshape({1});  // Without a dimension, it would be rounded to the type of d_x first.
@@ -65,7 +72,9 @@ Tensor CudaBackend::head_loss(const Tensor& x, const Weight& head, const Tensor&
     if (d_head.defined()) d_head.mul_(factor / kLogitGradientScale);
     return std::vector{d_x, transposed && d_head.defined() ? d_head.t() : d_head};
   };
-  return differentiable((figures[0] - figures[1]).sum(), {x, head.values}, backward);
+  TokenLosses result = TokenLosses::of(figures[0] - figures[1], loss);
+  result.sum = differentiable(result.sum, {x, head.values}, backward);
+  return result;
 }
 
 }  // namespace graft::ops::cuda

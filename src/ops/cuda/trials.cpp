@@ -190,7 +190,9 @@ Tensors try_head_loss(Trial& trial) {
   const Tensor x = trial.trained(trial.activations({tokens, hidden}));
   const Weight head = Weight::of(trial.trained(trial.values({vocabulary, hidden}, 1 / std::sqrt(hidden))));
   const Tensor labels = trial.integers(vocabulary, tokens);
-  return trial.differentiate(trial.backend.head_loss(x, head, labels, {trial.variant(1) ? 2.0 : 0.0}));
+  const HeadLoss loss{.cap = trial.variant(1) ? 2.0 : 0.0,
+                      .weights = trial.variant(1) ? trial.values({tokens}, 1) : Tensor()};
+  return trial.differentiate(trial.backend.head_loss(x, head, labels, loss).sum);
 }
 
 Tensors try_adamw(Trial& trial) {
@@ -341,8 +343,8 @@ Check run_trial(const Backend& backend, Operation operation, uint64_t seed) {
     for (size_t i = 0; i < expected.size(); ++i)
       check.error = std::max(check.error, error_of(actual.at(i), expected[i]));
     if (check.error > check.tolerance)
-      check.failure =
-          fmt::format("it differs from its twin by {:.1e}, and {:.1e} is allowed", check.error, check.tolerance);
+      check.failure = fmt::format("it differs from the reference implementation by {:.1e}, and {:.1e} is allowed",
+                                  check.error, check.tolerance);
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
     check.failure = fmt::format("it failed: {}", text.substr(0, text.find('\n')));

@@ -23,14 +23,14 @@ void require_room(const fs::path& folder) {
 
 void check_target(const std::string& target, const exporting::Source& source) {
   if (target.starts_with("vllm")) return exporting::check_for_vllm(source, release_of(target));
-  if (target == "gguf" && source.adapter != nullptr) {
+  if (target == "gguf" && source.peft != nullptr) {
     exporting::check_gguf_adapter(source);
     if (!source.trained_on_nf4) return;
     throw InputError("llama.cpp would put the adapter on other weights than its {} ones; use {}",
                      four_bit_format_of(source.base_folder), spell("export", "gguf-merged"));
   }
   if (target.starts_with("gguf")) return exporting::check_gguf_model(source);
-  model::merge(source.decoder, source.base_folder);
+  model::merge(source.decoder, source.adapter);
 }
 
 }  // namespace

@@ -105,9 +105,11 @@ void report_drift(const exporting::Drift& drift, Report& report) {
 }  // namespace
 
 std::vector<data::Example> rows_to_check(const ExportSpec& spec, const TunedModel& tuned) {
-  const fs::path& run = tuned.adapter ? tuned.adapter_folder : tuned.base_folder;
+  const fs::path& run = tuned.peft ? tuned.adapter_folder : tuned.base_folder;
   const auto load = [&](DataSpec& input, data::Split split) {
-    return sample_of(input.load(input.sources, split, tuned.decoder.config, tuned.format, spec.compute.thread_count()));
+    const int64_t vocabulary = tuned.decoder.vocabulary_size(tuned.adapter);
+    return sample_of(
+        input.load(input.sources, split, tuned.decoder.config, vocabulary, tuned.format, spec.compute.thread_count()));
   };
   if (!spec.data.sources.empty()) {
     DataSpec input = with_run_settings(spec.data, run);

@@ -15,7 +15,7 @@
 #include "export/staging.h"
 #include "export/vllm.h"
 #include "hub/hub.h"
-#include "model/loading.h"
+#include "model/weights/loading.h"
 #include "text/text_files.h"
 #include "workflows/export/check.h"
 #include "workflows/inputs/adapter_base.h"
@@ -48,9 +48,10 @@ const Dtype& dtype_of(const std::string& name, at::ScalarType otherwise) {
 
 Source source_of(const TunedModel& tuned) {
   // A model that wasn't tuned here has no small update to keep, and rounding to nearest has the least error.
-  const bool is_tuned = tuned.adapter || holds_run_settings(tuned.base_folder);
+  const bool is_tuned = tuned.peft || holds_run_settings(tuned.base_folder);
   return {.decoder = tuned.decoder,
-          .adapter = tuned.adapter ? &*tuned.adapter : nullptr,
+          .adapter = tuned.adapter,
+          .peft = tuned.peft ? &*tuned.peft : nullptr,
           .base_folder = tuned.base_folder,
           .text_folder = tuned.text_folder,
           .stops = tuned.stops,
@@ -60,7 +61,7 @@ Source source_of(const TunedModel& tuned) {
 
 void write_text_files(const TunedModel& tuned, const fs::path& folder) {
   text::copy_text_files(tuned.text_folder, folder);
-  const bool has_own = tuned.adapter && fs::exists(tuned.adapter_folder / "generation_config.json");
+  const bool has_own = tuned.peft && fs::exists(tuned.adapter_folder / "generation_config.json");
   write_generation_config(has_own ? tuned.adapter_folder : tuned.base_folder, tuned.stops, folder);
 }
 
@@ -149,7 +150,7 @@ class Exporter {
       const TunedModel tuned(spec_.model, *backend_);
       if (spec_.to == "merged") {
         write_merged(tuned, folder);
-      } else if (spec_.merge || !tuned.adapter) {
+      } else if (spec_.merge || !tuned.peft) {
         write_gguf_model(tuned, folder);
       } else {
         write_gguf_adapter(tuned, folder);
@@ -168,9 +169,9 @@ class Exporter {
 
   // Returns the base model under the name that a user would give it.
   hub::ModelFolder base_of(const TunedModel& tuned) const {
-    if (!tuned.adapter) return {.name = run_name()};
+    if (!tuned.peft) return {.name = run_name()};
     if (spec_.model.model.empty() || spec_.model.adapter.empty())
-      return {.name = tuned.adapter->base_model, .revision = tuned.adapter->base_revision};
+      return {.name = tuned.peft->base_model, .revision = tuned.peft->base_revision};
     return hub::resolve_model(spec_.model.model);
   }
 
@@ -185,21 +186,21 @@ class Exporter {
                                      : format == "FP4" ? "fp4"
                                                        : "nf4"}};
     report_.text = fmt::format("Saved {} in {}: {}the {} weights of {}.", saved.string(), dtype.name,
-                               tuned.adapter ? "the adapter merged into " : "", format, base);
+                               tuned.peft ? "the adapter merged into " : "", format, base);
   }
 
   void write_merged(const TunedModel& tuned, const fs::path& folder) {
     const std::string& shard_size = spec_.max_shard_size;
     const int64_t shard_bytes = parse_size(shard_size.empty() ? "5GB" : shard_size, spell("max-shard-size"));
     const std::vector<data::Example> rows = rows_to_check(spec_, tuned);
-    model::MergedModel merged = model::merge(tuned.decoder, tuned.base_folder);
+    model::MergedModel merged = model::merge(tuned.decoder, tuned.adapter);
     for (model::MergedTensor& tensor : merged.tensors) {
       tensor.compute = [this, compute = std::move(tensor.compute)] {
         stop_if_interrupted();
         return compute();
       };
     }
-    const Dtype& dtype = dtype_of(spec_.dtype, merged.base_type);
+    const Dtype& dtype = dtype_of(spec_.dtype, tuned.decoder.stored_type);
     exporting::write_merged(merged, dtype.type, source_of(tuned).rounding, shard_bytes, folder);
     write_text_files(tuned, folder);
     exporting::hide_home_folders(folder);
@@ -210,7 +211,7 @@ class Exporter {
   void write_gguf_model(const TunedModel& tuned, const fs::path& folder) {
     const Source source = source_of(tuned);
     const Dtype& dtype = dtype_of(spec_.dtype, tuned.decoder.stored_type);
-    const bool changes_weights = tuned.adapter || tuned.nf4 || dtype.type != tuned.decoder.stored_type;
+    const bool changes_weights = tuned.peft || tuned.nf4 || dtype.type != tuned.decoder.stored_type;
     const bool is_checked = changes_weights || !spec_.data.sources.empty();
     const auto rows = is_checked ? rows_to_check(spec_, tuned) : std::vector<data::Example>();
     exporting::write_gguf_model(source, dtype.gguf, folder / "model.gguf");
@@ -236,7 +237,7 @@ class Exporter {
     report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}{}.", file, dtype.name,
                                base, tuned.nf4 ? " that is exported with " + spell("quantization", "nf4") : "");
     if (dtype.type != at::kFloat || !spec_.data.sources.empty())
-      check(tuned, rows_to_check(spec_, tuned), {exporting::gguf_adapter_as_stored(source, dtype.gguf)});
+      check(tuned, rows_to_check(spec_, tuned), {tuned.decoder, exporting::gguf_adapter_as_stored(source, dtype.gguf)});
   }
 
   void write_vllm(const fs::path& folder, bool with_checkpoints) {

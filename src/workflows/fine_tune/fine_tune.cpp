@@ -7,7 +7,7 @@
 #include "base/plural.h"
 #include "base/spelling.h"
 #include "data/report.h"
-#include "model/adapter.h"
+#include "model/adapters/saving.h"
 #include "options/option_file.h"
 #include "train/sampler.h"
 #include "workflows/export/after_training.h"
@@ -45,8 +45,8 @@ void make_absolute(std::vector<std::string>& sources) {
 TrainingData read_training_data(FineTuneSpec& spec, const LoadedModel& model) {
   const std::vector<double> shares = spec.data.shares();
   const auto load = [&](std::vector<std::string>& sources, data::Split split) {
-    data::Dataset dataset = spec.data.load(sources, split, model.trained.decoder.config, model.text.format,
-                                           spec.run.compute.thread_count());
+    data::Dataset dataset = spec.data.load(sources, split, model.trained.decoder.config, model.trained.vocabulary(),
+                                           model.text.format, spec.run.compute.thread_count());
     make_absolute(sources);
     return dataset;
   };
@@ -89,25 +89,25 @@ RowSource row_source_of(const std::shared_ptr<const TrainingData>& data, int64_t
   return source;
 }
 
-void check_planned_export(const FineTuneSpec& spec, LoadedModel& model) {
+void check_planned_export(const FineTuneSpec& spec, const LoadedModel& model) {
   if (spec.export_target.empty()) return;
-  model::Decoder& decoder = model.trained.decoder;
-  std::optional<formats::PeftAdapter> adapter = model.trained.adapter;
-  if (adapter) adapter->tensors = model::adapter_tensors(decoder);
-  check_train_export(
-      spec.export_target,
-      {decoder, adapter ? &*adapter : nullptr, model.base.path, model.text.folder, model.text.stops, spec.quantized()},
-      spec.run.output);
+  const ModelToTrain& trained = model.trained;
+  std::optional<formats::PeftAdapter> peft = trained.peft;
+  if (peft) peft->tensors = model::adapter_tensors(trained.decoder, trained.adapter);
+  check_train_export(spec.export_target,
+                     {trained.decoder, trained.adapter, peft ? &*peft : nullptr, model.base.path, model.text.folder,
+                      model.text.stops, spec.quantized()},
+                     spec.run.output);
 }
 
 std::string model_card_of(const FineTuneSpec& spec, const LoadedModel& model, const TrainingData& data) {
-  const int64_t vocabulary = model.trained.decoder.config.vocabulary;
+  const int64_t vocabulary = model.trained.vocabulary();
   const std::optional<data::TextFormat>& format = model.text.format;
   return ModelCard{.base_name = public_model_name(model.base.name),
                    .base_is_on_hub = !model.base.revision.empty(),
                    .method = spec.method,
                    .rows = data.training.examples.size(),
-                   .is_adapter = model.trained.adapter.has_value(),
+                   .is_adapter = model.trained.peft.has_value(),
                    .on_nf4 = model.trained.quantized,
                    .grown_vocabulary = vocabulary > model.base_vocabulary ? std::optional(vocabulary) : std::nullopt,
                    .has_tokenizer = format.has_value(),
@@ -155,7 +155,7 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   auto backend = spec.run.compute.start(spec.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
 
   LoadedModel model = load_for_fine_tuning(spec, host.groups);
-  const int64_t vocabulary = model.trained.decoder.config.vocabulary;
+  const int64_t vocabulary = model.trained.vocabulary();
   SavedFiles files{.tokenizer_and_config = read_tokenizer_and_config(model.trained, model.base.path, model.text),
                    .base_vocabulary = model.base_vocabulary,
                    .vocabulary = vocabulary};
@@ -188,7 +188,8 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   record_template_copy(spec, files.tokenizer_and_config);
   files.run_yaml = to_yaml(spec.recorded_options(), spec.run.recorded_instead);
 
-  const bool shares_prefix = spec.batch_size > 2 && model.trained.decoder.packing(0, /*training=*/true).shares_prefix;
+  const model::Packing packing = model.trained.decoder.packing(model.trained.adapter, 0, /*training=*/true);
+  const bool shares_prefix = spec.batch_size > 2 && packing.shares_prefix;
   const train::Workload workload{.longest_row = data->training.totals.most_together,
                                  .longest_validation_row = data->validation.totals.most_together,
                                  .shared_prefix = shares_prefix ? training.shared_prefix : 0,

@@ -6,10 +6,10 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/spelling.h"
-#include "model/adapter.h"
-#include "model/identity.h"
-#include "model/loading.h"
-#include "model/new_tokens.h"
+#include "model/adapters/new_tokens.h"
+#include "model/adapters/starting.h"
+#include "model/weights/identity.h"
+#include "model/weights/loading.h"
 #include "workflows/inputs/adapter_base.h"
 #include "workflows/run/planning.h"
 
@@ -32,7 +32,7 @@ hub::ModelFolder fetch_base(FineTuneSpec& spec) {
 // Gives the model a new adapter, or the starting adapter. Returns the starting adapter's folder, if there is one.
 fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
   ModelToTrain& trained = loaded.trained;
-  model::Decoder& decoder = trained.decoder;
+  const model::Decoder& decoder = trained.decoder;
   std::optional<formats::PeftAdapter> start;
   hub::ModelFolder folder;
   if (!spec.adapter.init_adapter.empty()) {
@@ -58,16 +58,16 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
   if (const auto difference = start ? check_adapter_base(folder.path, in_use) : std::nullopt)
     log::warn("{}: {}", spell("init-adapter"), *difference);
   formats::LoraConfig lora = spec.adapter.resolve(spec.method.ends_with("dora"), start ? &start->config : nullptr);
-  lora = start ? model::continue_adapter(decoder, *start, lora.dropout)
-               : model::start_adapter(decoder, lora, derive(spec.seed, "adapter"), spec.adapter.blocks());
-  trained.adapter = formats::PeftAdapter{.config = lora,
-                                         .base_model = loaded.base.name,
-                                         .base_revision = loaded.base.revision,
-                                         .base_is_transposed = decoder.config.transposed_weights,
-                                         .place = "the adapter",
-                                         .base_record = formats::BaseRecord{in_use.weights, trained.quantized}};
+  trained.adapter = start ? model::continue_adapter(decoder, *start, lora.dropout, lora)
+                          : model::start_adapter(decoder, lora, derive(spec.seed, "adapter"), spec.adapter.blocks());
+  trained.peft = formats::PeftAdapter{.config = lora,
+                                      .base_model = loaded.base.name,
+                                      .base_revision = loaded.base.revision,
+                                      .base_is_transposed = decoder.config.transposed_weights,
+                                      .place = "the adapter",
+                                      .base_record = formats::BaseRecord{in_use.weights, trained.quantized}};
   for (const model::Projection* each : decoder.projections()) {
-    if (trained.quantized && decoder.overlaid.contains(each->name + ".weight"))
+    if (trained.quantized && trained.adapter.saves(each->name + ".weight"))
       throw InputError("modules_to_save names {}, which {} keeps in {}", each->name, spell("method", spec.method),
                        in_use.four_bit_format);
   }
@@ -76,9 +76,8 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
 
 // Grows the embedding for the tokens that were added to the tokenizer, and makes their rows train.
 void add_new_tokens(LoadedModel& loaded, const FineTuneSpec& spec) {
-  model::Decoder& decoder = loaded.trained.decoder;
-  std::optional<formats::PeftAdapter>& adapter = loaded.trained.adapter;
-  model::NewTokens tokens{.first_new = decoder.config.vocabulary, .vocabulary = decoder.config.vocabulary};
+  ModelToTrain& trained = loaded.trained;
+  model::NewTokens tokens{.first_new = trained.vocabulary(), .vocabulary = trained.vocabulary()};
   if (loaded.text.format) {
     const text::Tokenizer& tokenizer = loaded.text.format->tokenizer;
     tokens.first_new = loaded.text.first_new_token;
@@ -91,8 +90,12 @@ void add_new_tokens(LoadedModel& loaded, const FineTuneSpec& spec) {
   }
   for (const int64_t id : tokens.ids) tokens.vocabulary = std::max(tokens.vocabulary, id + 1);
   tokens.vocabulary = kernels::round_up(tokens.vocabulary, spec.embedding_multiple.value_or(1));
-  if (!tokens.ids.empty() || tokens.vocabulary > decoder.config.vocabulary)
-    model::add_tokens(decoder, tokens, adapter ? &adapter->config : nullptr);
+  if (tokens.ids.empty() && tokens.vocabulary == trained.vocabulary()) return;
+  if (trained.peft) {
+    model::add_tokens(trained.adapter, trained.decoder, tokens, trained.peft->config);
+  } else {
+    model::add_tokens(trained.decoder, tokens);
+  }
 }
 
 std::string list_tokens(std::span<const int64_t> ids, const std::optional<data::TextFormat>& format) {
@@ -111,9 +114,9 @@ LoadedModel load_for_fine_tuning(FineTuneSpec& spec, parallel::Groups groups) {
   const hub::ModelFolder base = fetch_base(spec);
   LoadedModel loaded{.trained = {.decoder = model::load_decoder(base.path)}, .base = base};
   model::Decoder& decoder = loaded.trained.decoder;
-  configure_for_training(decoder.config, spec.run, groups, spec.full());
+  configure_for_training(decoder, spec.run, groups, spec.full());
   loaded.base_vocabulary = decoder.config.vocabulary;
-  loaded.base_fingerprint = fmt::format("{:016x}", model::fingerprint(decoder, base.path));
+  loaded.base_fingerprint = fmt::format("{:016x}", model::fingerprint(decoder));
   const fs::path starting_adapter = spec.full() ? fs::path() : attach_adapter(loaded, spec);
   loaded.text = load_model_text(base.path, starting_adapter, spec.text);
   spec.text.chat_template = loaded.text.template_name;
@@ -123,12 +126,13 @@ LoadedModel load_for_fine_tuning(FineTuneSpec& spec, parallel::Groups groups) {
 
 void train_unlearned_tokens(LoadedModel& model, const DataSurvey& training, const FineTuneSpec& spec,
                             const Start& start) {
-  model::Decoder& decoder = model.trained.decoder;
-  std::optional<formats::PeftAdapter>& adapter = model.trained.adapter;
+  const model::Decoder& decoder = model.trained.decoder;
+  model::Adapter& adapter = model.trained.adapter;
+  std::optional<formats::PeftAdapter>& peft = model.trained.peft;
   const std::optional<data::TextFormat>& format = model.text.format;
-  const model::Projection& head = decoder.vocabulary.head;
-  if (!adapter || head.adapter || adapter->config.saves(head.name)) return;
-  std::vector<int64_t> ids = model::untrained_tokens(decoder, training.ids);
+  const std::string& head = decoder.vocabulary.head.name;
+  if (!peft || adapter.low_rank(head) != nullptr || peft->config.saves(head)) return;
+  std::vector<int64_t> ids = model::untrained_tokens(decoder, adapter, training.ids);
   const auto is_taught = [&](int64_t id) { return training.is_trained[id]; };
   const auto is_marker = [&](int64_t id) { return format && format->tokenizer.is_added(static_cast<int32_t>(id)); };
   if (std::ranges::none_of(ids, is_taught)) return;
@@ -137,15 +141,15 @@ void train_unlearned_tokens(LoadedModel& model, const DataSurvey& training, cons
   // A checkpoint has optimiser state only for the rows that it trained, and torchtune trains no such rows.
   const bool resumes_without_them =
       start.checkpoint &&
-      formats::read_peft_adapter(start.checkpoint->folder).config.token_ids == adapter->config.token_ids;
+      formats::read_peft_adapter(start.checkpoint->folder).config.token_ids == peft->config.token_ids;
   if (spec.recipe || resumes_without_them) {
     log::warn("the base model never learned {}, and this run keeps their rows frozen; a new `graft train` trains them",
               list_tokens(ids, format));
     return;
   }
   log::info("the base model never learned {}, so their rows train too", list_tokens(ids, format));
-  const int64_t vocabulary = decoder.config.vocabulary;
-  model::add_tokens(decoder, {.ids = ids, .first_new = vocabulary, .vocabulary = vocabulary}, &adapter->config);
+  const int64_t vocabulary = model.trained.vocabulary();
+  model::add_tokens(adapter, decoder, {.ids = ids, .first_new = vocabulary, .vocabulary = vocabulary}, peft->config);
 }
 
 }  // namespace graft::workflows

@@ -2,7 +2,7 @@
 
 #include "base/plural.h"
 #include "base/spelling.h"
-#include "train/learning_rate.h"
+#include "train/optim/learning_rate.h"
 
 namespace graft::workflows {
 namespace {

@@ -101,10 +101,10 @@ void DataSpec::remember(const fs::path& run) {
 }
 
 data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
-                             const std::optional<data::TextFormat>& format, int threads) const {
+                             int64_t vocabulary, const std::optional<data::TextFormat>& format, int threads) const {
   // RoPE has an angle for any position, so a longer context can be trained. Learned position embeddings have a fixed
   // number of rows.
-  if (!config.rope && max_length > config.max_positions) {
+  if (config.has_learned_positions() && max_length > config.max_positions) {
     throw InputError("{}: the model has only {} positions", spell("max-length", *max_length), config.max_positions);
   }
   data::Dataset dataset =
@@ -118,7 +118,7 @@ data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split 
                           .train_on = train_on == "all" ? data::TrainOn::kAll : data::TrainOn::kAnswers,
                           .max_length = max_length,
                           .model_length = config.max_positions,
-                          .vocabulary_size = config.vocabulary,
+                          .vocabulary_size = vocabulary,
                           .skip_bad_rows = skip_bad_rows,
                           .threads = threads,
                           .split = split,

@@ -30,7 +30,7 @@ struct DataSpec {
   void remember(const fs::path& run);
   // Reads and tokenises `paths`, and warns of the rows that were skipped as bad.
   data::Dataset load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
-                     const std::optional<data::TextFormat>& format, int threads) const;
+                     int64_t vocabulary, const std::optional<data::TextFormat>& format, int threads) const;
 };
 
 }  // namespace graft::workflows

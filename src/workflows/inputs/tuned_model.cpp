@@ -3,10 +3,10 @@
 #include "base/log.h"
 #include "base/spelling.h"
 #include "hub/hub.h"
-#include "model/adapter_loading.h"
-#include "model/identity.h"
-#include "model/loading.h"
-#include "model/placing.h"
+#include "model/adapters/loading.h"
+#include "model/weights/identity.h"
+#include "model/weights/loading.h"
+#include "model/weights/placing.h"
 #include "workflows/inputs/adapter_base.h"
 
 namespace graft::workflows {
@@ -26,7 +26,7 @@ fs::path named_base_of(const formats::PeftAdapter& adapter, const fs::path& fold
 // torchtune's epoch folders hold an adapter beside weights that it is already merged into. If the adapter has no record
 // of its base's weights, the only sign of that is that it names another folder as its base.
 void check_not_applied_twice(const ModelFolders& folders) {
-  const formats::PeftAdapter& adapter = *folders.adapter;
+  const formats::PeftAdapter& adapter = *folders.peft;
   std::error_code missing;
   if (adapter.base_record || adapter.base_model.empty() ||
       !fs::equivalent(folders.base_folder, folders.adapter_folder, missing) ||
@@ -59,23 +59,24 @@ void ModelSpec::declare(Options& options) {
   text.declare_template(options);
 }
 
-TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend)
+TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend, model::WeightUse use)
     : ModelFolders(spec.model, spec.adapter), decoder(model::load_decoder(base_folder)) {
   nf4 = is_nf4(decoder.config, spec.quantization);
-  if (adapter) {
+  if (peft) {
     if (!spec.allow_different_base) check_not_applied_twice(*this);
     const BaseInUse base{base_folder.string(),       model::identify(decoder),  nf4,
                          !spec.quantization.empty(), spec.allow_different_base, four_bit_format_of(base_folder)};
     if (const auto difference = check_adapter_base(adapter_folder, base))
       log::warn("{}: {}", adapter_folder.string(), *difference);
-    model::load_adapter(decoder, *adapter);
+    adapter = model::load_adapter(decoder, *peft);
   }
   ModelText text = load_model_text(base_folder, adapter_folder, spec.text);
   format = std::move(text.format);
   stops = std::move(text.stops);
   text_folder = text.folder;
   edited_text_ = text.edited;
-  model::make_ready(decoder, backend, parallel::Group(), {.quantized = nf4, .read_once = true});
+  use.quantized = nf4;
+  model::make_ready(decoder, adapter, backend, parallel::Group(), use);
 }
 
 ModelFolders::ModelFolders(const std::string& model, const std::string& named_adapter) {
@@ -98,8 +99,8 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
   }
   if (adapter_folder.empty()) return;
 
-  adapter = formats::read_peft_adapter(adapter_folder);
-  if (base.empty()) base = named_base_of(*adapter, adapter_folder);
+  peft = formats::read_peft_adapter(adapter_folder);
+  if (base.empty()) base = named_base_of(*peft, adapter_folder);
 }
 
 bool ModelFolders::is_nf4(const model::Config& config, const std::string& quantization) const {
@@ -107,7 +108,7 @@ bool ModelFolders::is_nf4(const model::Config& config, const std::string& quanti
     throw InputError("{}: {} is stored in {}; give the original as {}", spell("quantization", "none"),
                      base_folder.string(), four_bit_format_of(base_folder), spell("model"));
   if (config.prequantized || !quantization.empty()) return quantization != "none";
-  return adapter && trained_on_nf4(adapter_folder).value_or(false);
+  return peft && trained_on_nf4(adapter_folder).value_or(false);
 }
 
 const data::TextFormat& TunedModel::text() const {

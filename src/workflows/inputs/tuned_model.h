@@ -2,7 +2,8 @@
 #pragma once
 
 #include "formats/peft.h"
-#include "model/schedule.h"
+#include "model/schedule/schedule.h"
+#include "model/weights/placing.h"
 #include "workflows/inputs/compute.h"
 #include "workflows/inputs/model_text.h"
 
@@ -26,16 +27,18 @@ struct ModelFolders {
   bool is_nf4(const model::Config& config, const std::string& quantization) const;
 
   fs::path base_folder, adapter_folder;
-  std::optional<formats::PeftAdapter> adapter;
+  std::optional<formats::PeftAdapter> peft;
 };
 
 // The model with its adapter applied, quantised and placed on the backend's device.
 struct TunedModel : ModelFolders {
-  TunedModel(const ModelSpec& spec, const ops::Backend& backend);
+  // `use.quantized` is ignored, since the spec and the adapter decide that.
+  TunedModel(const ModelSpec& spec, const ops::Backend& backend, model::WeightUse use = {.read_once = true});
 
   fs::path text_folder;
   bool nf4 = false;
   model::Decoder decoder;
+  model::Adapter adapter;  // It is empty for a whole model.
   std::optional<data::TextFormat> format;
   std::vector<int32_t> stops;
 

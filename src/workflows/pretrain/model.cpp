@@ -3,8 +3,9 @@
 #include "base/checksum.h"
 #include "base/random.h"
 #include "base/spelling.h"
-#include "model/initialization.h"
-#include "model/loading.h"
+#include "model/weights/identity.h"
+#include "model/weights/initialization.h"
+#include "model/weights/loading.h"
 #include "workflows/inputs/adapter_base.h"
 #include "workflows/run/planning.h"
 
@@ -92,8 +93,8 @@ PretrainingModel load_for_pretraining(PretrainSpec& spec, parallel::Groups group
 
   PretrainingModel loaded{
       .trained = {.decoder = spec.from_scratch ? model::blank_decoder(folder) : model::load_decoder(folder)}};
-  model::Config& config = loaded.trained.decoder.config;
-  configure_for_training(config, spec.run, groups, /*trains_whole=*/true);
+  const model::Config& config = loaded.trained.decoder.config;
+  configure_for_training(loaded.trained.decoder, spec.run, groups, /*trains_whole=*/true);
   if (spec.from_scratch) {
     loaded.trained.initialize = [deviation = spec.init_method_std, key = derive(spec.seed, "weights")](
                                     model::Decoder& decoder, const parallel::Group& tensor_group) {
@@ -101,11 +102,11 @@ PretrainingModel load_for_pretraining(PretrainSpec& spec, parallel::Groups group
     };
   }
   spec.seq_length = spec.seq_length.value_or(config.max_positions);
-  if (!config.rope && *spec.seq_length > config.max_positions)
+  if (config.has_learned_positions() && *spec.seq_length > config.max_positions)
     throw InputError("{}: the model has only {} positions", spell("seq-length", *spec.seq_length),
                      config.max_positions);
-  loaded.fingerprint = fmt::format("{:016x}", spec.from_scratch ? checksum(read_json(folder / "config.json").dump())
-                                                                : model::fingerprint(loaded.trained.decoder, folder));
+  loaded.fingerprint = fmt::format(
+      "{:016x}", spec.from_scratch ? checksum(config.json.dump()) : model::fingerprint(loaded.trained.decoder));
   spec.check_vocabulary(config.vocabulary);
   loaded.tokenizer_and_config = read_tokenizer_and_config(loaded.trained, folder, text);
   loaded.documents = find_documents(spec, text, folder, config.vocabulary);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/types.h"
-#include "train/loss_scaler.h"
-#include "train/megatron_schedule.h"
+#include "train/optim/loss_scaler.h"
+#include "train/optim/megatron_schedule.h"
 #include "workflows/run/spec.h"
 
 namespace graft::workflows {

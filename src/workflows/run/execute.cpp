@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/spelling.h"
 #include "base/system.h"
-#include "model/adapter.h"
-#include "model/placing.h"
+#include "model/adapters/saving.h"
+#include "model/weights/placing.h"
 #include "ops/cuda/device.h"
 #include "workflows/run/summary.h"
 
@@ -30,13 +30,11 @@ int64_t peak_memory_of(at::Device device) {
 
 // Shards and quantises the model and moves it to its device. Returns the parameters that train.
 std::vector<model::Parameter> load_onto_device(Plan& plan, parallel::Groups groups) {
-  model::Decoder& decoder = plan.model.decoder;
-  const bool has_adapter = plan.model.adapter.has_value();
-  model::make_ready(
-      decoder, *plan.backend, groups.tensor,
-      {.quantized = plan.model.quantized, .all_train = !has_adapter, .prepared = plan.memory.prepares_weights});
+  ModelToTrain& model = plan.model;
+  model::make_ready(model.decoder, model.adapter, *plan.backend, groups.tensor,
+                    {.quantized = model.quantized, .all_train = !model.peft, .prepared = plan.memory.prepares_weights});
   std::vector<model::Parameter> parameters =
-      has_adapter ? model::adapter_parameters(decoder) : decoder.base_parameters();
+      model.peft ? model::trained_parameters(model.decoder, model.adapter) : model.decoder.parameters();
   for (model::Parameter& parameter : parameters) parameter.decays |= plan.spec.decays_all;
   return parameters;
 }
@@ -53,10 +51,10 @@ std::vector<int64_t> gather_parameter_counts(const train::Trainer& trainer) {
 // Every rank must call it. On rank 0, `folder` is a new checkpoint's or the run's own; on the others it is empty.
 void save_weights(Plan& plan, const train::Trainer& trainer, const Observers& observers, const fs::path& folder) {
   if (!folder.empty()) notify(observers, &Observer::on_save, folder);
-  if (!plan.model.adapter)
+  if (!plan.model.peft)
     return train::write_together(folder, kModelFile, trainer.parameters().by_name(trainer.parameters().weights()));
-  formats::PeftAdapter adapter = *plan.model.adapter;
-  adapter.tensors = model::adapter_tensors(plan.model.decoder, trainer.groups().tensor);
+  formats::PeftAdapter adapter = *plan.model.peft;
+  adapter.tensors = model::adapter_tensors(plan.model.decoder, plan.model.adapter, trainer.groups().tensor);
   if (!folder.empty()) formats::write_peft_adapter(folder, adapter);
 }
 
@@ -77,7 +75,7 @@ train::LoopHooks loop_hooks(Plan& plan, const train::Trainer& trainer, const Obs
           .after_step = [&](const train::Trainer&,
                             int64_t step) { notify(observers, &Observer::after_step, trainer, step); },
           .write_result = [&](const fs::path& folder) { save_weights(plan, trainer, observers, folder); },
-          .weights_file = plan.model.adapter ? formats::kAdapterWeightsFile : kModelFile,
+          .weights_file = plan.model.peft ? formats::kAdapterWeightsFile : kModelFile,
           .signal = stop_signal,
           .run_state = plan.identity};
 }
@@ -105,11 +103,12 @@ Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers) {
 
   notify(listeners, &Observer::on_start);
   log::info("{}", describe_plan(plan, groups).text);
-  train::Trainer trainer(plan.model.decoder, load_onto_device(plan, groups), *plan.backend, groups, plan.trainer);
+  train::Trainer trainer(plan.model.decoder, plan.model.adapter, load_onto_device(plan, groups), *plan.backend, groups,
+                         plan.trainer);
   if (plan.model.initialize && !checkpoint) plan.model.initialize(plan.model.decoder, groups.tensor);
   malloc_trim(0);  // The parameters have moved to the optimiser's buffer.
   RunResult result{.parameters_on_ranks = gather_parameter_counts(trainer)};
-  if (!plan.model.adapter || groups.tensor.size() > 1) {
+  if (!plan.model.peft || groups.tensor.size() > 1) {
     for (int64_t rank = 0; rank < groups.tensor.size(); ++rank)
       log::info("number of parameters on tensor-parallel rank {}: {}", rank, result.parameters_on_ranks[rank]);
   }

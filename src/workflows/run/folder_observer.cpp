@@ -81,7 +81,7 @@ void write_result_files(const Plan& plan, const RunFolder& folder) {
   for (const auto& [name, bytes] : plan.files.all()) folder.write_unless_edited(name, bytes);
   // The adapter's config must match its weights, so an edited one can't stay. The last checkpoint has the right one.
   const train::Checkpoints checkpoints(plan.spec.output, plan.spec.keep);
-  if (const std::vector<int64_t> steps = checkpoints.steps(); plan.model.adapter && !steps.empty())
+  if (const std::vector<int64_t> steps = checkpoints.steps(); plan.model.peft && !steps.empty())
     folder.replace(kAdapterConfig, read_file(checkpoints.folder_of(steps.front()) / kAdapterConfig));
 }
 

@@ -11,13 +11,13 @@ namespace {
 train::Workload completed(train::Workload workload, const Plan& plan, parallel::Groups groups) {
   const RunSpec& spec = plan.spec;
   const ModelToTrain& model = plan.model;
-  workload.full = !model.adapter;
+  workload.full = !model.peft;
   workload.quantized = model.quantized;
   workload.keeps_best = plan.loop.patience > 0;
   workload.reference_kernels = spec.compute.kernels == "reference";
   // Frozen weights aren't repacked for the kernels if they are in NF4, which the user chose to save memory, or under
   // `tune`, which needs the stored weights to merge them at each epoch's end.
-  if (model.adapter && !model.quantized && !spec.state_only) workload.prepared_bytes = plan.backend->prepared_bytes();
+  if (model.peft && !model.quantized && !spec.state_only) workload.prepared_bytes = plan.backend->prepared_bytes();
   workload.on_gpu |= plan.backend->device().is_cuda();
   workload.half_precision = workload.on_gpu ? spec.compute.is_half() : spec.compute.imitates_half;
   workload.threads = static_cast<int>(max_over_ranks(spec.compute.thread_count(), groups.all));
@@ -53,7 +53,7 @@ void plan_memory(Plan& plan, const Host& host, const MemoryRequest& request) {
     fixed = {fixed.micro_batch_tokens.value_or(earlier.at("micro_batch_tokens").get<int64_t>()),
              fixed.recomputed_blocks.value_or(earlier.at("recomputed_blocks").get<int64_t>())};
   }
-  plan.memory = train::plan_memory(plan.model.decoder, workload, plan.memory_budget, fixed);
+  plan.memory = train::plan_memory(plan.model.decoder, plan.model.adapter, workload, plan.memory_budget, fixed);
   plan.trainer.micro_batch_tokens = plan.memory.micro_batch_tokens;
   plan.trainer.recomputed_blocks = plan.memory.recomputed_blocks;
   plan.identity["plan"] = {{"micro_batch_tokens", plan.memory.micro_batch_tokens},

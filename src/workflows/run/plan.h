@@ -7,7 +7,7 @@
 
 #include "formats/peft.h"
 #include "train/loop.h"
-#include "train/memory_plan.h"
+#include "train/memory/plan.h"
 #include "workflows/report.h"
 #include "workflows/run/saved_files.h"
 #include "workflows/run/spec.h"
@@ -24,11 +24,14 @@ struct Start {
 };
 
 struct ModelToTrain {
-  model::Decoder decoder;                       // Unsharded and unquantised until the plan is executed.
-  std::optional<formats::PeftAdapter> adapter;  // Without its tensors. Empty if the whole model trains.
-  bool quantized = false;                       // The blocks' weights are to be quantised to NF4.
+  model::Decoder decoder;                    // It is unsharded and unquantised until the plan is executed.
+  model::Adapter adapter;                    // It is empty if the whole model trains.
+  std::optional<formats::PeftAdapter> peft;  // How the adapter is saved, without tensors. Empty for a whole model.
+  bool quantized = false;                    // The blocks' weights are to be quantised to NF4.
   // Draws this rank's shard of a new model's weights. Empty if they come from files. A resumed run doesn't call it.
   std::function<void(model::Decoder& decoder, const parallel::Group& tensor_group)> initialize;
+
+  int64_t vocabulary() const { return decoder.vocabulary_size(adapter); }
 };
 
 // The rows of a run. Steps count from 1. Rows are a function of the step alone, so the step is all the data state that

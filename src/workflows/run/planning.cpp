@@ -1,8 +1,8 @@
 #include "workflows/run/planning.h"
 
 #include "base/spelling.h"
-#include "model/loading.h"
-#include "model/sharding.h"
+#include "model/weights/loading.h"
+#include "model/weights/sharding.h"
 #include "text/text_files.h"
 #include "workflows/run/folder.h"
 
@@ -53,9 +53,10 @@ hub::ModelFolder find_base_model(const std::string& name) {
   return hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
 }
 
-void configure_for_training(model::Config& config, RunSpec& spec, parallel::Groups groups, bool trains_whole) {
+void configure_for_training(model::Decoder& decoder, RunSpec& spec, parallel::Groups groups, bool trains_whole) {
+  model::Config& config = decoder.config;
   if (trains_whole) config.mixture.balances = config.mixture.balancing_weight > 0;
-  model::check_layout(config, groups.tensor.size(), groups.all.size());
+  model::check_layout(decoder, groups.tensor.size(), groups.all.size());
   resolve_dropout(spec, config.dropout);
 }
 
@@ -63,7 +64,7 @@ Files read_tokenizer_and_config(const ModelToTrain& model, const fs::path& model
   const TemporaryFolder staged;
   text::copy_text_files(text.folder, staged.path());
   write_generation_config(model_folder, text.stops, staged.path());
-  if (!model.adapter) model::save_config(model.decoder, model_folder, staged.path());
+  if (!model.peft) model::save_config(model.decoder, staged.path());
   return read_files(staged.path());
 }
 

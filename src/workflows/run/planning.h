@@ -17,7 +17,7 @@ hub::ModelFolder find_base_model(const std::string& name);
 
 // Checks that the model can be sharded over the ranks, and sets its auxiliary loss and its dropout rates for training.
 // Rates that `spec` leaves unset are resolved there to the model's own.
-void configure_for_training(model::Config& config, RunSpec& spec, parallel::Groups groups, bool trains_whole);
+void configure_for_training(model::Decoder& decoder, RunSpec& spec, parallel::Groups groups, bool trains_whole);
 
 // Reads the tokenizer and config files that every save will write. The model must have its final vocabulary.
 Files read_tokenizer_and_config(const ModelToTrain& model, const fs::path& model_folder, const ModelText& text);

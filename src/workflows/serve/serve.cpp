@@ -6,9 +6,9 @@
 #include "base/spelling.h"
 #include "base/system.h"
 #include "infer/model.h"
-#include "model/identity.h"
-#include "model/loading.h"
-#include "model/sharding.h"
+#include "model/weights/identity.h"
+#include "model/weights/loading.h"
+#include "model/weights/sharding.h"
 #include "ops/cuda/device.h"
 #include "workflows/inputs/adapter_base.h"
 #include "workflows/inputs/tuned_model.h"
@@ -74,13 +74,13 @@ std::string folder_name(const std::string& model) {
 server::Settings server_settings(const ServeSpec& spec, const Base& base) {
   server::Settings settings = spec.server_settings();
   if (spec.served_model_names.empty()) settings.default_alias = folder_name(spec.model);
-  if (base.folders.adapter) {  // The run takes the model's names, so its base needs another.
+  if (base.folders.peft) {  // The run takes the model's names, so its base needs another.
     const bool run_is_named_base =
         settings.default_alias == "base" || std::ranges::count(settings.model_names, "base") > 0;
     settings.default_adapter = settings.model_names[0];
     settings.model_names = {run_is_named_base ? "untuned" : "base"};
   }
-  settings.model_root = base.folders.adapter ? base.folders.base_folder.string() : spec.model;
+  settings.model_root = base.folders.peft ? base.folders.base_folder.string() : spec.model;
   settings.load_text = [&](const fs::path& adapter) {
     ModelText text = load_model_text(base.folders.base_folder, adapter, spec.text);
     server::Text served{std::move(text.format), std::move(text.stops)};
@@ -107,7 +107,7 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
     server.emplace(server_settings(spec, base));
     adapters = spec.adapters();
   }
-  if (base.folders.adapter) {  // A run is served under the model's names, beside its base.
+  if (base.folders.peft) {  // A run is served under the model's names, beside its base.
     for (const std::string& name : spec.server_settings().model_names)
       adapters.emplace_back(name, base.folders.adapter_folder);
   }
@@ -115,11 +115,11 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
   spec.compute.place_on(host.launch);
   const auto backend = spec.compute.start(Work::kGeneration);
   model::Decoder whole = model::load_decoder(base.folders.base_folder);
-  model::check_layout(whole.config, group.size(), group.size());
+  model::check_layout(whole, group.size(), group.size());
   base.nf4 = base.folders.is_nf4(whole.config, spec.quantization);
   base.four_bit_format = four_bit_format_of(base.folders.base_folder);
   base.weights = model::identify(whole);
-  infer::Model model(std::move(whole), *backend, group,
+  infer::Model model(std::move(whole), {}, *backend, group,
                      {.nf4 = base.nf4,
                       .fully_sharded = spec.fully_sharded_loras,
                       .adapters = {spec.enable_lora_bias, spec.max_lora_rank},

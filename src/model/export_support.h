@@ -1,0 +1,30 @@
+// What llama.cpp and vLLM can do with a model family. Each family states its own, and export/ acts on it.
+#pragma once
+
+#include <string>
+
+#include "kernels/types.h"
+
+namespace graft::model {
+
+// llama.cpp has a graph for each architecture. A graph fixes some settings, and reads the others from the file.
+struct LlamaCppGraph {
+  std::string name;  // Empty if llama.cpp lacks the family.
+  kernels::Nonlinearity nonlinearity = kernels::Nonlinearity::kSilu;
+  bool rotates_adjacent_pairs = false;  // Its RoPE pairs a head's values 2i and 2i + 1, not i and i + size / 2.
+  bool takes_rope_tables = false;
+  bool takes_head_size = true;  // Otherwise it assumes hidden / heads.
+  bool takes_biases = false;    // Every graph takes those of Q, K and V; this is about the others.
+  bool takes_windows = false;
+  int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
+};
+
+// The modules on which vLLM 0.11.0 and 0.12.0 apply a LoRA.
+enum class VllmLora { kNone, kBlocks, kBlocksAndTables };
+
+struct ExportSupport {
+  LlamaCppGraph llama_cpp;
+  VllmLora vllm = VllmLora::kBlocks;
+};
+
+}  // namespace graft::model

@@ -1,0 +1,116 @@
+#include "model/families/common.h"
+
+#include "model/layers/attention.h"
+#include "model/layers/experts.h"
+
+namespace graft::model::families {
+
+void load_transformer_block(BlockLoader& block) {
+  const Config& config = block.config();
+  const ModuleNames& names = config.names;
+  block.add_stage(names.attention_norm, Attention(block, config.attention_of(block.index())),
+                  names.attention_output_norm);
+  block.add_stage(names.mlp_norm,
+                  config.mixture.experts > 0 ? AnyMixer(Experts(block, config.mixture, config.mlp))
+                                             : AnyMixer(Mlp(block, config.mlp)),
+                  names.mlp_output_norm);
+}
+
+Settings with_defaults(const Settings& settings, Json defaults) {
+  defaults.update(settings.json());
+  return {std::move(defaults), settings.place()};
+}
+
+Config llama_shape(const Settings& given, const char* activation_key) {
+  const Settings settings = with_defaults(given, {{activation_key, "silu"}});
+  Config config;
+  config.hidden = settings.size("hidden_size");
+  config.mlp = {.intermediate = settings.size("intermediate_size"),
+                .nonlinearity = read_nonlinearity(settings, activation_key),
+                .gated = true,
+                .in = {"mlp.gate_proj", "mlp.up_proj"},
+                .out = "mlp.down_proj"};
+  config.blocks = read_depth(settings, "num_hidden_layers");
+  config.max_positions = settings.size("max_position_embeddings", 2048);
+  config.padding_token = std::max<int64_t>(settings.get<int64_t>("pad_token_id", -1), -1);
+  const int64_t query_heads = settings.size("num_attention_heads");
+  const kernels::Heads heads{query_heads, settings.size("num_key_value_heads", query_heads),
+                             settings.size("head_dim", config.hidden / query_heads)};
+  settings.require(heads.query % heads.key_value == 0, "num_key_value_heads", "a divisor of num_attention_heads");
+  config.attention = {.heads = heads,
+                      .scale = inverse_root(heads.size),
+                      .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+                      .out = "self_attn.o_proj"};
+  config.windows.resize(config.blocks);
+  config.norm.epsilon = settings.get("rms_norm_eps", 1e-6);
+  config.tied_head = settings.get("tie_word_embeddings", false);
+  config.dropout.attention = settings.probability("attention_dropout", 0);
+  config.names = {.body = "model.",
+                  .tokens = "model.embed_tokens",
+                  .blocks = "model.layers",
+                  .final_norm = "model.norm",
+                  .head = "lm_head",
+                  .attention_norm = "input_layernorm",
+                  .mlp_norm = "post_attention_layernorm"};
+  config.load_block = load_transformer_block;
+  return config;
+}
+
+Rope whole_head_rope(const Settings& parameters, const Config& config) {
+  if (parameters.get("partial_rotary_factor", 1.0) != 1) parameters.refuse("partial_rotary_factor");
+  return read_rope(parameters, config.attention.heads.size, config.max_positions);
+}
+
+// Linear and YaRN scaling lengthen the context by their factor, and config.json usually keeps the original length in
+// max_position_embeddings. The other kinds state their full length there. vLLM reads them so too.
+void lengthen_context(Config& config) {
+  if (!config.attention.rope) return;
+  const Rope& rope = *config.attention.rope;
+  double factor = 0;
+  if (const auto* linear = std::get_if<Rope::Linear>(&rope.scaling)) factor = linear->factor;
+  if (const auto* yarn = std::get_if<Rope::Yarn>(&rope.scaling)) factor = yarn->factor;
+  constexpr double kLargestSize = (1 << 30) - 1;  // The limit on any size in config.json.
+  const double lengthened = std::min(kLargestSize, factor * static_cast<double>(rope.original_positions));
+  config.max_positions = std::max(config.max_positions, static_cast<int64_t>(lengthened));
+}
+
+void add_rope(const Settings& settings, Config& config) {
+  config.attention.rope = whole_head_rope(rope_parameters(settings, 10000), config);
+  lengthen_context(config);
+}
+
+kernels::Nonlinearity read_nonlinearity(const Settings& settings, const std::string& key) {
+  const auto name = settings.get<std::string>(key);
+  if (name == "silu" || name == "swish") return kernels::Nonlinearity::kSilu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return kernels::Nonlinearity::kGeluTanh;
+  settings.refuse(key, "silu and the tanh forms of GELU are");
+}
+
+int64_t read_depth(const Settings& settings, const std::string& key) {
+  settings.require(settings.size(key) <= 4096, key, "at most 4096");
+  return settings.size(key);
+}
+
+void read_attention_bias(const Settings& settings, Config& config) {
+  AttentionConfig& attention = config.attention;
+  attention.bias_setting = "attention_bias";
+  attention.qkv_bias = attention.out_bias = settings.get(attention.bias_setting, false);
+}
+
+void read_windows(const Settings& settings, Config& config, int64_t window,
+                  const std::function<bool(int64_t block)>& slides) {
+  const Json types = settings.json().value("layer_types", Json());
+  const auto known = [](const Json& type) { return type == "full_attention" || type == "sliding_attention"; };
+  settings.require(
+      types.is_null() || (types.is_array() && std::ssize(types) == config.blocks && std::ranges::all_of(types, known)),
+      "layer_types", "full_attention or sliding_attention for each layer");
+  for (int64_t block = 0; block < config.blocks; ++block)
+    config.windows[block] = (types.is_null() ? slides(block) : types[block] == "sliding_attention") ? window : 0;
+}
+
+void add_head_norms(Config& config) {
+  config.attention.query_norm = "self_attn.q_norm";
+  config.attention.key_norm = "self_attn.k_norm";
+}
+
+}  // namespace graft::model::families

@@ -1,0 +1,47 @@
+// What the families' files share. A key that config.json leaves out has the default of transformers' class for that
+// family.
+#pragma once
+
+#include <cmath>
+
+#include "model/config.h"
+
+namespace graft::model::families {
+
+Config gemma2(const Settings& given);
+Config gemma3(const Settings& given);
+Config gpt2(const Settings& settings);
+Config gpt_bigcode(const Settings& settings);
+Config granite(const Settings& settings);
+Config llama(const Settings& settings);
+Config mistral(const Settings& given);
+Config mixtral(const Settings& given);
+Config phi3(const Settings& given);
+Config qwen2(const Settings& settings);
+Config qwen3(const Settings& settings);
+
+// Adds attention, and then an MLP or a mixture of experts.
+void load_transformer_block(BlockLoader& block);
+
+// A key that is there but null keeps its null, which for a window or a cap means none.
+Settings with_defaults(const Settings& settings, Json defaults);
+
+// What the families that descend from Llama have in common, apart from their RoPE.
+Config llama_shape(const Settings& given, const char* activation_key = "hidden_act");
+
+// Gives the attention a RoPE on the whole of each head, and lengthens the context by its factor.
+void add_rope(const Settings& settings, Config& config);
+Rope whole_head_rope(const Settings& parameters, const Config& config);
+void lengthen_context(Config& config);
+
+kernels::Nonlinearity read_nonlinearity(const Settings& settings, const std::string& key);
+int64_t read_depth(const Settings& settings, const std::string& key);
+void read_attention_bias(const Settings& settings, Config& config);
+// Gives `window` to the blocks that layer_types calls sliding. Without that key, `slides` says which they are.
+void read_windows(const Settings& settings, Config& config, int64_t window,
+                  const std::function<bool(int64_t block)>& slides);
+void add_head_norms(Config& config);
+
+inline double inverse_root(int64_t value) { return 1 / std::sqrt(static_cast<double>(value)); }
+
+}  // namespace graft::model::families

@@ -1,0 +1,65 @@
+// Gemma 2 and 3. They have a norm after each branch too, and most of their blocks have a sliding window.
+#include "model/families/common.h"
+
+namespace graft::model::families {
+namespace {
+
+// Every `period`th block sees the whole row.
+Config gemma_shape(const Settings& given, int64_t period) {
+  const Settings settings = with_defaults(given, {{"num_key_value_heads", 4},
+                                                  {"head_dim", 256},
+                                                  {"hidden_activation", "gelu_pytorch_tanh"},
+                                                  {"tie_word_embeddings", true},
+                                                  {"pad_token_id", 0},
+                                                  {"sliding_window", 4096}});
+  if (settings.get("use_bidirectional_attention", false)) settings.refuse("use_bidirectional_attention");
+  Config config = llama_shape(settings, "hidden_activation");
+  read_attention_bias(settings, config);
+  read_windows(settings, config, settings.size("sliding_window", 0),
+               [&](int64_t block) { return (block + 1) % period != 0; });
+  config.norm.counts_from_one = true;
+  config.attention.scale = inverse_root(settings.size("query_pre_attn_scalar", 256));
+  config.embedding_scale = std::sqrt(static_cast<double>(config.hidden));
+  config.logit_cap = std::abs(settings.get("final_logit_softcapping", 0.0));
+  config.names.attention_output_norm = "post_attention_layernorm";
+  config.names.mlp_norm = "pre_feedforward_layernorm";
+  config.names.mlp_output_norm = "post_feedforward_layernorm";
+  config.exports.llama_cpp = {.nonlinearity = kernels::Nonlinearity::kGeluTanh, .takes_windows = true};
+  return config;
+}
+
+}  // namespace
+
+Config gemma2(const Settings& given) {
+  const Settings settings = with_defaults(
+      given, {{"max_position_embeddings", 8192}, {"attn_logit_softcapping", 50}, {"final_logit_softcapping", 30}});
+  Config config = gemma_shape(settings, 2);
+  add_rope(settings, config);
+  config.attention.score_cap = std::abs(settings.get("attn_logit_softcapping", 0.0));
+  config.exports.llama_cpp.name = "gemma2";
+  config.exports.llama_cpp.blocks_of_27b = 46;
+  return config;
+}
+
+// Its max_position_embeddings already includes its RoPE's factor.
+Config gemma3(const Settings& given) {
+  const Settings settings = with_defaults(given, {{"max_position_embeddings", 131072}});
+  if (settings.has("attn_logit_softcapping"))
+    settings.refuse("attn_logit_softcapping", "transformers reads it for Gemma 3 but never applies it");
+  Config config = gemma_shape(settings, settings.size("sliding_window_pattern", 6));
+  add_head_norms(config);
+  // rope_parameters has a part for each type of layer. The older rope_scaling is for the full ones alone.
+  const auto rope_for = [&](const char* type, double base, bool scaled) {
+    const bool nested = settings.has("rope_parameters") && settings.nested("rope_parameters").has(type);
+    Json parameters = nested ? settings.nested("rope_parameters").nested(type).json() : Json::object();
+    if (scaled && settings.has("rope_scaling")) parameters.update(settings.nested("rope_scaling").json());
+    return whole_head_rope(rope_parameters({{{"rope_parameters", parameters}}, settings.place()}, base), config);
+  };
+  config.attention.rope = rope_for("full_attention", settings.get("rope_theta", 1e6), true);
+  config.window_rope = rope_for("sliding_attention", settings.get("rope_local_base_freq", 1e4), false);
+  config.exports.llama_cpp.name = "gemma3";
+  config.exports.llama_cpp.blocks_of_27b = 62;
+  return config;
+}
+
+}  // namespace graft::model::families

@@ -1,0 +1,107 @@
+#include "model/layers/attention.h"
+
+#include "ops/autograd.h"
+
+namespace graft::model {
+namespace {
+
+// Does this batch's part of computing a SharedPrefix, which may replace `qkv`. Returns the prefix's keys and values if
+// they lie outside the batch.
+Tensor share_prefix(const SharedPrefix& prefix, const std::string& stage, int64_t query_width, Tensor& qkv) {
+  const auto prefix_of = [length = prefix.length, query_width](const Tensor& packed) {
+    return packed.slice(0, 0, length).slice(1, query_width);
+  };
+  switch (prefix.role) {
+    case SharedPrefix::Role::kFirst:
+      if (!prefix.keys_values->contains(stage))  // A stage that is being recomputed has stored them already.
+        prefix.keys_values->emplace(stage, prefix_of(data_of(qkv)).clone().requires_grad_());
+      break;
+    case SharedPrefix::Role::kMiddle:
+      return prefix.keys_values->at(stage);
+    case SharedPrefix::Role::kLast:
+      qkv = ops::differentiable(
+          qkv, {qkv}, [prefix_of, accumulated = prefix.keys_values->at(stage).grad()](const Tensor& d_qkv) {
+            prefix_of(d_qkv).add_(accumulated);  // This is safe in place: attention made d_qkv for this node alone.
+            return std::vector{d_qkv};
+          });
+      break;
+    case SharedPrefix::Role::kNone:
+      break;
+  }
+  return {};
+}
+
+std::vector<int64_t> qkv_widths(const AttentionConfig& config) {
+  const kernels::Heads& heads = config.heads;
+  if (config.qkv_alternate_by_head) return {heads.packed_width()};
+  return {heads.query_width(), heads.key_width(), heads.key_width()};
+}
+
+}  // namespace
+
+Attention::Attention(BlockLoader& block, AttentionConfig config)
+    : config_(std::move(config)),
+      qkv_(block.column_parallel(config_.qkv, block.config().hidden, qkv_widths(config_), config_.qkv_bias)),
+      out_(block.row_parallel(config_.out, config_.heads.query_width(), config_.out_bias)),
+      query_norm_(block.head_norm(config_.query_norm, config_.heads.size)),
+      key_norm_(block.head_norm(config_.key_norm, config_.heads.size)) {
+  qkv_.bias_setting = out_.bias_setting = config_.bias_setting;
+}
+
+Modules Attention::modules() {
+  if (query_norm_ && key_norm_) return {{&*query_norm_, &*key_norm_}, {&qkv_, &out_}};
+  return {.linears = {&qkv_, &out_}};
+}
+
+MixerTraits Attention::traits() const {
+  return {
+      .reads_shared_tokens = true, .cached_values = 2 * config_.heads.key_width(), .heads = config_.heads.key_value};
+}
+
+MixerMemory Attention::memory(const Adapter& adapter, int64_t ranks) const {
+  const kernels::Heads& heads = config_.heads;
+  const int64_t qkv = heads.packed_width() / ranks;
+  const int64_t output_and_log_sums = (heads.query_width() + heads.query) / ranks;
+  const int64_t adapters = qkv_.adapter_values(adapter, ranks) + out_.adapter_values(adapter, ranks);
+  return {.stored = (query_norm_ ? 2 : 1) * qkv + output_and_log_sums + adapters, .working = 2 * qkv};
+}
+
+Tensor Attention::normalize_heads(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const {
+  if (!query_norm_ || !key_norm_) return qkv;
+  const NormLayer& query = *query_norm_;
+  const NormLayer& key = *key_norm_;
+  const auto changes = [&](const Adapter& adapter) {
+    return query.is_changed_by(adapter) || key.is_changed_by(adapter);
+  };
+  const auto normalize = [&](const Adapter& adapter, ops::Range rows) {
+    return pass.backend.head_norm(rows_of(qkv, rows), heads, query.under(adapter), key.under(adapter));
+  };
+  return pass.by_adapter(changes, normalize).value;
+}
+
+Tensor Attention::attend(const MixerCall& call, const kernels::Heads& heads, Tensor qkv) const {
+  const Pass& pass = call.pass;
+  const Batch& batch = pass.batch;
+  ops::Dropout dropout = pass.dropout(call.stage_name + ".attention", pass.config.dropout.attention);
+  // Each head takes the next site, so a head's mask doesn't depend on the rank that has it.
+  dropout.site += static_cast<uint32_t>(pass.group.rank() * heads.query);
+  const ops::Attention attention{heads,          batch.segments,    config_.scale, dropout,
+                                 config_.window, config_.score_cap, batch.bounds};
+  if (pass.is_decoding()) return pass.backend.paged_attention(qkv, attention, call.cache, batch.pages);
+  const Tensor earlier = share_prefix(batch.prefix, call.stage_name, heads.query_width(), qkv);
+  return pass.backend.attention(qkv, attention, earlier);
+}
+
+Tensor Attention::partial(const MixerCall& call, const ops::Activation& x) const {
+  const Pass& pass = call.pass;
+  const int64_t ranks = qkv_.parts[0].partition.ranks;
+  const kernels::Heads heads{config_.heads.query / ranks, config_.heads.key_value / ranks, config_.heads.size};
+  Tensor qkv = qkv_(pass, x, &call.overlap.in).value;
+  if (config_.qkv_alternate_by_head)
+    qkv = qkv.unflatten(1, {-1, 3, heads.size}).transpose(1, 2).flatten(1).contiguous();
+  qkv = normalize_heads(pass, heads, qkv);
+  if (config_.rope) qkv = pass.backend.rope(qkv, heads, pass.rope_table(*config_.rope));
+  return out_.partial(pass, attend(call, heads, std::move(qkv)), &call.overlap.out);
+}
+
+}  // namespace graft::model

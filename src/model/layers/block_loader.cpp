@@ -1,0 +1,59 @@
+#include "model/layers/block_loader.h"
+
+namespace graft::model {
+
+NormLayer load_norm(TensorSource& source, const std::string& name, int64_t size, const NormStyle& style) {
+  const Tensor gain = source.take_small(name + ".weight", {size}, style.counts_from_one ? 0 : 1);
+  const Tensor bias = style.kind == kernels::NormKind::kLayer ? source.take_small(name + ".bias", {size}, 0) : Tensor();
+  return {name, {style.kind, gain, bias, style.epsilon}, style.counts_from_one};
+}
+
+BlockLoader::BlockLoader(const Config& config, int64_t index, TensorSource& source, std::vector<Stage>& stages)
+    : config_(config),
+      index_(index),
+      prefix_(fmt::format("{}.{}.", config.names.blocks, index)),
+      source_(source),
+      stages_(stages) {}
+
+std::optional<NormLayer> BlockLoader::head_norm(const std::string& module, int64_t size) {
+  if (module.empty()) return std::nullopt;
+  NormLayer layer = load_norm(source_, path_of(module), size, config_.norm);
+  layer.partition = {Partition::Kind::kReplicated};
+  return layer;
+}
+
+Projection BlockLoader::projection(const std::string& module, int64_t in, int64_t out, bool biased,
+                                   Partition partition) {
+  const std::string name = path_of(module);
+  return {name, source_.take_weight(name, out, in, config_.transposed_weights),
+          biased ? source_.take_small(name + ".bias", {out}, 0) : Tensor(), std::move(partition)};
+}
+
+Linear BlockLoader::column_parallel(const std::vector<std::string>& modules, int64_t in,
+                                    const std::vector<int64_t>& widths, bool biased) {
+  Linear linear;
+  for (size_t i = 0; i < modules.size(); ++i) {
+    const std::vector<int64_t> sections = modules.size() == 1 ? widths : std::vector{widths.at(i)};
+    linear.parts.push_back(
+        projection(modules[i], in, c10::sum_integers(sections), biased, {Partition::Kind::kColumn, sections}));
+  }
+  return linear;
+}
+
+Linear BlockLoader::row_parallel(const std::string& module, int64_t in, bool biased) {
+  return {{projection(module, in, config_.hidden, biased, {Partition::Kind::kRow, {in}})}};
+}
+
+Linear BlockLoader::replicated(const std::string& module, int64_t in, int64_t out, bool biased) {
+  return {{projection(module, in, out, biased, {Partition::Kind::kReplicated})}};
+}
+
+void BlockLoader::add_stage(const std::string& norm, AnyMixer mixer, const std::string& output_norm) {
+  const auto load = [&](const std::string& name) {
+    return load_norm(source_, path_of(name), config_.hidden, config_.norm);
+  };
+  stages_.push_back(
+      {index_, load(norm), std::move(mixer), output_norm.empty() ? std::nullopt : std::optional(load(output_norm))});
+}
+
+}  // namespace graft::model

@@ -1,0 +1,30 @@
+// The feed-forward network: out(f(in(x))), or when it is gated, out(f(gate(x)) * up(x)).
+#pragma once
+
+#include "model/layers/block_loader.h"
+
+namespace graft::model {
+
+class Mlp final : public Mixer {
+ public:
+  Mlp(BlockLoader& block, const MlpConfig& config);
+
+  Modules modules() override { return {.linears = {&in_, &out_}}; }
+  MixerTraits traits() const override { return {.mixes_tokens = false}; }
+  MixerMemory memory(const Adapter& adapter, int64_t ranks) const override;
+  Tensor partial(const MixerCall& call, const ops::Activation& x) const override;
+  ops::Activation finish(const Pass& pass, const Tensor& sum) const override { return out_.finish(pass, sum); }
+
+  // Both halves at once, for an expert. Its output is weighted before the all-reduce.
+  Tensor operator()(const Pass& pass, const ops::Activation& x) const {
+    return out_(pass, pass.backend.activate(in_(pass, x), nonlinearity_, gated_)).value;
+  }
+  bool is_changed_by(const Adapter& adapter) const { return in_.is_changed_by(adapter) || out_.is_changed_by(adapter); }
+
+ private:
+  kernels::Nonlinearity nonlinearity_;
+  bool gated_;
+  Linear in_, out_;
+};
+
+}  // namespace graft::model

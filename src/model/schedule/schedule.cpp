@@ -1,0 +1,159 @@
+#include "model/schedule/schedule.h"
+
+#include <c10/core/AutogradState.h>
+
+#include <deque>
+
+#include "model/schedule/stage_run.h"
+
+namespace graft::model {
+namespace {
+
+// `x` is the last stage's result.
+Tensor label_log_probabilities(const Decoder& decoder, const Pass& outputs, const Tensor& x) {
+  const at::NoGradGuard no_grad;
+  const int64_t chunk = decoder.loss_chunk(*outputs.runs[0].adapter);
+  std::vector<Tensor> losses;
+  for (const Tensor& rows : x.split(chunk))
+    losses.push_back(decoder.losses(outputs, rows, std::ssize(losses) * chunk).each);
+  return at::cat(losses).neg_();
+}
+
+// One batch's forward and backward pass, a stage at a time. Each call finishes the previous stage and starts the next,
+// so it returns with an all-reduce in flight. One batch alone is plain tensor parallelism, and two that alternate are
+// Domino's overlap.
+class TrainingPass {
+ public:
+  TrainingPass(const Schedule& schedule, const Batch& batch)
+      : schedule_(schedule),
+        passes_(schedule, batch),
+        kept_inputs_(schedule.decoder.stages.size()),
+        x_(embedded_.detach(schedule.decoder.embed(passes_.tokens))) {
+    for (size_t i = 0; i < schedule.decoder.stages.size(); ++i) runs_.emplace_back(schedule, i, passes_);
+  }
+
+  void forward(size_t i) {
+    const ops::Stream stream = i == 0 ? ops::Stream{std::exchange(x_, {})} : output_of(i - 1);
+    if (is_recomputed(i)) kept_inputs_[i] = stream.x;
+    const at::AutoGradMode graph(!is_recomputed(i));
+    runs_[i].start_forward(stream, input_trains(i));
+  }
+
+  // Runs the head forward and backward. Returns the loss, and keeps the gradient of the last stage's result.
+  Tensor run_head(const BatchLoss& loss, double loss_scale) {
+    const Tensor x = output_of(runs_.size() - 1).x;
+    if (!loss) return backpropagate_cross_entropy(x, {}, loss_scale);
+    // By the chain rule, any loss has the gradient of a cross-entropy that weighs token t by -d loss / d log p_t.
+    const Tensor log_probabilities = label_log_probabilities(schedule_.decoder, passes_.outputs, x).requires_grad_();
+    const Tensor value = loss(passes_.tokens.batch, log_probabilities);
+    value.backward();
+    backpropagate_cross_entropy(x, log_probabilities.grad().neg(), loss_scale);
+    return data_of(value);
+  }
+
+  void recompute(size_t i) {
+    if (is_recomputed(i)) runs_[i].start_forward({std::exchange(kept_inputs_[i], {})}, input_trains(i));
+  }
+
+  void backward(size_t i) {
+    Tensor d_output = i + 1 == runs_.size() ? std::exchange(x_, {}) : runs_[i + 1].finish_backward();
+    if (is_recomputed(i)) runs_[i].finish_forward(/*feeds_next=*/false);
+    runs_[i].start_backward(std::move(d_output));
+  }
+
+  void finish() { embedded_.backward(runs_[0].finish_backward()); }
+
+ private:
+  bool is_recomputed(size_t i) const { return schedule_.decoder.stages[i].block < schedule_.recomputed_blocks; }
+  bool input_trains(size_t i) const { return i > 0 || embedded_.needs_gradient(); }
+  ops::Stream output_of(size_t i) {
+    const at::AutoGradMode graph(!is_recomputed(i));
+    return runs_[i].finish_forward(/*feeds_next=*/true);
+  }
+
+  Tensor backpropagate_cross_entropy(const Tensor& x, const Tensor& weights, double loss_scale) {
+    const Decoder& decoder = schedule_.decoder;
+    const int64_t chunk = decoder.loss_chunk(*passes_.outputs.runs[0].adapter);
+    std::vector<Tensor> losses, gradients;
+    for (const Tensor& rows : x.split(chunk)) {
+      ops::Inlet inlet;
+      const Tensor attached = inlet.attach(rows, schedule_.backend);
+      const Tensor sum = decoder.losses(passes_.outputs, attached, std::ssize(losses) * chunk, weights).sum;
+      (sum * loss_scale).backward();
+      losses.push_back(data_of(sum).view(1));
+      gradients.push_back(inlet.take_gradient());
+    }
+    x_ = gradients.size() == 1 ? gradients[0] : at::cat(gradients);
+    return at::cat(losses).sum();
+  }
+
+  const Schedule& schedule_;
+  BatchPasses passes_;
+  std::deque<StageRun> runs_;
+  std::vector<Tensor> kept_inputs_;
+  ops::Outlet embedded_;
+  Tensor x_;  // First the embedded tokens, and later the gradient of the last stage's result.
+};
+
+// Runs the stages without gradients, and returns the last one's result. It is undefined if the batch has no outputs, as
+// when it is only the middle of a long prompt.
+Tensor run_stages(const Schedule& schedule, const BatchPasses& passes) {
+  const Decoder& decoder = schedule.decoder;
+  const Batch& batch = passes.tokens.batch;
+  const bool has_outputs = batch.outputs.numel() > 0;
+  ops::Stream stream{decoder.embed(passes.tokens)};
+  for (size_t i = 0; i < decoder.stages.size(); ++i) {
+    if (!has_outputs && computes_only_outputs(decoder, i, batch)) break;
+    StageRun run(schedule, i, passes);
+    run.start_forward(stream, /*x_needs_gradient=*/false);
+    stream = run.finish_forward(/*feeds_next=*/true);
+  }
+  return has_outputs ? stream.x : Tensor();
+}
+
+}  // namespace
+
+Tensor Schedule::train(std::span<const Batch> batches, const BatchLoss& loss, double loss_scale,
+                       const BlockDone& block_done) const {
+  const std::vector<Stage>& stages = decoder.stages;
+  // Otherwise each of the many small backward passes would be handed to a GPU's own thread, and awaited.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  std::deque<TrainingPass> passes;
+  for (const Batch& batch : batches) passes.emplace_back(*this, batch);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    for (TrainingPass& pass : passes) pass.forward(i);
+  }
+  std::vector<Tensor> losses;
+  losses.reserve(passes.size());
+  for (TrainingPass& pass : passes) losses.push_back(pass.run_head(loss, loss_scale).view(1));
+  for (size_t i = stages.size(); i-- > 0;) {
+    for (TrainingPass& pass : passes) pass.recompute(i);
+    for (TrainingPass& pass : passes) pass.backward(i);
+    if (block_done && i + 1 < stages.size() && stages[i + 1].block > stages[i].block) block_done(stages[i + 1].block);
+  }
+  for (TrainingPass& pass : passes) pass.finish();
+  if (block_done) block_done(0);
+  return at::cat(losses).sum();
+}
+
+Tensor Schedule::log_probabilities(const Batch& batch) const {
+  const at::NoGradGuard no_grad;
+  const BatchPasses passes(*this, batch);
+  const Tensor x = run_stages(*this, passes);
+  if (!x.defined()) return at::zeros({0}, backend.activations().dtype(at::kFloat));
+  return label_log_probabilities(decoder, passes.outputs, x);
+}
+
+std::vector<Tensor> Schedule::logits(const Batch& batch) const {
+  const at::NoGradGuard no_grad;
+  const BatchPasses passes(*this, batch);
+  const Tensor x = run_stages(*this, passes);
+  return x.defined() ? decoder.logits(passes.outputs, x) : std::vector<Tensor>(batch.adapters.size());
+}
+
+void Schedule::route(const Batch& batch) const {
+  const at::NoGradGuard no_grad;
+  run_stages(*this, BatchPasses(*this, batch));
+}
+
+}  // namespace graft::model

@@ -1,0 +1,25 @@
+#include "model/weights/initialization.h"
+
+#include <cmath>
+
+#include "base/random.h"
+#include "model/random_matrices.h"
+
+namespace graft::model {
+
+void initialize(Decoder& decoder, const parallel::Group& group, double deviation, uint64_t seed) {
+  const auto fill = [&](const Projection& projection, double own_deviation) {
+    const Tensor& values = projection.weight.values;
+    if (!values.defined()) return;  // The head is tied.
+    const Split split = projection.partition.of_weight(projection.weight.transposed);
+    const std::vector<int64_t> shape = split.whole_shape(values);
+    const Tensor whole = normal_matrix(shape[0], shape[1], derive(seed, projection.name + ".weight"));
+    data_of(values).copy_(split.shard_of(whole, group)).mul_(own_deviation);
+  };
+  for (const Projection* table : decoder.tables()) fill(*table, deviation);
+  const double narrower = deviation / std::sqrt(2 * static_cast<double>(decoder.config.blocks));
+  for (const Projection* projection : decoder.projections())
+    fill(*projection, projection->partition.kind == Partition::Kind::kRow ? narrower : deviation);
+}
+
+}  // namespace graft::model

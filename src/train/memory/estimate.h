@@ -1,0 +1,17 @@
+// How much memory a run needs on each rank, worked out from shapes alone.
+#pragma once
+
+#include "train/memory/plan.h"
+
+namespace graft::train {
+
+// The part of a plan that doesn't depend on its choices: the program, the weights and the optimiser's state.
+MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload);
+
+int64_t activation_bytes(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload,
+                         int64_t micro_batch_tokens, int64_t recomputed_blocks);
+
+// What preparing the frozen weights adds. It is negative if they are stored in more bytes than they then take.
+int64_t preparation_bytes(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload);
+
+}  // namespace graft::train
