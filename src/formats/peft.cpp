@@ -46,7 +46,8 @@ Metadata metadata_of(const std::optional<BaseRecord>& record) {
   const Json json = {{"projections", record->weights.projections},
                      {"others", record->weights.others},
                      {"prequantized", record->weights.prequantized},
-                     {"nf4", record->nf4}};
+                     {"nf4", record->nf4},
+                     {"fp4", record->fp4}};
   return {{kBaseRecordKey, json.dump()}};
 }
 
@@ -102,7 +103,8 @@ std::optional<BaseRecord> read_base_record(const fs::path& folder) {
   return BaseRecord{.weights = {.projections = record.get<std::string>("projections"),
                                 .others = record.get<std::string>("others"),
                                 .prequantized = record.get<bool>("prequantized")},
-                    .nf4 = record.get<bool>("nf4")};
+                    .nf4 = record.get<bool>("nf4"),
+                    .fp4 = record.get("fp4", false)};
 }
 
 PeftAdapter read_peft_adapter(const fs::path& named) {

@@ -27,7 +27,8 @@ struct WeightsIdentity {
 // weights and which PEFT and vLLM ignore. PEFT would warn of an unknown key in adapter_config.json.
 struct BaseRecord {
   WeightsIdentity weights;
-  bool nf4 = false;
+  bool nf4 = false;  // The base was in 4 bits.
+  bool fp4 = false;  // Those were FP4, which Graft loads but never quantises to.
 };
 
 struct PeftAdapter {

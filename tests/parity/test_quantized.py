@@ -57,6 +57,18 @@ def test_fp4_stays_fp4_in_shards_and_in_every_backend(graft, tmp_path, rows_file
         assert run["loss"] == pytest.approx(expected, abs=1e-4)
 
 
+def test_an_adapter_is_refused_on_the_other_four_bit_format(graft, tmp_path, tiny, rows_file):
+    bases = {kind: quantized(tiny("llama"), tmp_path / kind, bnb_4bit_quant_type=kind) for kind in ("fp4", "nf4")}
+    for kind, base in bases.items():
+        graft("train", model=base, data=rows_file, output=tmp_path / f"on-{kind}", max_steps=1, lr=1e-6)
+        graft("eval", adapter=tmp_path / f"on-{kind}", data=rows_file)
+    for trained, base in [("fp4", tiny("llama")), ("nf4", bases["fp4"])]:
+        options = {"model": base, "adapter": tmp_path / f"on-{trained}", "data": rows_file}
+        graft("eval", 2, **options)
+        assert "was trained on" in graft("eval", allow_different_base=True, **options).stderr
+    assert "trained on FP4" in graft("eval", 2, model=tiny("llama"), adapter=tmp_path / "on-fp4", data=rows_file).stderr
+
+
 @pytest.mark.parametrize("part", ["", ".absmax", ".nested_absmax", ".quant_map", ".quant_state.bitsandbytes__nf4"])
 def test_a_short_tensor_is_named(graft, tmp_path, tiny, rows_file, part):
     model = quantized(tiny("llama"), tmp_path / "model", bnb_4bit_use_double_quant=True)

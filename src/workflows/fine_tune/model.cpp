@@ -60,12 +60,13 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
   formats::LoraConfig lora = spec.adapter.resolve(spec.method.ends_with("dora"), start ? &start->config : nullptr);
   trained.adapter = start ? model::continue_adapter(decoder, *start, lora.dropout, lora)
                           : model::start_adapter(decoder, lora, derive(spec.seed, "adapter"), spec.adapter.blocks());
-  trained.peft = formats::PeftAdapter{.config = lora,
-                                      .base_model = loaded.base.name,
-                                      .base_revision = loaded.base.revision,
-                                      .base_is_transposed = decoder.config.transposed_weights,
-                                      .place = "the adapter",
-                                      .base_record = formats::BaseRecord{in_use.weights, trained.quantized}};
+  trained.peft = formats::PeftAdapter{
+      .config = lora,
+      .base_model = loaded.base.name,
+      .base_revision = loaded.base.revision,
+      .base_is_transposed = decoder.config.transposed_weights,
+      .place = "the adapter",
+      .base_record = formats::BaseRecord{in_use.weights, trained.quantized, in_use.four_bit_format == "FP4"}};
   for (const model::Projection* each : decoder.projections()) {
     if (trained.quantized && trained.adapter.saves(each->name + ".weight"))
       throw InputError("modules_to_save names {}, which {} keeps in {}", each->name, spell("method", spec.method),

@@ -49,9 +49,16 @@ std::optional<std::string> check_adapter_base(const fs::path& adapter, const Bas
                        differences.back(), spell("allow-different-base"));
     }
   }
+  const std::string_view trained_format = record && record->fp4 ? "FP4" : "NF4";
+  if (record && record->nf4 && base.nf4 && trained_format != base.four_bit_format) {
+    differences.push_back(
+        fmt::format("was trained on {} weights, but the base would be in {}", trained_format, base.four_bit_format));
+    if (!base.may_differ) {
+      throw InputError("{}: {}. Give the model that it was trained on, or {} to use this one", adapter.string(),
+                       differences.back(), spell("allow-different-base"));
+    }
+  }
   if (const std::optional<bool> nf4 = trained_on_nf4(adapter); nf4 && *nf4 != base.nf4) {
-    // The record of a base that was stored quantised doesn't say whether that was NF4 or FP4.
-    const char* trained_format = record && record->weights.prequantized ? "4-bit" : "NF4";
     differences.push_back(
         *nf4 ? fmt::format("was trained on {} weights, but the base is unquantised", trained_format)
              : fmt::format("was trained on unquantised weights, but the base is in {}", base.four_bit_format));

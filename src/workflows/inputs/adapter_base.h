@@ -13,7 +13,7 @@ struct BaseInUse {
   bool nf4 = false;
   bool quantization_was_chosen = false;      // The user chose the quantisation, which overrules the adapter's.
   bool may_differ = false;                   // The user accepts other weights than the adapter's own base.
-  std::string_view four_bit_format = "NF4";  // The format's name for messages, if the base is quantised.
+  std::string_view four_bit_format = "NF4";  // The format's name, if the base is quantised.
 };
 
 Option allow_different_base_option(bool& target);

@@ -1,4 +1,5 @@
 #include "workflows/pretrain/model.h"
+#include "text/tokenizer/files/load.h"
 
 #include "base/checksum.h"
 #include "base/random.h"
@@ -17,6 +18,9 @@ namespace {
 fs::path find_tokenizer(PretrainSpec& spec, const fs::path& scratch) {
   if (!spec.tokenizer.empty()) {
     const hub::ModelFolder found = hub::resolve_model(spec.tokenizer, hub::ModelFiles::kWithoutWeights);
+    if (!text::has_tokenizer(found.path))
+      throw InputError("{}: has no tokenizer; name a model or a folder that has one",
+                       spell("tokenizer", spec.tokenizer));
     spec.tokenizer = found.pinned();
     return found.path;
   }
