@@ -71,6 +71,19 @@ def standard_1b(loads: Workloads, rounds: int) -> None:
     side_by_side(loads.standard_1b(steps=3), rounds, OTHER_METHODS)
 
 
+def qwen3_5(loads: Workloads, rounds: int) -> None:
+    """The peer takes one row at a time, because on a CPU its delta rule would run on from one packed row to the next."""
+    work = loads.on_qwen3_5(loads.standard(steps=3, batch_size=4))
+    half = ["--bf16"] if HAS_BF16 else []
+    peers = {"peer, compiled": peer("--compile", *half), "peer, eager": peer(*half)}
+    results = race(work, {"LoRA, default": DEFAULT, "LoRA, int8": INT8} | peers, rounds)
+    print_speeds(results)
+    exact = [step["loss"] for step in peer()(work)["steps"]]
+    for name, result in results.items():
+        check_losses(name, result.losses, exact, 1e-3 if name == "LoRA, default" else 3e-2)
+    print()
+
+
 def rows_512(loads: Workloads, rounds: int) -> None:
     side_by_side(loads.dense(512, steps=2, batch_size=4), rounds, {})
 
@@ -200,8 +213,8 @@ def gradients(loads: Workloads, rounds: int) -> None:
 
 
 def main() -> None:
-    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, rows_512, rows_2048, full, threads]
-    timed += [memory, gradients, start, tokenizer, many_rows, pretrain, domino, serve, serve_many, serve_bias]
+    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, rows_512, rows_2048, full]
+    timed += [threads, memory, gradients, start, tokenizer, many_rows, pretrain, domino, serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

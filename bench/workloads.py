@@ -52,19 +52,28 @@ class Workloads:
         data = self.write("dense", [json.dumps({"input_ids": row, "labels": [-100, *row[1:]]}) for row in rows])
         return Workload(self.model, data, steps, batch_size, self.adapter)
 
-    def llama_1b(self) -> Path:
-        """Llama-3.2-1B's shape, with random weights."""
-        folder = WORK / "llama-1b"
+    def random_model(self, name: str, family: str, shape: dict[str, object]) -> Path:
+        folder = WORK / name
         if not (folder / "model.safetensors").exists():
             import torch
             import transformers
 
-            shape = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
-            shape |= {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": True}
-            transformers.AutoModelForCausalLM.from_config(
-                transformers.LlamaConfig(**shape), dtype=torch.bfloat16
-            ).save_pretrained(folder)
+            config = transformers.AutoConfig.for_model(family, tie_word_embeddings=True, **shape)
+            transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
         return folder
+
+    def llama_1b(self) -> Path:
+        """Llama-3.2-1B's shape, with random weights."""
+        shape: dict[str, object] = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192}
+        shape |= {"num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8}
+        return self.random_model("llama-1b", "llama", shape)
+
+    def on_qwen3_5(self, work: Workload) -> Workload:
+        """The same rows on the shape of Qwen3.5-0.8B's text model, with random weights."""
+        shape: dict[str, object] = {"hidden_size": 1024, "intermediate_size": 3584, "num_hidden_layers": 24}
+        shape |= {"num_attention_heads": 8, "num_key_value_heads": 2, "linear_num_value_heads": 16}
+        model = self.random_model("qwen3.5-0.8b", "qwen3_5_text", shape)
+        return replace(work, model=model, adapter=self.fresh_adapter(model, "start-qwen3.5"))
 
     def standard_1b(self, steps: int) -> Workload:
         model = self.llama_1b()

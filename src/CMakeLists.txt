@@ -28,17 +28,18 @@ add_subdirectory(parallel)
 
 # The engine. It takes token ids, and needs only LibTorch and header-only libraries.
 graft_library(graft_core
-  SOURCES ops/autograd.cpp ops/backend.cpp ops/serving.cpp ops/weight.cpp
+  SOURCES ops/autograd.cpp ops/backend.cpp ops/recurrent.cpp ops/serving.cpp ops/weight.cpp
           formats/bitsandbytes.cpp formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
           formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
           formats/weights_file.cpp formats/zip_directory.cpp
   SOURCES model/batch.cpp model/partition.cpp model/rope_table.cpp model/layers/attention.cpp
-          model/layers/block_loader.cpp model/layers/decoder.cpp model/layers/experts.cpp model/layers/linear.cpp
-          model/layers/mlp.cpp model/layers/norm.cpp model/layers/pass.cpp model/layers/stage.cpp
+          model/layers/block_loader.cpp model/layers/decoder.cpp model/layers/delta_rule.cpp model/layers/experts.cpp
+          model/layers/linear.cpp model/layers/mlp.cpp model/layers/norm.cpp model/layers/pass.cpp model/layers/stage.cpp
           model/layers/vocabulary.cpp model/schedule/schedule.cpp model/schedule/stage_run.cpp
   SOURCES model/rope.cpp model/families/common.cpp model/families/families.cpp model/families/gemma.cpp
           model/families/gpt2.cpp model/families/llama.cpp model/families/mistral.cpp model/families/phi3.cpp
-          model/families/qwen.cpp model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
+          model/families/multimodal.cpp model/families/qwen.cpp model/families/qwen3_5.cpp
+          model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
           model/adapters/merging.cpp model/adapters/new_tokens.cpp model/adapters/packing.cpp model/adapters/saving.cpp
           model/adapters/sites.cpp model/adapters/starting.cpp model/weights/identity.cpp
           model/weights/initialization.cpp model/weights/loading.cpp model/weights/placing.cpp
@@ -48,7 +49,7 @@ graft_library(graft_core
           train/objectives/objective.cpp train/optim/flat_parameters.cpp train/optim/megatron_schedule.cpp
           train/optim/optimizer.cpp
   SOURCES infer/adapter_files.cpp infer/adapter_pool.cpp infer/channel.cpp infer/engine.cpp infer/generator.cpp
-          infer/model.cpp infer/page_pool.cpp infer/sampler.cpp infer/scheduler.cpp
+          infer/model.cpp infer/page_pool.cpp infer/sampler.cpp infer/scheduler.cpp infer/state_pool.cpp
   PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)
 add_subdirectory(ops/cuda)
 
@@ -61,7 +62,7 @@ graft_library(graft_execute
 if(NOT GRAFT_CORE_ONLY)
   graft_library(graft_cpu_ops
     SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
-            ops/cpu/precision.cpp ops/cpu/serving.cpp
+            ops/cpu/precision.cpp ops/cpu/recurrent.cpp ops/cpu/serving.cpp
     PUBLIC graft_core graft_cpu_kernels)
   add_subdirectory(export)
   add_subdirectory(server)

@@ -1,6 +1,7 @@
 #include "export/merged.h"
 
 #include "base/progress.h"
+#include "base/spelling.h"
 #include "export/narrowing.h"
 #include "formats/safetensors.h"
 
@@ -15,8 +16,17 @@ Json config_for(Json config, at::ScalarType type) {
   return config;
 }
 
+void check_merged(const model::MergedModel& merged) {
+  for (const auto& [name, tensor] : merged.carried) {
+    if (name.find(".quant_state.") == std::string::npos) continue;
+    throw InputError("{}: is quantised outside its text model too, as in {}; merge into the unquantised model, with {}",
+                     merged.config.place, name, spell("model"));
+  }
+}
+
 void write_merged(const model::MergedModel& merged, at::ScalarType type, model::Rounding rounding, int64_t shard_bytes,
                   const fs::path& folder) {
+  check_merged(merged);
   Progress progress("merge", std::ssize(merged.tensors));
   int64_t done = 0;
   std::vector<formats::PlannedTensor> planned;
@@ -25,6 +35,14 @@ void write_merged(const model::MergedModel& merged, at::ScalarType type, model::
     planned.push_back({tensor.name, tensor.shape, type, [&] {
                          Tensor values = narrowed(tensor.compute(), type, tensor.name, rounding);
                          progress.update(++done);
+                         return values;
+                       }});
+  }
+  for (const auto& [name, tensor] : merged.carried) {
+    const at::ScalarType own_type = tensor.is_floating_point() ? type : tensor.scalar_type();
+    planned.push_back({name, tensor.sizes().vec(), own_type, [stored = tensor, own_type] {
+                         Tensor values = stored.to(own_type, /*non_blocking=*/false, /*copy=*/true);
+                         formats::release_pages(stored);
                          return values;
                        }});
   }

@@ -9,6 +9,9 @@ namespace graft::exporting {
 // Returns the config.json to save with weights of this type.
 Json config_for(Json config, at::ScalarType type);
 
+// Throws an InputError if the model can't be written.
+void check_merged(const model::MergedModel& merged);
+
 // Writes config.json and the weights, one tensor at a time.
 void write_merged(const model::MergedModel& merged, at::ScalarType type, model::Rounding rounding, int64_t shard_bytes,
                   const fs::path& folder);

@@ -1,6 +1,7 @@
 #include "export/published_files.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/home_paths.h"
 #include "base/json.h"
@@ -15,6 +16,8 @@ constexpr const char* kDocuments[] = {
     "README.md", "LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE", "NOTICE.md", "NOTICE.txt", "USE_POLICY.md",
     "run.yaml", "added_tokens_info.json", "metrics.jsonl", "trainer_state.json"};
 // clang-format on
+constexpr const char* kProcessorFiles[] = {"preprocessor_config.json", "processor_config.json",
+                                           "video_preprocessor_config.json"};
 
 // Replaces each home folder that comes right after one of the characters `after`.
 std::string with_tildes(std::string_view text, std::string_view after) {
@@ -46,10 +49,8 @@ void drop_tokenizer_paths(const fs::path& file) {
   if (kept.size() < config.size()) write_json(file, kept);
 }
 
-}  // namespace
-
-void copy_documents(const fs::path& from, const fs::path& to) {
-  for (const char* name : kDocuments) {
+void copy_own_files(std::span<const char* const> names, const fs::path& from, const fs::path& to) {
+  for (const char* name : names) {
     if (std::error_code broken; !fs::is_regular_file(from / name, broken)) continue;
     if (text::is_own_file(from, from / name)) {
       write_file(to / name, read_file(from / name));
@@ -58,6 +59,12 @@ void copy_documents(const fs::path& from, const fs::path& to) {
     }
   }
 }
+
+}  // namespace
+
+void copy_documents(const fs::path& from, const fs::path& to) { copy_own_files(kDocuments, from, to); }
+
+void copy_processor_files(const fs::path& from, const fs::path& to) { copy_own_files(kProcessorFiles, from, to); }
 
 void hide_home_folders(const fs::path& folder) {
   hide_in_file(folder / "README.md", " \t\n\"'`([<=:");

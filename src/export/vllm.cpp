@@ -5,6 +5,7 @@
 #include "base/spelling.h"
 #include "export/narrowing.h"
 #include "export/token_changes.h"
+#include "model/adapters/loading.h"
 #include "model/adapters/merging.h"
 #include "model/adapters/sites.h"
 
@@ -42,9 +43,12 @@ bool same_adapter(const formats::PeftAdapter& a, const formats::PeftAdapter& b) 
 class Converter {
  public:
   Converter(const Source& source, VllmRelease release)
-      : source_(source), release_(release), base_(source.decoder), modules_(formats::modules_of(*source.peft)) {
+      : source_(source),
+        release_(release),
+        base_(source.decoder),
+        modules_(model::text_modules_of(*source.peft, base_.config.names)) {
     for (const Site& site : model::sites_of(base_)) {
-      const bool is_positions = site.kind == Site::Kind::kEmbedding && site.path != base_.config.names.tokens;
+      const bool is_positions = site.kind == Site::Kind::kEmbedding && site.key != base_.config.names.tokens;
       if (!site.is_parameter() && !is_positions) sites_.emplace(site.path, site);
     }
     for (const model::Projection* projection : base_.projections()) base_biases_[projection->name] = projection->bias;
@@ -110,14 +114,15 @@ class Converter {
     result_.adapter.new_input_rows = changes.new_input_rows;
     result_.adapter.new_output_rows = changes.new_output_rows;
     // vLLM gives the new rows only to a table that has a LoRA, so a table without one gets a LoRA of zeros.
-    for (const std::string& table : {base_.config.names.tokens, base_.config.names.head}) modules_.try_emplace(table);
+    for (const std::string& table : {base_.config.names.tokens, base_.config.names.head})
+      modules_.try_emplace(base_.config.names.loaded_name(table));
   }
 
   // vLLM has no trained rows, but a LoRA on a table can change as many rows as its rank, exactly.
   void take_rows_as_low_rank() {
     const auto take = [&](const model::Projection& table, const model::TokenRows& rows) {
       if (!rows.defined()) return;
-      ModuleTensors& tensors = modules_[table.name];
+      ModuleTensors& tensors = modules_[base_.config.names.loaded_name(table.name)];
       if (tensors.a.defined()) refuse(fmt::format("both a LoRA on {} and trained rows of it", table.name));
       const model::LowRank update = model::rows_as_low_rank(base_.table_under(table, model::no_adapter()).weight, rows);
       tensors.a = update.a;
@@ -157,7 +162,7 @@ class Converter {
     adapted_sites_.low_ranks.try_emplace(site.key);
     if (!to.config.lora_bias || site.kind != Site::Kind::kLinear) return;
     Tensor bias = tensors.lora_bias.defined() ? scaled(tensors.lora_bias, scale) : at::zeros({site.out}, at::kFloat);
-    if (tensors.bias.defined()) bias = bias + (tensors.bias.to(at::kFloat) - base_biases_.at(site.path));
+    if (tensors.bias.defined()) bias = bias + (tensors.bias.to(at::kFloat) - base_biases_.at(site.key));
     to.tensors[names.lora_bias] = bias;
   }
 

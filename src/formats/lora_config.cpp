@@ -159,12 +159,14 @@ LoraConfig read_lora_config(const Settings& settings) {
 }
 
 Json to_json(const LoraConfig& config) {
+  // PEFT takes a string for a regular expression, and a list for names.
+  const bool is_one_pattern = config.targets.size() == 1 && is_regular_expression(config.targets[0]);
   Json json = {{"peft_type", "LORA"},
                {"task_type", "CAUSAL_LM"},
                {"r", config.rank},
                {"lora_alpha", number(config.alpha)},
                {"lora_dropout", std::stod(fmt::format("{}", config.dropout))},  // 0.1, not 0.100000001
-               {"target_modules", config.targets},
+               {"target_modules", is_one_pattern ? Json(config.targets[0]) : Json(config.targets)},
                {"use_rslora", config.rslora},
                {"use_dora", config.dora},
                {"bias", config.bias}};

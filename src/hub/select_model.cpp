@@ -17,10 +17,13 @@ constexpr auto kSmallFiles = std::to_array<std::string_view>({
     "config.json",
     "generation_config.json",
     "merges.txt",
+    "preprocessor_config.json",
+    "processor_config.json",
     "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
+    "video_preprocessor_config.json",
     "vocab.json",
 });
 constexpr std::string_view kOriginalVocabulary = "original/tokenizer.model";  // Llama 3's tiktoken file is here.

@@ -45,7 +45,7 @@ struct Engine::State {
       : model(served),
         limits(given),
         adapters(model, limits.loaded_adapters),
-        scheduler(limits, model.pages(), long_row_above(model.config()),
+        scheduler(limits, model.pages(), model.state_slots(), long_row_above(model.config()),
                   [this](Sequence& sequence, const std::set<uint64_t>& in_use) { return prepare(sequence, in_use); }) {}
 
   bool prepare(Sequence& sequence, const std::set<uint64_t>& in_use) {
@@ -152,6 +152,7 @@ struct Engine::State {
 
 Engine::Engine(Model& model, const Limits& limits) : state_(std::make_unique<State>(model, limits)) {
   TORCH_INTERNAL_ASSERT(limits.context <= model.pages() * kernels::kPageTokens);
+  TORCH_INTERNAL_ASSERT(model.state_bytes() == 0 || model.state_slots() > 0);
 }
 
 Engine::~Engine() = default;

@@ -13,7 +13,9 @@ std::vector<Reply> generate(Model& model, std::vector<Request> requests, const s
     limits.context = std::max(limits.context, length);
     pages += kernels::ceil_div(length, kernels::kPageTokens);
   }
-  if (pages > model.pages()) model.make_cache(pages);
+  constexpr int64_t kSnapshots = 2;  // These are enough for a prefix that the requests share.
+  const int64_t slots = model.state_bytes() > 0 ? std::min(std::ssize(requests), limits.running) + kSnapshots : 0;
+  if (pages > model.pages() || slots > model.state_slots()) model.make_cache(pages, slots);
 
   Engine engine(model, limits);
   std::vector<Reply> replies(requests.size());

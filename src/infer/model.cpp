@@ -10,7 +10,7 @@
 
 namespace graft::infer {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chunk, adapter, tokens, earlier, length, pages)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chunk, adapter, tokens, earlier, length, pages, state, restored_state, saved_state)
 
 namespace {
 
@@ -38,6 +38,7 @@ model::Batch make_batch(const Step& step, const std::map<uint64_t, model::Adapte
     batch.adapters.back().tokens.count += std::ssize(chunk.tokens);
     batch.adapters.back().outputs.count += chunk.predicts() ? 1 : 0;
     batch.segments.push_back({std::ssize(ids), std::ssize(chunk.tokens), std::ssize(table), chunk.earlier});
+    batch.state_slots.push_back(chunk.state);
     table.insert(table.end(), chunk.pages.begin(), chunk.pages.end());
     ids.insert(ids.end(), chunk.tokens.begin(), chunk.tokens.end());
     row_lengths.resize(ids.size(), chunk.length);
@@ -86,7 +87,18 @@ int64_t Model::page_bytes() const {
   return kPageTokens * values * static_cast<int64_t>(backend_.activations().dtype().itemsize());
 }
 
-void Model::make_cache(int64_t pages) {
+std::vector<int64_t> Model::state_values() const {
+  std::vector<int64_t> values;
+  values.reserve(base_.stages.size());
+  for (const model::Stage& stage : base_.stages) values.push_back(stage.mixer->traits().state_values / group_.size());
+  return values;
+}
+
+int64_t Model::state_bytes() const { return c10::sum_integers(state_values()) * static_cast<int64_t>(sizeof(float)); }
+
+void Model::make_cache(int64_t pages, int64_t state_slots) {
+  all_states_ = at::empty({state_slots, c10::sum_integers(state_values())}, backend_.activations().dtype(at::kFloat));
+  states_ = all_states_.split_with_sizes(state_values(), 1);
   pages_ = pages;
   cache_.clear();
   std::vector<int64_t> sizes;
@@ -134,12 +146,20 @@ std::vector<Tensor> Model::logits(const Step& step) {
   if (leads()) broadcast({{"step", nlohmann::json(step)}});
   model::Batch batch = make_batch(step, adapters_);
   batch.cache = cache_;
+  batch.states = states_;
   batch.upload(backend_);
+  for (const Chunk& chunk : step) {
+    if (chunk.state >= 0 && chunk.earlier == 0) all_states_[chunk.state].zero_();
+    if (chunk.restored_state >= 0) all_states_[chunk.state].copy_(all_states_[chunk.restored_state]);
+  }
 
   std::vector<Tensor> rows;
   for (const Tensor& of_run : model::Schedule{base_, backend_, group_}.logits(batch)) {
     if (of_run.defined() && group_.rank() == 0)
       std::ranges::move(of_run.cpu().to(at::kFloat).contiguous().unbind(), std::back_inserter(rows));
+  }
+  for (const Chunk& chunk : step) {
+    if (chunk.saved_state >= 0) all_states_[chunk.saved_state].copy_(all_states_[chunk.state]);
   }
   return rows;
 }

@@ -26,7 +26,9 @@ class Model {
   int64_t vocabulary() const { return vocabulary_; }  // For requests that name no adapter.
   int64_t page_bytes() const;
   int64_t pages() const { return pages_; }
-  void make_cache(int64_t pages);
+  int64_t state_bytes() const;  // What each sequence keeps, whatever its length. It is 0 unless the model is recurrent.
+  int64_t state_slots() const { return state_bytes() > 0 ? all_states_.size(0) : 0; }
+  void make_cache(int64_t pages, int64_t state_slots = 0);
 
   // Reads an adapter, and throws an InputError unless it can be served. Any thread may call this one.
   AdapterVersion check(const std::string& name, const fs::path& folder) const;
@@ -44,6 +46,7 @@ class Model {
  private:
   bool leads() const { return group_.size() > 1 && group_.rank() == 0; }
   Json broadcast(const Json& order) const;
+  std::vector<int64_t> state_values() const;
   int64_t cached_values(const model::Stage& stage) const;
 
   const ops::Backend& backend_;
@@ -54,7 +57,9 @@ class Model {
   int64_t vocabulary_;
   std::map<uint64_t, model::Adapter> adapters_;  // By fingerprint. The usual one has 0.
   int64_t pages_ = 0;
-  std::vector<Tensor> cache_;  // One for each stage: see Batch::cache.
+  std::vector<Tensor> cache_;              // One for each stage: see Batch::cache.
+  Tensor all_states_ = at::empty({0, 0});  // f32 [slots, the values of all the stages]
+  std::vector<Tensor> states_;             // Each stage's columns of it.
 };
 
 }  // namespace graft::infer

@@ -23,7 +23,7 @@ void Scheduler::for_each(const std::function<void(Sequence&)>& visit) {
 
 void Scheduler::drop_done() {
   for (Sequence& sequence : running_) {
-    if (sequence.done) forget(sequence);
+    if (sequence.done) release(sequence);
   }
   for (auto* list : {&running_, &waiting_}) list->remove_if(std::mem_fn(&Sequence::done));
 }
@@ -32,6 +32,28 @@ void Scheduler::forget(Sequence& sequence) {
   pool_.release(std::exchange(sequence.pages, {}));
   sequence.computed = 0;
   sequence.next_key = {sequence.adapter(), is_long(sequence)};
+}
+
+void Scheduler::release(Sequence& sequence) {
+  forget(sequence);
+  if (const auto slot = std::exchange(sequence.state, std::nullopt)) states_.release(*slot);
+}
+
+// Gives back the shared pages that lie beyond the last snapshot. `serials` are the pages' serial numbers.
+void Scheduler::rewind_to_snapshot(Sequence& sequence, std::span<const uint64_t> serials) {
+  // Where this prompt parts from the cached ones, later prompts are likely to as well. Its end is where a chat goes on.
+  if (limits_.reuses_prefixes)
+    sequence.snapshot_points = {sequence.computed, (std::ssize(sequence.tokens) - 1) / kPageTokens * kPageTokens};
+  sequence.restored_state.reset();
+  size_t kept = serials.size();
+  for (; kept > 0; --kept) {
+    sequence.restored_state = states_.find_snapshot(serials[kept - 1]);
+    if (sequence.restored_state) break;
+  }
+  pool_.release(std::span(sequence.pages).subspan(kept));
+  sequence.pages.resize(kept);
+  sequence.computed = std::ssize(sequence.pages) * kPageTokens;
+  sequence.next_key.parent = kept > 0 ? serials[kept - 1] : 0;
 }
 
 // Takes pages for all the tokens that the sequence has, so that a prompt that starts can also finish.
@@ -44,16 +66,21 @@ bool Scheduler::find_pages(Sequence& sequence) {
 
 bool Scheduler::start(Sequence& sequence) {
   forget(sequence);
+  const bool is_recurrent = states_.size() > 0;
+  if (is_recurrent) sequence.state = states_.take();
+  if (is_recurrent && !sequence.state) return false;
+  std::vector<uint64_t> serials;
   // The last token is always computed, since its logits aren't kept.
   while (sequence.computed + kPageTokens < std::ssize(sequence.tokens)) {
     const auto found = pool_.share(key_of_page(sequence, std::ssize(sequence.pages)));
     if (!found) break;
     sequence.pages.push_back(found->page);
-    sequence.next_key.parent = found->serial;
+    sequence.next_key.parent = serials.emplace_back(found->serial);
     sequence.computed += kPageTokens;
   }
+  if (is_recurrent) rewind_to_snapshot(sequence, serials);
   if (!find_pages(sequence)) {
-    forget(sequence);
+    release(sequence);
     return false;
   }
   if (!sequence.began) {
@@ -67,12 +94,17 @@ bool Scheduler::start(Sequence& sequence) {
 
 void Scheduler::schedule(Sequence& sequence) {
   const int64_t first = sequence.computed;
-  const int64_t end = std::min(std::ssize(sequence.tokens), first + budget_);
+  int64_t end = std::min(std::ssize(sequence.tokens), first + budget_);
+  for (const int64_t point : sequence.snapshot_points) {
+    if (point > first) end = std::min(end, point);
+  }
   chunks_.emplace_back(Chunk{sequence.adapter(),
                              {sequence.tokens.begin() + first, sequence.tokens.begin() + end},
                              first,
                              std::ssize(sequence.tokens),
-                             {sequence.pages.begin(), sequence.pages.begin() + kernels::ceil_div(end, kPageTokens)}},
+                             {sequence.pages.begin(), sequence.pages.begin() + kernels::ceil_div(end, kPageTokens)},
+                             sequence.state.value_or(-1),
+                             std::exchange(sequence.restored_state, std::nullopt).value_or(-1)},
                        &sequence);
   budget_ -= end - first;
   sequence.computed = end;
@@ -81,6 +113,8 @@ void Scheduler::schedule(Sequence& sequence) {
   // another sequence with the same prefix can use them in this very step.
   for (int64_t page = first / kPageTokens; page < end / kPageTokens; ++page)
     sequence.next_key.parent = pool_.publish(sequence.pages[page], key_of_page(sequence, page));
+  if (std::ranges::count(sequence.snapshot_points, end) > 0)
+    chunks_.back().first.saved_state = states_.add_snapshot(sequence.next_key.parent).value_or(-1);
 }
 
 // A sequence that is waiting for room for its adapter lets later ones pass, but no more than a batch of them.
@@ -108,6 +142,7 @@ void Scheduler::admit() {
 
 Scheduler::Plan Scheduler::next() {
   drop_done();
+  states_.begin_step();
   budget_ = limits_.batch_tokens;
   const int64_t preemptions = preemptions_;
   for (auto place = running_.begin(); place != running_.end() && budget_ > 0;) {
@@ -118,7 +153,7 @@ Scheduler::Plan Scheduler::next() {
     }
     const auto youngest = std::prev(running_.end());
     if (youngest == place) ++place;
-    forget(*youngest);
+    release(*youngest);
     waiting_.splice(waiting_.begin(), running_, youngest);
     ++preemptions_;
   }

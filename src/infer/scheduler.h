@@ -5,6 +5,7 @@
 
 #include "infer/engine.h"
 #include "infer/page_pool.h"
+#include "infer/state_pool.h"
 #include "infer/step.h"
 
 namespace graft::infer {
@@ -23,6 +24,10 @@ struct Sequence {
   std::vector<int64_t> pages;
   PageKey next_key;  // The key of the page that is being filled, without its tokens.
   int64_t overtaken = 0;
+  // These are for a recurrent model: its slot, the snapshot that its next chunk starts from, and the numbers of tokens
+  // after which its state is worth a snapshot.
+  std::optional<int64_t> state, restored_state;
+  std::array<int64_t, 2> snapshot_points{};
 
   uint64_t adapter() const { return request.adapter ? request.adapter->fingerprint : 0; }
 };
@@ -38,9 +43,15 @@ class Scheduler {
     std::vector<Sequence*> predicting;  // In the order of the chunks that predict.
   };
 
-  // The pages must hold limits.context tokens. A sequence longer than `long_row_above` is a PageKey::long_row.
-  Scheduler(const Limits& limits, int64_t pages, std::optional<int64_t> long_row_above, Prepare prepare)
-      : limits_(limits), pool_(pages), long_row_above_(long_row_above), prepare_(std::move(prepare)) {}
+  // The pages must hold limits.context tokens. `state_slots` is 0 unless the model is recurrent. A sequence longer than
+  // `long_row_above` is a PageKey::long_row.
+  Scheduler(const Limits& limits, int64_t pages, int64_t state_slots, std::optional<int64_t> long_row_above,
+            Prepare prepare)
+      : limits_(limits),
+        pool_(pages),
+        states_(state_slots),
+        long_row_above_(long_row_above),
+        prepare_(std::move(prepare)) {}
 
   void add(Sequence sequence) { waiting_.push_back(std::move(sequence)); }
   void for_each(const std::function<void(Sequence&)>& visit);
@@ -55,6 +66,8 @@ class Scheduler {
     return long_row_above_ && std::ssize(sequence.tokens) > *long_row_above_;
   }
   void forget(Sequence& sequence);
+  void release(Sequence& sequence);
+  void rewind_to_snapshot(Sequence& sequence, std::span<const uint64_t> serials);
   bool find_pages(Sequence& sequence);
   bool start(Sequence& sequence);
   void admit();
@@ -62,6 +75,7 @@ class Scheduler {
 
   Limits limits_;
   PagePool pool_;
+  StatePool states_;
   std::optional<int64_t> long_row_above_;
   Prepare prepare_;
   std::list<Sequence> running_, waiting_;

@@ -13,6 +13,9 @@ struct Chunk {
   int64_t earlier = 0;         // The tokens before these, which are in the cache.
   int64_t length = 0;          // The length of the sequence so far.
   std::vector<int64_t> pages;  // From the sequence's first token to the last of these.
+  // For a recurrent model, these are slots of the states, or -1. The sequence's own starts as a copy of
+  // `restored_state`, or as zeros if no tokens came before, and is copied to `saved_state` afterwards.
+  int64_t state = -1, restored_state = -1, saved_state = -1;
 
   bool predicts() const { return earlier + std::ssize(tokens) == length; }
 };

@@ -48,6 +48,9 @@ struct Batch {
   // belong to each segment. Otherwise `cache` is empty.
   std::span<const Tensor> cache;
   ops::Pages pages;
+  // Likewise each stage has f32 [slots, MixerTraits::state_values], and each segment has a slot.
+  std::span<const Tensor> states;
+  std::vector<int64_t> state_slots;
 
   // Makes all the tokens use this adapter.
   void use(const Adapter& adapter);

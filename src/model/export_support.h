@@ -1,7 +1,9 @@
 // What llama.cpp and vLLM can do with a model family. Each family states its own, and export/ acts on it.
 #pragma once
 
+#include <map>
 #include <string>
+#include <vector>
 
 #include "kernels/types.h"
 
@@ -17,6 +19,10 @@ struct LlamaCppGraph {
   bool takes_biases = false;    // Every graph takes those of Q, K and V; this is about the others.
   bool takes_windows = false;
   int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
+  bool takes_partial_rope = false;
+  std::string mlp_norm = "ffn_norm";     // Its name for the norm before the MLP.
+  std::vector<int32_t> rope_axes;        // For a multimodal RoPE, the number of frequencies on each axis.
+  std::map<std::string, int64_t> sizes;  // Further metadata, by the key that follows the architecture's name.
 };
 
 // The modules on which vLLM 0.11.0 and 0.12.0 apply a LoRA.

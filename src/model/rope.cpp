@@ -34,6 +34,7 @@ Settings rope_parameters(const Settings& config, double usual_base) {
   const Settings given = config.has(key) ? config.nested(key) : Settings(Json::object(), config.place());
   Json merged = given.json();
   if (!given.has("rope_type")) merged["rope_type"] = given.get<std::string>("type", "default");
+  if (merged["rope_type"] == "mrope") merged["rope_type"] = "default";  // On text, Qwen's three axes coincide.
   if (!given.has("rope_theta")) merged["rope_theta"] = positive(config, "rope_theta", usual_base);
   if (!given.has("partial_rotary_factor")) merged["partial_rotary_factor"] = config.get("partial_rotary_factor", 1.0);
   if (const char* original = "original_max_position_embeddings"; config.has(original))

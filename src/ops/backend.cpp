@@ -89,6 +89,12 @@ Activation Backend::dropout(const Activation& x, const Dropout& dropout) const {
   return (x.value * dropout_factors(dropout, dropout.keys, 1, x.value.size(1)).squeeze(0)).type_as(x.value);
 }
 
+Activation Backend::side_by_side(const std::vector<Activation>& parts) const {
+  std::vector<Tensor> values(parts.size());
+  std::ranges::transform(parts, values.begin(), &Activation::value);
+  return at::cat(values, 1);
+}
+
 Tensor Backend::add(const Tensor& a, const Tensor& b) const { return a + b; }
 
 Stream Backend::add_norm(const Tensor& a, const Tensor& b, const Norm& /*next*/) const { return {add(a, b)}; }

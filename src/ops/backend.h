@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "kernels/recurrent.h"
 #include "kernels/serving.h"
 #include "kernels/types.h"
 #include "ops/weight.h"
@@ -10,6 +11,7 @@
 
 namespace graft::ops {
 
+using kernels::DeltaHeads;
 using kernels::Heads;
 using kernels::Range;
 using kernels::Segment;
@@ -95,6 +97,14 @@ struct Pages {
   Tensor table;  // int64
 };
 
+// The rows along which an operation carries a state. In training, each segment starts from zeros. In decoding, segment
+// i starts from states[slots[i]], which is then updated, and there is no gradient.
+struct Recurrence {
+  std::vector<Segment> segments;
+  Tensor states;  // f32 [slots, the state's values]. It is undefined in training.
+  std::vector<int64_t> slots;
+};
+
 // Rows of a batch that have the same adapter, and what it does to a linear layer's projections.
 struct PatchedRows {
   Range rows;
@@ -163,6 +173,16 @@ class Backend {
   virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const;
   // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
   virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
+  // Joins matrices by their columns.
+  virtual Activation side_by_side(const std::vector<Activation>& parts) const;
+  // y[t] = Σ_j weight[:, 0, j] * x[t - (taps - 1) + j], channel by channel. The state is the last taps - 1 inputs.
+  virtual Activation causal_convolution(const Tensor& x, const Tensor& weight, const Recurrence& recurrence) const;
+  // The gated delta rule. Each head of Q and K is scaled to length 1, and Q is divided by sqrt(key size) too. Each
+  // value head has a state S [key size, value size], and with that head's g and β, a token does
+  //   S ← e^g S        S ← S + k (β (v - Sᵀk))ᵀ        o = Sᵀq
+  // `log_decay` is g. It and `beta` are f32 [tokens, value heads].
+  virtual Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
+                            const Recurrence& recurrence) const;
   // The cross-entropy of soft_capped(x Wᵀ) against the labels.
   virtual TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const;
 

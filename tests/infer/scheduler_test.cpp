@@ -32,10 +32,11 @@ Sequence sequence_of(std::vector<int32_t> prompt, int64_t max_tokens, uint64_t a
 
 class Simulation {
  public:
-  Simulation(const Limits& limits, int64_t pages)
-      : scheduler(limits, pages, kLongRowAbove, [](Sequence&, const std::set<uint64_t>&) { return true; }),
+  Simulation(const Limits& limits, int64_t pages, int64_t state_slots = 0)
+      : scheduler(limits, pages, state_slots, kLongRowAbove, [](Sequence&, const std::set<uint64_t>&) { return true; }),
         limits_(limits),
-        cache_(pages * kPageTokens) {}
+        cache_(pages * kPageTokens),
+        states_(state_slots) {}
 
   bool step() {
     const Scheduler::Plan plan = scheduler.next();
@@ -43,7 +44,11 @@ class Simulation {
     std::set<uint64_t> adapters;
     int64_t tokens = 0;
     for (const Chunk& chunk : plan.step) {
+      if (chunk.restored_state >= 0) states_.at(chunk.state) = states_.at(chunk.restored_state);
+    }
+    for (const Chunk& chunk : plan.step) {
       const std::vector<uint64_t> keys = keys_of(owner_of(chunk));
+      if (!states_.empty()) advance_state(chunk, keys);
       for (int64_t i = 0; i < chunk.earlier + std::ssize(chunk.tokens); ++i) {
         uint64_t& slot = cache_.at(chunk.pages.at(i / kPageTokens) * kPageTokens + i % kPageTokens);
         if (i >= chunk.earlier) slot = keys[i];
@@ -75,6 +80,14 @@ class Simulation {
   std::vector<size_t> finished;
 
  private:
+  // A recurrent state is the key of the last token that it has seen.
+  void advance_state(const Chunk& chunk, const std::vector<uint64_t>& keys) {
+    uint64_t& state = states_.at(chunk.state);
+    EXPECT_TRUE(chunk.earlier == 0 || state == keys[chunk.earlier - 1]);
+    state = keys[chunk.earlier + chunk.tokens.size() - 1];
+    if (chunk.saved_state >= 0) states_.at(chunk.saved_state) = state;
+  }
+
   const Sequence& owner_of(const Chunk& chunk) {
     const Sequence* owner = nullptr;
     scheduler.for_each([&](const Sequence& each) {
@@ -87,19 +100,20 @@ class Simulation {
   }
 
   Limits limits_;
-  std::vector<uint64_t> cache_;
+  std::vector<uint64_t> cache_, states_;
 };
 
 TEST(Scheduler, EveryTokenSeesItsOwnHistoryAndEveryPageComesBack) {
   int64_t preemptions = 0, reused = 0;
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < 120; ++seed) {
     std::mt19937 random(seed);
     const auto between = [&](int64_t least, int64_t most) {
       return std::uniform_int_distribution(least, most)(random);
     };
     const Limits limits{
         .context = 96, .running = between(1, 9), .batch_tokens = between(1, 70), .batch_adapters = between(1, 3)};
-    Simulation simulation(limits, between(6, 20));
+    const bool is_recurrent = seed % 2 == 1;
+    Simulation simulation(limits, between(6, 20), is_recurrent ? between(1, 12) : 0);
     size_t added = 0, cancelled = 0;
     for (bool busy = true; busy || added < 30; busy = simulation.step()) {
       for (int64_t more = between(-2, 2); more > 0 && added < 30; --more) {

@@ -246,6 +246,58 @@ TEST_P(CpuOperations, HeadNorm) {
           });
 }
 
+// Rows that are shorter than the convolution, as long as the reference's chunk, and longer.
+const std::vector<Segment> kRecurrentSegments = {{0, 1}, {1, 150}, {151, 2}, {153, 64}};
+constexpr int64_t kRecurrentTokens = 217;
+
+TEST_P(CpuOperations, CausalConvolution) {
+  for (const int64_t taps : {1, 3, 4}) {
+    const int64_t channels = random_size(2, 70);
+    compare({random({kRecurrentTokens, channels + 3}), random({channels, 1, taps})},
+            [&](const Backend& backend, const Inputs& x) {
+              return backend.causal_convolution(x[0].slice(1, 3), x[1], {kRecurrentSegments}).value;
+            });
+  }
+}
+
+TEST_P(CpuOperations, DeltaRule) {
+  for (const DeltaHeads& heads : {DeltaHeads{2, 4, random_size(2, 40), random_size(2, 40)}, DeltaHeads{1, 1, 64, 64}}) {
+    // Some heads forget within a token, and some remember the whole row.
+    const Tensor rates = (at::arange(heads.value) * 2.0 - 5).exp();
+    const Inputs inputs = {random({kRecurrentTokens, heads.packed_width()}),
+                           -random({kRecurrentTokens, heads.value}).abs() * rates,
+                           random({kRecurrentTokens, heads.value}).sigmoid()};
+    compare(inputs, [&](const Backend& backend, const Inputs& x) {
+      return backend.delta_rule(x[0], x[1], x[2], heads, {kRecurrentSegments});
+    });
+  }
+}
+
+TEST_P(CpuOperations, ARecurrenceGoesOnFromItsState) {
+  const DeltaHeads heads{1, 2, 20, 9};
+  const int64_t width = heads.packed_width();
+  const Tensor x = random({70, width}), weight = random({width, 1, 4});
+  const Tensor g = -random({70, 2}, 0.1).abs(), beta = random({70, 2}).sigmoid();
+  const auto run = [&](const Backend& backend, int64_t first, int64_t count, const Tensor& states) {
+    const auto own = [&](const Tensor& all) { return all.narrow(0, first, count); };
+    const auto from = [&](int64_t column, int64_t size) {
+      return Recurrence{{{0, count}}, states.defined() ? states.narrow(1, column, size) : states, {1}};
+    };
+    const Activation convolved = backend.causal_convolution(own(x), weight, from(0, 3 * width));
+    return backend.delta_rule(convolved, own(g), own(beta), heads, from(3 * width, heads.state_size()));
+  };
+  const Backend plain;
+  const CpuBackend fused(Precision::kFp32);
+  for (const Backend* backend : std::array<const Backend*, 2>{&plain, &fused}) {
+    const Tensor states = at::zeros({2, 3 * width + heads.state_size()});
+    std::vector<Tensor> pieces;
+    for (const auto& [first, count] : {Range{0, 2}, Range{2, 1}, Range{3, 66}, Range{69, 1}})
+      pieces.push_back(run(*backend, first, count, states));
+    EXPECT_TRUE(is_close(at::cat(pieces), run(plain, 0, 70, {}), 1e-4));
+    EXPECT_EQ(states[0].count_nonzero().item<int64_t>(), 0);
+  }
+}
+
 TEST_P(CpuOperations, HeadLoss) {
   for (const auto& [tokens, vocabulary] : {std::pair<int64_t, int64_t>{1, 5}, {33, 4001}, {1100, 77}}) {
     const int64_t hidden = random_size(5, 70);

@@ -88,6 +88,8 @@ def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
         ("llama", {}, {"lora_targets": "q_proj,down_proj,embed_tokens,lm_head", "method": "dora"}),
         ("qwen3", {}, {"modules_to_save": "norm,up_proj,embed_tokens", "ensure_weight_tying": True}),
         ("qwen3", {}, {"embedding_multiple": 8}),
+        ("qwen3_5_text", {}, {"method": "full"}),
+        ("qwen3_5", {}, {"method": "dora", "modules_to_save": "norm"}),
         ("gemma2", {}, {"method": "full"}),
         ("phi3", {}, {"lora_bias": True}),
         ("gpt2", {}, {"method": "dora", "train_bias": "all"}),

@@ -66,6 +66,10 @@ def by_layer(full, sliding=PLAIN):
         ("gemma3_text", "final_logit_softcapping", 3.0),
         ("gemma3_text", "rope_parameters", by_layer(LINEAR)),
         ("phi3", "sliding_window", 17),
+        ("ministral3", "sliding_window", 17),
+        ("qwen3_5_text", "attention_bias", True),
+        ("qwen3_5_text", "rms_norm_eps", 0.01),
+        ("qwen3_5_text", "rope_parameters", PLAIN),
     ],
 )
 def test_each_setting_matches_and_matters(graft, tmp_path, family, key, value):
@@ -90,6 +94,8 @@ def test_each_setting_matches_and_matters(graft, tmp_path, family, key, value):
         ("phi3", PHI3_LONG, "rope_type"),
         ("phi3", PHI3_LONG | {"rope_parameters": LONGROPE | {"attention_factor": 0.8}}, "attention_factor"),
         ("phi3", {}, "partial_rotary_factor"),
+        ("qwen3_5_text", {"rope_parameters": YARN}, "rope_type"),
+        ("qwen3_5_text", {"rope_parameters": PLAIN | {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
     ],
 )
 def test_each_rope_setting_matches_and_matters(graft, tmp_path, family, settings, dropped):

@@ -20,6 +20,7 @@ from text_harness import (
 )
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN35_WORDS
 
 ROWS = 1600
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -103,6 +104,7 @@ def assert_same_ids(build, folder, file, texts):
 BYTE_LEVEL = {
     "gpt-2": (pre.ByteLevel(False),),
     "smollm": (pre.Sequence([pre.Digits(True), pre.ByteLevel(False)]),),
+    "qwen35": (split_by(QWEN35_WORDS), normalizers.NFC()),
     "qwen2": (split_by(WORDS.replace("DIGITS", r"\p{N}")), normalizers.NFC()),
     "llama-bpe": (split_by(LLAMA3_WORDS), None, True),
     "dbrx": (split_by(LLAMA3_WORDS, "removed", True),),

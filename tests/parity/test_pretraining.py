@@ -258,6 +258,8 @@ def test_from_text_to_a_model_that_others_take(graft, tmp_path, flags, files):
     graft("corpus", tokenizer=tokenizer, data=data, output=tmp_path / "corpus", append_eod=True)
 
     flags |= SHAPE | {"data_path": tmp_path / "corpus", "train_iters": 40, "reset_attention_mask": True}
+    (no_tokenizer := tmp_path / "empty").mkdir()
+    assert "has no tokenizer" in graft("pretrain", 2, **flags | {"tokenizer": no_tokenizer, "dry_run": True}).stderr
     flags |= {"vocab_file": vocabulary, "merge_file": merges} if files else {"tokenizer": tokenizer}
     flags |= {"ffn_hidden_size": 100, "max_position_embeddings": 32, "untie_embeddings_and_output_weights": files}
     idle = {"DDP_impl": "local", "dataloader_type": "single", "empty_unused_memory_level": 1}

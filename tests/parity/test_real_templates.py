@@ -18,7 +18,8 @@ END_TOKENS = {
     "<|eot_id|>": "llama3 llama3_1 llama3_1_v2 llama3_2",
     "</s>": "mistral mistral_v3 mistral_medium_3_5",
     "<|end|>": "phi3 phi3_5 phi4_mini phi4_mini_reasoning",
-    "<|im_end|>": "phi4 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_coder qwen3_instruct_2507 qwen3_thinking_2507",
+    "<|im_end|>": "phi4 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_coder qwen3_instruct_2507 qwen3_thinking_2507"
+    " qwen2_5_vl qwen3_vl qwen3_5_nothink qwen3_5_think qwen3_6 qwen3_8",
     "<｜end▁of▁sentence｜>": "deepseek_r1_distill deepseek_r1_distill_v2",
 }
 FAMILIES = {name: end for end, names in END_TOKENS.items() for name in names.split()}

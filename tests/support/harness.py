@@ -30,6 +30,16 @@ GPT_SHAPE = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128, "layer
 GPT_SHAPE |= {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
 GEMMA_SHAPE = LLAMA_SHAPE | {"head_dim": 12, "query_pre_attn_scalar": 20, "sliding_window": 17}
 MIXED_LAYERS = ["sliding_attention", "full_attention"]
+GROWING_QUERIES = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 32}
+GROWING_QUERIES |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
+DELTA_SHAPE = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 16}
+DELTA_SHAPE |= {"linear_value_head_dim": 16, "layer_types": ["linear_attention", "full_attention"], "head_dim": 24}
+
+
+def three_axes(*sections):
+    return {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0, "mrope_section": list(sections)}}
+
+
 # Each family's config turns on what sets it apart, at sizes (such as windows) that short rows are affected by.
 FAMILIES = {
     "llama": LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": LLAMA3},
@@ -44,6 +54,22 @@ FAMILIES = {
     "gemma2": GEMMA_SHAPE | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
     "gemma3_text": GEMMA_SHAPE | {"layer_types": MIXED_LAYERS},
     "phi3": LLAMA_SHAPE | {"sliding_window": 17, "partial_rotary_factor": 0.75},
+    "ministral3": LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": GROWING_QUERIES},
+    "qwen3_5_text": LLAMA_SHAPE | DELTA_SHAPE | three_axes(1, 1, 1),
+}
+VIT = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+QWEN_VIT = {"depth": 1, "hidden_size": 16, "num_heads": 2, "patch_size": 2}
+QWEN3_VIT = QWEN_VIT | {"intermediate_size": 16, "out_hidden_size": 64, "num_position_embeddings": 4}
+# llama.cpp 9222 never reads this family's epsilon, and takes it for 0.
+QWEN2_VL = LLAMA_SHAPE | three_axes(2, 1, 1) | {"rms_norm_eps": 1e-9}
+# The text model's settings, and the vision tower's.
+MULTIMODAL = {
+    "gemma3": (FAMILIES["gemma3_text"], VIT | {"patch_size": 14}),
+    "mistral3": (FAMILIES["ministral3"] | {"model_type": "ministral3"}, VIT | {"patch_size": 14, "head_dim": 8}),
+    "qwen2_vl": (QWEN2_VL, QWEN_VIT | {"embed_dim": 16}),
+    "qwen2_5_vl": (QWEN2_VL, QWEN_VIT | {"intermediate_size": 16, "out_hidden_size": 64}),
+    "qwen3_vl": (LLAMA_SHAPE | {"head_dim": 12} | three_axes(2, 2, 2), QWEN3_VIT | {"deepstack_visual_indexes": [0]}),
+    "qwen3_5": (FAMILIES["qwen3_5_text"], QWEN3_VIT),
 }
 IDS = torch.randint(200, (100,), generator=torch.Generator().manual_seed(0)).tolist()
 
@@ -103,16 +129,31 @@ def flags(options):
     return words
 
 
+def model_class(family):
+    return transformers.AutoModelForImageTextToText if family in MULTIMODAL else transformers.AutoModelForCausalLM
+
+
+def family_of(folder):
+    return json.loads((folder / "config.json").read_text())["model_type"]
+
+
 def make_model(folder, family, dtype=torch.float32, shard_size="1GB", deviation=0.15, **settings):
     """Saves a tiny model with large weights, and random biases and gains. With the default initialisation, wrong
     mathematics barely moves the loss."""
     torch.manual_seed(0)
     common = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(common | FAMILIES[family] | settings))
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    if family in MULTIMODAL:
+        text, vision = MULTIMODAL[family]
+        values = {"text_config": common | text | settings, "vision_config": vision}
+    else:
+        values = common | FAMILIES[family] | settings
+    model = model_class(family).from_config(transformers.AutoConfig.for_model(family, **copy.deepcopy(values)))
     for name, parameter in model.named_parameters():
-        is_gain = parameter.dim() == 1 and name.endswith("weight") and not family.startswith("gemma")
+        counts_from_one = family.startswith(("gemma", "qwen3_5")) and "linear_attn" not in name
+        is_gain = parameter.dim() == 1 and name.endswith("weight") and not counts_from_one
         torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=deviation)
+        if name.endswith("A_log"):  # Some heads then remember a whole row, and some only a few tokens.
+            parameter.data += torch.linspace(-5, 1, len(parameter))
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 
@@ -129,7 +170,7 @@ def load_model(folder, nf4=False):
         )
     if "gemma2" in (folder / "config.json").read_text():  # The other attentions leave out the soft cap.
         options["attn_implementation"] = "eager"
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
+    model = model_class(family_of(folder)).from_pretrained(folder, dtype=torch.float32, **options)
     # On some processors bitsandbytes would repack the weights for inference, in bf16.
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
@@ -152,7 +193,8 @@ def edit_config(model, change, name="config.json"):
 def make_adapter(folder, model, deviation=0.05, vocabulary=None, **settings):
     """Saves a PEFT adapter whose trained tensors have all been moved from their initial values."""
     torch.manual_seed(1)
-    settings = {"r": 5, "lora_alpha": 12, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | settings
+    targets = r".*language_model.*_proj.*" if family_of(model) in MULTIMODAL else "all-linear"
+    settings = {"r": 5, "lora_alpha": 12, "target_modules": targets, "task_type": "CAUSAL_LM"} | settings
     adapted = peft.get_peft_model(grown(load_model(model), vocabulary), peft.LoraConfig(**copy.deepcopy(settings)))
     for name, parameter in adapted.named_parameters():
         if parameter.requires_grad and "lora_A" not in name:
@@ -222,7 +264,7 @@ def train_reference(model, rows, steps, batch_size, lr, warmup_steps, weight_dec
 
 def logits_of(model, ids):
     with torch.no_grad():
-        return model.eval()(torch.tensor([ids])).logits[0]
+        return model.eval()(torch.tensor([ids]), use_cache=False).logits[0]
 
 
 def logit_error(graft, expected, ids=IDS, **options):

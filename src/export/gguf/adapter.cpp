@@ -5,6 +5,7 @@
 #include "export/gguf.h"
 #include "export/gguf/prompts.h"
 #include "export/gguf/slots.h"
+#include "model/adapters/loading.h"
 #include "model/adapters/sites.h"
 #include "text/tokenizer/files/load.h"
 
@@ -63,14 +64,15 @@ class Converter {
         slots_(gguf::slots_of(config_, architecture_)) {
     check_tokens(source);
     if (source.adapter.new_tokens > 0) refuse("new tokens");
-    for (const auto& [module, tensors] : formats::modules_of(*source.peft)) add(module, tensors);
+    for (const auto& [module, tensors] : model::text_modules_of(*source.peft, config_.names)) add(module, tensors);
   }
 
   const std::string& architecture() const { return architecture_.name; }
   const std::vector<Factors>& factors() const { return factors_; }
 
  private:
-  void add(const std::string& module, const ModuleTensors& tensors) {
+  void add(const std::string& path, const ModuleTensors& tensors) {
+    const std::string module = config_.names.with_stored_prefix(path);
     check_parts(source_, module, tensors);
     if (tensors.token_rows.defined()) return add_token_rows(module);
     if (const size_t mlp = module.find(".mlp."); config_.mixture.experts > 0 && mlp != std::string::npos)
@@ -80,7 +82,8 @@ class Converter {
     const gguf::Slot& slot = found->second;
     check_slot(slot, module, config_.tied_head);
     const Tensor a = data_of(tensors.a);
-    factors_.push_back({slot.name, slot.kind == Kind::kTokens ? a.t() : a, slot.arrange(scaled_b(tensors, module))});
+    factors_.push_back({slot.name, slot.kind == Kind::kTokens ? a.t() : slot.arrange_inputs(a),
+                        slot.arrange(scaled_b(tensors, path))});
   }
 
   // A LoRA on a table can change as many rows as its rank, exactly.

@@ -25,6 +25,8 @@ class Describer {
     describe_scales();
     if (config_.attention.rope) describe_rope(*config_.attention.rope);
     describe_windows();
+    if (config_.delta_rule) describe_delta_rule(*config_.delta_rule);
+    for (const auto& [key, size] : graph_.sizes) set_size(key, size);
     set_size("context_length", context_);
     return std::move(result_);
   }
@@ -93,9 +95,18 @@ class Describer {
   }
 
   void describe_rope(const Rope& rope) {
-    require(rope.size == config_.attention.heads.size || graph_.name == "phi3", "partial_rotary_factor");
+    require(rope.size == config_.attention.heads.size || graph_.takes_partial_rope, "partial_rotary_factor");
     set_size("rope.dimension_count", rope.size);
     set_number("rope.freq_base", rope.base);
+    if (!graph_.rope_axes.empty()) {
+      std::vector<int32_t> axes = graph_.rope_axes;
+      axes.push_back(0);  // llama.cpp has a fourth axis.
+      set("rope.dimension_sections", axes);
+    }
+    if (config_.attention.query_growth != 0) {
+      set_number("attention.temperature_scale", config_.attention.query_growth);
+      set_size("rope.scaling.original_context_length", rope.original_positions);
+    }
     double amplitude = rope.amplitude;
     if (const auto* linear = std::get_if<Rope::Linear>(&rope.scaling)) {
       set("rope.scaling.type", "linear");
@@ -128,6 +139,22 @@ class Describer {
     set_size("rope.scaling.original_context_length", kernels::round_up(rope.original_positions, kContextMultiple));
     limit_context(rope.original_positions,
                   "with a longer context llama.cpp gives longrope's long_factor even to short prompts");
+  }
+
+  void describe_delta_rule(const model::DeltaRuleConfig& rule) {
+    const kernels::DeltaHeads& heads = rule.heads;
+    require(heads.key_size == heads.value_size, "a linear_key_head_dim other than linear_value_head_dim");
+    const int64_t period = std::find(rule.in_block.begin(), rule.in_block.end(), false) - rule.in_block.begin() + 1;
+    for (int64_t block = 0; block < config_.blocks; ++block) {
+      require(rule.in_block[block] == ((block + 1) % period != 0),
+              "layer_types other than linear layers and then a full one, repeated");
+    }
+    set_size("full_attention_interval", period);
+    set_size("ssm.conv_kernel", rule.taps);
+    set_size("ssm.state_size", heads.key_size);
+    set_size("ssm.group_count", heads.key);
+    set_size("ssm.time_step_rank", heads.value);
+    set_size("ssm.inner_size", heads.value_width());
   }
 
   void describe_windows() {

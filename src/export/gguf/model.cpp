@@ -19,11 +19,13 @@ struct Output {
 
 // ggml takes vectors only in f32. The router and the positions are small, and llama.cpp keeps them so too.
 GgufType type_of(const gguf::Slot& slot, const std::vector<int64_t>& shape, GgufType wanted) {
-  const bool exact = shape.size() == 1 || slot.kind == Kind::kRouter || slot.kind == Kind::kPositions;
+  const bool exact =
+      shape.size() == 1 || slot.kind == Kind::kRouter || slot.kind == Kind::kPositions || slot.kind == Kind::kBare;
   return exact ? GgufType::kF32 : wanted;
 }
 
 const gguf::Slot& slot_of(const model::MergedTensor& tensor, const std::map<std::string, gguf::Slot>& slots) {
+  if (const auto bare = slots.find(tensor.name); bare != slots.end()) return bare->second;
   return slots.at(tensor.name.substr(0, tensor.name.rfind('.')));
 }
 
@@ -56,17 +58,18 @@ std::vector<Output> weights_of(const model::MergedModel& merged, const gguf::Arc
   for (const model::MergedTensor& tensor : merged.tensors) {
     const gguf::Slot& slot = slot_of(tensor, slots);
     const bool transposed = is_transposed(merged, slot);
-    const std::string name = slot.name + tensor.name.substr(tensor.name.rfind('.'));
+    const std::string name = slot.name + (slot.kind == Kind::kBare ? "" : tensor.name.substr(tensor.name.rfind('.')));
     const auto [place, is_new] = places.emplace(name, outputs.size());
     if (is_new) {
       Output& output = outputs.emplace_back(Output{{name, tensor.shape, type_of(slot, tensor.shape, type)}});
       std::vector<int64_t>& shape = output.tensor.shape;
+      if (shape.size() == 3) shape.erase(shape.begin() + 1);  // A depthwise convolution is [channels, 1, taps].
       if (transposed) std::ranges::reverse(shape);
       if (slot.kind == Kind::kExpert) shape.insert(shape.begin(), merged.config.mixture.experts);
       output.parts.resize(slot.kind == Kind::kExpert ? shape[0] : 1);
     }
     outputs[place->second].parts[slot.expert] = [=] {
-      return slot.arrange(transposed ? tensor.compute().t() : tensor.compute());
+      return slot.arrange_inputs(slot.arrange(transposed ? tensor.compute().t() : tensor.compute()));
     };
   }
   return outputs;

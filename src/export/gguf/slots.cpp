@@ -49,8 +49,31 @@ class BlockSlots {
     add(names_.attention_output_norm, norm_slot(config_, "post_attention_norm"));
   }
 
+  // llama.cpp gives value head j the key head j mod (key heads), so the value heads that share one are spread out.
+  void add_delta_rule(const model::DeltaRuleConfig& rule) {
+    const kernels::DeltaHeads heads = rule.heads;
+    const auto spread = [=](const Tensor& rows) { return swap_inner(rows, 1, heads.key, heads.value / heads.key); };
+    const auto packed = [=](const Tensor& rows) {
+      return at::cat({rows.slice(0, 0, 2 * heads.key_width()), spread(rows.slice(0, 2 * heads.key_width()))});
+    };
+    add(names_.attention_norm, norm_slot(config_, "attn_norm"));
+    add(rule.qkv, {.name = "attn_qkv", .kind = Kind::kProjection, .arrange = packed});
+    add(rule.gate, {.name = "attn_gate", .kind = Kind::kProjection, .arrange = spread});
+    add(rule.beta, {.name = "ssm_beta", .kind = Kind::kProjection, .arrange = spread});
+    add(rule.step, {.name = "ssm_alpha", .kind = Kind::kProjection, .arrange = spread});
+    add(rule.out, {.name = "ssm_out", .kind = Kind::kProjection, .arrange_inputs = [=](const Tensor& columns) {
+                     return spread(columns.t()).t();
+                   }});
+    add(rule.norm, {"ssm_norm", Kind::kNorm});
+    add(rule.convolution, {.name = "ssm_conv1d.weight", .kind = Kind::kBare, .arrange = packed});
+    add(rule.step_bias, {.name = "ssm_dt.bias", .kind = Kind::kBare, .arrange = spread});
+    add(rule.log_rate, {.name = "ssm_a", .kind = Kind::kBare, .arrange = [=](const Tensor& log_rate) {
+                          return -spread(log_rate).exp();
+                        }});
+  }
+
   void add_mlp() {
-    add(names_.mlp_norm, norm_slot(config_, "ffn_norm"));
+    add(names_.mlp_norm, norm_slot(config_, config_.exports.llama_cpp.mlp_norm));
     add(names_.mlp_output_norm, norm_slot(config_, "post_ffw_norm"));
     add(config_.mixture.router, {"ffn_gate_inp", Kind::kRouter});
     std::vector<std::pair<std::string, std::string>> modules = {{config_.mlp.in.back(), "ffn_up"},
@@ -106,7 +129,11 @@ Slots slots_of(const model::Config& config, const Architecture& architecture) {
   if (config.has_learned_positions()) slots.insert({names.positions, {"position_embd", Kind::kPositions}});
   for (int64_t index = 0; index < config.blocks; ++index) {
     BlockSlots block(config, index, slots);
-    block.add_attention(architecture);
+    if (config.is_recurrent(index)) {
+      block.add_delta_rule(*config.delta_rule);
+    } else {
+      block.add_attention(architecture);
+    }
     block.add_mlp();
   }
   return slots;

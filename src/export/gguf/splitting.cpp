@@ -35,6 +35,8 @@ std::vector<KnownSplitting> known_splittings() {
   const auto words = [&](std::string_view number) {
     return fmt::format(R"({}|{}\p{{L}}+|{}|{}[\r\n]*|{})", kContraction, kLead, number, kSigns, kSpaces);
   };
+  const std::string words_with_marks = fmt::format(
+      R"({}|{}[\p{{L}}\p{{M}}]+|{}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{})", kContraction, kLead, kDigit, kSpaces);
   const auto cased_words = [&](std::string_view ending, std::string_view number) {
     return fmt::format(R"({0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}|{5}[\r\n/]*|{6})", kLead, kUpper, kLower, ending, number,
                        kSigns, kSpaces);
@@ -42,6 +44,7 @@ std::vector<KnownSplitting> known_splittings() {
   return {{"gpt-2", {std::string(kGpt2Words)}},
           {"smollm", {std::string(kDigit), std::string(kGpt2Words)}},
           {"qwen2", {words(kDigit)}},
+          {"qwen35", {words_with_marks}},
           {"llama-bpe", {words(kDigits)}, true},
           {"dbrx", {words(kDigits)}},
           {"tekken", {cased_words("", kDigit)}, true, true},

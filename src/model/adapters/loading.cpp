@@ -33,7 +33,7 @@ class AdapterLoader {
         head_(decoder.vocabulary.head),
         saved_(saved),
         config_(saved.config),
-        modules_(formats::modules_of(saved)) {}
+        modules_(text_modules_of(saved, decoder.config.names)) {}
 
   Adapter load() && {
     if (saved_.tensors.empty()) throw InputError("{}: holds no tensors", saved_.place);
@@ -192,7 +192,8 @@ class AdapterLoader {
       take_matrix(*projection, decoder_.config.transposed_weights);
     for (const ConstParameter& vector : decoder_.parameters(no_adapter())) {
       Tensor& slot = slot_for(vector.name);
-      if (slot.defined()) adapter_.replacements[vector.name] = {own_floats(take(slot, vector.tensor->sizes()))};
+      if (slot.defined() && !decoder_.is_bare(vector.name))
+        adapter_.replacements[vector.name] = {own_floats(take(slot, vector.tensor->sizes()))};
     }
   }
 
@@ -247,6 +248,25 @@ class AdapterLoader {
 
 Adapter load_adapter(const Decoder& decoder, const formats::PeftAdapter& saved) {
   return AdapterLoader(decoder, saved).load();
+}
+
+std::map<std::string, ModuleTensors> text_modules_of(const formats::PeftAdapter& saved, const ModuleNames& names) {
+  std::map<std::string, ModuleTensors> modules;
+  for (auto& [found, tensors] : formats::modules_of(saved)) {
+    const std::string stored = names.with_stored_prefix(found);
+    if (names.is_carried(stored)) {
+      const bool is_low_rank_alone = !tensors.weight.defined() && !tensors.bias.defined() && tensors.b.defined();
+      if (is_low_rank_alone && !tensors.b.any().item<bool>()) continue;
+      throw InputError("{}: changes {}, which isn't part of the text model; use PEFT for this adapter", saved.place,
+                       found);
+    }
+    // Only the prefix changes, so that an adapter from transformers 4 keeps its other names.
+    const std::string path = ModuleNames{.loaded_prefixes = names.loaded_prefixes}.loaded_name(stored);
+    if (saved.config.scale_of(path) != saved.config.scale_of(found) || modules.contains(path))
+      throw InputError("{}: calls {} {}; load and save it with today's PEFT first", saved.place, path, found);
+    modules[path] = std::move(tensors);
+  }
+  return modules;
 }
 
 void untie_head(const Decoder& decoder, Adapter& adapter) {

@@ -59,16 +59,15 @@ class Merger {
       for (const NormLayer* norm : stage.mixer.norms()) add_norm(*norm);
       if (stage.output_norm) add_norm(*stage.output_norm);
       for (const Linear* linear : stage.mixer.linears()) add_linear(*linear);
+      for (const BareParameter* bare : stage.mixer.bare()) add_vector(bare->name, bare->value);
     }
     add_norm(decoder_.final_norm);
     if (!stays_tied) add_table(vocabulary.head, vocabulary.head_rows(adapter_), tokens);
 
-    Json json = decoder_.config.json;
-    json.erase("quantization_config");
-    json["vocab_size"] = tokens;
-    json["tie_word_embeddings"] = stays_tied;
-    for (const std::string& setting : bias_settings_) json[setting] = true;
-    return {read_config(Settings(json, decoder_.config.place)), std::move(tensors_)};
+    Json changes = {{"vocab_size", tokens}, {"tie_word_embeddings", stays_tied}};
+    for (const std::string& setting : bias_settings_) changes[setting] = true;
+    const Settings settings(decoder_.config.json_with(changes), decoder_.config.place);
+    return {read_config(settings), std::move(tensors_), decoder_.carried};
   }
 
  private:

@@ -17,6 +17,7 @@ struct MergedModel {
   // head, and the settings for biases. The dtype in its JSON is still the base's.
   Config config;
   std::vector<MergedTensor> tensors;  // A tied head has none.
+  formats::NamedTensors carried;      // The base's: see ModuleNames::carried.
 };
 
 // Merges into the base's weights as they are, so into dequantised NF4 if it was quantised. DoRA needs refresh_dora

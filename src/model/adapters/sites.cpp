@@ -32,6 +32,24 @@ std::function<bool(const std::string&)> matcher(const std::string& target) {
   };
 }
 
+std::string escaped(const std::string& path) {
+  std::string text;
+  for (const char each : path) text += each == '.' ? "\\." : std::string(1, each);
+  return text;
+}
+
+// One regular expression for these endings and whole paths. Bare endings would also match in the other towers.
+std::string text_tower_pattern(const std::set<std::string>& targets, const ModuleNames& names) {
+  const std::string body = names.loaded_name(names.body);
+  std::vector<std::string> endings, choices;
+  for (const std::string& target : targets) {
+    const bool is_whole = target.starts_with(body) || target == names.loaded_name(names.head);
+    (is_whole ? choices : endings).push_back(escaped(target));
+  }
+  if (!endings.empty()) choices.push_back(fmt::format("{}(.*\\.)?({})", escaped(body), fmt::join(endings, "|")));
+  return fmt::format("({})", fmt::join(choices, "|"));
+}
+
 Site stack_site(const Linear& linear, const ExpertStack& stack, const ModuleNames& names, int64_t block) {
   const Partition partition = linear.partition();
   Site site{.kind = partition.kind == Partition::Kind::kColumn ? Kind::kExpertsIn : Kind::kExpertsOut,
@@ -137,6 +155,7 @@ void name_adapted_sites(const Decoder& decoder, const Adapter& adapter, formats:
     (site.is_parameter() ? parameters : modules).insert(left_out.contains(name) ? site.path : name);
   }
   config.targets.assign(modules.begin(), modules.end());
+  if (decoder.config.is_multimodal) config.targets = {text_tower_pattern(modules, decoder.config.names)};
   config.target_parameters.assign(parameters.begin(), parameters.end());
 }
 

@@ -1,5 +1,7 @@
 #include "model/adapters/starting.h"
 
+#include <set>
+
 #include "base/random.h"
 #include "base/spelling.h"
 #include "model/adapters/loading.h"
@@ -38,6 +40,9 @@ void train_replacements(const Decoder& decoder, const LoraConfig& config, Adapte
     const bool bias_trains = config.bias == "all" || (config.bias == "lora_only" && adapter.low_ranks.contains(module));
     if (!config.saves(decoder.config.names.loaded_name(module)) && !(bias_trains && parameter.name.ends_with(".bias")))
       continue;
+    if (decoder.is_bare(parameter.name)) {
+      throw InputError("{}: {} trains only with {}", spell("modules-to-save"), parameter.name, spell("method", "full"));
+    }
     const Replacement start{.value = *parameter.tensor, .transposed = is_transposed[parameter.name]};
     adapter.replacements.try_emplace(parameter.name, start).first->second.role = Replacement::Role::kTrained;
   }
@@ -66,6 +71,25 @@ void check_saved_modules(const Decoder& decoder, const Adapter& adapter, const L
     throw InputError("{}: there is no such bias in this model; {} adds biases", spell("train-bias", config.bias),
                      spell("lora-bias"));
   }
+}
+
+// PEFT matches modules_to_save by their endings, which a multimodal model's other towers may share. So each becomes the
+// whole paths that it stands for in the text model.
+void spell_out_saved_modules(const Decoder& decoder, LoraConfig& config) {
+  if (!decoder.config.is_multimodal) return;
+  const ModuleNames& names = decoder.config.names;
+  std::vector<std::string> modules = {names.head};
+  for (const ConstParameter& parameter : decoder.parameters(no_adapter()))
+    modules.push_back(module_with(parameter.name));
+  std::set<std::string> paths;
+  for (const std::string& module : modules) {
+    const std::string path = names.loaded_name(module) + ".";
+    for (const std::string& ending : config.modules_to_save) {
+      if (const size_t at = path.find(ending + "."); at != std::string::npos)
+        paths.insert(path.substr(0, at + ending.size()));
+    }
+  }
+  config.modules_to_save.assign(paths.begin(), paths.end());
 }
 
 // A run must not train what PEFT couldn't load afterwards.
@@ -116,6 +140,7 @@ Adapter start_adapter(const Decoder& decoder, LoraConfig& config, uint64_t seed,
   train_replacements(decoder, config, adapter);
   check_saved_modules(decoder, adapter, config);
   check_peft_can_load(decoder, adapter, config);
+  spell_out_saved_modules(decoder, config);
   name_adapted_sites(decoder, adapter, config);
   return adapter;
 }
@@ -135,6 +160,7 @@ Adapter continue_adapter(const Decoder& decoder, formats::PeftAdapter saved, flo
     }
   }
   check_peft_can_load(decoder, adapter, config);
+  spell_out_saved_modules(decoder, config);
   name_adapted_sites(decoder, adapter, config);
   return adapter;
 }

@@ -24,6 +24,7 @@ Settings with_defaults(const Settings& settings, Json defaults) {
 Config llama_shape(const Settings& given, const char* activation_key) {
   const Settings settings = with_defaults(given, {{activation_key, "silu"}});
   Config config;
+  config.vocabulary = settings.size("vocab_size");
   config.hidden = settings.size("hidden_size");
   config.mlp = {.intermediate = settings.size("intermediate_size"),
                 .nonlinearity = read_nonlinearity(settings, activation_key),

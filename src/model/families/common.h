@@ -9,16 +9,23 @@
 namespace graft::model::families {
 
 Config gemma2(const Settings& given);
-Config gemma3(const Settings& given);
+Config gemma3(const Settings& settings);
+Config gemma3_text(const Settings& given);
 Config gpt2(const Settings& settings);
 Config gpt_bigcode(const Settings& settings);
 Config granite(const Settings& settings);
 Config llama(const Settings& settings);
+Config ministral3(const Settings& given);
 Config mistral(const Settings& given);
+Config mistral3(const Settings& settings);
 Config mixtral(const Settings& given);
 Config phi3(const Settings& given);
 Config qwen2(const Settings& settings);
+Config qwen2_vl(const Settings& settings);
 Config qwen3(const Settings& settings);
+Config qwen3_5(const Settings& settings);
+Config qwen3_5_text(const Settings& given);
+Config qwen3_vl(const Settings& settings);
 
 // Adds attention, and then an MLP or a mixture of experts.
 void load_transformer_block(BlockLoader& block);

@@ -16,17 +16,13 @@ struct Family {
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
-    {"gemma2", families::gemma2},
-    {"gemma3_text", families::gemma3},
-    {"gpt2", families::gpt2},
-    {"gpt_bigcode", families::gpt_bigcode},
-    {"granite", families::granite},
-    {"llama", families::llama},
-    {"mistral", families::mistral},
-    {"mixtral", families::mixtral},
-    {"phi3", families::phi3},
-    {"qwen2", families::qwen2},
-    {"qwen3", families::qwen3},
+    {"gemma2", families::gemma2},     {"gemma3", families::gemma3},           {"gemma3_text", families::gemma3_text},
+    {"gpt2", families::gpt2},         {"gpt_bigcode", families::gpt_bigcode}, {"granite", families::granite},
+    {"llama", families::llama},       {"ministral3", families::ministral3},   {"mistral", families::mistral},
+    {"mistral3", families::mistral3}, {"mixtral", families::mixtral},         {"phi3", families::phi3},
+    {"qwen2", families::qwen2},       {"qwen2_5_vl", families::qwen2_vl},     {"qwen2_vl", families::qwen2_vl},
+    {"qwen3", families::qwen3},       {"qwen3_5", families::qwen3_5},         {"qwen3_5_text", families::qwen3_5_text},
+    {"qwen3_vl", families::qwen3_vl},
 });
 
 void check_quantization(const Settings& settings) {
@@ -54,7 +50,6 @@ Config read_config(const Settings& settings) {
   config.json = settings.json();
   config.place = settings.place();
   config.family = model_type;
-  config.vocabulary = settings.size("vocab_size");
   config.prequantized = settings.has("quantization_config");
   if (config.prequantized) check_quantization(settings.nested("quantization_config"));
   return config;

@@ -1,5 +1,5 @@
 // Gemma 2 and 3. They have a norm after each branch too, and most of their blocks have a sliding window.
-#include "model/families/common.h"
+#include "model/families/multimodal.h"
 
 namespace graft::model::families {
 namespace {
@@ -42,7 +42,7 @@ Config gemma2(const Settings& given) {
 }
 
 // Its max_position_embeddings already includes its RoPE's factor.
-Config gemma3(const Settings& given) {
+Config gemma3_text(const Settings& given) {
   const Settings settings = with_defaults(given, {{"max_position_embeddings", 131072}});
   if (settings.has("attn_logit_softcapping"))
     settings.refuse("attn_logit_softcapping", "transformers reads it for Gemma 3 but never applies it");
@@ -59,6 +59,20 @@ Config gemma3(const Settings& given) {
   config.window_rope = rope_for("sliding_attention", settings.get("rope_local_base_freq", 1e4), false);
   config.exports.llama_cpp.name = "gemma3";
   config.exports.llama_cpp.blocks_of_27b = 62;
+  return config;
+}
+
+// Gemma 3 from 4B up. Its published configs leave most of the text model's settings at their defaults.
+Config gemma3(const Settings& settings) {
+  const Json defaults = {{"vocab_size", 262208},
+                         {"hidden_size", 2304},
+                         {"intermediate_size", 9216},
+                         {"num_hidden_layers", 26},
+                         {"num_attention_heads", 8}};
+  Config config = gemma3_text(with_defaults(text_settings(settings, /*usually_tied=*/true), defaults));
+  config.logit_cap = 0;  // The multimodal class never caps its logits.
+  nest_text_tower(config,
+                  {"language_model.model.", "language_model.lm_head", {"vision_tower.", "multi_modal_projector."}});
   return config;
 }
 

@@ -8,6 +8,7 @@ Config gpt_shape(const Settings& given, const char* llama_cpp_name) {
   const Settings settings = with_defaults(given, {{"activation_function", "gelu_new"}});
   if (settings.get("add_cross_attention", false)) settings.refuse("add_cross_attention");
   Config config;
+  config.vocabulary = settings.size("vocab_size");
   config.hidden = settings.size("n_embd");
   config.mlp = {.intermediate = settings.size("n_inner", 4 * config.hidden),
                 .nonlinearity = read_nonlinearity(settings, "activation_function"),

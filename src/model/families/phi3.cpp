@@ -18,7 +18,8 @@ Config phi3(const Settings& given) {
   config.dropout.hidden = settings.probability("resid_pdrop", 0);  // transformers never applies embd_pdrop.
   config.attention.qkv = {"self_attn.qkv_proj"};
   config.mlp.in = {"mlp.gate_up_proj"};
-  config.exports = {{.name = "phi3", .takes_rope_tables = true, .takes_head_size = false}, VllmLora::kBlocksAndTables};
+  config.exports = {{.name = "phi3", .takes_rope_tables = true, .takes_head_size = false, .takes_partial_rope = true},
+                    VllmLora::kBlocksAndTables};
   return config;
 }
 

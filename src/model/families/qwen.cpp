@@ -1,5 +1,6 @@
 // Qwen2, which has biases on Q, K and V, and Qwen3, which normalises each head of Q and K instead.
-#include "model/families/common.h"
+// Each has a version with a vision tower.
+#include "model/families/multimodal.h"
 
 namespace graft::model::families {
 namespace {
@@ -29,6 +30,35 @@ Config qwen3(const Settings& settings) {
   read_attention_bias(settings, config);
   add_head_norms(config);
   config.exports.llama_cpp = {.name = "qwen3"};
+  return config;
+}
+
+// Qwen2-VL and Qwen2.5-VL. Their published configs have the text model's settings at the top level.
+Config qwen2_vl(const Settings& settings) {
+  const Json defaults = {
+      {"num_key_value_heads", 8}, {"rms_norm_eps", 1e-5}, {"rope_theta", 1e6}, {"max_window_layers", 80}};
+  const Settings text = with_defaults(text_settings(settings, /*usually_tied=*/false), defaults);
+  Config config = qwen2(text);
+  // Older versions of transformers saved the tying only among the text model's settings.
+  if (settings.has("text_config")) config.tied_head |= settings.nested("text_config").get("tie_word_embeddings", false);
+  nest_text_tower(config, {"model.", "lm_head", {"visual."}});
+  config.exports.llama_cpp.name = "qwen2vl";
+  config.exports.llama_cpp.rope_axes = rope_axes(text, {16, 24, 24});
+  return config;
+}
+
+Config qwen3_vl(const Settings& settings) {
+  const Json defaults = {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}};
+  const Settings text = with_defaults(text_settings(settings, /*usually_tied=*/false), defaults);
+  Config config = qwen3(text);
+  std::ranges::fill(config.windows, 0);  // This class has no sliding window.
+  nest_text_tower(config, {"model.language_model.", "lm_head", {"model.visual."}});
+  LlamaCppGraph& graph = config.exports.llama_cpp;
+  graph.name = "qwen3vl";
+  graph.rope_axes = rope_axes(text, {24, 20, 20});
+  // An image's features join this many of the first blocks.
+  const Json vision = settings.has("vision_config") ? settings.nested("vision_config").json() : Json::object();
+  graph.sizes["n_deepstack_layers"] = std::ssize(vision.value("deepstack_visual_indexes", Json::array({8, 16, 24})));
   return config;
 }
 

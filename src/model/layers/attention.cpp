@@ -34,7 +34,17 @@ Tensor share_prefix(const SharedPrefix& prefix, const std::string& stage, int64_
 std::vector<int64_t> qkv_widths(const AttentionConfig& config) {
   const kernels::Heads& heads = config.heads;
   if (config.qkv_alternate_by_head) return {heads.packed_width()};
-  return {heads.query_width(), heads.key_width(), heads.key_width()};
+  return {(config.has_output_gate ? 2 : 1) * heads.query_width(), heads.key_width(), heads.key_width()};
+}
+
+// Takes the gates out from between the queries' heads. Returns packed Q, K and V, and the gates.
+std::pair<Tensor, Tensor> separate_gates(const ops::Backend& backend, const kernels::Heads& heads, const Tensor& wide) {
+  std::vector<int64_t> widths(2 * heads.query, heads.size);
+  widths.push_back(2 * heads.key_width());
+  const std::vector<Tensor> pieces = wide.split_with_sizes(widths, 1);
+  std::vector<ops::Activation> qkv, gates;
+  for (size_t i = 0; i < pieces.size(); ++i) (i % 2 == 0 ? qkv : gates).emplace_back(pieces[i]);
+  return {backend.side_by_side(qkv).value, backend.side_by_side(gates).value};
 }
 
 }  // namespace
@@ -42,9 +52,11 @@ std::vector<int64_t> qkv_widths(const AttentionConfig& config) {
 Attention::Attention(BlockLoader& block, AttentionConfig config)
     : config_(std::move(config)),
       qkv_(block.column_parallel(config_.qkv, block.config().hidden, qkv_widths(config_), config_.qkv_bias)),
-      out_(block.row_parallel(config_.out, config_.heads.query_width(), config_.out_bias)),
-      query_norm_(block.head_norm(config_.query_norm, config_.heads.size)),
-      key_norm_(block.head_norm(config_.key_norm, config_.heads.size)) {
+      out_(block.row_parallel(config_.out, config_.heads.query_width(), config_.out_bias)) {
+  if (!config_.query_norm.empty()) {
+    query_norm_ = block.head_norm(config_.query_norm, config_.heads.size, block.config().norm);
+    key_norm_ = block.head_norm(config_.key_norm, config_.heads.size, block.config().norm);
+  }
   qkv_.bias_setting = out_.bias_setting = config_.bias_setting;
 }
 
@@ -63,7 +75,8 @@ MixerMemory Attention::memory(const Adapter& adapter, int64_t ranks) const {
   const int64_t qkv = heads.packed_width() / ranks;
   const int64_t output_and_log_sums = (heads.query_width() + heads.query) / ranks;
   const int64_t adapters = qkv_.adapter_values(adapter, ranks) + out_.adapter_values(adapter, ranks);
-  return {.stored = (query_norm_ ? 2 : 1) * qkv + output_and_log_sums + adapters, .working = 2 * qkv};
+  const int64_t gates_and_gated = config_.has_output_gate ? 2 * heads.query_width() / ranks : 0;
+  return {.stored = (query_norm_ ? 2 : 1) * qkv + output_and_log_sums + gates_and_gated + adapters, .working = 2 * qkv};
 }
 
 Tensor Attention::normalize_heads(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const {
@@ -77,6 +90,17 @@ Tensor Attention::normalize_heads(const Pass& pass, const kernels::Heads& heads,
     return pass.backend.head_norm(rows_of(qkv, rows), heads, query.under(adapter), key.under(adapter));
   };
   return pass.by_adapter(changes, normalize).value;
+}
+
+Tensor Attention::with_grown_queries(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const {
+  if (config_.query_growth == 0 || !config_.rope) return qkv;
+  const int64_t original = config_.rope->original_positions;
+  // No position reaches the number of the batch's tokens plus those that come before a segment.
+  const int64_t earlier = std::ranges::max(pass.batch.segments, {}, &ops::Segment::earlier_length).earlier_length;
+  if (earlier + qkv.size(0) <= original) return qkv;
+  const Tensor factors = pass.batch.positions.floor_divide(original).to(at::kFloat).log1p() * config_.query_growth + 1;
+  const auto parts = qkv.split_with_sizes({heads.query_width(), 2 * heads.key_width()}, 1);
+  return at::cat({(parts[0] * factors.unsqueeze(1)).type_as(qkv), parts[1]}, 1);
 }
 
 Tensor Attention::attend(const MixerCall& call, const kernels::Heads& heads, Tensor qkv) const {
@@ -99,9 +123,12 @@ Tensor Attention::partial(const MixerCall& call, const ops::Activation& x) const
   Tensor qkv = qkv_(pass, x, &call.overlap.in).value;
   if (config_.qkv_alternate_by_head)
     qkv = qkv.unflatten(1, {-1, 3, heads.size}).transpose(1, 2).flatten(1).contiguous();
+  Tensor gates;
+  if (config_.has_output_gate) std::tie(qkv, gates) = separate_gates(pass.backend, heads, qkv);
   qkv = normalize_heads(pass, heads, qkv);
   if (config_.rope) qkv = pass.backend.rope(qkv, heads, pass.rope_table(*config_.rope));
-  return out_.partial(pass, attend(call, heads, std::move(qkv)), &call.overlap.out);
+  const Tensor mixed = attend(call, heads, with_grown_queries(pass, heads, qkv));
+  return out_.partial(pass, gates.defined() ? mixed * gates.sigmoid() : mixed, &call.overlap.out);
 }
 
 }  // namespace graft::model

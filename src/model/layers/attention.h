@@ -17,6 +17,7 @@ class Attention final : public Mixer {
 
  private:
   Tensor normalize_heads(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
+  Tensor with_grown_queries(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
   Tensor attend(const MixerCall& call, const kernels::Heads& heads, Tensor qkv) const;
 
   AttentionConfig config_;

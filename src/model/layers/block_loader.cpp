@@ -15,9 +15,14 @@ BlockLoader::BlockLoader(const Config& config, int64_t index, TensorSource& sour
       source_(source),
       stages_(stages) {}
 
-std::optional<NormLayer> BlockLoader::head_norm(const std::string& module, int64_t size) {
-  if (module.empty()) return std::nullopt;
-  NormLayer layer = load_norm(source_, path_of(module), size, config_.norm);
+BareParameter BlockLoader::bare(const std::string& tensor, const std::vector<int64_t>& sections,
+                                std::vector<int64_t> inner) {
+  inner.insert(inner.begin(), c10::sum_integers(sections));
+  return {path_of(tensor), source_.take_small(path_of(tensor), inner, 0), {Partition::Kind::kColumn, sections}};
+}
+
+NormLayer BlockLoader::head_norm(const std::string& module, int64_t size, const NormStyle& style) {
+  NormLayer layer = load_norm(source_, path_of(module), size, style);
   layer.partition = {Partition::Kind::kReplicated};
   return layer;
 }

@@ -17,8 +17,10 @@ class BlockLoader {
   int64_t index() const { return index_; }
   std::string path_of(const std::string& module) const { return prefix_ + module; }
 
-  // Returns nothing if the name is empty. Every rank applies this norm to each of its own heads.
-  std::optional<NormLayer> head_norm(const std::string& module, int64_t size);
+  // A norm that every rank applies to each of its own heads.
+  NormLayer head_norm(const std::string& module, int64_t size, const NormStyle& style);
+  // A tensor whose first axis has these sections, and whose other axes have the sizes `inner`.
+  BareParameter bare(const std::string& tensor, const std::vector<int64_t>& sections, std::vector<int64_t> inner = {});
   // A linear layer whose outputs are sharded, each of the `widths` by itself. There is a module for each width, or one
   // module for all of them.
   Linear column_parallel(const std::vector<std::string>& modules, int64_t in, const std::vector<int64_t>& widths,

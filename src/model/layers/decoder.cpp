@@ -32,6 +32,8 @@ std::vector<Linear*> linears_of(Stage& stage) { return stage.mixer->modules().li
 std::vector<const Linear*> linears_of(const Stage& stage) { return stage.mixer.linears(); }
 std::vector<NormLayer*> mixer_norms_of(Stage& stage) { return stage.mixer->modules().norms; }
 std::vector<const NormLayer*> mixer_norms_of(const Stage& stage) { return stage.mixer.norms(); }
+std::vector<BareParameter*> bare_of(Stage& stage) { return stage.mixer->modules().bare; }
+std::vector<const BareParameter*> bare_of(const Stage& stage) { return stage.mixer.bare(); }
 
 template <class Pointer, class Self>
 std::vector<Pointer> projections_of(Self& decoder) {
@@ -77,6 +79,8 @@ std::vector<BasicParameter<Value>> parameters_of(Self& decoder, bool with_head) 
     for (auto* linear : linears_of(stage)) {
       for (auto& part : linear->parts) add_projection(part, stage.block);
     }
+    for (auto* bare : bare_of(stage))
+      all.push_back({bare->name, &bare->value, bare->value.dim() > 1, bare->partition.of_vector(), stage.block});
   }
   return all;
 }
@@ -159,6 +163,18 @@ std::vector<Projection*> Decoder::projections() { return projections_of<Projecti
 std::vector<const Projection*> Decoder::projections() const { return projections_of<const Projection*>(*this); }
 std::vector<Projection*> Decoder::tables() { return tables_of<Projection*>(*this); }
 std::vector<const Projection*> Decoder::tables() const { return tables_of<const Projection*>(*this); }
+
+std::vector<BareParameter*> Decoder::bare_parameters() {
+  std::vector<BareParameter*> all;
+  for (Stage& stage : stages) std::ranges::copy(bare_of(stage), std::back_inserter(all));
+  return all;
+}
+
+bool Decoder::is_bare(const std::string& parameter) const {
+  return std::ranges::any_of(stages, [&](const Stage& stage) {
+    return std::ranges::count(bare_of(stage), parameter, &BareParameter::name) > 0;
+  });
+}
 
 std::vector<Parameter> Decoder::parameters() { return parameters_of<Tensor>(*this, !vocabulary.is_tied(no_adapter())); }
 

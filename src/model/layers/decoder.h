@@ -1,6 +1,7 @@
 // A base model: embeddings, stages, a norm and a head. A schedule runs it, under the adapters that a batch names.
 #pragma once
 
+#include "formats/weights_file.h"
 #include "model/layers/stage.h"
 #include "model/layers/vocabulary.h"
 
@@ -23,6 +24,7 @@ struct Decoder {
   std::optional<Projection> positions;  // A learned embedding, in a model without RoPE.
   std::vector<Stage> stages;
   NormLayer final_norm;
+  formats::NamedTensors carried;            // See ModuleNames::carried. They are views of their files.
   at::ScalarType stored_type = at::kFloat;  // The type of the checkpoint's embedding.
 
   int64_t vocabulary_size(const Adapter& adapter) const { return config.vocabulary + adapter.new_tokens; }
@@ -46,6 +48,9 @@ struct Decoder {
   AdaptedProjection table_under(const Projection& table, const Adapter& adapter) const {
     return &table == &vocabulary.head ? vocabulary.head_under(adapter) : table.under(adapter);
   }
+
+  std::vector<BareParameter*> bare_parameters();
+  bool is_bare(const std::string& parameter) const;
 
   // The base's own parameters. Only loading them and full fine-tuning change them.
   std::vector<Parameter> parameters();

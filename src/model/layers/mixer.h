@@ -12,9 +12,20 @@
 
 namespace graft::model {
 
+// A small tensor that is neither a linear layer's nor a norm's. It is sharded along its first axis, and trains only in
+// full fine-tuning.
+struct BareParameter {
+  std::string name;
+  Tensor value;  // f32
+  Partition partition;
+  // Returns its starting values, for pretraining from scratch. `deviation` is that of the model's matrices.
+  std::function<Tensor(int64_t count, double deviation, uint64_t key)> draw;
+};
+
 struct Modules {
   std::vector<NormLayer*> norms;
   std::vector<Linear*> linears;
+  std::vector<BareParameter*> bare;
 };
 
 struct MixerTraits {
@@ -23,6 +34,7 @@ struct MixerTraits {
   // Whether it follows Segment::earlier_begin in training. Otherwise rows share neither a prefix nor a trunk.
   bool reads_shared_tokens = false;
   int64_t cached_values = 0;  // What each token keeps in the cache for decoding, summed over the ranks.
+  int64_t state_values = 0;   // What each sequence keeps for decoding, whatever its length, summed over the ranks.
   int64_t heads = 0;          // The tensor-parallel size must divide this number. 0 means that any size will do.
 };
 
@@ -41,7 +53,7 @@ struct StageOverlap {
 struct MixerCall {
   const Pass& pass;
   const std::string& stage_name;  // No other stage of the decoder has it.
-  Tensor cache;                   // The stage's own, when decoding: see Batch::cache.
+  Tensor cache, states;           // The stage's own, when decoding: see Batch.
   const StageOverlap& overlap;
 };
 
@@ -81,6 +93,10 @@ class AnyMixer {
   std::vector<const Linear*> linears() const {
     const Modules modules = mixer_->modules();
     return {modules.linears.begin(), modules.linears.end()};
+  }
+  std::vector<const BareParameter*> bare() const {
+    const Modules modules = mixer_->modules();
+    return {modules.bare.begin(), modules.bare.end()};
   }
   std::vector<const NormLayer*> norms() const {
     const Modules modules = mixer_->modules();

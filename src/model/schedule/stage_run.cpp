@@ -43,7 +43,8 @@ void StageRun::start_forward(const ops::Stream& stream, bool x_needs_gradient) {
   if (entered_.needs_gradient()) entered.value = branch_.attach(entered.value, pass_.backend);
   residual_ = own_rows(input);  // The norm and the residual run backward apart, so they can't share a graph node.
   const Tensor cache = pass_.is_decoding() ? pass_.batch.cache[index_] : Tensor();
-  sum_ = stage.mixer->partial({pass_, stage.name(), cache, overlap_}, entered);
+  const Tensor states = pass_.is_decoding() ? pass_.batch.states[index_] : Tensor();
+  sum_ = stage.mixer->partial({pass_, stage.name(), cache, states, overlap_}, entered);
   // If the product was computed in pieces, their all-reduces have started already.
   if (waits_.empty()) waits_.push_back(pass_.group.start_all_reduce(data_of(sum_)));
 }

@@ -20,6 +20,12 @@ void initialize(Decoder& decoder, const parallel::Group& group, double deviation
   const double narrower = deviation / std::sqrt(2 * static_cast<double>(decoder.config.blocks));
   for (const Projection* projection : decoder.projections())
     fill(*projection, projection->partition.kind == Partition::Kind::kRow ? narrower : deviation);
+  for (const BareParameter* bare : decoder.bare_parameters()) {
+    const Split split = bare->partition.of_vector();
+    const std::vector<int64_t> shape = split.whole_shape(bare->value);
+    const Tensor whole = bare->draw(c10::multiply_integers(shape), deviation, derive(seed, bare->name)).view(shape);
+    data_of(bare->value).copy_(split.shard_of(whole, group));
+  }
 }
 
 }  // namespace graft::model

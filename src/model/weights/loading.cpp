@@ -48,17 +48,15 @@ Decoder load_decoder(ModelSource source) {
     config.load_block(block);
   }
   decoder.final_norm = load_norm(tensors, config.names.final_norm, config.hidden, config.norm);
-  tensors.finish();
+  decoder.carried = tensors.finish();
   return decoder;
 }
 
 void save_config(const Decoder& decoder, const fs::path& folder) {
-  Json config = decoder.config.json;
+  Json config = decoder.config.json_with(
+      {{"vocab_size", decoder.config.vocabulary}, {"tie_word_embeddings", decoder.config.tied_head}});
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
   config["dtype"] = "float32";
-  config.erase("quantization_config");
-  config["vocab_size"] = decoder.config.vocabulary;
-  config["tie_word_embeddings"] = decoder.config.tied_head;
   write_json(folder / "config.json", config);
 }
 

@@ -37,11 +37,13 @@ void quantize_and_shard(Decoder& decoder, const Adapter& adapter, const ops::Bac
     shard_weight(*projection, group);
     expanded += was_nf4 && !projection->weight.is_nf4() ? 1 : 0;
   }
+  for (BareParameter* bare : decoder.bare_parameters())
+    bare->value = bare->partition.of_vector().shard_of(bare->value, group);
   // Reading a tensor also maps some pages of its neighbours.
   for (const Tensor& original : originals) formats::release_pages(original);
   if (expanded > 0) {
     log::warn(
-        "this layout cuts through the NF4 blocks of {} weights. They keep their NF4 values, but are held in fp32, "
+        "this layout cuts through the NF4 blocks of {} weights. They keep their 4-bit values, but are held in fp32, "
         "beyond the memory plan",
         expanded);
   }
@@ -71,7 +73,7 @@ std::vector<Parameter> needed_parameters(Decoder& decoder, const Adapter& adapte
 void place(Decoder& decoder, const Adapter& adapter, const ops::Backend& backend, bool all_train) {
   if (is_host_fp32(backend)) return;
   for (const Parameter& parameter : needed_parameters(decoder, adapter))
-    move_to_device(*parameter.tensor, backend, !all_train && parameter.decays);
+    move_to_device(*parameter.tensor, backend, !all_train && parameter.tensor->dim() == 2);
   for (Projection* projection : decoder.projections()) move_to_device(projection->weight.scales, backend);
 }
 
@@ -151,10 +153,14 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
   if (use.streamed && backend.device().is_cpu()) copy_to_huge_pages(decoder);
   refresh_dora(adapter, decoder, backend, group);  // It reads the stored values, which preparing lets go.
   if (use.prepared) prepare_frozen_weights(decoder, adapter, backend);
-  if (use.all_train || use.read_once) return;
+  if (use.read_once) return;
   std::vector<Tensor> frozen;
-  for (const ConstParameter& parameter : decoder.parameters(adapter)) {
-    if (!adapter.trains(parameter.name)) frozen.push_back(*parameter.tensor);
+  if (use.all_train) {  // A whole model is saved with what it carries.
+    for (const auto& [name, tensor] : decoder.carried) frozen.push_back(tensor);
+  } else {
+    for (const ConstParameter& parameter : decoder.parameters(adapter)) {
+      if (!adapter.trains(parameter.name)) frozen.push_back(*parameter.tensor);
+    }
   }
   formats::read_into_memory(frozen);
 }

@@ -72,6 +72,7 @@ void assign_ranks(Decoder& decoder, const Adapter& adapter, const parallel::Grou
     partition.ranks = group.size();
   };
   for (Projection* projection : decoder.projections()) assign(projection->partition);
+  for (BareParameter* bare : decoder.bare_parameters()) assign(bare->partition);
   for (Stage& stage : decoder.stages) {
     for (NormLayer* norm : stage.mixer->modules().norms) assign(norm->partition);
   }

@@ -15,7 +15,12 @@ std::array<int64_t, 2> stored_shape(int64_t out, int64_t in, bool transposed) {
 class FolderTensors final : public TensorSource {
  public:
   FolderTensors(const fs::path& folder, const ModuleNames& names) : place_(folder.string()) {
-    for (auto& [name, tensor] : formats::read_model_weights(folder)) {
+    for (auto& [found, tensor] : formats::read_model_weights(folder)) {
+      const std::string name = names.with_stored_prefix(found);
+      if (names.is_carried(name)) {
+        carried_[name] = std::move(tensor);
+        continue;
+      }
       const bool has_prefix = name.starts_with(names.body) || name.starts_with(names.head);
       tensors_[has_prefix ? name : names.body + name] = std::move(tensor);
     }
@@ -35,20 +40,22 @@ class FolderTensors final : public TensorSource {
     return stored.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
   }
 
-  void finish() override {
+  formats::NamedTensors finish() override {
     // Older versions of transformers saved these constants.
     std::erase_if(tensors_, [](const auto& entry) {
       return entry.first.ends_with(".attn.bias") || entry.first.ends_with(".masked_bias") ||
              entry.first.ends_with(".inv_freq");
     });
-    if (tensors_.empty()) return;
-    log::warn("{}: config.json has no use for {} of the tensors, such as {}", place_, tensors_.size(),
-              tensors_.begin()->first);
+    if (!tensors_.empty()) {
+      log::warn("{}: config.json has no use for {} of the tensors, such as {}", place_, tensors_.size(),
+                tensors_.begin()->first);
+    }
+    return std::move(carried_);
   }
 
  private:
   std::string place_;
-  formats::NamedTensors tensors_;
+  formats::NamedTensors tensors_, carried_;
 };
 
 class BlankTensors final : public TensorSource {

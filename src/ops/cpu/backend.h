@@ -24,6 +24,10 @@ class CpuBackend : public Backend {
   Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
   Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
+  Activation side_by_side(const std::vector<Activation>& parts) const override;
+  Activation causal_convolution(const Tensor& x, const Tensor& weight, const Recurrence& recurrence) const override;
+  Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
+                    const Recurrence& recurrence) const override;
   TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor project(const Tensor& x, std::span<const Weight* const> weights) const override;
   Tensor shrink(const Tensor& x, std::span<const PatchedRows> runs, int64_t width) const override;

@@ -10,14 +10,14 @@
 namespace graft::ops {
 namespace {
 
-cpu::Norm view(const Norm& norm) {
+cpu::Norm kernel_norm(const Norm& norm) {
   return {norm.kind, floats(norm.gain), floats(norm.bias), static_cast<float>(norm.epsilon)};
 }
 
 Tensor bias_gradient(const cpu::Context& context, bool trains, const Tensor& d_y) {
   if (!trains) return {};
   Tensor sums = at::empty({d_y.size(1)}, at::kFloat);
-  cpu::column_sums(context, ops::view(d_y), floats(sums));
+  cpu::column_sums(context, view(d_y), floats(sums));
   return sums;
 }
 
@@ -54,14 +54,14 @@ Activation CpuBackend::scale_shift(const Tensor& x, const Tensor& scale, const T
 Activation CpuBackend::norm(const Tensor& x, const Norm& norm) const {
   const auto forward = [this, in = data_of(x), norm] {
     Tensor y = empty(in.sizes());
-    cpu::norm_forward(context_, view(norm), view(in), view(y));
+    cpu::norm_forward(context_, kernel_norm(norm), view(in), view(y));
     return y;
   };
   const auto backward = [this, in = data_of(x), norm, bias_trains = needs_gradient(norm.bias)](const Tensor& d_y) {
     const Tensor d_out = d_y.contiguous();
     const Tensor d_x = empty(in.sizes());
     const Tensor d_gain = norm.gain.requires_grad() ? empty(norm.gain.sizes()) : Tensor();
-    cpu::norm_backward(context_, view(norm), view(in), view(d_out), view(d_x), floats(d_gain));
+    cpu::norm_backward(context_, kernel_norm(norm), view(in), view(d_out), view(d_x), floats(d_gain));
     return std::vector{d_x, d_gain, bias_gradient(context_, bias_trains, d_out)};
   };
   return {differentiable(forward(), {x, norm.gain, norm.bias}, backward), forward};
@@ -81,7 +81,7 @@ Tensor CpuBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& 
   const Tensor in = data_of(qkv);
   const Tensor out = with_values_of(in);
   for (int64_t head = 0; head < count; ++head)
-    cpu::norm_forward(context_, view(head < heads.query ? query : key), of_head(in, head), of_head(out, head));
+    cpu::norm_forward(context_, kernel_norm(head < heads.query ? query : key), of_head(in, head), of_head(out, head));
 
   const auto backward = [=, this](const Tensor& d_y) -> std::vector<Tensor> {
     const Tensor d_out = d_y.contiguous();
@@ -89,7 +89,7 @@ Tensor CpuBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& 
     const Tensor d_gains =
         query.gain.requires_grad() || key.gain.requires_grad() ? empty({count, heads.size}) : Tensor();
     for (int64_t head = 0; head < count; ++head) {
-      cpu::norm_backward(context_, view(head < heads.query ? query : key), of_head(in, head), of_head(d_out, head),
+      cpu::norm_backward(context_, kernel_norm(head < heads.query ? query : key), of_head(in, head), of_head(d_out, head),
                          of_head(d_in, head), d_gains.defined() ? view(d_gains).row(head) : nullptr);
     }
     if (!d_gains.defined()) return {d_in};
@@ -122,6 +122,29 @@ Activation CpuBackend::dropout(const Activation& x, const Dropout& dropout) cons
   };
   return {differentiable(apply(x.value), {x.value}, [apply](const Tensor& d_y) { return std::vector{apply(d_y)}; }),
           [apply, input = x.keep()] { return apply(input()); }};
+}
+
+Activation CpuBackend::side_by_side(const std::vector<Activation>& parts) const {
+  std::vector<Tensor> inputs;
+  std::vector<Activation::Recipe> recipes;
+  std::vector<int64_t> widths;
+  for (const Activation& part : parts) {
+    inputs.push_back(part.value);
+    recipes.push_back(part.keep());
+    widths.push_back(part.value.size(1));
+  }
+  const auto join = [this, widths](const std::vector<Tensor>& values) {
+    Tensor joined = empty({values[0].size(0), c10::sum_integers(widths)});
+    const auto columns = joined.split_with_sizes(widths, 1);
+    for (size_t i = 0; i < values.size(); ++i) columns[i].copy_(data_of(values[i]));
+    return joined;
+  };
+  const auto backward = [widths](const Tensor& d_y) { return d_y.split_with_sizes(widths, 1); };
+  return {differentiable(join(inputs), inputs, backward), [join, recipes] {
+            std::vector<Tensor> values(recipes.size());
+            std::ranges::transform(recipes, values.begin(), [](const Activation::Recipe& recipe) { return recipe(); });
+            return join(values);
+          }};
 }
 
 Tensor CpuBackend::add(const Tensor& a, const Tensor& b) const {

@@ -37,6 +37,16 @@ int64_t cpu_scratch_bytes(const model::Config& config, const Workload& workload,
   return (of_threads + key_value_rows * 2 * heads.key_width()) * kFloat;
 }
 
+// The reference implementation of the delta rule builds one stage's graph during its backward pass. For each token and
+// head, that holds rows of several matrices of a chunk's size and of a head's, and a chunk's share of some states.
+int64_t delta_rule_graph_floats(const model::Config& config, int64_t tokens) {
+  if (!config.delta_rule) return 0;
+  constexpr int64_t kChunk = 64;
+  const kernels::DeltaHeads& heads = config.delta_rule->heads;
+  return tokens *
+         (heads.value * (8 * kChunk + 8 * heads.key_size + 10 * heads.value_size) + 3 * heads.state_size() / kChunk);
+}
+
 // What a GPU's kernels need for a moment: flash attention's gradients, a weight in the activations' type, and some rows
 // of logits.
 int64_t gpu_scratch_bytes(const model::Config& config, const Workload& workload, int64_t tokens, int64_t kept_blocks) {
@@ -57,6 +67,7 @@ int64_t gpu_scratch_bytes(const model::Config& config, const Workload& workload,
     const int64_t stored = (drops ? 4 : 2) * scores + 3 * heads.query_width();
     bytes += (kept_blocks * stored + (drops ? 8 : 2) * scores) * tokens * kFloat;
   }
+  bytes += delta_rule_graph_floats(config, tokens) * kFloat;
   return bytes / workload.tensor_ranks + std::min(tokens * config.vocabulary * kFloat, kGpuLogitBytes);
 }
 
@@ -98,8 +109,8 @@ int64_t reference_kernel_floats(const model::Config& config, const Workload& wor
   const int64_t mlps = std::max<int64_t>(config.mixture.experts, 1);
   const int64_t block_weights = (heads.packed_width() + 4 * mlps * config.mlp.intermediate) * config.hidden;
   const int64_t attention_weights = tokens * workload.longest_row * heads.query;
-  return 3 * stored * tokens + (config.hidden + 3 * tokens) * config.vocabulary +
-         kept_blocks * (block_weights + attention_weights);
+  return 3 * stored * tokens + delta_rule_graph_floats(config, tokens) +
+         (config.hidden + 3 * tokens) * config.vocabulary + kept_blocks * (block_weights + attention_weights);
 }
 
 // An adapter's own parameters, without its replacements. `resident` are those that exist already.
@@ -163,6 +174,9 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
       const int64_t codes_and_scales = own / 2 + own / kernels::kNf4Block * kFloat;
       plan.frozen_bytes += codes_and_scales - own * element_bytes(values);
     }
+  }
+  if (workload.full && !workload.on_gpu) {
+    for (const auto& [name, tensor] : decoder.carried) plan.frozen_bytes += static_cast<int64_t>(tensor.nbytes());
   }
   const AdapterValues of_adapter(adapter);
   plan.trained_parameters += of_adapter.resident + of_adapter.magnitudes;

@@ -30,7 +30,7 @@ void check_target(const std::string& target, const exporting::Source& source) {
                      four_bit_format_of(source.base_folder), spell("export", "gguf-merged"));
   }
   if (target.starts_with("gguf")) return exporting::check_gguf_model(source);
-  model::merge(source.decoder, source.adapter);
+  exporting::check_merged(model::merge(source.decoder, source.adapter));
 }
 
 }  // namespace

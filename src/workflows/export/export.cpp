@@ -202,6 +202,7 @@ class Exporter {
     }
     const Dtype& dtype = dtype_of(spec_.dtype, tuned.decoder.stored_type);
     exporting::write_merged(merged, dtype.type, source_of(tuned).rounding, shard_bytes, folder);
+    exporting::copy_processor_files(tuned.base_folder, folder);
     write_text_files(tuned, folder);
     exporting::hide_home_folders(folder);
     report_model(tuned, spec_.output, dtype);

@@ -111,7 +111,8 @@ std::string model_card_of(const FineTuneSpec& spec, const LoadedModel& model, co
                    .on_nf4 = model.trained.quantized,
                    .grown_vocabulary = vocabulary > model.base_vocabulary ? std::optional(vocabulary) : std::nullopt,
                    .has_tokenizer = format.has_value(),
-                   .has_chat_template = format && format->chat_template}
+                   .has_chat_template = format && format->chat_template,
+                   .is_multimodal = model.trained.decoder.config.is_multimodal}
       .markdown();
 }
 

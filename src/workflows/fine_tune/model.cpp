@@ -132,7 +132,7 @@ void train_unlearned_tokens(LoadedModel& model, const DataSurvey& training, cons
   std::optional<formats::PeftAdapter>& peft = model.trained.peft;
   const std::optional<data::TextFormat>& format = model.text.format;
   const std::string& head = decoder.vocabulary.head.name;
-  if (!peft || adapter.low_rank(head) != nullptr || peft->config.saves(head)) return;
+  if (!peft || adapter.low_rank(head) != nullptr || peft->config.saves(decoder.config.names.loaded_name(head))) return;
   std::vector<int64_t> ids = model::untrained_tokens(decoder, adapter, training.ids);
   const auto is_taught = [&](int64_t id) { return training.is_trained[id]; };
   const auto is_marker = [&](int64_t id) { return format && format->tokenizer.is_added(static_cast<int32_t>(id)); };

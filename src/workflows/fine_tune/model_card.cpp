@@ -9,7 +9,8 @@ namespace graft::workflows {
 namespace {
 
 std::string loading_in_python(const ModelCard& card) {
-  if (!card.is_adapter) return "model = transformers.AutoModelForCausalLM.from_pretrained(folder)\n";
+  const char* model_class = card.is_multimodal ? "AutoModelForImageTextToText" : "AutoModelForCausalLM";
+  if (!card.is_adapter) return fmt::format("model = transformers.{}.from_pretrained(folder)\n", model_class);
   std::string code = "base = peft.PeftConfig.from_pretrained(folder)\n";
   if (card.on_nf4) {
     code +=
@@ -17,9 +18,9 @@ std::string loading_in_python(const ModelCard& card) {
         "bnb_4bit_use_double_quant=True)\n";
   }
   code += fmt::format(
-      "model = transformers.AutoModelForCausalLM.from_pretrained(os.path.expanduser(base.base_model_name_or_path), "
+      "model = transformers.{}.from_pretrained(os.path.expanduser(base.base_model_name_or_path), "
       "revision=base.revision{})\n",
-      card.on_nf4 ? ", quantization_config=nf4" : "");
+      model_class, card.on_nf4 ? ", quantization_config=nf4" : "");
   if (card.grown_vocabulary) code += fmt::format("model.resize_token_embeddings({})\n", *card.grown_vocabulary);
   return code + "model = peft.PeftModel.from_pretrained(model, folder)\n";
 }

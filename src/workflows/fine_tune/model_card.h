@@ -16,6 +16,7 @@ struct ModelCard {
   std::optional<int64_t> grown_vocabulary;  // Set if the adapter has more tokens than its base.
   bool has_tokenizer = false;
   bool has_chat_template = false;
+  bool is_multimodal = false;
 
   std::string markdown() const;
 };

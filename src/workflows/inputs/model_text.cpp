@@ -21,7 +21,8 @@ bool has_template(const fs::path& folder) { return !folder.empty() && !text::rea
 void add_named_stops(const fs::path& folder, std::set<int32_t>& tokens) {
   for (const char* name : {"generation_config.json", "config.json"}) {
     if (!fs::exists(folder / name)) continue;
-    const Settings settings = Settings::read(folder / name);
+    const Settings file = Settings::read(folder / name);
+    const Settings settings = !file.has("eos_token_id") && file.has("text_config") ? file.nested("text_config") : file;
     for (const Json& id : settings.json().value("eos_token_id", Json())) {  // A number iterates as a list of one.
       settings.require(id.is_number_integer(), "eos_token_id", "a token id or a list of them");
       tokens.insert(id.get<int32_t>());

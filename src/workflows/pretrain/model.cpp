@@ -99,6 +99,10 @@ PretrainingModel load_for_pretraining(PretrainSpec& spec, parallel::Groups group
       .trained = {.decoder = spec.from_scratch ? model::blank_decoder(folder) : model::load_decoder(folder)}};
   const model::Config& config = loaded.trained.decoder.config;
   configure_for_training(loaded.trained.decoder, spec.run, groups, /*trains_whole=*/true);
+  if (spec.from_scratch && config.is_multimodal) {
+    throw InputError("{}: is multimodal, and only its text model could be trained; give a config of that model alone",
+                     spell("model", spec.model));
+  }
   if (spec.from_scratch) {
     loaded.trained.initialize = [deviation = spec.init_method_std, key = derive(spec.seed, "weights")](
                                     model::Decoder& decoder, const parallel::Group& tensor_group) {

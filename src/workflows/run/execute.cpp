@@ -51,8 +51,12 @@ std::vector<int64_t> gather_parameter_counts(const train::Trainer& trainer) {
 // Every rank must call it. On rank 0, `folder` is a new checkpoint's or the run's own; on the others it is empty.
 void save_weights(Plan& plan, const train::Trainer& trainer, const Observers& observers, const fs::path& folder) {
   if (!folder.empty()) notify(observers, &Observer::on_save, folder);
-  if (!plan.model.peft)
-    return train::write_together(folder, kModelFile, trainer.parameters().by_name(trainer.parameters().weights()));
+  if (!plan.model.peft) {
+    std::vector<formats::PlannedTensor> tensors = trainer.parameters().by_name(trainer.parameters().weights());
+    for (const auto& [name, tensor] : plan.model.decoder.carried)
+      tensors.push_back({name, tensor.sizes().vec(), tensor.scalar_type(), [values = tensor] { return values; }});
+    return train::write_together(folder, kModelFile, std::move(tensors));
+  }
   formats::PeftAdapter adapter = *plan.model.peft;
   adapter.tensors = model::adapter_tensors(plan.model.decoder, plan.model.adapter, trainer.groups().tensor);
   if (!folder.empty()) formats::write_peft_adapter(folder, adapter);

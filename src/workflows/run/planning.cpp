@@ -1,6 +1,7 @@
 #include "workflows/run/planning.h"
 
 #include "base/spelling.h"
+#include "export/published_files.h"
 #include "model/weights/loading.h"
 #include "model/weights/sharding.h"
 #include "text/text_files.h"
@@ -64,7 +65,10 @@ Files read_tokenizer_and_config(const ModelToTrain& model, const fs::path& model
   const TemporaryFolder staged;
   text::copy_text_files(text.folder, staged.path());
   write_generation_config(model_folder, text.stops, staged.path());
-  if (!model.peft) model::save_config(model.decoder, staged.path());
+  if (!model.peft) {
+    model::save_config(model.decoder, staged.path());
+    exporting::copy_processor_files(model_folder, staged.path());
+  }
   return read_files(staged.path());
 }
 

@@ -44,11 +44,17 @@ int64_t make_cache(infer::Model& model, const ServeSpec& spec, int64_t usual_byt
   const int64_t bytes =
       spec.kv_cache_memory.empty() ? usual_bytes : parse_size(spec.kv_cache_memory, spell("kv-cache-memory-bytes"));
   const int64_t row_pages = kernels::ceil_div(wanted, kPageTokens);
-  const int64_t pages = min_over_ranks(bytes / model.page_bytes(), group);
+  // A recurrent model's states take up to half of the cache: one for each sequence, and as many again for snapshots.
+  const int64_t state_bytes = model.state_bytes();
+  const int64_t slots =
+      state_bytes == 0
+          ? 0
+          : min_over_ranks(std::clamp<int64_t>(bytes / 2 / state_bytes, 1, 2 * spec.limits.running), group);
+  const int64_t pages = min_over_ranks((bytes - slots * state_bytes) / std::max<int64_t>(model.page_bytes(), 1), group);
   if (pages < (spec.max_model_len ? row_pages : 1)) {
     throw InputError("a row of {} tokens needs a cache of {}, not {}; raise {} or lower {}", wanted,
-                     format_bytes(row_pages * model.page_bytes()), format_bytes(bytes), spell("kv-cache-memory-bytes"),
-                     spell("max-model-len"));
+                     format_bytes(row_pages * model.page_bytes() + slots * state_bytes), format_bytes(bytes),
+                     spell("kv-cache-memory-bytes"), spell("max-model-len"));
   }
   if (pages < row_pages) {
     log::warn("the cache holds {} tokens, so that is the context, not the model's {}; {} sets it", pages * kPageTokens,
@@ -57,10 +63,11 @@ int64_t make_cache(infer::Model& model, const ServeSpec& spec, int64_t usual_byt
   // There is no use for more than a full batch, and as much again for cached prefixes.
   const int64_t used_pages = std::min(pages, 2 * row_pages * spec.limits.running);
   try {
-    model.make_cache(used_pages);
+    model.make_cache(used_pages, slots);
   } catch (const c10::Error&) {
     throw InputError("there isn't the memory for a cache of {}; lower {}",
-                     format_bytes(used_pages * model.page_bytes()), spell("kv-cache-memory-bytes"));
+                     format_bytes(used_pages * model.page_bytes() + slots * state_bytes),
+                     spell("kv-cache-memory-bytes"));
   }
   return std::min(wanted, pages * kPageTokens);
 }

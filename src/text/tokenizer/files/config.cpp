@@ -15,7 +15,7 @@ constexpr std::array<std::string_view, 7> kRoles{"bos_token", "eos_token", "unk_
 // A tokenizer class of transformers: the model types that get it when no class is named, and its default tokens.
 struct Family {
   std::string_view name;
-  std::array<std::string_view, 6> model_types;
+  std::array<std::string_view, 7> model_types;
   std::array<std::string_view, kRoles.size()> defaults;
 };
 
@@ -23,7 +23,10 @@ constexpr std::string_view kEndOfText = "<|endoftext|>";
 constexpr auto kFamilies = std::to_array<Family>({
     {"GPT2", {"gpt2", "gpt_neo", "gptj", "opt", "phi", "starcoder2"}, {kEndOfText, kEndOfText, kEndOfText}},
     {"GPTNeoX", {"gpt_neox", "olmo", "olmoe"}, {kEndOfText, kEndOfText, kEndOfText, "", "<|padding|>"}},
-    {"Qwen2", {"qwen2", "qwen2_moe", "qwen3", "qwen3_moe"}, {"", kEndOfText, kEndOfText, "", kEndOfText}},
+    {"Qwen2",
+     {"qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_vl"},
+     {"", kEndOfText, kEndOfText, "", kEndOfText}},
+    {"Qwen3_5", {"qwen3_5", "qwen3_5_text"}, {"", kEndOfText, kEndOfText, "", kEndOfText}},
     {"Llama", {}, {"<s>", "</s>", "<unk>"}},
     {"Gemma", {"gemma", "gemma2", "gemma3", "gemma3_text"}, {"<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"}},
     {"Roberta", {"roberta"}, {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}},
