@@ -75,6 +75,13 @@ class Workloads:
         model = self.random_model("qwen3.5-0.8b", "qwen3_5_text", shape)
         return replace(work, model=model, adapter=self.fresh_adapter(model, "start-qwen3.5"))
 
+    def on_lfm2(self, work: Workload) -> Workload:
+        """The same rows on the shape of LFM2-350M, with random weights."""
+        shape: dict[str, object] = {"hidden_size": 1024, "intermediate_size": 6656, "num_hidden_layers": 16}
+        shape |= {"num_attention_heads": 16, "full_attn_idxs": [2, 5, 8, 10, 12, 14]}
+        model = self.random_model("lfm2-350m", "lfm2", shape)
+        return replace(work, model=model, adapter=self.fresh_adapter(model, "start-lfm2"))
+
     def standard_1b(self, steps: int) -> Workload:
         model = self.llama_1b()
         return replace(self.standard(steps, batch_size=4), model=model, adapter=self.fresh_adapter(model, "start-1b"))

@@ -35,10 +35,12 @@ graft_library(graft_core
   SOURCES model/batch.cpp model/partition.cpp model/rope_table.cpp model/layers/attention.cpp
           model/layers/block_loader.cpp model/layers/decoder.cpp model/layers/delta_rule.cpp model/layers/experts.cpp
           model/layers/linear.cpp model/layers/mlp.cpp model/layers/norm.cpp model/layers/pass.cpp model/layers/stage.cpp
-          model/layers/vocabulary.cpp model/schedule/schedule.cpp model/schedule/stage_run.cpp
+          model/layers/per_layer_inputs.cpp model/layers/short_convolution.cpp model/layers/vocabulary.cpp
+          model/schedule/schedule.cpp model/schedule/stage_run.cpp
   SOURCES model/rope.cpp model/families/common.cpp model/families/families.cpp model/families/gemma.cpp
-          model/families/gpt2.cpp model/families/llama.cpp model/families/mistral.cpp model/families/phi3.cpp
-          model/families/multimodal.cpp model/families/qwen.cpp model/families/qwen3_5.cpp
+          model/families/gemma4.cpp model/families/gpt2.cpp model/families/lfm2.cpp model/families/llama.cpp
+          model/families/mistral.cpp model/families/multimodal.cpp model/families/phi3.cpp
+          model/families/qwen.cpp model/families/qwen3_5.cpp
           model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
           model/adapters/merging.cpp model/adapters/new_tokens.cpp model/adapters/packing.cpp model/adapters/saving.cpp
           model/adapters/sites.cpp model/adapters/starting.cpp model/weights/identity.cpp

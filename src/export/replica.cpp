@@ -34,6 +34,7 @@ Replica merged_replica(const model::MergedModel& merged) {
     if (!replica.deferred.contains(parameter.tensor->const_data_ptr()))
       *parameter.tensor = computes.at(parameter.name)();
   }
+  for (const auto& [name, constant] : replica.decoder.carried) constant.copy_(merged.carried.at(name));
   return replica;
 }
 

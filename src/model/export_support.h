@@ -20,9 +20,12 @@ struct LlamaCppGraph {
   bool takes_windows = false;
   int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
   bool takes_partial_rope = false;
-  std::string mlp_norm = "ffn_norm";     // Its name for the norm before the MLP.
-  std::vector<int32_t> rope_axes;        // For a multimodal RoPE, the number of frequencies on each axis.
-  std::map<std::string, int64_t> sizes;  // Further metadata, by the key that follows the architecture's name.
+  int64_t rope_period = 0;    // If it isn't 0, the graph leaves RoPE out of the last block of each such period.
+  bool scales_scores = true;  // Otherwise its attention scale is 1.
+  std::string final_norm = "output_norm";  // Its name for the norm before the head.
+  std::string mlp_norm = "ffn_norm";       // Its name for the norm before the MLP.
+  std::vector<int32_t> rope_axes;          // For a multimodal RoPE, the number of frequencies on each axis.
+  std::map<std::string, int64_t> sizes;    // Further metadata, by the key that follows the architecture's name.
 };
 
 // The modules on which vLLM 0.11.0 and 0.12.0 apply a LoRA.

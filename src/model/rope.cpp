@@ -45,8 +45,10 @@ Settings rope_parameters(const Settings& config, double usual_base) {
 Rope read_rope(const Settings& parameters, int64_t head_size, int64_t max_positions) {
   const double fraction = parameters.get("partial_rotary_factor", 1.0);
   parameters.require(fraction > 0 && fraction <= 1, "partial_rotary_factor", "above 0 and at most 1");
+  const auto type = parameters.get<std::string>("rope_type");
+  const auto rotated = static_cast<int64_t>(static_cast<double>(head_size) * fraction);
   Rope rope{.base = positive(parameters, "rope_theta", 0),
-            .size = static_cast<int64_t>(static_cast<double>(head_size) * fraction),
+            .size = type == "proportional" ? head_size : rotated,
             .original_positions = parameters.size("original_max_position_embeddings", max_positions)};
   if (rope.size == 0 || rope.size % 2 != 0) {
     throw InputError("{}: head_dim and partial_rotary_factor would turn {} of a head's {} values; RoPE turns pairs",
@@ -54,7 +56,6 @@ Rope read_rope(const Settings& parameters, int64_t head_size, int64_t max_positi
   }
   const auto original = static_cast<double>(rope.original_positions);
   const double stretch = positive(parameters, "factor", static_cast<double>(max_positions) / original);
-  const auto type = parameters.get<std::string>("rope_type");
   if (type == "linear") {
     rope.scaling = Rope::Linear{positive(parameters, "factor", 0)};
   } else if (type == "llama3") {
@@ -69,8 +70,10 @@ Rope read_rope(const Settings& parameters, int64_t head_size, int64_t max_positi
                                   frequency_factors(parameters, "long_factor", rope.size / 2)};
     rope.amplitude =
         parameters.get("attention_factor", stretch <= 1 ? 1 : std::sqrt(1 + std::log(stretch) / std::log(original)));
+  } else if (type == "proportional") {
+    rope.scaling = Rope::Proportional{rotated / 2, positive(parameters, "factor", 1)};
   } else if (type != "default") {
-    parameters.refuse("rope_type", "default, linear, llama3, yarn and longrope are");
+    parameters.refuse("rope_type", "default, linear, llama3, yarn, longrope and proportional are");
   }
   return rope;
 }

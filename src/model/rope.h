@@ -32,12 +32,19 @@ struct Rope {
     std::vector<float> short_factors, long_factors;
     bool operator==(const LongRope&) const = default;
   };
+  // Rotates only the first `pairs` pairs of a head, at the frequencies that they have in the whole head, divided by the
+  // factor.
+  struct Proportional {
+    int64_t pairs;
+    double factor;
+    bool operator==(const Proportional&) const = default;
+  };
 
   double base = 10000;
   int64_t size = 0;  // How many of a head's values are rotated.
   int64_t original_positions = 0;
   double amplitude = 1;  // This multiplies the cosines and sines.
-  std::variant<std::monostate, Linear, Llama3, Yarn, LongRope> scaling;
+  std::variant<std::monostate, Linear, Llama3, Yarn, LongRope, Proportional> scaling;
 
   bool operator==(const Rope&) const = default;
   bool depends_on_length() const { return std::holds_alternative<LongRope>(scaling); }

@@ -32,6 +32,10 @@ Tensor rope_frequencies(const Rope& rope, bool long_row) {
   const Tensor periods = at::pow(rope.base, at::arange(0, rope.size, 2, at::kFloat) / rope.size);
   Tensor frequencies = periods.reciprocal();
   if (const auto* linear = std::get_if<Rope::Linear>(&rope.scaling)) return frequencies / linear->factor;
+  if (const auto* proportional = std::get_if<Rope::Proportional>(&rope.scaling)) {
+    frequencies.slice(0, proportional->pairs).zero_();
+    return frequencies / proportional->factor;
+  }
   if (const auto* llama3 = std::get_if<Rope::Llama3>(&rope.scaling)) {
     const auto [factor, low, high] = *llama3;
     const Tensor rotations = static_cast<double>(rope.original_positions) / (kTwoPi / frequencies);

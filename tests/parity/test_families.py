@@ -22,6 +22,7 @@ from training import compare_training
 PLAIN = {"rope_type": "default", "rope_theta": 500.0}
 LINEAR = PLAIN | {"rope_type": "linear", "factor": 4.0}
 YARN = PLAIN | {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+PROPORTIONAL = {"rope_type": "proportional", "partial_rotary_factor": 0.7, "factor": 2.0}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [2.0, 5.0, 9.0]}
 PHI3_LONG = {"rope_parameters": LONGROPE, "original_max_position_embeddings": 40}
 
@@ -70,6 +71,16 @@ def by_layer(full, sliding=PLAIN):
         ("qwen3_5_text", "attention_bias", True),
         ("qwen3_5_text", "rms_norm_eps", 0.01),
         ("qwen3_5_text", "rope_parameters", PLAIN),
+        ("gemma4_text", "sliding_window", 5),
+        ("gemma4_text", "final_logit_softcapping", 2.0),
+        ("gemma4_text", "rms_norm_eps", 0.01),
+        ("gemma4_text", "attention_bias", True),
+        ("gemma4_text", "hidden_activation", "silu"),
+        ("gemma4_text", "rope_parameters", by_layer(PLAIN | PROPORTIONAL)),
+        ("lfm2", "norm_eps", 0.01),
+        ("lfm2", "rope_parameters", PLAIN),
+        ("smollm3", "no_rope_layers", [0, 1, 1, 1]),
+        ("smollm3", "rope_parameters", PLAIN),
     ],
 )
 def test_each_setting_matches_and_matters(graft, tmp_path, family, key, value):
@@ -122,6 +133,17 @@ def older_gemma3(config):
     older_rope(config)
 
 
+def published_gemma4(config):
+    del config["per_layer_config"]
+    config |= {"global_head_dim": 16, "num_global_key_value_heads": 1}
+
+
+def published_lfm2(config):
+    older_rope(config)
+    config |= {"full_attn_idxs": [1], "block_ff_dim": config.pop("intermediate_size")}
+    config["tie_embedding"] = config.pop("tie_word_embeddings")
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "respell"),
     [
@@ -130,6 +152,9 @@ def older_gemma3(config):
         ("gemma2", {}, older_rope),
         ("phi3", PHI3_LONG, older_rope),
         ("gemma3_text", {"rope_parameters": by_layer(LINEAR)}, older_gemma3),
+        ("gemma4_text", {}, published_gemma4),
+        ("gemma4_text", {"attention_k_eq_v": True, "num_global_key_value_heads": 1}, published_gemma4),
+        ("lfm2", {"block_ffn_dim_multiplier": 1.5, "tie_word_embeddings": False}, published_lfm2),
     ],
 )
 def test_older_spelling_of_the_config(graft, tmp_path, family, settings, respell):
@@ -156,6 +181,28 @@ def test_logits_on_both_kinds_of_kernel(graft, tiny, family):
 def test_twenty_steps(graft, tmp_path, tiny, family, method):
     options = {"micro_batch_tokens": 1, "recompute_blocks": 1}
     compare_training(graft, tmp_path, tiny(family), method, make_rows(14), **options)
+
+
+# These families have mixers that Llama lacks.
+OTHER_MIXERS = ["gemma4_text", "lfm2", "qwen3_5_text"]
+
+
+@pytest.mark.parametrize("method", ["dora", "qlora", "qdora"])
+@pytest.mark.parametrize("family", OTHER_MIXERS)
+def test_the_other_methods(graft, tmp_path, tiny, family, method):
+    compare_training(graft, tmp_path, tiny(family), method, make_rows(8), steps=6)
+
+
+@pytest.mark.parametrize("family", OTHER_MIXERS)
+def test_integer_precisions_track_fp32(graft, tmp_path, tiny, rows_file, family):
+    def losses(precision):
+        run = tmp_path / precision
+        graft("train", model=tiny(family), data=rows_file, output=run, max_steps=5, lr=3e-3, precision=precision)
+        return [line["loss"] for line in read_metrics(run)]
+
+    exact = losses("fp32")
+    assert losses("int16") == pytest.approx(exact, rel=1e-3)
+    assert losses("int8") == pytest.approx(exact, rel=3e-2)
 
 
 def test_the_padding_tokens_embedding_takes_no_gradient_from_the_input(graft, tmp_path):
@@ -220,6 +267,12 @@ def test_real_models_are_as_close_to_exact_as_transformers(graft, download, name
         ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}, "layer_types"),
         ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3_text", {"attn_logit_softcapping": 50}, "attn_logit_softcapping"),
+        ("gemma4_text", {"enable_moe_block": True}, "enable_moe_block"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4_text", {"per_layer_config": {"0": {"head_dim": 4}}}, "per_layer_config"),
+        ("gemma4_text", {"num_kv_shared_layers": 4}, "num_kv_shared_layers"),
+        ("llama", {"per_layer_config": {"0": {"head_dim": 4}}}, "per_layer_config"),
+        ("lfm2", {"conv_bias": True}, "conv_bias"),
         ("phi3", {"rope_scaling": LONGROPE}, "short_factor"),
         ("gpt_bigcode", {"add_cross_attention": True}, "add_cross_attention"),
         ("phi3", {"rope_parameters": {"partial_rotary_factor": 1e30}}, "at most 1"),

@@ -49,7 +49,8 @@ def adapted(model, adapter):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_adapter_and_merged_model(graft, tmp_path, family):
     model = model_of(tmp_path / "model", family)
-    adapter = make_adapter(tmp_path / "peft", model)
+    ignored_by_llama_cpp = ["per_layer_model_projection"] if family == "gemma4_text" else None
+    adapter = make_adapter(tmp_path / "peft", model, exclude_modules=ignored_by_llama_cpp)
     expected = logits_of(adapted(model, adapter), IDS)
     with Model(to_gguf(graft, model, "base", merge=True)[0]) as base:
         assert distance(base.logits(IDS), logits_of(load_model(model), IDS)) < tolerance(family)
@@ -145,6 +146,8 @@ def test_context_ends_at_a_window_that_llama_cpp_ignores(graft, tmp_path, family
         ("gpt2", {"activation_function": "silu"}, "activation_function"),
         ("qwen2", {"head_dim": 12}, "head_dim"),
         ("qwen2", {"rope_parameters": LLAMA3}, "rope_type = llama3"),
+        ("smollm3", {"no_rope_layer_interval": 2}, "no_rope_layers"),
+        ("gemma4_text", {"num_kv_shared_layers": 2}, "num_kv_shared_layers"),
         ("qwen3", {"rope_parameters": YARN | {"beta_fast": 2.0}}, "beta_fast"),
         ("qwen3", {"attention_bias": True}, "attention_bias"),
         ("gemma2", {"tie_word_embeddings": False}, "tie_word_embeddings"),

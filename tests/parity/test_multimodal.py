@@ -52,13 +52,14 @@ def test_lora_trains_as_in_peft_and_every_export_keeps_it(graft, tmp_path, tiny,
     assert (logits_of(load_model(tmp_path / "merged"), IDS) - expected).abs().max() < 1e-4
     assert_same_tensors(tower_tensors(tmp_path / "merged"), tower_tensors(model))
 
-    tolerance = 1e-2 if family == "gemma3" else 1e-4  # ggml reads GELU from an f16 table.
-    with Model(to_gguf(graft, model, "base", merge=True)[0]) as base:
-        logits = base.logits(IDS[:40], to_gguf(graft, run, "adapter")[0])
+    tolerance = 1e-2 if family.startswith("gemma") else 1e-4  # ggml reads GELU from an f16 table.
+    merges = family == "gemma4"  # llama.cpp would ignore the update to per_layer_model_projection.
+    with Model(to_gguf(graft, run if merges else model, "base", merge=True)[0]) as base:
+        logits = base.logits(IDS[:40], None if merges else to_gguf(graft, run, "adapter")[0])
     assert (logits - expected[:40]).abs().max() < tolerance
 
 
-@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+@pytest.mark.parametrize("family", ["gemma3", "gemma4", "qwen3_5"])
 def test_a_fully_tuned_model_keeps_its_towers_and_its_processor(graft, tmp_path, family):
     model = make_model(tmp_path / "model", family)
     (model / "preprocessor_config.json").write_text('{"size": 28}')

@@ -13,17 +13,20 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"  # Importing it takes seconds.
+GEMMA4 = ["gemma4", *(f"gemma4_v{version}" for version in range(2, 11))]
 END_TOKENS = {
     "<end_of_turn>": "gemma gemma3",
     "<|eot_id|>": "llama3 llama3_1 llama3_1_v2 llama3_2",
     "</s>": "mistral mistral_v3 mistral_medium_3_5",
     "<|end|>": "phi3 phi3_5 phi4_mini phi4_mini_reasoning",
     "<|im_end|>": "phi4 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_coder qwen3_instruct_2507 qwen3_thinking_2507"
-    " qwen2_5_vl qwen3_vl qwen3_5_nothink qwen3_5_think qwen3_6 qwen3_8",
+    " qwen2_5_vl qwen3_vl qwen3_5_nothink qwen3_5_think qwen3_6 qwen3_8"
+    " lfm2 lfm2_v2 lfm2_v3 lfm2_2_5 lfm2_2_5_v2 lfm2_2_5_v3 lfm2_2_5_v4",
+    "<turn|>": " ".join(GEMMA4),
     "<｜end▁of▁sentence｜>": "deepseek_r1_distill deepseek_r1_distill_v2",
 }
 FAMILIES = {name: end for end, names in END_TOKENS.items() for name in names.split()}
-MARKER = re.compile(r"<\|\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]")
+MARKER = re.compile(r"<\|\w+\|?>|<\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]")
 QUERY = {"type": "object", "properties": {"q": {"type": "string", "description": "What <é>."}}, "required": ["q"]}
 TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": QUERY}}]
 
@@ -104,6 +107,27 @@ def test_every_template_renders_as_in_transformers(build, tmp_path, name):
 def test_the_end_token_is_found(build, tmp_path, name):
     model = Model(build, tmp_path, TEMPLATES / f"{name}.jinja")
     assert model.ours([], "plain")["end_of_turn"] == model.tokenizer.convert_tokens_to_ids(FAMILIES[name])
+
+
+@pytest.mark.parametrize("name", GEMMA4)
+def test_tool_results_inside_the_models_turn_are_not_trained(build, tmp_path, name):
+    model = Model(build, tmp_path, TEMPLATES / f"{name}.jinja")
+    chats = [chat for chat in CHATS if not any("reasoning_content" in each for each in chat["messages"])]
+    for chat, result in zip(chats, model.ours(chats, "training")["results"], strict=True):
+        answers = [index for index, each in enumerate(chat["messages"]) if each["role"] == "assistant"]
+        assert "error" not in result
+        for index, (prompt, answer) in zip(answers, result["exchanges"], strict=True):
+            assert prompt == model.theirs(chat, index, prompt=True)
+            assert "response:" not in answer
+            assert answer.endswith(("<tool_call|><|tool_response>", "<turn|>"))
+
+
+def test_tool_results_inside_an_assistants_message_are_refused(build, tmp_path):
+    question, calls = CHATS[1]["messages"][:2]
+    answered = calls | {"tool_responses": [{"name": "look", "response": "Found."}]}
+    chat = CHATS[1] | {"messages": [question, answered]}
+    [result] = Model(build, tmp_path, TEMPLATES / "gemma4.jinja").ours([chat], "training")["results"]
+    assert "message 2 has tool_responses" in result["error"]
 
 
 def test_a_template_that_needs_tools_may_be_the_only_one(build, tmp_path):

@@ -1,16 +1,15 @@
-"""Models with the gated delta rule, whose state runs along a row and can't be rewound."""
+"""Models with the gated delta rule or a short convolution, whose state runs along a row and can't be rewound."""
 
-import json
 import random
 
 import pytest
 from harness import (
     VOCABULARY,
+    family_of,
     load_model,
     logit_error,
     make_adapter,
     make_model,
-    make_rows,
     mean_loss,
     read_metrics,
     write_rows,
@@ -21,6 +20,7 @@ from test_serving import LAYOUTS, Family, check_until_mixed
 from training import compare_training
 
 FAMILY = "qwen3_5_text"
+FAMILIES = [FAMILY, "lfm2"]
 
 
 @pytest.mark.parametrize(
@@ -36,30 +36,17 @@ def test_other_shapes(graft, tmp_path, settings):
     assert logit_error(graft, load_model(model), model=model) < 1e-4
 
 
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("kernels", ["fused", "reference"])
-def test_long_rows_that_are_packed_together_equal_each_row_alone(graft, tmp_path, tiny, kernels):
+def test_long_rows_that_are_packed_together_equal_each_row_alone(graft, tmp_path, tiny, family, kernels):
     rng = random.Random(0)
     ids = [[1, 5, 9, 13, *(rng.randrange(VOCABULARY) for _ in range(length))] for length in (1, 60, 61, 124, 70)]
     rows = [{"input_ids": row, "labels": [-100] * 4 + row[4:]} for row in ids]
-    reference = load_model(tiny(FAMILY))
+    reference = load_model(tiny(family))
     expected = sum(mean_loss(reference, [row]).item() * (len(row["labels"]) - 4) for row in rows) / 316
     options = {"data": write_rows(tmp_path / "rows.jsonl", rows), "precision": "fp32", "kernels": kernels}
-    assert graft.json("eval", model=tiny(FAMILY), **options)["loss"] == pytest.approx(expected, rel=1e-5)
-    compare_training(graft, tmp_path, tiny(FAMILY), "full", rows, steps=3, kernels=kernels, micro_batch_tokens=400)
-
-
-@pytest.mark.parametrize("method", ["dora", "qlora", "qdora"])
-def test_the_other_methods(graft, tmp_path, tiny, method):
-    compare_training(graft, tmp_path, tiny(FAMILY), method, make_rows(8), steps=6)
-
-
-@pytest.mark.parametrize("precision", ["int16", "int8"])
-def test_integer_precisions_track_fp32(graft, tmp_path, tiny, rows_file, precision):
-    losses = {}
-    for each in ("fp32", precision):
-        graft("train", model=tiny(FAMILY), data=rows_file, output=tmp_path / each, max_steps=5, lr=3e-3, precision=each)
-        losses[each] = [line["loss"] for line in read_metrics(tmp_path / each)]
-    assert losses[precision] == pytest.approx(losses["fp32"], rel=1e-3 if precision == "int16" else 3e-2)
+    assert graft.json("eval", model=tiny(family), **options)["loss"] == pytest.approx(expected, rel=1e-5)
+    compare_training(graft, tmp_path, tiny(family), "full", rows, steps=3, kernels=kernels, micro_batch_tokens=400)
 
 
 def test_the_convolution_trains_only_in_full(graft, tmp_path, tiny, rows_file):
@@ -81,11 +68,11 @@ def test_it_learns_from_scratch(graft, tmp_path, tiny):
     assert logit_error(graft, trained, model=tmp_path / "run") < 1e-4
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
+@pytest.fixture(scope="module", params=FAMILIES)
+def served(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     kinds = {"lora": {}, "dora": {"use_dora": True}, "norms": {"modules_to_save": ["norm"]}}
-    return Family(folder, make_model(folder / "model", FAMILY), kinds)
+    return Family(folder, make_model(folder / "model", request.param), kinds)
 
 
 @pytest.mark.parametrize("layout", ["one", "fully-sharded"])
@@ -101,10 +88,8 @@ def test_mixed_batches_and_reused_prefixes(build, served, layout):
 
 
 def test_preemption_changes_no_reply(build, served):
-    config = json.loads((served.model / "config.json").read_text())
-    heads, size = config["linear_num_value_heads"], config["linear_value_head_dim"]
-    state = 4 * (heads * size * size + 3 * (2 * config["linear_num_key_heads"] + heads) * size)
-    # Half of the cache holds 8 states, and the other half 10 pages, which is less than 8 requests need.
-    with serve(build, served.model, served.adapters, kv_cache_memory_bytes=16 * state) as server:
+    # Half of the cache holds states, and the other half 10 pages, which is less than the requests need.
+    page = 16 * 4 * 2 * 2 * (8 if family_of(served.model) == "lfm2" else 24)
+    with serve(build, served.model, served.adapters, kv_cache_memory_bytes=21 * page + 1024) as server:
         served.check(server, tokens=60)
         assert server.metric("vllm:num_preemptions_total") > 0

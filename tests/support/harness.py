@@ -34,6 +34,14 @@ GROWING_QUERIES = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "ori
 GROWING_QUERIES |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
 DELTA_SHAPE = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 16}
 DELTA_SHAPE |= {"linear_value_head_dim": 16, "layer_types": ["linear_attention", "full_attention"], "head_dim": 24}
+GEMMA4_SHAPE = LLAMA_SHAPE | {"head_dim": 8, "global_head_dim": 16, "sliding_window": 17, "pad_token_id": 0}
+GEMMA4_SHAPE |= {"layer_types": MIXED_LAYERS}
+# As in E2B: per-layer inputs, and blocks that borrow their keys and values.
+SMALL_GEMMA4 = GEMMA4_SHAPE | {"num_hidden_layers": 5, "layer_types": [*MIXED_LAYERS * 2, "full_attention"]}
+SMALL_GEMMA4 |= {"num_kv_shared_layers": 3, "use_double_wide_mlp": True, "final_logit_softcapping": 3.0}
+SMALL_GEMMA4 |= {"hidden_size_per_layer_input": 16, "vocab_size_per_layer_input": VOCABULARY}
+# As in 12B and 31B.
+LARGE_GEMMA4 = GEMMA4_SHAPE | {"attention_k_eq_v": True, "num_key_value_heads": 4, "num_global_key_value_heads": 2}
 
 
 def three_axes(*sections):
@@ -56,6 +64,9 @@ FAMILIES = {
     "phi3": LLAMA_SHAPE | {"sliding_window": 17, "partial_rotary_factor": 0.75},
     "ministral3": LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": GROWING_QUERIES},
     "qwen3_5_text": LLAMA_SHAPE | DELTA_SHAPE | three_axes(1, 1, 1),
+    "gemma4_text": SMALL_GEMMA4,
+    "lfm2": LLAMA_SHAPE | {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8, "norm_eps": 1e-3},
+    "smollm3": LLAMA_SHAPE | {"num_hidden_layers": 4},
 }
 VIT = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
 QWEN_VIT = {"depth": 1, "hidden_size": 16, "num_heads": 2, "patch_size": 2}
@@ -70,6 +81,11 @@ MULTIMODAL = {
     "qwen2_5_vl": (QWEN2_VL, QWEN_VIT | {"intermediate_size": 16, "out_hidden_size": 64}),
     "qwen3_vl": (LLAMA_SHAPE | {"head_dim": 12} | three_axes(2, 2, 2), QWEN3_VIT | {"deepstack_visual_indexes": [0]}),
     "qwen3_5": (FAMILIES["qwen3_5_text"], QWEN3_VIT),
+    "gemma4": (SMALL_GEMMA4, VIT | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 4}),
+    "gemma4_unified": (
+        LARGE_GEMMA4,
+        {"patch_size": 2, "mm_embed_dim": 16, "mm_posemb_size": 4, "output_proj_dims": 16},
+    ),
 }
 IDS = torch.randint(200, (100,), generator=torch.Generator().manual_seed(0)).tolist()
 
@@ -149,11 +165,17 @@ def make_model(folder, family, dtype=torch.float32, shard_size="1GB", deviation=
         values = common | FAMILIES[family] | settings
     model = model_class(family).from_config(transformers.AutoConfig.for_model(family, **copy.deepcopy(values)))
     for name, parameter in model.named_parameters():
-        counts_from_one = family.startswith(("gemma", "qwen3_5")) and "linear_attn" not in name
+        counts_from_one = family.startswith(("gemma2", "gemma3", "qwen3_5")) and "linear_attn" not in name
         is_gain = parameter.dim() == 1 and name.endswith("weight") and not counts_from_one
         torch.nn.init.normal_(parameter, mean=1 if is_gain else 0, std=deviation)
+        # Gemma 4's scores have no scale but these gains. At 1, training magnifies fp32's rounding a thousandfold.
+        if family.startswith("gemma4") and name.endswith("q_norm.weight"):
+            parameter.data /= len(parameter) ** 0.5
         if name.endswith("A_log"):  # Some heads then remember a whole row, and some only a few tokens.
             parameter.data += torch.linspace(-5, 1, len(parameter))
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.6, 1.2)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 
@@ -193,7 +215,7 @@ def edit_config(model, change, name="config.json"):
 def make_adapter(folder, model, deviation=0.05, vocabulary=None, **settings):
     """Saves a PEFT adapter whose trained tensors have all been moved from their initial values."""
     torch.manual_seed(1)
-    targets = r".*language_model.*_proj.*" if family_of(model) in MULTIMODAL else "all-linear"
+    targets = r".*language_model.*(_proj(_\w+|ection)?|input_gate)" if family_of(model) in MULTIMODAL else "all-linear"
     settings = {"r": 5, "lora_alpha": 12, "target_modules": targets, "task_type": "CAUSAL_LM"} | settings
     adapted = peft.get_peft_model(grown(load_model(model), vocabulary), peft.LoraConfig(**copy.deepcopy(settings)))
     for name, parameter in adapted.named_parameters():

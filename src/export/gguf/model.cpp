@@ -44,7 +44,8 @@ model::MergedModel merge_and_round(const Source& source, GgufType type) {
   for (model::MergedTensor& tensor : merged.tensors) {
     if (type_of(slot_of(tensor, slots), tensor.shape, type) != type) continue;
     tensor.compute = [type, name = tensor.name, compute = std::move(tensor.compute)] {
-      return narrowed(compute(), type == GgufType::kF16 ? at::kHalf : at::kBFloat16, name).to(at::kFloat);
+      const Tensor exact = compute();
+      return narrowed(exact, type == GgufType::kF16 ? at::kHalf : at::kBFloat16, name).type_as(exact);
     };
   }
   return merged;
@@ -72,13 +73,19 @@ std::vector<Output> weights_of(const model::MergedModel& merged, const gguf::Arc
       return slot.arrange_inputs(slot.arrange(transposed ? tensor.compute().t() : tensor.compute()));
     };
   }
+  for (const auto& [name, constant] : merged.carried) {
+    if (slots.contains(name))
+      outputs.push_back(
+          {{slots.at(name).name, constant.sizes().vec(), GgufType::kF32}, {[values = constant] { return values; }}});
+  }
   return outputs;
 }
 
 Output divisors_of(const model::Rope& rope, const gguf::RopeTable& table) {
   const auto compute = [=] {
-    return model::rope_frequencies({.base = rope.base, .size = rope.size}) /
-           model::rope_frequencies(rope, table.for_long_rows);
+    constexpr double kStandstill = 1e30;  // This stands for infinity, the divisor of a pair that isn't rotated.
+    const Tensor unscaled = model::rope_frequencies({.base = rope.base, .size = rope.size});
+    return (unscaled / model::rope_frequencies(rope, table.for_long_rows)).clamp_max(kStandstill);
   };
   return {{table.name, {rope.size / 2}, GgufType::kF32}, {compute}};
 }

@@ -38,14 +38,15 @@ class BlockSlots {
       : config_(config), names_(config.names), index_(index), slots_(slots) {}
 
   void add_attention(const Architecture& architecture) {
-    const double depth = config_.attention_scale_falls_with_depth ? static_cast<double>(index_ + 1) : 1;
-    const double query_scale = architecture.query_scale / depth;
+    const model::AttentionConfig attention = config_.attention_of(index_);
+    const double own_scale = attention.scale == config_.attention.scale ? 1 : attention.scale / config_.attention.scale;
+    const double query_scale = architecture.query_scale * own_scale;
     // A query norm would cancel a scale on Q's weights, so the scale then goes into that norm's gain.
-    add_qkv(architecture.rotates_adjacent_pairs, config_.attention.query_norm.empty() ? query_scale : 1);
-    add(config_.attention.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
-    add(config_.attention.key_norm, norm_slot(config_, "attn_k_norm"));
+    add_qkv(attention, architecture.rotates_adjacent_pairs, attention.query_norm.empty() ? query_scale : 1);
+    add(attention.query_norm, norm_slot(config_, "attn_q_norm", query_scale));
+    add(attention.key_norm, norm_slot(config_, "attn_k_norm"));
     add(names_.attention_norm, norm_slot(config_, "attn_norm"));
-    add(config_.attention.out, {"attn_output", Kind::kProjection});
+    add(attention.out, {"attn_output", Kind::kProjection});
     add(names_.attention_output_norm, norm_slot(config_, "post_attention_norm"));
   }
 
@@ -72,6 +73,21 @@ class BlockSlots {
                         }});
   }
 
+  void add_short_convolution(const model::ShortConvolutionConfig& convolution) {
+    add(names_.attention_norm, norm_slot(config_, "attn_norm"));
+    add(convolution.in, {"shortconv.in_proj", Kind::kProjection});
+    add(convolution.out, {"shortconv.out_proj", Kind::kProjection});
+    add(convolution.convolution, {"shortconv.conv.weight", Kind::kBare});
+  }
+
+  void add_per_layer_input(const model::PerLayerInputConfig& inputs) {
+    add(inputs.gate, {"inp_gate", Kind::kProjection});
+    add(inputs.out, {"proj", Kind::kProjection});
+    add(inputs.output_norm, norm_slot(config_, "post_norm"));
+  }
+
+  void add_scale() { add(names_.block_scale, {"layer_output_scale.weight", Kind::kBare}); }
+
   void add_mlp() {
     add(names_.mlp_norm, norm_slot(config_, config_.exports.llama_cpp.mlp_norm));
     add(names_.mlp_output_norm, norm_slot(config_, "post_ffw_norm"));
@@ -95,22 +111,23 @@ class BlockSlots {
     slots_.emplace(fmt::format("{}.{}.{}", names_.blocks, index_, module), std::move(slot));
   }
 
-  void add_qkv(bool rotates_adjacent_pairs, double query_scale) {
-    const kernels::Heads heads = config_.attention.heads;
+  void add_qkv(const model::AttentionConfig& attention, bool rotates_adjacent_pairs, double query_scale) {
+    const kernels::Heads heads = attention.heads;
     const auto key = [=](const Tensor& rows) {
       return rotates_adjacent_pairs ? pair_neighbours(rows, heads.size) : rows;
     };
     const auto query = [=](const Tensor& rows) { return scale_first(key(rows), heads.query_width(), query_scale); };
-    if (config_.attention.qkv.size() == 3) {
-      add(config_.attention.qkv[0], {.name = "attn_q", .kind = Kind::kProjection, .arrange = query});
-      add(config_.attention.qkv[1], {.name = "attn_k", .kind = Kind::kProjection, .arrange = key});
-      add(config_.attention.qkv[2], {"attn_v", Kind::kProjection});
+    const std::vector<std::string>& modules = attention.qkv;
+    if (modules.size() > 1 || attention.sharing == model::AttentionConfig::Sharing::kBorrows) {
+      add(modules[0], {.name = "attn_q", .kind = Kind::kProjection, .arrange = query});
+      if (modules.size() > 1) add(modules[1], {.name = "attn_k", .kind = Kind::kProjection, .arrange = key});
+      if (modules.size() > 2) add(modules[2], {"attn_v", Kind::kProjection});
       return;
     }
-    const auto packed = [=, alternate = config_.attention.qkv_alternate_by_head](const Tensor& rows) {
+    const auto packed = [=, alternate = attention.qkv_alternate_by_head](const Tensor& rows) {
       return query(alternate ? swap_inner(rows, 1, heads.query, 3) : rows);
     };
-    add(config_.attention.qkv[0], {.name = "attn_qkv", .kind = Kind::kProjection, .arrange = packed});
+    add(modules[0], {.name = "attn_qkv", .kind = Kind::kProjection, .arrange = packed});
   }
 
   const model::Config& config_;
@@ -125,23 +142,36 @@ Slots slots_of(const model::Config& config, const Architecture& architecture) {
   const model::ModuleNames& names = config.names;
   Slots slots = {{names.tokens, {"token_embd", Kind::kTokens}},
                  {names.head, {"output", Kind::kHead}},
-                 {names.final_norm, norm_slot(config, "output_norm")}};
+                 {names.final_norm, norm_slot(config, config.exports.llama_cpp.final_norm)}};
   if (config.has_learned_positions()) slots.insert({names.positions, {"position_embd", Kind::kPositions}});
+  if (const auto& inputs = config.per_layer_inputs) {
+    slots.insert({{names.body + inputs->table, {"per_layer_token_embd", Kind::kTokens}},
+                  {names.body + inputs->projection,
+                   {.name = "per_layer_model_proj", .kind = Kind::kProjection, .takes_lora = false}},
+                  {names.body + inputs->projection_norm, norm_slot(config, "per_layer_proj_norm")}});
+  }
   for (int64_t index = 0; index < config.blocks; ++index) {
     BlockSlots block(config, index, slots);
-    if (config.is_recurrent(index)) {
+    if (config.is_recurrent(index) && config.delta_rule) {
       block.add_delta_rule(*config.delta_rule);
+    } else if (config.is_recurrent(index) && config.short_convolution) {
+      block.add_short_convolution(*config.short_convolution);
     } else {
       block.add_attention(architecture);
     }
     block.add_mlp();
+    if (config.per_layer_inputs) block.add_per_layer_input(*config.per_layer_inputs);
+    block.add_scale();
   }
   return slots;
 }
 
 void append(formats::GgufWriter& writer, const Tensor& rows) {
-  const Tensor plain = data_of(rows).to(at::kCPU, at::kFloat).contiguous();
-  writer.append({plain.const_data_ptr<float>(), static_cast<size_t>(plain.numel())});
+  constexpr int64_t kRowsAtOnce = 4096;  // A large table in 16 bits is never in f32 all at once.
+  for (const Tensor& some : data_of(rows).reshape({-1, rows.size(-1)}).split(kRowsAtOnce)) {
+    const Tensor plain = some.to(at::kCPU, at::kFloat).contiguous();
+    writer.append({plain.const_data_ptr<float>(), static_cast<size_t>(plain.numel())});
+  }
 }
 
 }  // namespace graft::exporting::gguf

@@ -11,7 +11,8 @@ struct Slot {
 
   std::string name;  // "blk.0.attn_q"
   Kind kind;
-  int64_t expert = 0;  // The experts of a block share one name, and are stacked.
+  int64_t expert = 0;      // The experts of a block share one name, and are stacked.
+  bool takes_lora = true;  // Otherwise llama.cpp loads a LoRA on it, but never applies it.
   // Reorders and scales the module's outputs: the rows of its weight or of an adapter's B, or its bias or gain.
   std::function<Tensor(const Tensor&)> arrange = [](const Tensor& rows) { return rows; };
   // Likewise reorders its inputs: the columns of its weight or of an adapter's A.

@@ -167,6 +167,7 @@ class AdapterLoader {
       throw InputError("{}: gives {} {} rows and {} {}; the new tokens need rows in both", saved_.place,
                        embedding_.name, inputs, head_.name, outputs);
     }
+    decoder_.config.check_vocabulary(inputs);
     adapter_.new_tokens = inputs - decoder_.config.vocabulary;
   }
 

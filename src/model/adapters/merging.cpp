@@ -55,11 +55,11 @@ class Merger {
     add_table(vocabulary.embedding, adapter_.embedding_rows, tokens);
     if (decoder_.positions) add_table(*decoder_.positions, {}, decoder_.config.max_positions);
     for (const Stage& stage : decoder_.stages) {
-      add_norm(stage.norm);
+      if (stage.norm) add_norm(*stage.norm);
       for (const NormLayer* norm : stage.mixer.norms()) add_norm(*norm);
       if (stage.output_norm) add_norm(*stage.output_norm);
       for (const Linear* linear : stage.mixer.linears()) add_linear(*linear);
-      for (const BareParameter* bare : stage.mixer.bare()) add_vector(bare->name, bare->value);
+      for (const BareParameter* bare : stage.mixer.bare()) add_bare(*bare);
     }
     add_norm(decoder_.final_norm);
     if (!stays_tied) add_table(vocabulary.head, vocabulary.head_rows(adapter_), tokens);
@@ -73,6 +73,14 @@ class Merger {
  private:
   void add_vector(const std::string& name, const Tensor& vector) {
     if (vector.defined()) tensors_.push_back({name, vector.sizes().vec(), [vector] { return data_of(vector); }});
+  }
+
+  void add_bare(const BareParameter& bare) {
+    tensors_.push_back({bare.name, bare.value.sizes().vec(), [stored = bare.value] {
+                          Tensor copy = data_of(stored).clone(at::MemoryFormat::Contiguous);
+                          formats::release_pages(stored);
+                          return copy;
+                        }});
   }
 
   void add_norm(const NormLayer& layer) {

@@ -8,7 +8,8 @@ namespace graft::model {
 struct MergedTensor {
   std::string name;
   std::vector<int64_t> shape;
-  // Returns it in f32, in the checkpoint's own layout. Nothing is kept, so ask for one tensor at a time.
+  // Returns it in the checkpoint's own layout, and in f32 unless it is a mapped table. Nothing is kept, so ask for one
+  // tensor at a time.
   std::function<Tensor()> compute;
 };
 
@@ -17,7 +18,7 @@ struct MergedModel {
   // head, and the settings for biases. The dtype in its JSON is still the base's.
   Config config;
   std::vector<MergedTensor> tensors;  // A tied head has none.
-  formats::NamedTensors carried;      // The base's: see ModuleNames::carried.
+  formats::NamedTensors carried;      // The base's: see Decoder::carried.
 };
 
 // Merges into the base's weights as they are, so into dequantised NF4 if it was quantised. DoRA needs refresh_dora

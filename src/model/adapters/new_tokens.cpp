@@ -65,6 +65,7 @@ std::vector<int64_t> as_list(const Tensor& ids) {
 }  // namespace
 
 void add_tokens(Decoder& decoder, const NewTokens& tokens) {
+  decoder.config.check_vocabulary(tokens.vocabulary);
   auto& [embedding, head] = decoder.vocabulary;
   embedding.weight = ops::Weight::of(grown(embedding.weight.values, tokens), /*transposed=*/true);
   if (!decoder.config.tied_head) head.weight.values = grown(head.weight.values, tokens);
@@ -72,6 +73,7 @@ void add_tokens(Decoder& decoder, const NewTokens& tokens) {
 }
 
 void add_tokens(Adapter& adapter, const Decoder& decoder, const NewTokens& tokens, formats::LoraConfig& config) {
+  decoder.config.check_vocabulary(tokens.vocabulary);
   const auto& [embedding, head] = decoder.vocabulary;
   const auto path_of = [&](const Projection& table) { return decoder.config.names.loaded_name(table.name); };
   const auto values_of = [&](const Projection& table) { return decoder.table_under(table, adapter).weight.values; };

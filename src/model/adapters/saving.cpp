@@ -45,7 +45,7 @@ std::vector<Parameter> named_parameters(const Decoder& decoder, Adapter& adapter
   const ModuleNames& names = decoder.config.names;
   add(PeftNames(names.loaded_name(names.tokens)).token_rows, adapter.embedding_rows.values, true);
   add(PeftNames(names.loaded_name(names.head)).token_rows, adapter.head_rows.values, true);
-  for (const auto& [name, tensor, decays, split, block] : decoder.parameters(adapter)) {
+  for (const auto& [name, tensor, decays, split, block, is_mapped] : decoder.parameters(adapter)) {
     if (with_frozen ? adapter.saves(name) : adapter.trains(name))
       add(saved_name(decoder, adapter, name, adapted), adapter.replacements.at(name).value, decays, split, block);
   }

@@ -1,19 +1,33 @@
 #include "model/families/common.h"
 
 #include "model/layers/attention.h"
+#include "model/layers/delta_rule.h"
 #include "model/layers/experts.h"
+#include "model/layers/short_convolution.h"
 
 namespace graft::model::families {
+namespace {
+
+AnyMixer load_token_mixer(BlockLoader& block) {
+  const Config& config = block.config();
+  if (config.is_recurrent(block.index())) {
+    if (config.delta_rule) return DeltaRule(block, *config.delta_rule);
+    if (config.short_convolution) return ShortConvolution(block, *config.short_convolution);
+  }
+  return Attention(block, config.attention_of(block.index()));
+}
+
+}  // namespace
 
 void load_transformer_block(BlockLoader& block) {
   const Config& config = block.config();
   const ModuleNames& names = config.names;
-  block.add_stage(names.attention_norm, Attention(block, config.attention_of(block.index())),
-                  names.attention_output_norm);
-  block.add_stage(names.mlp_norm,
-                  config.mixture.experts > 0 ? AnyMixer(Experts(block, config.mixture, config.mlp))
-                                             : AnyMixer(Mlp(block, config.mlp)),
-                  names.mlp_output_norm);
+  const MlpConfig mlp = config.mlp_of(block.index());
+  block.add_stage(names.attention_norm, load_token_mixer(block), names.attention_output_norm);
+  block.add_stage(
+      names.mlp_norm,
+      config.mixture.experts > 0 ? AnyMixer(Experts(block, config.mixture, mlp)) : AnyMixer(Mlp(block, mlp)),
+      names.mlp_output_norm);
 }
 
 Settings with_defaults(const Settings& settings, Json defaults) {
@@ -88,6 +102,8 @@ kernels::Nonlinearity read_nonlinearity(const Settings& settings, const std::str
 }
 
 int64_t read_depth(const Settings& settings, const std::string& key) {
+  if (settings.has("per_layer_config") && !settings.json()["per_layer_config"].empty())
+    settings.refuse("per_layer_config");
   settings.require(settings.size(key) <= 4096, key, "at most 4096");
   return settings.size(key);
 }
@@ -98,15 +114,29 @@ void read_attention_bias(const Settings& settings, Config& config) {
   attention.qkv_bias = attention.out_bias = settings.get(attention.bias_setting, false);
 }
 
+std::vector<bool> blocks_of_type(const Settings& settings, int64_t blocks, const std::string& type,
+                                 const std::function<bool(int64_t block)>& usually) {
+  const Json types = settings.json().value("layer_types", Json());
+  const auto known = [&](const Json& each) { return each == "full_attention" || each == type; };
+  settings.require(
+      types.is_null() || (types.is_array() && std::ssize(types) == blocks && std::ranges::all_of(types, known)),
+      "layer_types", fmt::format("full_attention or {} for each layer", type));
+  std::vector<bool> has_type(blocks);
+  for (int64_t block = 0; block < blocks; ++block)
+    has_type[block] = types.is_null() ? usually(block) : types[block] == type;
+  return has_type;
+}
+
 void read_windows(const Settings& settings, Config& config, int64_t window,
                   const std::function<bool(int64_t block)>& slides) {
-  const Json types = settings.json().value("layer_types", Json());
-  const auto known = [](const Json& type) { return type == "full_attention" || type == "sliding_attention"; };
-  settings.require(
-      types.is_null() || (types.is_array() && std::ssize(types) == config.blocks && std::ranges::all_of(types, known)),
-      "layer_types", "full_attention or sliding_attention for each layer");
-  for (int64_t block = 0; block < config.blocks; ++block)
-    config.windows[block] = (types.is_null() ? slides(block) : types[block] == "sliding_attention") ? window : 0;
+  const std::vector<bool> is_sliding = blocks_of_type(settings, config.blocks, "sliding_attention", slides);
+  for (int64_t block = 0; block < config.blocks; ++block) config.windows[block] = is_sliding[block] ? window : 0;
+}
+
+int64_t read_taps(const Settings& settings, const std::string& key, int64_t usual) {
+  const int64_t taps = settings.size(key, usual);
+  settings.require(taps >= 2 && taps <= kernels::kMostTaps, key, fmt::format("from 2 to {}", kernels::kMostTaps));
+  return taps;
 }
 
 void add_head_norms(Config& config) {

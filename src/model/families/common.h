@@ -11,9 +11,14 @@ namespace graft::model::families {
 Config gemma2(const Settings& given);
 Config gemma3(const Settings& settings);
 Config gemma3_text(const Settings& given);
+Config gemma4(const Settings& settings);
+Config gemma4_text(const Settings& given);
+Config gemma4_unified(const Settings& settings);
+Config gemma4_unified_text(const Settings& settings);
 Config gpt2(const Settings& settings);
 Config gpt_bigcode(const Settings& settings);
 Config granite(const Settings& settings);
+Config lfm2(const Settings& given);
 Config llama(const Settings& settings);
 Config ministral3(const Settings& given);
 Config mistral(const Settings& given);
@@ -26,8 +31,9 @@ Config qwen3(const Settings& settings);
 Config qwen3_5(const Settings& settings);
 Config qwen3_5_text(const Settings& given);
 Config qwen3_vl(const Settings& settings);
+Config smollm3(const Settings& given);
 
-// Adds attention, and then an MLP or a mixture of experts.
+// Adds attention or the block's recurrent mixer, and then an MLP or a mixture of experts.
 void load_transformer_block(BlockLoader& block);
 
 // A key that is there but null keeps its null, which for a window or a cap means none.
@@ -36,17 +42,26 @@ Settings with_defaults(const Settings& settings, Json defaults);
 // What the families that descend from Llama have in common, apart from their RoPE.
 Config llama_shape(const Settings& given, const char* activation_key = "hidden_act");
 
+// What the generations of Gemma have in common. Unless layer_types says otherwise, every `period`th block sees the
+// whole row.
+Config gemma_shape(const Settings& given, int64_t period);
+
 // Gives the attention a RoPE on the whole of each head, and lengthens the context by its factor.
 void add_rope(const Settings& settings, Config& config);
 Rope whole_head_rope(const Settings& parameters, const Config& config);
 void lengthen_context(Config& config);
 
 kernels::Nonlinearity read_nonlinearity(const Settings& settings, const std::string& key);
+// The layers must all have the same settings, apart from their type.
 int64_t read_depth(const Settings& settings, const std::string& key);
 void read_attention_bias(const Settings& settings, Config& config);
+// Returns whether layer_types gives each block this type, rather than full_attention. Without that key, `usually` says.
+std::vector<bool> blocks_of_type(const Settings& settings, int64_t blocks, const std::string& type,
+                                 const std::function<bool(int64_t block)>& usually);
 // Gives `window` to the blocks that layer_types calls sliding. Without that key, `slides` says which they are.
 void read_windows(const Settings& settings, Config& config, int64_t window,
                   const std::function<bool(int64_t block)>& slides);
+int64_t read_taps(const Settings& settings, const std::string& key, int64_t usual);
 void add_head_norms(Config& config);
 
 inline double inverse_root(int64_t value) { return 1 / std::sqrt(static_cast<double>(value)); }

@@ -16,13 +16,31 @@ struct Family {
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
-    {"gemma2", families::gemma2},     {"gemma3", families::gemma3},           {"gemma3_text", families::gemma3_text},
-    {"gpt2", families::gpt2},         {"gpt_bigcode", families::gpt_bigcode}, {"granite", families::granite},
-    {"llama", families::llama},       {"ministral3", families::ministral3},   {"mistral", families::mistral},
-    {"mistral3", families::mistral3}, {"mixtral", families::mixtral},         {"phi3", families::phi3},
-    {"qwen2", families::qwen2},       {"qwen2_5_vl", families::qwen2_vl},     {"qwen2_vl", families::qwen2_vl},
-    {"qwen3", families::qwen3},       {"qwen3_5", families::qwen3_5},         {"qwen3_5_text", families::qwen3_5_text},
+    {"gemma2", families::gemma2},
+    {"gemma3", families::gemma3},
+    {"gemma3_text", families::gemma3_text},
+    {"gemma4", families::gemma4},
+    {"gemma4_text", families::gemma4_text},
+    {"gemma4_unified", families::gemma4_unified},
+    {"gemma4_unified_text", families::gemma4_unified_text},
+    {"gpt2", families::gpt2},
+    {"gpt_bigcode", families::gpt_bigcode},
+    {"granite", families::granite},
+    {"lfm2", families::lfm2},
+    {"llama", families::llama},
+    {"ministral3", families::ministral3},
+    {"mistral", families::mistral},
+    {"mistral3", families::mistral3},
+    {"mixtral", families::mixtral},
+    {"phi3", families::phi3},
+    {"qwen2", families::qwen2},
+    {"qwen2_5_vl", families::qwen2_vl},
+    {"qwen2_vl", families::qwen2_vl},
+    {"qwen3", families::qwen3},
+    {"qwen3_5", families::qwen3_5},
+    {"qwen3_5_text", families::qwen3_5_text},
     {"qwen3_vl", families::qwen3_vl},
+    {"smollm3", families::smollm3},
 });
 
 void check_quantization(const Settings& settings) {
@@ -44,8 +62,6 @@ Config read_config(const Settings& settings) {
     const auto names = kFamilies | std::views::transform(&Family::model_type);
     settings.refuse("model_type", fmt::format("the architectures that are: {}", fmt::join(names, ", ")));
   }
-  if (settings.has("per_layer_config") && !settings.json()["per_layer_config"].empty())
-    settings.refuse("per_layer_config");
   Config config = family->read(settings);
   config.json = settings.json();
   config.place = settings.place();

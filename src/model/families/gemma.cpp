@@ -2,9 +2,7 @@
 #include "model/families/multimodal.h"
 
 namespace graft::model::families {
-namespace {
 
-// Every `period`th block sees the whole row.
 Config gemma_shape(const Settings& given, int64_t period) {
   const Settings settings = with_defaults(given, {{"num_key_value_heads", 4},
                                                   {"head_dim", 256},
@@ -27,8 +25,6 @@ Config gemma_shape(const Settings& given, int64_t period) {
   config.exports.llama_cpp = {.nonlinearity = kernels::Nonlinearity::kGeluTanh, .takes_windows = true};
   return config;
 }
-
-}  // namespace
 
 Config gemma2(const Settings& given) {
   const Settings settings = with_defaults(
@@ -56,7 +52,10 @@ Config gemma3_text(const Settings& given) {
     return whole_head_rope(rope_parameters({{{"rope_parameters", parameters}}, settings.place()}, base), config);
   };
   config.attention.rope = rope_for("full_attention", settings.get("rope_theta", 1e6), true);
-  config.window_rope = rope_for("sliding_attention", settings.get("rope_local_base_freq", 1e4), false);
+  const Rope windowed = rope_for("sliding_attention", settings.get("rope_local_base_freq", 1e4), false);
+  config.vary_attention = [windowed](int64_t, AttentionConfig& own) {
+    if (own.window > 0) own.rope = windowed;
+  };
   config.exports.llama_cpp.name = "gemma3";
   config.exports.llama_cpp.blocks_of_27b = 62;
   return config;

@@ -48,7 +48,8 @@ Config gpt_shape(const Settings& given, const char* llama_cpp_name) {
 
 Config gpt2(const Settings& settings) {
   Config config = gpt_shape(settings, "gpt2");
-  config.attention_scale_falls_with_depth = settings.get("scale_attn_by_inverse_layer_idx", false);
+  if (settings.get("scale_attn_by_inverse_layer_idx", false))
+    config.vary_attention = [](int64_t block, AttentionConfig& own) { own.scale /= static_cast<double>(block + 1); };
   config.transposed_weights = true;
   config.exports.vllm = VllmLora::kNone;
   return config;

@@ -4,7 +4,6 @@ namespace graft::model::families {
 
 Settings text_settings(const Settings& settings, bool usually_tied) {
   const Settings text = settings.has("text_config") ? settings.nested("text_config") : settings;
-  if (text.has("per_layer_config") && !text.json()["per_layer_config"].empty()) text.refuse("per_layer_config");
   Json json = text.json();
   json["tie_word_embeddings"] = settings.get("tie_word_embeddings", text.get("tie_word_embeddings", usually_tied));
   return {std::move(json), text.place()};

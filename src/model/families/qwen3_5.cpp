@@ -1,26 +1,15 @@
 // Qwen3.5 and its successors. Most blocks have the gated delta rule, and every fourth has attention with a gated
 // output.
 #include "model/families/multimodal.h"
-#include "model/layers/attention.h"
-#include "model/layers/delta_rule.h"
-#include "model/layers/mlp.h"
 
 namespace graft::model::families {
 namespace {
 
-void load_hybrid_block(BlockLoader& block) {
-  const Config& config = block.config();
-  block.add_stage(config.names.attention_norm, config.is_recurrent(block.index())
-                                                   ? AnyMixer(DeltaRule(block, *config.delta_rule))
-                                                   : AnyMixer(Attention(block, config.attention)));
-  block.add_stage(config.names.mlp_norm, Mlp(block, config.mlp));
-}
-
-DeltaRuleConfig read_delta_rule(const Settings& settings, int64_t blocks) {
+DeltaRuleConfig read_delta_rule(const Settings& settings) {
   DeltaRuleConfig rule{
       .heads = {settings.size("linear_num_key_heads", 16), settings.size("linear_num_value_heads", 32),
                 settings.size("linear_key_head_dim", 128), settings.size("linear_value_head_dim", 128)},
-      .taps = settings.size("linear_conv_kernel_dim", 4),
+      .taps = read_taps(settings, "linear_conv_kernel_dim", 4),
       .qkv = "linear_attn.in_proj_qkv",
       .gate = "linear_attn.in_proj_z",
       .beta = "linear_attn.in_proj_b",
@@ -32,16 +21,6 @@ DeltaRuleConfig read_delta_rule(const Settings& settings, int64_t blocks) {
       .step_bias = "linear_attn.dt_bias"};
   settings.require(rule.heads.value % rule.heads.key == 0, "linear_num_value_heads",
                    "a multiple of linear_num_key_heads");
-  settings.require(rule.taps <= kernels::kMostTaps, "linear_conv_kernel_dim",
-                   fmt::format("at most {}", kernels::kMostTaps));
-  const Json types = settings.json().value("layer_types", Json());
-  const auto known = [](const Json& type) { return type == "full_attention" || type == "linear_attention"; };
-  settings.require(
-      types.is_null() || (types.is_array() && std::ssize(types) == blocks && std::ranges::all_of(types, known)),
-      "layer_types", "full_attention or linear_attention for each layer");
-  const int64_t period = settings.size("full_attention_interval", 4);
-  for (int64_t block = 0; block < blocks; ++block)
-    rule.in_block.push_back(types.is_null() ? (block + 1) % period != 0 : types[block] == "linear_attention");
   return rule;
 }
 
@@ -67,8 +46,10 @@ Config qwen3_5_text(const Settings& given) {
   config.attention.has_output_gate = true;
   read_attention_bias(settings, config);
   add_head_norms(config);
-  config.delta_rule = read_delta_rule(settings, config.blocks);
-  config.load_block = load_hybrid_block;
+  config.delta_rule = read_delta_rule(settings);
+  const int64_t period = settings.size("full_attention_interval", 4);
+  config.recurrent = blocks_of_type(settings, config.blocks, "linear_attention",
+                                    [&](int64_t block) { return (block + 1) % period != 0; });
   config.names.carried = {"mtp."};  // These layers predict further tokens, for speculative decoding.
   config.names.stored_prefixes = {{"model.language_model.", "model."}};
   config.exports = {{.name = "qwen35",

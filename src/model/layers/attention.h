@@ -16,6 +16,10 @@ class Attention final : public Mixer {
   ops::Activation finish(const Pass& pass, const Tensor& sum) const override { return out_.finish(pass, sum); }
 
  private:
+  bool borrows() const { return config_.sharing == AttentionConfig::Sharing::kBorrows; }
+  bool lends() const { return config_.sharing == AttentionConfig::Sharing::kLends; }
+  Tensor with_values(const Pass& pass, const kernels::Heads& heads, const Tensor& projected) const;
+  Tensor normalize_and_rotate(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
   Tensor normalize_heads(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
   Tensor with_grown_queries(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
   Tensor attend(const MixerCall& call, const kernels::Heads& heads, Tensor qkv) const;

@@ -15,10 +15,24 @@ BlockLoader::BlockLoader(const Config& config, int64_t index, TensorSource& sour
       source_(source),
       stages_(stages) {}
 
+BlockLoader BlockLoader::outside_blocks() const {
+  BlockLoader outside = *this;
+  outside.prefix_ = config_.names.body;
+  return outside;
+}
+
 BareParameter BlockLoader::bare(const std::string& tensor, const std::vector<int64_t>& sections,
                                 std::vector<int64_t> inner) {
   inner.insert(inner.begin(), c10::sum_integers(sections));
   return {path_of(tensor), source_.take_small(path_of(tensor), inner, 0), {Partition::Kind::kColumn, sections}};
+}
+
+BareParameter BlockLoader::table(const std::string& module, int64_t rows, int64_t width) {
+  const ops::Weight stored = source_.take_weight(path_of(module), rows, width, /*transposed=*/false);
+  return {path_of(module) + ".weight",
+          stored.is_nf4() ? stored.expanded() : stored.values,
+          {Partition::Kind::kReplicated},
+          /*is_mapped=*/true};
 }
 
 NormLayer BlockLoader::head_norm(const std::string& module, int64_t size, const NormStyle& style) {
@@ -54,11 +68,16 @@ Linear BlockLoader::replicated(const std::string& module, int64_t in, int64_t ou
 }
 
 void BlockLoader::add_stage(const std::string& norm, AnyMixer mixer, const std::string& output_norm) {
-  const auto load = [&](const std::string& name) {
+  const auto load = [&](const std::string& name) -> std::optional<NormLayer> {
+    if (name.empty()) return std::nullopt;
     return load_norm(source_, path_of(name), config_.hidden, config_.norm);
   };
-  stages_.push_back(
-      {index_, load(norm), std::move(mixer), output_norm.empty() ? std::nullopt : std::optional(load(output_norm))});
+  std::string name = norm.empty() ? mixer.linears().at(0)->parts[0].name : path_of(norm);
+  stages_.push_back({index_, std::move(name), load(norm), std::move(mixer), load(output_norm)});
+}
+
+void BlockLoader::scale_result(const std::string& tensor) {
+  stages_.back().scale = {path_of(tensor), source_.take_small(path_of(tensor), {1}, 1)};
 }
 
 }  // namespace graft::model

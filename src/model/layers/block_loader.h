@@ -17,10 +17,15 @@ class BlockLoader {
   int64_t index() const { return index_; }
   std::string path_of(const std::string& module) const { return prefix_ + module; }
 
+  // A loader that adds stages to the same block, but whose module names are relative to the model's body.
+  BlockLoader outside_blocks() const;
+
   // A norm that every rank applies to each of its own heads.
   NormLayer head_norm(const std::string& module, int64_t size, const NormStyle& style);
   // A tensor whose first axis has these sections, and whose other axes have the sizes `inner`.
   BareParameter bare(const std::string& tensor, const std::vector<int64_t>& sections, std::vector<int64_t> inner = {});
+  // An embedding table that every rank has whole, and that is mapped.
+  BareParameter table(const std::string& module, int64_t rows, int64_t width);
   // A linear layer whose outputs are sharded, each of the `widths` by itself. There is a module for each width, or one
   // module for all of them.
   Linear column_parallel(const std::vector<std::string>& modules, int64_t in, const std::vector<int64_t>& widths,
@@ -30,8 +35,10 @@ class BlockLoader {
   // A linear layer that every rank has whole, and that feeds its own shard of what follows.
   Linear replicated(const std::string& module, int64_t in, int64_t out, bool biased = false);
 
-  // Appends x + output_norm(mixer(norm(x))) to the decoder. `output_norm` may be empty.
+  // Appends x + output_norm(mixer(norm(x))) to the decoder. Either norm's name may be empty.
   void add_stage(const std::string& norm, AnyMixer mixer, const std::string& output_norm = "");
+  // Multiplies the result of the stages so far by the one value of this tensor.
+  void scale_result(const std::string& tensor);
 
  private:
   Projection projection(const std::string& module, int64_t in, int64_t out, bool biased, Partition partition);

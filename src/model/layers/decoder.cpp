@@ -73,14 +73,16 @@ std::vector<BasicParameter<Value>> parameters_of(Self& decoder, bool with_head) 
   }
   add_norm(decoder.final_norm, -1);
   for (auto& stage : decoder.stages) {
-    add_norm(stage.norm, stage.block);
+    if (stage.norm) add_norm(*stage.norm, stage.block);
     for (auto* layer : mixer_norms_of(stage)) add_norm(*layer, stage.block);
     if (stage.output_norm) add_norm(*stage.output_norm, stage.block);
     for (auto* linear : linears_of(stage)) {
       for (auto& part : linear->parts) add_projection(part, stage.block);
     }
-    for (auto* bare : bare_of(stage))
-      all.push_back({bare->name, &bare->value, bare->value.dim() > 1, bare->partition.of_vector(), stage.block});
+    for (auto* bare : bare_of(stage)) {
+      all.push_back(
+          {bare->name, &bare->value, bare->value.dim() > 1, bare->partition.of_vector(), stage.block, bare->is_mapped});
+    }
   }
   return all;
 }

@@ -13,7 +13,8 @@ struct BasicParameter {
   Value* tensor;
   bool decays;  // Whether weight decay applies. It doesn't to biases and norms.
   Split split;
-  int64_t block = -1;  // -1 is outside the blocks.
+  int64_t block = -1;      // -1 is outside the blocks.
+  bool is_mapped = false;  // See BareParameter.
 };
 using Parameter = BasicParameter<Tensor>;
 using ConstParameter = BasicParameter<const Tensor>;
@@ -24,7 +25,9 @@ struct Decoder {
   std::optional<Projection> positions;  // A learned embedding, in a model without RoPE.
   std::vector<Stage> stages;
   NormLayer final_norm;
-  formats::NamedTensors carried;            // See ModuleNames::carried. They are views of their files.
+  // What a saved model needs besides its parameters: the stages' constants, and the tensors of ModuleNames::carried,
+  // which are views of their files.
+  formats::NamedTensors carried;
   at::ScalarType stored_type = at::kFloat;  // The type of the checkpoint's embedding.
 
   int64_t vocabulary_size(const Adapter& adapter) const { return config.vocabulary + adapter.new_tokens; }

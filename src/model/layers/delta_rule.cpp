@@ -33,13 +33,8 @@ DeltaRule::DeltaRule(BlockLoader& block, const DeltaRuleConfig& config)
       log_rate_(block.bare(config.log_rate, {heads_.value})),
       step_bias_(block.bare(config.step_bias, {heads_.value})) {
   // These are transformers' starting values.
-  convolution_.draw = [](int64_t count, double deviation, uint64_t key) {
-    return normal_matrix(1, count, key) * deviation;
-  };
-  log_rate_.draw = [](int64_t count, double, uint64_t key) {
-    return (uniform_matrix(1, count, key) * 15.99 + 0.01).log();
-  };
-  step_bias_.draw = [](int64_t count, double, uint64_t) { return at::ones({count}); };
+  log_rate_.draw = [](int64_t count, uint64_t key) { return (uniform_matrix(1, count, key) * 15.99 + 0.01).log(); };
+  step_bias_.draw = [](int64_t count, uint64_t) { return at::ones({count}); };
 }
 
 MixerTraits DeltaRule::traits() const {
@@ -52,19 +47,6 @@ MixerMemory DeltaRule::memory(const Adapter& adapter, int64_t ranks) const {
   const int64_t adapters = in_.adapter_values(adapter, ranks) + out_.adapter_values(adapter, ranks);
   return {.stored = (in_.width() + 2 * heads_.value_width() + 5 * heads_.value) / ranks + adapters,
           .working = (2 * in_.width() + 2 * heads_.packed_width()) / ranks};
-}
-
-ops::Activation DeltaRule::normalize_and_gate(const Pass& pass, const Tensor& x, const Tensor& z) const {
-  const int64_t width = x.size(1);
-  const auto normalize = [&](const Adapter& adapter, ops::Range rows) {
-    const ops::Activation by_head =
-        pass.backend.norm(rows_of(x, rows).view({-1, heads_.value_size}), norm_.under(adapter));
-    return ops::Activation(by_head.value.view({-1, width}),
-                           [recipe = by_head.keep(), width] { return recipe().view({-1, width}); });
-  };
-  const ops::Activation normed =
-      pass.by_adapter([this](const Adapter& adapter) { return norm_.is_changed_by(adapter); }, normalize);
-  return pass.backend.activate(pass.backend.side_by_side({z, normed}), kernels::Nonlinearity::kSilu, /*gated=*/true);
 }
 
 Tensor DeltaRule::partial(const MixerCall& call, const ops::Activation& x) const {
@@ -87,7 +69,9 @@ Tensor DeltaRule::partial(const MixerCall& call, const ops::Activation& x) const
   const Tensor beta = inputs[2].to(at::kFloat).sigmoid();
   const Tensor log_decay = -log_rate_.value.exp() * at::softplus(inputs[3].to(at::kFloat) + step_bias_.value);
   const Tensor mixed = backend.delta_rule(qkv, log_decay, beta, heads, recurrence(history, heads.state_size()));
-  return out_.partial(pass, normalize_and_gate(pass, mixed, inputs[1]), &call.overlap.out);
+  const ops::Activation gate_and_normed = backend.side_by_side({inputs[1], norm_.by_head(pass, mixed)});
+  return out_.partial(pass, backend.activate(gate_and_normed, kernels::Nonlinearity::kSilu, /*gated=*/true),
+                      &call.overlap.out);
 }
 
 }  // namespace graft::model

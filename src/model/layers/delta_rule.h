@@ -20,7 +20,6 @@ class DeltaRule final : public Mixer {
 
  private:
   int64_t history_size(const kernels::DeltaHeads& heads) const { return (taps_ - 1) * heads.packed_width(); }
-  ops::Activation normalize_and_gate(const Pass& pass, const Tensor& x, const Tensor& z) const;
 
   kernels::DeltaHeads heads_;
   int64_t taps_;

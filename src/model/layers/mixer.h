@@ -12,14 +12,16 @@
 
 namespace graft::model {
 
-// A small tensor that is neither a linear layer's nor a norm's. It is sharded along its first axis, and trains only in
-// full fine-tuning.
+// A tensor that is neither a linear layer's nor a norm's. It trains only in full fine-tuning.
 struct BareParameter {
   std::string name;
-  Tensor value;  // f32
-  Partition partition;
-  // Returns its starting values, for pretraining from scratch. `deviation` is that of the model's matrices.
-  std::function<Tensor(int64_t count, double deviation, uint64_t key)> draw;
+  Tensor value;         // f32, unless it is mapped.
+  Partition partition;  // If it is sharded, then along its first axis.
+  // A large table of which a batch reads only a few rows stays in its file, in the file's type, unless it trains or
+  // moves to a GPU.
+  bool is_mapped = false;
+  // Returns its starting values, for pretraining from scratch. If this is empty, they are drawn like a matrix's.
+  std::function<Tensor(int64_t count, uint64_t key)> draw;
 };
 
 struct Modules {
@@ -35,6 +37,7 @@ struct MixerTraits {
   bool reads_shared_tokens = false;
   int64_t cached_values = 0;  // What each token keeps in the cache for decoding, summed over the ranks.
   int64_t state_values = 0;   // What each sequence keeps for decoding, whatever its length, summed over the ranks.
+  bool has_output = true;     // Otherwise it only lends to later stages, and its term is zero.
   int64_t heads = 0;          // The tensor-parallel size must divide this number. 0 means that any size will do.
 };
 
@@ -42,6 +45,7 @@ struct MixerTraits {
 struct MixerMemory {
   int64_t stored = 0;   // These are kept from the forward pass until the backward pass.
   int64_t working = 0;  // These exist only during the mixer's own backward pass.
+  int64_t lent = 0;     // These are what it lends and their gradient, which are kept even if the stage is recomputed.
 };
 
 // Lets a schedule overlap its all-reduces with a mixer's first and last linear layers. It must last until the backward

@@ -23,4 +23,14 @@ ops::Activation NormLayer::operator()(const Pass& pass, const Tensor& x) const {
       [&](const Adapter& adapter, ops::Range rows) { return pass.backend.norm(rows_of(x, rows), under(adapter)); });
 }
 
+ops::Activation NormLayer::by_head(const Pass& pass, const Tensor& x) const {
+  const int64_t width = x.size(1);
+  const auto normalize = [&](const Adapter& adapter, ops::Range rows) {
+    const ops::Activation heads = pass.backend.norm(rows_of(x, rows).view({-1, norm.gain.numel()}), under(adapter));
+    return ops::Activation(heads.value.view({-1, width}),
+                           [recipe = heads.keep(), width] { return recipe().view({-1, width}); });
+  };
+  return pass.by_adapter([this](const Adapter& adapter) { return is_changed_by(adapter); }, normalize);
+}
+
 }  // namespace graft::model

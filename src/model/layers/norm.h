@@ -17,6 +17,8 @@ struct NormLayer {
   // The norm that all the rows of a pass use, or nothing if their adapters differ in it.
   std::optional<ops::Norm> common_to(const Pass& pass) const;
   ops::Activation operator()(const Pass& pass, const Tensor& x) const;
+  // For rows that hold several heads of the norm's size. Each head is normalised by itself.
+  ops::Activation by_head(const Pass& pass, const Tensor& x) const;
 };
 
 }  // namespace graft::model

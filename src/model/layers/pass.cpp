@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "model/rope_table.h"
+#include "ops/autograd.h"
 
 namespace graft::model {
 
@@ -19,6 +20,7 @@ Pass::Pass(const Config& config, const ops::Backend& backend, const parallel::Gr
       group(group),
       batch(batch),
       dropout_seeds(batch.dropout_seeds),
+      loans_(std::make_shared<std::map<std::string, Loan>>()),
       rope_tables_(std::make_shared<std::list<std::pair<Rope, Tensor>>>()) {
   TORCH_INTERNAL_ASSERT(!batch.adapters.empty());
   for (const AdapterRun& run : batch.adapters) runs.push_back({run.adapter, run.tokens});
@@ -26,6 +28,7 @@ Pass::Pass(const Config& config, const ops::Backend& backend, const parallel::Gr
 
 Pass Pass::over_outputs() const {
   Pass other = *this;
+  other.rows_are_outputs_ = true;
   for (size_t i = 0; i < runs.size(); ++i) other.runs[i].rows = batch.adapters[i].outputs;
   if (dropout_seeds.defined()) other.dropout_seeds = dropout_seeds.index_select(0, batch.outputs);
   return other;
@@ -48,6 +51,28 @@ const Tensor& Pass::rope_table(const Rope& rope) const {
 ops::Dropout Pass::dropout(std::string_view path, float probability, std::optional<ops::Range> rows) const {
   if (!dropout_seeds.defined() || probability == 0) return {};
   return {probability, static_cast<uint32_t>(derive(0, path)), rows ? rows_of(dropout_seeds, *rows) : dropout_seeds};
+}
+
+Tensor Pass::lend(const std::string& name, const Tensor& value, const Tensor& carrier) const {
+  (*loans_)[name].value = data_of(value);  // A stage that is being recomputed finds its borrowers' gradients there.
+  return ops::differentiable(carrier, {carrier, value}, [loans = loans_, name](const Tensor& d_carrier) {
+    return std::vector{d_carrier, std::exchange(loans->at(name), {}).gradient};
+  });
+}
+
+Tensor Pass::borrow(const std::string& name, ops::Range columns) const {
+  const Tensor part = loans_->at(name).value.narrow(1, columns.first, columns.count);
+  const auto collect = [loans = loans_, name, columns](const Tensor& d_part) {
+    Loan& loan = loans->at(name);
+    if (!loan.gradient.defined()) loan.gradient = loan.value.new_zeros(loan.value.sizes(), at::kFloat);
+    loan.gradient.narrow(1, columns.first, columns.count).add_(d_part);
+    return std::vector<Tensor>(1);
+  };
+  // The lender's graph may not have been built yet, so an empty leaf stands in for it.
+  const Tensor borrowed = at::GradMode::is_enabled()
+                              ? ops::differentiable(part, {at::empty({}, part.options()).requires_grad_()}, collect)
+                              : part;
+  return rows_are_outputs_ ? borrowed.index_select(0, batch.outputs) : borrowed;
 }
 
 std::vector<Pass::Run> Pass::distinct_runs(const std::function<bool(const Adapter&)>& changes) const {

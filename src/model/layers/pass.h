@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "model/batch.h"
 #include "model/config.h"
@@ -34,6 +35,13 @@ class Pass {
   // The dropout of the module at `path`, for some rows or for all. It is off if the batch has no seeds.
   ops::Dropout dropout(std::string_view path, float probability, std::optional<ops::Range> rows = {}) const;
 
+  // Lets later stages borrow `value`, a matrix, by name. Returns `carrier`, which the stage must go on with: when the
+  // backward pass reaches it, `value` gets the sum of the borrowers' gradients.
+  Tensor lend(const std::string& name, const Tensor& value, const Tensor& carrier) const;
+  // Returns some columns of what an earlier stage has lent. If this pass's rows are the batch's outputs, so are the
+  // result's.
+  Tensor borrow(const std::string& name, ops::Range columns) const;
+
   // Runs a row-wise module that some adapters may change. It calls compute(adapter, rows) for each run whose adapter
   // `changes` the module, and once with no_adapter() for each stretch of rows in between, and joins the results. So
   // when no adapter changes it, or when there is only one, the whole batch takes one call.
@@ -58,6 +66,12 @@ class Pass {
   Tensor dropout_seeds;
 
  private:
+  struct Loan {
+    Tensor value, gradient;
+  };
+
+  bool rows_are_outputs_ = false;
+  std::shared_ptr<std::map<std::string, Loan>> loans_;
   std::shared_ptr<std::list<std::pair<Rope, Tensor>>> rope_tables_;
 };
 

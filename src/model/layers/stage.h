@@ -1,4 +1,4 @@
-// A stage is half of a transformer block: x + mixer(norm(x)).
+// A stage is one residual branch of a block: x + mixer(norm(x)).
 #pragma once
 
 #include "model/layers/mixer.h"
@@ -8,12 +8,19 @@ namespace graft::model {
 // A schedule calls `enter`, the mixer's `partial` and `finish` in that order. They meet where tensor parallelism
 // all-reduces: at the gradient of enter's result, and at the result of partial.
 struct Stage {
+  // A tensor of the checkpoint that has one value and never trains.
+  struct Constant {
+    std::string name;
+    Tensor value;  // f32 [1], on the host.
+  };
+
   int64_t block;
-  NormLayer norm;
+  std::string name;  // Its norm's, or else its first linear layer's.
+  std::optional<NormLayer> norm;
   AnyMixer mixer;
   std::optional<NormLayer> output_norm;
+  std::optional<Constant> scale;  // This multiplies the stage's whole result, x included.
 
-  const std::string& name() const { return norm.name; }
   ops::Activation enter(const Pass& pass, const Tensor& x, const ops::Residual& residual) const;
   // `next_norm` is the norm that the same rows go through next, or null. A backend may fuse it with the residual sum.
   ops::Stream finish(const Pass& pass, const Tensor& x, const Tensor& sum, const NormLayer* next_norm) const;

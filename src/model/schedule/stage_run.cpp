@@ -44,7 +44,7 @@ void StageRun::start_forward(const ops::Stream& stream, bool x_needs_gradient) {
   residual_ = own_rows(input);  // The norm and the residual run backward apart, so they can't share a graph node.
   const Tensor cache = pass_.is_decoding() ? pass_.batch.cache[index_] : Tensor();
   const Tensor states = pass_.is_decoding() ? pass_.batch.states[index_] : Tensor();
-  sum_ = stage.mixer->partial({pass_, stage.name(), cache, states, overlap_}, entered);
+  sum_ = stage.mixer->partial({pass_, stage.name, cache, states, overlap_}, entered);
   // If the product was computed in pieces, their all-reduces have started already.
   if (waits_.empty()) waits_.push_back(pass_.group.start_all_reduce(data_of(sum_)));
 }
@@ -52,9 +52,12 @@ void StageRun::start_forward(const ops::Stream& stream, bool x_needs_gradient) {
 ops::Stream StageRun::finish_forward(bool feeds_next) {
   run_all(waits_);
   const bool is_last = index_ + 1 == decoder_.stages.size();
-  const bool fuses = feeds_next && !is_last && !computes_only_outputs(decoder_, index_ + 1, pass_.batch);
-  auto [x, normed] = decoder_.stages[index_].finish(pass_, std::exchange(residual_, {}), std::exchange(sum_, {}),
-                                                    fuses ? &decoder_.stages[index_ + 1].norm : nullptr);
+  const NormLayer* next_norm = nullptr;
+  if (feeds_next && !is_last && !computes_only_outputs(decoder_, index_ + 1, pass_.batch)) {
+    if (const std::optional<NormLayer>& norm = decoder_.stages[index_ + 1].norm) next_norm = &*norm;
+  }
+  auto [x, normed] =
+      decoder_.stages[index_].finish(pass_, std::exchange(residual_, {}), std::exchange(sum_, {}), next_norm);
   if (is_last && !only_outputs_) x = x.index_select(0, pass_.batch.outputs);
   return {output_.detach(x), normed};
 }

@@ -23,8 +23,11 @@ void initialize(Decoder& decoder, const parallel::Group& group, double deviation
   for (const BareParameter* bare : decoder.bare_parameters()) {
     const Split split = bare->partition.of_vector();
     const std::vector<int64_t> shape = split.whole_shape(bare->value);
-    const Tensor whole = bare->draw(c10::multiply_integers(shape), deviation, derive(seed, bare->name)).view(shape);
-    data_of(bare->value).copy_(split.shard_of(whole, group));
+    const int64_t count = c10::multiply_integers(shape);
+    const uint64_t key = derive(seed, bare->name);
+    const Tensor whole =
+        bare->draw ? bare->draw(count, key) : normal_matrix(shape[0], count / shape[0], key) * deviation;
+    data_of(bare->value).copy_(split.shard_of(whole.view(shape), group));
   }
 }
 

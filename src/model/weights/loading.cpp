@@ -49,6 +49,9 @@ Decoder load_decoder(ModelSource source) {
   }
   decoder.final_norm = load_norm(tensors, config.names.final_norm, config.hidden, config.norm);
   decoder.carried = tensors.finish();
+  for (const Stage& stage : decoder.stages) {
+    if (stage.scale) decoder.carried[stage.scale->name] = stage.scale->value;
+  }
   return decoder;
 }
 

@@ -159,7 +159,7 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
     for (const auto& [name, tensor] : decoder.carried) frozen.push_back(tensor);
   } else {
     for (const ConstParameter& parameter : decoder.parameters(adapter)) {
-      if (!adapter.trains(parameter.name)) frozen.push_back(*parameter.tensor);
+      if (!adapter.trains(parameter.name) && !parameter.is_mapped) frozen.push_back(*parameter.tensor);
     }
   }
   formats::read_into_memory(frozen);

@@ -49,9 +49,9 @@ void check_layout(const Decoder& decoder, int64_t tensor_ranks, int64_t ranks) {
     heads = std::gcd(heads, stage.mixer->traits().heads);
     // Without a row-parallel layer, every rank would add the mixer's whole output to the all-reduce.
     const auto is_row_parallel = [](const Linear* linear) { return linear->partition().kind == Partition::Kind::kRow; };
-    if (std::ranges::none_of(stage.mixer.linears(), is_row_parallel)) {
+    if (stage.mixer->traits().has_output && std::ranges::none_of(stage.mixer.linears(), is_row_parallel)) {
       throw InputError("{}: the layer after {} can't be sharded; use data parallelism alone",
-                       spell("tensor-parallel-size", tensor_ranks), stage.name());
+                       spell("tensor-parallel-size", tensor_ranks), stage.name);
     }
   }
   if (heads % tensor_ranks == 0) return;

@@ -89,8 +89,9 @@ Tensor CpuBackend::head_norm(const Tensor& qkv, const Heads& heads, const Norm& 
     const Tensor d_gains =
         query.gain.requires_grad() || key.gain.requires_grad() ? empty({count, heads.size}) : Tensor();
     for (int64_t head = 0; head < count; ++head) {
-      cpu::norm_backward(context_, kernel_norm(head < heads.query ? query : key), of_head(in, head), of_head(d_out, head),
-                         of_head(d_in, head), d_gains.defined() ? view(d_gains).row(head) : nullptr);
+      cpu::norm_backward(context_, kernel_norm(head < heads.query ? query : key), of_head(in, head),
+                         of_head(d_out, head), of_head(d_in, head),
+                         d_gains.defined() ? view(d_gains).row(head) : nullptr);
     }
     if (!d_gains.defined()) return {d_in};
     return {d_in, d_gains.slice(0, 0, heads.query).sum(0), d_gains.slice(0, heads.query).sum(0)};

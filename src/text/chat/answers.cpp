@@ -36,6 +36,13 @@ class AnswerWriter {
         prompt_(prompt),
         block_(block_at_end_of(text_after_inputs(prompt), format.reasoning)),
         reasoning_(without_outer_space(text_under(message, format.style.reasoning_key))) {
+    // Gemma 4's template writes these results in the middle of the answer, where they would be trained.
+    if (!message.value("tool_responses", Json()).empty()) {
+      throw InputError(
+          "message {} has tool_responses, which the model must not learn to write; give each result as a message of "
+          "its own, with the role tool",
+          index + 1);
+    }
     if (format.reasoning && reasoning_.empty())
       inline_ = split_reasoning(text_under(message, "content"), *format.reasoning);
     // Reasoning that is inline in the content is moved to its own key, because templates otherwise drop it or write an

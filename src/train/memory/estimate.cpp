@@ -81,6 +81,7 @@ model::MixerMemory stage_values(const model::Decoder& decoder, const model::Adap
     // Norms are computed again in the backward pass, so only their inputs are stored.
     const int64_t stored = (stage.output_norm ? 2 : 1) * hidden + mixer.stored;
     total.stored += stage.block < recomputed_blocks ? hidden : stored;
+    total.lent += mixer.lent;
     // A stage is recomputed after the stored ones have been freed, so it adds to the peak only if there were none.
     const int64_t recomputed = recomputed_blocks == decoder.config.blocks ? stored : 0;
     total.working = std::max(total.working, mixer.working + 4 * hidden + recomputed);
@@ -134,10 +135,10 @@ int64_t activation_bytes(const model::Decoder& decoder, const model::Adapter& ad
                          int64_t micro_batch_tokens, int64_t recomputed_blocks) {
   const model::Config& config = decoder.config;
   const int64_t tokens = micro_batch_tokens;
-  auto [stored, working] = stage_values(decoder, adapter, workload.tensor_ranks, recomputed_blocks);
+  auto [stored, working, lent] = stage_values(decoder, adapter, workload.tensor_ranks, recomputed_blocks);
   if (workload.half_precision && !workload.on_gpu) stored += stored / 2;  // Each product keeps its rounded input.
   const int64_t values =
-      stored * tokens * workload.batches_at_once + working * std::max(tokens, workload.longest_validation_row);
+      (stored + lent) * tokens * workload.batches_at_once + working * std::max(tokens, workload.longest_validation_row);
   const int64_t kept_blocks = config.blocks - recomputed_blocks + 1;
   const int64_t scratch = workload.on_gpu ? gpu_scratch_bytes(config, workload, tokens, kept_blocks)
                                           : cpu_scratch_bytes(config, workload, tokens);
@@ -155,13 +156,14 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
   int64_t gathered = 0;  // While a checkpoint is written, one tensor at a time is gathered from the ranks.
   for (const model::ConstParameter& parameter : decoder.parameters(adapter)) {
     const int64_t values = parameter.tensor->numel();
-    const bool stays_whole = parameter.block < 0 && !decoder.vocabulary.can_be_sharded(adapter);
+    const bool stays_whole =
+        parameter.is_mapped || (parameter.block < 0 && !decoder.vocabulary.can_be_sharded(adapter));
     const int64_t own = values / (stays_whole ? 1 : workload.tensor_ranks);
     if (workload.full || adapter.trains(parameter.name)) {
       plan.trained_parameters += values;
       trained_on_other_ranks += values - own;
       gathered = std::max(gathered, (own < values ? values : 0) + (workload.optimizer_ranks > 1 ? own : 0));
-    } else {
+    } else if (!parameter.is_mapped || workload.on_gpu) {
       plan.frozen_bytes += own * element_bytes(*parameter.tensor);
     }
     // Imitated half precision makes a rounded copy for each batch.

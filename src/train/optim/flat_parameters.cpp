@@ -18,7 +18,7 @@ FlatParameters::FlatParameters(std::vector<model::Parameter> parameters, const o
     : backend_(backend), groups_(groups), parameters_(std::move(parameters)) {
   std::ranges::stable_sort(parameters_, {}, [](const auto& each) { return std::pair(treatment(each), each.block); });
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    const auto& [name, tensor, decays, split, block] = parameters_[i];
+    const auto& [name, tensor, decays, split, block, is_mapped] = parameters_[i];
     const int64_t begin = offsets_.back();
     // The gradients outside the blocks are complete last, so they share no bucket with those of the blocks.
     if (i == 0 || treatment(parameters_[i]) != treatment(parameters_[i - 1]) ||
@@ -113,7 +113,7 @@ std::vector<formats::PlannedTensor> FlatParameters::by_name(const Tensor& flat, 
 void FlatParameters::fill(const Tensor& flat, const fs::path& file, const std::string& prefix) const {
   formats::NamedTensors saved = formats::read_safetensors(file);
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    const auto& [name, tensor, decays, split, block] = parameters_[i];
+    const auto& [name, tensor, decays, split, block, is_mapped] = parameters_[i];
     const Tensor whole = formats::take_tensor(saved, prefix + name, split.whole_shape(*tensor), file.string());
     const auto [to, from] = common_values(flat, i, split.shard_of(whole, groups_.tensor));
     to.copy_(from);
