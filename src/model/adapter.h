@@ -81,6 +81,7 @@ struct Adapter {
     const Replacement* own = replacement(module, suffix);
     return own != nullptr ? own->value : base;
   }
+  const Tensor& value_of(const std::string& module, const char* suffix, Tensor&& base) const = delete;
   bool trains(const std::string& parameter) const {
     const Replacement* own = replacement(parameter);
     return own != nullptr && own->role == Replacement::Role::kTrained;

@@ -247,7 +247,7 @@ TEST_P(CpuOperations, HeadNorm) {
 }
 
 // Rows that are shorter than the convolution, as long as the reference's chunk, and longer.
-const std::vector<Segment> kRecurrentSegments = {{0, 1}, {1, 150}, {151, 2}, {153, 64}};
+std::vector<Segment> recurrent_segments() { return {{0, 1}, {1, 150}, {151, 2}, {153, 64}}; }
 constexpr int64_t kRecurrentTokens = 217;
 
 TEST_P(CpuOperations, CausalConvolution) {
@@ -255,7 +255,7 @@ TEST_P(CpuOperations, CausalConvolution) {
     const int64_t channels = random_size(2, 70);
     compare({random({kRecurrentTokens, channels + 3}), random({channels, 1, taps})},
             [&](const Backend& backend, const Inputs& x) {
-              return backend.causal_convolution(x[0].slice(1, 3), x[1], {kRecurrentSegments}).value;
+              return backend.causal_convolution(x[0].slice(1, 3), x[1], {recurrent_segments()}).value;
             });
   }
 }
@@ -268,7 +268,7 @@ TEST_P(CpuOperations, DeltaRule) {
                            -random({kRecurrentTokens, heads.value}).abs() * rates,
                            random({kRecurrentTokens, heads.value}).sigmoid()};
     compare(inputs, [&](const Backend& backend, const Inputs& x) {
-      return backend.delta_rule(x[0], x[1], x[2], heads, {kRecurrentSegments});
+      return backend.delta_rule(x[0], x[1], x[2], heads, {recurrent_segments()});
     });
   }
 }
