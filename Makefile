@@ -5,6 +5,7 @@ ENVIRONMENT := $(if $(filter 1,$(CUDA)),cuda,build)
 CONFIGURE := --log-level=ERROR $(if $(filter cuda,$(ENVIRONMENT)),-DGRAFT_CUDA=ON)
 BUILD_ENV := scripts/with-env.sh $(ENVIRONMENT)
 TEST_ENV := scripts/with-env.sh test
+PYTEST := CUDA_VISIBLE_DEVICES= OMP_WAIT_POLICY=passive $(TEST_ENV) pytest --numprocesses 2 --dist loadfile
 JOBS ?= $(shell nproc)
 BUILD := $(BUILD_ENV) cmake --build build --parallel $(JOBS) --target
 CXX_FILES = $(shell find src tests bench examples python -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
@@ -26,14 +27,14 @@ demo: configure
 	@$(BUILD) graft_demo
 	@examples/demo/run.sh build build/demo "$(MODEL)"
 
-test: configure core python
+test: configure python
 	@$(BUILD) graft_demo tune graft_tests graft_cuda_kernels
 	$(BUILD_ENV) ctest --test-dir build --output-on-failure
-	CUDA_VISIBLE_DEVICES= OMP_WAIT_POLICY=passive $(TEST_ENV) pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
-# Also the tests that tune real models for minutes.
-test-all: test
-	CUDA_VISIBLE_DEVICES= $(TEST_ENV) pytest -m slow
+# Also the checks that are too slow for CI.
+test-all: test core
+	$(PYTEST) -m slow
 
 # The engine on its own, as a machine with only LibTorch builds it.
 core: configure

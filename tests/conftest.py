@@ -1,15 +1,31 @@
 """Fixtures that all the folders of tests share."""
 
+import collections
 import functools
 import os
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
 from availability import skip_unless_ci
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks two thirds of each `sampled` test's cases as slow. A hash picks them, because every third case of a grid
+    could miss some of its values altogether."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            cases[item.function].append(item)
+    for grid in cases.values():
+        grid.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        for item in grid[(len(grid) + 2) // 3 :]:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

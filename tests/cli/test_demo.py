@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_without_the_hub_a_tiny_model_learns_the_task(build, tmp_path):
     script = Path(__file__).resolve().parents[2] / "examples" / "demo" / "run.sh"

@@ -146,6 +146,7 @@ def write_the_guides_data(folder):
     (folder / "tools.jsonl").write_text(json.dumps(chat))
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_the_guides_to_fine_tuning_and_serving(reader, tiny_model, tmp_path):
     def shorten_pretraining(commands):

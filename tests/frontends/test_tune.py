@@ -260,6 +260,7 @@ def test_the_options_of_torchtunes_last_source(tune, job, llama, rows, tmp_path)
     assert [path.name for path in (tmp_path / "epoch_0").glob("*.safetensors")] == ["adapter_model.safetensors"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "qwen dora"])
 def test_the_ways_to_load_an_epoch(tune, graft, job, llama, tmp_path, family):
     """What docs/torchtune.md says. Qwen with DoRA is where torchtune's own PEFT export is wrong."""

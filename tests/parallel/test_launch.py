@@ -174,6 +174,7 @@ def has_steps(run, count):
     return lambda: (run / "metrics.jsonl").exists() and (run / "metrics.jsonl").read_text().count("\n") >= count
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("launcher", "counts", "command", "layout"),
     [

@@ -67,6 +67,7 @@ def shapes(adapter):
     return {name: tensor.shape for name, tensor in tensors.items() if not name.endswith("base_layer.weight")}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("feature", FEATURES)
 def test_we_load_and_train_what_peft_saves(graft, tmp_path, tiny, feature):
     family, settings, _ = FEATURES[feature]
@@ -79,6 +80,7 @@ def test_we_load_and_train_what_peft_saves(graft, tmp_path, tiny, feature):
     assert logit_error(graft, load_model(tiny(family)), adapter=run) > 1e-2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("feature", [name for name, (_, _, options) in FEATURES.items() if options is not None])
 def test_our_options_mean_what_pefts_do(graft, tmp_path, tiny, rows_file, feature):
     family, settings, options = FEATURES[feature]

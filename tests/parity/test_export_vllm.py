@@ -103,6 +103,7 @@ def test_a_family_that_vllm_cannot_adapt_is_named(graft, tmp_path, tiny, family,
     assert f"{family} models" in graft("export", adapter=adapter, to="vllm", output=tmp_path / "export").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
 def test_a_taught_token_is_emitted_from_every_layout(graft, tmp_path, tied):
     model = make_chat_model(tmp_path / "model", tie_word_embeddings=tied)

@@ -37,6 +37,7 @@ def test_adapter_gives_grafts_text(graft, smollm, tuned):
     base.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("dtype", ["fp16", "bf16", "q8_0"])
 def test_merged_model_gives_grafts_text(graft, tuned, dtype):
@@ -47,6 +48,7 @@ def test_merged_model_gives_grafts_text(graft, tuned, dtype):
     file.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
 def test_ids_and_predictions(graft, build, download, shared_data, name):
     folder = download(name)

@@ -264,6 +264,7 @@ def test_a_run_with_its_own_template_and_stop(graft, tmp_path):
         assert server.prompt_ids(CHAT) != ids
 
 
+@pytest.mark.slow
 def test_a_new_token_needs_a_merge_and_is_emitted(graft, tmp_path):
     model, run = finish(tmp_path / "model", byte_level(pre.ByteLevel(False))), tmp_path / "run"
     data = write_rows(tmp_path / "rows.jsonl", [{"prompt": "hi", "completion": "yo<new>"}])

@@ -38,6 +38,7 @@ def test_nf4_weights_are_those_of_bitsandbytes(graft, request, tiny, name):
         )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["lora", "dora", "qlora", "qdora"])
 @pytest.mark.parametrize(("family", "targets"), [("llama", None), ("gpt2", None), ("gpt2", "attn.c_proj,c_fc")])
 def test_peft_loads_our_adapters(graft, tmp_path, tiny, rows_file, family, targets, method):
@@ -73,6 +74,7 @@ def test_eval(graft, tmp_path, tiny):
     )
 
 
+@pytest.mark.slow
 def test_greedy_chat_and_exact_match(graft, tmp_path, smollm):
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(smollm), load_model(smollm)
     rows = []

@@ -37,6 +37,7 @@ def rename_tensors(file, rename):
     save_file({rename(name): each.clone() for name, each in load_file(file).items()}, file, {"format": "pt"})
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", MULTIMODAL)
 def test_lora_trains_as_in_peft_and_every_export_keeps_it(graft, tmp_path, tiny, family):
     model = tiny(family)

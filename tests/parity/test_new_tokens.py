@@ -36,6 +36,7 @@ def tables(model):
     return model.get_input_embeddings().weight, model.get_output_embeddings().weight
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [{}, {"method": "qdora"}, {"method": "full"}, {"modules_to_save": "embed_tokens,lm_head"}],

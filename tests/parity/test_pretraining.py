@@ -76,6 +76,7 @@ def stopped_copy(run, step):
     return copy
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("options", [[], *([name] for name in END_OF_DOCUMENT), END_OF_DOCUMENT], ids="+".join)
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_twenty_steps(graft, tiny, flags, family, options):

@@ -105,6 +105,7 @@ def test_mixed_batches_match_peft(build, with_all_kinds, name, layout):
         assert server.metric("vllm:prefix_cache_hits_total") > 0
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["one", "fully-sharded"])
 @pytest.mark.parametrize("name", sorted({family for family, _, _ in FEATURES.values()}))
 def test_every_feature_of_peft_is_served(build, tmp_path, tiny, name, layout):

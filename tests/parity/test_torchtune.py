@@ -231,6 +231,7 @@ RUNS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", RUNS)
 def test_training_is_torchtunes(tune, real, models, data, tmp_path, case):
     family, config, overrides = RUNS[case]

@@ -43,6 +43,7 @@ def test_other_ways_to_train(graft, tmp_path, options):
     compare_training(graft, tmp_path, model, "dora", make_rows(14), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_real_model(graft, tmp_path, smollm, shared_data):
     lines = graft("data", model=smollm, data=shared_data / "llms-from-scratch" / "instruction-data.json", json=True)
@@ -71,6 +72,7 @@ def test_schedules(graft, tmp_path, tiny, rows_file, schedule, warmup):
     assert rates == pytest.approx([0.01 * expected.lr_lambdas[0](step) for step in range(12)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "settings"),
     [

@@ -152,6 +152,7 @@ class TwoRanks(contextlib.ExitStack):
         return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 1])
 def test_random_interruptions_of_two_ranks_change_nothing(graft, tmp_path, options, rank):
     steps = 30

@@ -145,6 +145,7 @@ def narrow(tmp_path):
     return lambda family: make_model(tmp_path / family, family, **shape)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_memory_does_not_grow_with_the_batch_size(graft, tmp_path, narrow):
     options = {"model": narrow("llama"), "data": write_rows(tmp_path / "many.jsonl", id_rows(16_000, 64, 16))}

@@ -166,7 +166,7 @@ def refusal(graft, folder, **options):
         (lambda model, data: set_keys(model / "config.json", intermediate_size=96), "gate_proj.weight has the shape"),
         (
             lambda model, data: set_keys(model / "config.json", num_hidden_layers=3),
-            "layers.2.input_layernorm.weight is missing",
+            "layers.2.self_attn.q_proj.weight is missing",
         ),
     ],
 )
