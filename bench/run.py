@@ -71,24 +71,29 @@ def standard_1b(loads: Workloads, rounds: int) -> None:
     side_by_side(loads.standard_1b(steps=3), rounds, OTHER_METHODS)
 
 
-def race_recurrent(work: Workload, rounds: int) -> None:
-    """The peer takes one row at a time, because on a CPU its state would run on from one packed row to the next."""
-    half = ["--bf16"] if HAS_BF16 else []
-    peers = {"peer, compiled": peer("--compile", *half), "peer, eager": peer(*half)}
+def race_family(work: Workload, rounds: int, pack: int = 0) -> None:
+    """By default the peer takes one row at a time, because on a CPU a recurrent state would run on from one packed row
+    to the next."""
+    flags = ["--pack", str(pack), *(["--bf16"] if HAS_BF16 else [])]
+    peers = {"peer, compiled": peer("--compile", *flags), "peer, eager": peer(*flags)}
     results = race(work, {"LoRA, default": DEFAULT, "LoRA, int8": INT8} | peers, rounds)
     print_speeds(results)
-    exact = [step["loss"] for step in peer()(work)["steps"]]
+    exact = [step["loss"] for step in peer("--pack", pack)(work)["steps"]]
     for name, result in results.items():
         check_losses(name, result.losses, exact, 1e-3 if name == "LoRA, default" else 3e-2)
     print()
 
 
 def qwen3_5(loads: Workloads, rounds: int) -> None:
-    race_recurrent(loads.on_qwen3_5(loads.standard(steps=3, batch_size=4)), rounds)
+    race_family(loads.on_qwen3_5(loads.standard(steps=3, batch_size=4)), rounds)
 
 
 def lfm2(loads: Workloads, rounds: int) -> None:
-    race_recurrent(loads.on_lfm2(loads.standard(steps=3, batch_size=4)), rounds)
+    race_family(loads.on_lfm2(loads.standard(steps=3, batch_size=4)), rounds)
+
+
+def experts(loads: Workloads, rounds: int) -> None:
+    race_family(loads.on_experts(loads.standard(steps=3)), rounds, pack=4096)
 
 
 def rows_512(loads: Workloads, rounds: int) -> None:
@@ -220,8 +225,9 @@ def gradients(loads: Workloads, rounds: int) -> None:
 
 
 def main() -> None:
-    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, rows_512, rows_2048, full]
-    timed += [threads, memory, gradients, start, tokenizer, many_rows, pretrain, domino, serve, serve_many, serve_bias]
+    timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, experts, rows_512, rows_2048]
+    timed += [full, threads, memory, gradients, start, tokenizer, many_rows, pretrain, domino]
+    timed += [serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

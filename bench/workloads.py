@@ -82,6 +82,12 @@ class Workloads:
         model = self.random_model("lfm2-350m", "lfm2", shape)
         return replace(work, model=model, adapter=self.fresh_adapter(model, "start-lfm2"))
 
+    def on_experts(self, work: Workload) -> Workload:
+        """The same rows on the shape of Qwen3-30B-A3B, cut to two of its 48 layers, with random weights."""
+        shape: dict[str, object] = {"num_hidden_layers": 2, "head_dim": 128, "norm_topk_prob": True}
+        model = self.random_model("qwen3-moe", "qwen3_moe", shape)
+        return replace(work, model=model, adapter=self.fresh_adapter(model, "start-qwen3-moe"))
+
     def standard_1b(self, steps: int) -> Workload:
         model = self.llama_1b()
         return replace(self.standard(steps, batch_size=4), model=model, adapter=self.fresh_adapter(model, "start-1b"))

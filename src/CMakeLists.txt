@@ -28,7 +28,7 @@ add_subdirectory(parallel)
 
 # The engine. It takes token ids, and needs only LibTorch and header-only libraries.
 graft_library(graft_core
-  SOURCES ops/autograd.cpp ops/backend.cpp ops/recurrent.cpp ops/serving.cpp ops/weight.cpp
+  SOURCES ops/autograd.cpp ops/backend.cpp ops/experts.cpp ops/recurrent.cpp ops/serving.cpp ops/weight.cpp
           formats/bitsandbytes.cpp formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
           formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
           formats/weights_file.cpp formats/zip_directory.cpp
@@ -64,7 +64,7 @@ graft_library(graft_execute
 if(NOT GRAFT_CORE_ONLY)
   graft_library(graft_cpu_ops
     SOURCES ops/cpu/attention.cpp ops/cpu/backend.cpp ops/cpu/head_loss.cpp ops/cpu/linear.cpp ops/cpu/rowwise.cpp
-            ops/cpu/precision.cpp ops/cpu/recurrent.cpp ops/cpu/serving.cpp
+            ops/cpu/experts.cpp ops/cpu/precision.cpp ops/cpu/recurrent.cpp ops/cpu/serving.cpp
     PUBLIC graft_core graft_cpu_kernels)
   add_subdirectory(export)
   add_subdirectory(server)

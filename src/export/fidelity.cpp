@@ -34,6 +34,11 @@ class StreamingBackend final : public ops::CpuBackend {
     return product;
   }
 
+  // The reference implementation calls `linear` for one expert at a time.
+  Tensor grouped_linear(const ops::Activation& x, const ops::GroupedLinear& layer) const override {
+    return Backend::grouped_linear(x, layer);  // NOLINT(bugprone-parent-virtual-call)
+  }
+
   // Only the head calls project(), and its weight is never deferred.
   Tensor project(const Tensor& x, std::span<const ops::Weight* const> weights) const override {
     poll_();

@@ -48,7 +48,7 @@ struct LoraConfig {
   // Whole module paths or their dot-delimited endings. "all-linear" is every projection in the blocks. Reading leaves
   // these two empty, since the tensors say what is adapted; they must be set again before writing.
   std::vector<std::string> targets = {"all-linear"};
-  std::vector<std::string> target_parameters;  // Mixtral's router and experts.
+  std::vector<std::string> target_parameters;  // Routers and stacked experts.
 
   std::vector<std::string> modules_to_save;               // Endings of the paths of modules that train whole.
   std::map<std::string, std::vector<int64_t>> token_ids;  // The key is a path's ending, or "" for the input embedding.

@@ -86,12 +86,20 @@ struct MlpConfig {
 
 // A mixture of experts. Each expert is an MlpConfig, whose names follow "<experts_name>.<index>.".
 struct MixtureConfig {
-  int64_t experts = 0;  // 0 means that the MLP is dense.
-  int64_t chosen = 0;   // The number of experts that each token goes to.
+  int64_t experts = 0;     // 0 means that the MLP is dense.
+  int64_t chosen = 0;      // The number of experts that each token goes to.
+  bool normalizes = true;  // Whether the chosen experts' probabilities are scaled to sum to 1.
   double balancing_weight = 0;
   bool balances = false;  // Whether training adds the auxiliary load-balancing loss.
 
+  // For some families, PEFT takes all-linear and the names of an MLP's modules to mean the router and the stacked
+  // experts too. For the others, only their own names reach them.
+  bool adapted_as_modules = true;
+
   std::string router, experts_name;
+  // An expert that every token goes to, with the weight sigmoid(shared_gate(x)). Its names follow the block's prefix.
+  std::optional<MlpConfig> shared;
+  std::string shared_gate;
 };
 
 }  // namespace graft::model

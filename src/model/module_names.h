@@ -32,6 +32,13 @@ struct ModuleNames {
     return name;
   }
   std::string with_stored_prefix(const std::string& name) const { return with_prefix_replaced(name, stored_prefixes); }
+  std::string stored_name(const std::string& loaded) const {
+    std::string name = with_stored_prefix(loaded);
+    for (const auto& [stored, part] : loaded_parts) {
+      if (const size_t at = name.find(part); at != std::string::npos) return name.replace(at, part.size(), stored);
+    }
+    return name;
+  }
   bool is_carried(const std::string& stored) const {
     return std::ranges::any_of(carried, [&](const std::string& prefix) { return stored.starts_with(prefix); });
   }

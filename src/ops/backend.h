@@ -51,6 +51,22 @@ struct LinearPart {
   const LinearOverlap* overlap = nullptr;
 };
 
+// One linear layer of all the experts. Its input's rows are sorted by expert.
+struct GroupedLinear {
+  std::vector<int64_t> rows;                 // How many rows each expert has.
+  std::vector<std::vector<Weight>> weights;  // Each expert's, whose outputs go side by side.
+  // One LoRA for all the experts, as PEFT stacks it: A is [experts × rank, in] and B is [out, rank × experts]. They may
+  // be undefined.
+  Tensor a, b;
+  double scale = 1;
+};
+
+// Where a mixture of experts sends its tokens. Each of a token's choices is one row of the experts' input.
+struct Dispatch {
+  Tensor tokens;  // int64 [rows]: each row's token.
+  Tensor rows;    // int64 [tokens, choices]: each token's rows.
+};
+
 struct Norm {
   kernels::NormKind kind = kernels::NormKind::kRms;
   Tensor gain;
@@ -183,6 +199,13 @@ class Backend {
   // `log_decay` is g. It and `beta` are f32 [tokens, value heads].
   virtual Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
                             const Recurrence& recurrence) const;
+  // Copies each token to its rows.
+  virtual Activation dispatch(const Activation& x, const Dispatch& dispatch) const;
+  virtual Tensor grouped_linear(const Activation& x, const GroupedLinear& layer) const;
+  // `factors` is f32 [rows, 1].
+  virtual Activation scale_rows(const Activation& x, const Tensor& factors) const;
+  // Adds up each token's rows.
+  virtual Tensor combine(const Tensor& x, const Dispatch& dispatch) const;
   // The cross-entropy of soft_capped(x Wᵀ) against the labels.
   virtual TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const;
 

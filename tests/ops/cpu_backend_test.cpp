@@ -246,6 +246,32 @@ TEST_P(CpuOperations, HeadNorm) {
           });
 }
 
+TEST_P(CpuOperations, GroupedLinear) {
+  const std::vector<int64_t> rows = {1, 0, random_size(2, 40), random_size(50, 130)};
+  const int64_t in = random_size(2, 150), out = random_size(2, 70), rank = random_size(1, 20);
+  const Inputs inputs = {random({c10::sum_integers(rows), in}), random({4, 2, out, in}), random({4 * rank, in}),
+                         random({2 * out, 4 * rank})};
+  for (const Precision precision : {Precision::kFp32, Precision::kInt16}) {
+    const auto operation = [&](const Backend& backend, const Inputs& x) {
+      GroupedLinear layer{rows, {}, x[2], x[3], 0.7};
+      for (const Tensor& expert : x[1].unbind())
+        layer.weights.push_back({Weight::of(expert[0]), Weight::of(expert[1])});
+      return backend.grouped_linear(x[0], layer);
+    };
+    compare(inputs, operation, precision);
+  }
+}
+
+TEST_P(CpuOperations, DispatchScaleAndCombine) {
+  const int64_t tokens = random_size(1, 90), choices = random_size(1, 5);
+  const Tensor order = at::randperm(tokens * choices, at::kLong);
+  const Dispatch dispatch{order.floor_divide(choices), order.argsort().view({tokens, choices})};
+  compare({random({tokens, random_size(2, 70)}), random({tokens * choices, 1})},
+          [&](const Backend& backend, const Inputs& x) {
+            return backend.combine(backend.scale_rows(backend.dispatch(x[0], dispatch), x[1]).value, dispatch);
+          });
+}
+
 // Rows that are shorter than the convolution, as long as the reference's chunk, and longer.
 std::vector<Segment> recurrent_segments() { return {{0, 1}, {1, 150}, {151, 2}, {153, 64}}; }
 constexpr int64_t kRecurrentTokens = 217;

@@ -71,6 +71,7 @@ def job(build, tmp_path_factory):
     return run
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", ["pretrain", "lora", "qlora", "dora", "qdora", "full"])
 def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
@@ -80,6 +81,7 @@ def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
     assert_same_run(tmp_path / "run", alone)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("family", "settings", "options"),
     [
@@ -99,6 +101,8 @@ def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
         ("gpt_bigcode", {"multi_query": False}, {"method": "full"}),
         ("mixtral", {}, {"method": "full"}),
         ("mixtral", {}, {}),
+        ("qwen3_5_moe_text", {}, {"method": "full"}),
+        ("qwen3_5_moe", {}, {"method": "dora", "lora_dropout": 0.1}),
     ],
 )
 def test_families_and_adapter_features_with_a_shared_prefix(graft, tmp_path, family, settings, options):
@@ -110,6 +114,7 @@ def test_families_and_adapter_features_with_a_shared_prefix(graft, tmp_path, fam
     assert_same_run(tmp_path / "run", tmp_path / "alone")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("kind", "first", "second"), [("pretrain", "dp2-tp2", None), ("qdora", None, "dp2-tp2"), ("full", "tp2", "dp2")]
 )
@@ -124,6 +129,7 @@ def test_saved_under_one_layout_and_resumed_under_another(graft, tmp_path, job, 
     assert_same_run(tmp_path / "run", alone)
 
 
+@pytest.mark.slow
 def test_each_rank_keeps_only_its_shard(graft, tmp_path, job):
     """Uses GPT-2's width, so that the weights take more memory than the program itself."""
     command, options, _ = job("pretrain")

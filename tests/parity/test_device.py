@@ -8,7 +8,7 @@ import subprocess
 import peft
 import pytest
 import torch
-from harness import FAMILIES, load_model, make_adapter, make_model, make_rows, mean_loss
+from harness import FAMILIES, MIXTURES, load_model, make_adapter, make_model, make_rows, mean_loss
 from safetensors.torch import load_file
 
 DEVICE = os.environ.get("GRAFT_DEVICE", "cpu")
@@ -80,8 +80,8 @@ def test_fp32_is_exact(engine, jobs, family):
     assert_exact(engine("fp32")[family], jobs[family])
 
 
-# Mixtral is left out: rounding sends some of its tokens to another expert, and no tolerance covers that.
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "mixtral"])
+# Mixtures are left out: rounding sends some of their tokens to another expert, and no tolerance covers that.
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in MIXTURES])
 def test_bf16_errs_about_as_much_as_transformers_does(engine, jobs, family):
     loss, gradients = engine("bf16")[family]
     expected_loss, expected = reference_step(jobs[family], torch.float32)

@@ -101,6 +101,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", SETTINGS)
 def test_settings(graft, tmp_path, name):
     family, settings, others = SETTINGS[name]
@@ -146,6 +147,7 @@ def test_context_ends_at_a_window_that_llama_cpp_ignores(graft, tmp_path, family
         ("gpt2", {"activation_function": "silu"}, "activation_function"),
         ("qwen2", {"head_dim": 12}, "head_dim"),
         ("qwen2", {"rope_parameters": LLAMA3}, "rope_type = llama3"),
+        ("qwen3_moe", {"norm_topk_prob": False}, "norm_topk_prob"),
         ("smollm3", {"no_rope_layer_interval": 2}, "no_rope_layers"),
         ("gemma4_text", {"num_kv_shared_layers": 2}, "num_kv_shared_layers"),
         ("qwen3", {"rope_parameters": YARN | {"beta_fast": 2.0}}, "beta_fast"),

@@ -42,6 +42,7 @@ SMALL_GEMMA4 |= {"num_kv_shared_layers": 3, "use_double_wide_mlp": True, "final_
 SMALL_GEMMA4 |= {"hidden_size_per_layer_input": 16, "vocab_size_per_layer_input": VOCABULARY}
 # As in 12B and 31B.
 LARGE_GEMMA4 = GEMMA4_SHAPE | {"attention_k_eq_v": True, "num_key_value_heads": 4, "num_global_key_value_heads": 2}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 24, "router_aux_loss_coef": 0.5}
 
 
 def three_axes(*sections):
@@ -64,6 +65,12 @@ FAMILIES = {
     "phi3": LLAMA_SHAPE | {"sliding_window": 17, "partial_rotary_factor": 0.75},
     "ministral3": LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": GROWING_QUERIES},
     "qwen3_5_text": LLAMA_SHAPE | DELTA_SHAPE | three_axes(1, 1, 1),
+    "qwen3_moe": LLAMA_SHAPE | EXPERTS | {"head_dim": 12, "norm_topk_prob": True},
+    "qwen3_5_moe_text": LLAMA_SHAPE
+    | DELTA_SHAPE
+    | three_axes(1, 1, 1)
+    | EXPERTS
+    | {"shared_expert_intermediate_size": 40},
     "gemma4_text": SMALL_GEMMA4,
     "lfm2": LLAMA_SHAPE | {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8, "norm_eps": 1e-3},
     "smollm3": LLAMA_SHAPE | {"num_hidden_layers": 4},
@@ -81,12 +88,14 @@ MULTIMODAL = {
     "qwen2_5_vl": (QWEN2_VL, QWEN_VIT | {"intermediate_size": 16, "out_hidden_size": 64}),
     "qwen3_vl": (LLAMA_SHAPE | {"head_dim": 12} | three_axes(2, 2, 2), QWEN3_VIT | {"deepstack_visual_indexes": [0]}),
     "qwen3_5": (FAMILIES["qwen3_5_text"], QWEN3_VIT),
+    "qwen3_5_moe": (FAMILIES["qwen3_5_moe_text"], QWEN3_VIT),
     "gemma4": (SMALL_GEMMA4, VIT | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 4}),
     "gemma4_unified": (
         LARGE_GEMMA4,
         {"patch_size": 2, "mm_embed_dim": 16, "mm_posemb_size": 4, "output_proj_dims": 16},
     ),
 }
+MIXTURES = ["mixtral", "qwen3_moe", "qwen3_5_moe_text"]
 IDS = torch.randint(200, (100,), generator=torch.Generator().manual_seed(0)).tolist()
 
 

@@ -3,7 +3,7 @@
 import peft
 import pytest
 import torch
-from harness import load_model, make_adapter, read_metrics, train_reference, write_rows
+from harness import MIXTURES, load_model, make_adapter, read_metrics, train_reference, write_rows
 from safetensors.torch import load_file
 
 SETTINGS = {"batch_size": 4, "lr": 3e-3, "warmup_steps": 2, "weight_decay": 0.3}
@@ -12,7 +12,7 @@ SETTINGS = {"batch_size": 4, "lr": 3e-3, "warmup_steps": 2, "weight_decay": 0.3}
 def compare_training(graft, folder, model, method, rows, steps=20, settings=SETTINGS, deviation=0.05, **options):
     start = None
     reference = load_model(model, nf4=method.startswith("q"))
-    if method == "full" and reference.config.model_type == "mixtral":
+    if method == "full" and reference.config.model_type in MIXTURES:
         reference.config.output_router_logits = True
     if method != "full":
         start = make_adapter(

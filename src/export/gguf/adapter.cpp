@@ -76,8 +76,9 @@ class Converter {
     const std::string module = config_.names.with_stored_prefix(path);
     check_parts(source_, module, tensors);
     if (tensors.token_rows.defined()) return add_token_rows(module);
-    if (const size_t mlp = module.find(".mlp."); config_.mixture.experts > 0 && mlp != std::string::npos)
-      return add_mixture(module.substr(0, mlp), module, tensors);
+    if (module.ends_with(".mlp.gate") || module.ends_with(".mlp.experts") ||
+        module.ends_with(".mlp.experts.base_layer"))
+      return add_mixture(module.substr(0, module.find(".mlp.")), module, tensors);
     const auto found = slots_.find(module);
     if (found == slots_.end()) refuse(fmt::format("a LoRA on {}", module));
     const gguf::Slot& slot = found->second;

@@ -92,6 +92,7 @@ class Describer {
     const bool rms = config_.norm.kind == kernels::NormKind::kRms;
     set_number(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon", config_.norm.epsilon);
     if (config_.mixture.experts == 0) return;
+    require(config_.mixture.normalizes, "norm_topk_prob = false");
     set_size("expert_count", config_.mixture.experts);
     set_size("expert_used_count", config_.mixture.chosen);
   }

@@ -102,6 +102,12 @@ class BlockSlots {
             {name + "_exps", Kind::kExpert, expert});
       }
     }
+    if (const std::optional<model::MlpConfig>& shared = config_.mixture.shared) {
+      add(shared->in[0], {"ffn_gate_shexp", Kind::kProjection});
+      add(shared->in[1], {"ffn_up_shexp", Kind::kProjection});
+      add(shared->out, {"ffn_down_shexp", Kind::kProjection});
+      add(config_.mixture.shared_gate, {"ffn_gate_inp_shexp", Kind::kRouter});
+    }
   }
 
  private:

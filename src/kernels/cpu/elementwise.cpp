@@ -1,5 +1,7 @@
 #include "kernels/cpu/elementwise.h"
 
+#include <span>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
@@ -125,9 +127,23 @@ void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum) {
 }
 
 void add_transposed(const Context& context, ConstMatrix x, Matrix sum) {
-  constexpr int64_t kCostOfValue = 4;  // Transposing a value costs about four additions.
-  context.for_ranges(x.columns, kCostOfValue * x.rows, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(add_columns_as_rows)(x.slice_columns(begin, end - begin), sum.slice_rows(begin, end - begin));
+  constexpr int64_t kCostOfValue = 4;     // Transposing a value costs about four additions.
+  constexpr int64_t kColumnsAtOnce = 16;  // These fill a cache line.
+  context.for_ranges(
+      ceil_div(x.columns, kColumnsAtOnce), kCostOfValue * kColumnsAtOnce * x.rows, [&](int64_t begin, int64_t end) {
+        const int64_t first = begin * kColumnsAtOnce;
+        const int64_t count = std::min(x.columns, end * kColumnsAtOnce) - first;
+        HWY_DYNAMIC_DISPATCH(add_columns_as_rows)(x.slice_columns(first, count), sum.slice_rows(first, count));
+      });
+}
+
+void sum_chosen_rows(const Context& context, ConstMatrix x, const int64_t* rows, int64_t count, Matrix sums) {
+  context.for_ranges(sums.rows, count * x.columns, [&](int64_t begin, int64_t end) {
+    for (int64_t t = begin; t < end; ++t) {
+      std::fill_n(sums.row(t), sums.columns, 0.0F);
+      for (const int64_t row : std::span(rows + t * count, count))
+        HWY_DYNAMIC_DISPATCH(sum_rows)(x.slice_rows(row, 1), sums.row(t));
+    }
   });
 }
 

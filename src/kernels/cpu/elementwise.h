@@ -7,8 +7,11 @@ namespace graft::kernels::cpu {
 
 void add(const Context& context, ConstMatrix a, ConstMatrix b, Matrix sum);
 
-// sum += xᵀ, where x has few rows.
+// sum += xᵀ
 void add_transposed(const Context& context, ConstMatrix x, Matrix sum);
+
+// sums[t] = Σ_j x[rows[t * count + j]], for j below `count`.
+void sum_chosen_rows(const Context& context, ConstMatrix x, const int64_t* rows, int64_t count, Matrix sums);
 
 // y = x * scale + shift, with one scale and shift for each column. Either may be null.
 void scale_columns(const Context& context, ConstMatrix x, const float* scale, const float* shift, Matrix y);

@@ -15,6 +15,7 @@ std::string parent(const std::string& path) { return path.substr(0, path.rfind('
 std::string last_part(const std::string& path) { return path.substr(path.rfind('.') + 1); }
 
 std::string short_name(const Site& site) {
+  if (site.is_stack() && site.needs_own_name) return last_part(parent(site.path)) + "." + last_part(site.path);
   return site.kind == Kind::kRouter ? last_part(parent(site.path)) + ".weight" : last_part(site.path);
 }
 
@@ -90,6 +91,10 @@ std::vector<Site> sites_of(const Decoder& decoder, const Adapter& adapter) {
         add(linear->is_router ? Kind::kRouter : Kind::kLinear, part, part.weight, stage.block);
     }
   }
+  for (Site& site : sites) {
+    site.needs_own_name = site.is_parameter() && !decoder.config.mixture.adapted_as_modules;
+    if (site.needs_own_name) site.aliases.clear();
+  }
   return sites;
 }
 
@@ -115,6 +120,7 @@ std::vector<Site> choose_sites(const Decoder& decoder, const formats::LoraConfig
     const auto matches = matcher(target);
     bool found = false;
     for (const Site& site : sites) {
+      if (site.needs_own_name && !target.ends_with(short_name(site))) continue;
       for (const std::string& name : names_of(site)) {
         if (target == "all-linear" ? site.block < 0 : !matches(name)) continue;
         named.insert(name);
@@ -155,7 +161,8 @@ void name_adapted_sites(const Decoder& decoder, const Adapter& adapter, formats:
     (site.is_parameter() ? parameters : modules).insert(left_out.contains(name) ? site.path : name);
   }
   config.targets.assign(modules.begin(), modules.end());
-  if (decoder.config.is_multimodal) config.targets = {text_tower_pattern(modules, decoder.config.names)};
+  if (decoder.config.is_multimodal && !modules.empty())
+    config.targets = {text_tower_pattern(modules, decoder.config.names)};
   config.target_parameters.assign(parameters.begin(), parameters.end());
 }
 

@@ -18,6 +18,7 @@ struct Site {
   Partition partition;
   int64_t copies = 1;                // For a stack, the number of experts.
   std::vector<std::string> aliases;  // Its names in the checkpoint, by which a target may also choose it.
+  bool needs_own_name = false;  // Neither all-linear nor a pattern chooses it: see MixtureConfig::adapted_as_modules.
 
   bool is_parameter() const { return kind >= Kind::kRouter; }
   bool is_stack() const { return kind >= Kind::kExpertsIn; }

@@ -131,7 +131,8 @@ Adapter start_adapter(const Decoder& decoder, LoraConfig& config, uint64_t seed,
   const std::vector<Site> sites = choose_sites(decoder, config, blocks);
   check_patterns(config.rank_pattern, sites, spell("rank-pattern"));
   check_patterns(config.alpha_pattern, sites, spell("alpha-pattern"));
-  if (std::ranges::any_of(sites, [](const Site& site) { return site.kind == Site::Kind::kExpertsIn; })) {
+  if (std::ranges::any_of(
+          sites, [](const Site& site) { return site.kind == Site::Kind::kExpertsIn && !site.needs_own_name; })) {
     // One update stands for those of gate and up, so PEFT doubles its rank and its alpha.
     config.rank_pattern.emplace_back(".*\\.gate_up_proj", static_cast<double>(2 * config.rank), "rank_pattern");
     config.alpha_pattern.emplace_back(".*\\.gate_up_proj", 2 * config.alpha, "alpha_pattern");

@@ -133,6 +133,27 @@ void read_windows(const Settings& settings, Config& config, int64_t window,
   for (int64_t block = 0; block < config.blocks; ++block) config.windows[block] = is_sliding[block] ? window : 0;
 }
 
+MixtureConfig read_mixture(const Settings& settings, int64_t usual_experts, int64_t usual_chosen) {
+  const char* key = settings.has("num_local_experts") ? "num_local_experts" : "num_experts";
+  MixtureConfig mixture{.experts = settings.size(key, usual_experts),
+                        .chosen = settings.size("num_experts_per_tok", usual_chosen),
+                        .balancing_weight = settings.get("router_aux_loss_coef", 0.001),
+                        .balances = settings.get("output_router_logits", false)};
+  settings.require(mixture.experts <= 4096, key, "at most 4096");
+  settings.require(mixture.chosen <= mixture.experts, "num_experts_per_tok", "at most the number of experts");
+  return mixture;
+}
+
+void add_qwen_experts(const Settings& settings, Config& config, int64_t usual_experts) {
+  config.mixture = read_mixture(settings, usual_experts, 8);
+  config.mixture.router = "mlp.gate";
+  config.mixture.experts_name = "mlp.experts";
+  config.mlp.intermediate = settings.size("moe_intermediate_size");
+  config.mlp.in = {"gate_proj", "up_proj"};
+  config.mlp.out = "down_proj";
+  config.exports.llama_cpp.sizes["expert_feed_forward_length"] = config.mlp.intermediate;
+}
+
 int64_t read_taps(const Settings& settings, const std::string& key, int64_t usual) {
   const int64_t taps = settings.size(key, usual);
   settings.require(taps >= 2 && taps <= kernels::kMostTaps, key, fmt::format("from 2 to {}", kernels::kMostTaps));

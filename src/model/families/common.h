@@ -29,7 +29,10 @@ Config qwen2(const Settings& settings);
 Config qwen2_vl(const Settings& settings);
 Config qwen3(const Settings& settings);
 Config qwen3_5(const Settings& settings);
+Config qwen3_5_moe(const Settings& settings);
+Config qwen3_5_moe_text(const Settings& given);
 Config qwen3_5_text(const Settings& given);
+Config qwen3_moe(const Settings& given);
 Config qwen3_vl(const Settings& settings);
 Config smollm3(const Settings& given);
 
@@ -61,6 +64,10 @@ std::vector<bool> blocks_of_type(const Settings& settings, int64_t blocks, const
 // Gives `window` to the blocks that layer_types calls sliding. Without that key, `slides` says which they are.
 void read_windows(const Settings& settings, Config& config, int64_t window,
                   const std::function<bool(int64_t block)>& slides);
+// Reads the number of experts, how many a token chooses, and the load balancing. It leaves the modules' names empty.
+MixtureConfig read_mixture(const Settings& settings, int64_t usual_experts, int64_t usual_chosen);
+// Makes each block's MLP a mixture of experts, with Qwen's names and its moe_intermediate_size.
+void add_qwen_experts(const Settings& settings, Config& config, int64_t usual_experts);
 int64_t read_taps(const Settings& settings, const std::string& key, int64_t usual);
 void add_head_norms(Config& config);
 

@@ -38,7 +38,10 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"qwen2_vl", families::qwen2_vl},
     {"qwen3", families::qwen3},
     {"qwen3_5", families::qwen3_5},
+    {"qwen3_5_moe", families::qwen3_5_moe},
+    {"qwen3_5_moe_text", families::qwen3_5_moe_text},
     {"qwen3_5_text", families::qwen3_5_text},
+    {"qwen3_moe", families::qwen3_moe},
     {"qwen3_vl", families::qwen3_vl},
     {"smollm3", families::smollm3},
 });

@@ -22,15 +22,9 @@ Config mixtral(const Settings& given) {
     if (settings.has(key) && settings.json()[key] != 0) settings.refuse(key);
   }
   Config config = mistral(settings);
-  config.mixture = {.experts = settings.size("num_local_experts", settings.size("num_experts", 8)),
-                    .chosen = settings.size("num_experts_per_tok", 2),
-                    .balancing_weight = settings.get("router_aux_loss_coef", 0.001),
-                    .balances = settings.get("output_router_logits", false),
-                    .router = "block_sparse_moe.gate",
-                    .experts_name = "block_sparse_moe.experts"};
-  settings.require(config.mixture.experts <= 4096,
-                   settings.has("num_local_experts") ? "num_local_experts" : "num_experts", "at most 4096");
-  settings.require(config.mixture.chosen <= config.mixture.experts, "num_experts_per_tok", "at most num_local_experts");
+  config.mixture = read_mixture(settings, 8, 2);
+  config.mixture.router = "block_sparse_moe.gate";
+  config.mixture.experts_name = "block_sparse_moe.experts";
   config.mlp.in = {"w1", "w3"};
   config.mlp.out = "w2";
   config.names.loaded_parts = {{".block_sparse_moe.", ".mlp."}};

@@ -1,5 +1,5 @@
 // Qwen2, which has biases on Q, K and V, and Qwen3, which normalises each head of Q and K instead.
-// Each has a version with a vision tower.
+// Each has a version with a vision tower, and Qwen3 has a mixture of experts.
 #include "model/families/multimodal.h"
 
 namespace graft::model::families {
@@ -30,6 +30,25 @@ Config qwen3(const Settings& settings) {
   read_attention_bias(settings, config);
   add_head_norms(config);
   config.exports.llama_cpp = {.name = "qwen3"};
+  return config;
+}
+
+Config qwen3_moe(const Settings& given) {
+  const Settings settings =
+      with_defaults(given, {{"intermediate_size", 6144}, {"moe_intermediate_size", 768}, {"num_key_value_heads", 4}});
+  constexpr const char* kAllSparse = "only models with experts in every layer are";
+  if (settings.has("mlp_only_layers") && !settings.json()["mlp_only_layers"].empty())
+    settings.refuse("mlp_only_layers", kAllSparse);
+  if (settings.size("decoder_sparse_step", 1) != 1) settings.refuse("decoder_sparse_step", kAllSparse);
+  Config config = qwen_shape(settings);
+  // In this class, either every block has the window or none has.
+  const Settings windows = with_defaults(settings, {{"sliding_window", 4096}});
+  std::ranges::fill(config.windows, windows.get("use_sliding_window", false) ? windows.size("sliding_window", 0) : 0);
+  read_attention_bias(settings, config);
+  add_head_norms(config);
+  config.exports.llama_cpp = {.name = "qwen3moe"};
+  add_qwen_experts(settings, config, 128);
+  config.mixture.normalizes = settings.get("norm_topk_prob", false);
   return config;
 }
 

@@ -24,6 +24,12 @@ DeltaRuleConfig read_delta_rule(const Settings& settings) {
   return rule;
 }
 
+Config with_vision_tower(Config config) {
+  config.names.stored_prefixes.clear();
+  nest_text_tower(config, {"model.language_model.", "lm_head", {"model.visual."}});
+  return config;
+}
+
 }  // namespace
 
 Config qwen3_5_text(const Settings& given) {
@@ -60,11 +66,30 @@ Config qwen3_5_text(const Settings& given) {
   return config;
 }
 
-Config qwen3_5(const Settings& settings) {
-  Config config = qwen3_5_text(text_settings(settings, /*usually_tied=*/false));
-  config.names.stored_prefixes.clear();
-  nest_text_tower(config, {"model.language_model.", "lm_head", {"model.visual."}});
+Config qwen3_5_moe_text(const Settings& given) {
+  const Settings settings = with_defaults(
+      given,
+      {{"hidden_size", 2048}, {"num_hidden_layers", 40}, {"num_key_value_heads", 2}, {"moe_intermediate_size", 512}});
+  Config config = qwen3_5_text(settings);
+  MlpConfig shared = config.mlp;
+  shared.intermediate = settings.size("shared_expert_intermediate_size", 512);
+  shared.in = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"};
+  shared.out = "mlp.shared_expert.down_proj";
+  add_qwen_experts(settings, config, 256);
+  config.mixture.adapted_as_modules = false;
+  config.mixture.shared = shared;
+  config.mixture.shared_gate = "mlp.shared_expert_gate";
+  config.exports.llama_cpp.name = "qwen35moe";
+  config.exports.llama_cpp.sizes["expert_shared_feed_forward_length"] = shared.intermediate;
   return config;
+}
+
+Config qwen3_5(const Settings& settings) {
+  return with_vision_tower(qwen3_5_text(text_settings(settings, /*usually_tied=*/false)));
+}
+
+Config qwen3_5_moe(const Settings& settings) {
+  return with_vision_tower(qwen3_5_moe_text(text_settings(settings, /*usually_tied=*/false)));
 }
 
 }  // namespace graft::model::families

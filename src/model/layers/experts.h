@@ -23,13 +23,24 @@ class Experts final : public Mixer {
   MixerTraits traits() const override { return {.mixes_tokens = false}; }
   MixerMemory memory(const Adapter& adapter, int64_t ranks) const override;
   Tensor partial(const MixerCall& call, const ops::Activation& x) const override;
+  ops::Activation finish(const Pass& pass, const Tensor& sum) const override;
 
  private:
-  Tensor mix(const MixerCall& call, const Adapter& adapter, const Tensor& x, const Tensor& router_logits) const;
+  struct Shared {
+    Mlp expert;
+    Linear gate;
+  };
+  using Layer = const Linear& (Mlp::*)() const;
+
+  Tensor mix(const Pass& pass, const Adapter& adapter, const ops::Activation& x, const Tensor& router_logits) const;
+  Tensor product(const Pass& pass, const Adapter& adapter, Layer layer, const ops::Activation& x,
+                 const std::vector<int64_t>& rows) const;
 
   int64_t chosen_, hidden_, intermediate_;
+  bool normalizes_;
   Linear router_;
   std::vector<Mlp> experts_;
+  std::optional<Shared> shared_;
 };
 
 }  // namespace graft::model

@@ -46,6 +46,7 @@ struct MixerMemory {
   int64_t stored = 0;   // These are kept from the forward pass until the backward pass.
   int64_t working = 0;  // These exist only during the mixer's own backward pass.
   int64_t lent = 0;     // These are what it lends and their gradient, which are kept even if the stage is recomputed.
+  int64_t working_for_batch = 0;  // These are like `working`, but are for the whole batch, whatever its size.
 };
 
 // Lets a schedule overlap its all-reduces with a mixer's first and last linear layers. It must last until the backward

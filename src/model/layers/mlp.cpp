@@ -22,7 +22,7 @@ MixerMemory Mlp::memory(const Adapter& adapter, int64_t ranks) const {
 Tensor Mlp::partial(const MixerCall& call, const ops::Activation& x) const {
   const Pass& pass = call.pass;
   const ops::Activation wide = in_(pass, x, &call.overlap.in);
-  return out_.partial(pass, pass.backend.activate(wide, nonlinearity_, gated_), &call.overlap.out);
+  return out_.partial(pass, activate(pass, wide), &call.overlap.out);
 }
 
 }  // namespace graft::model

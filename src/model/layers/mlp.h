@@ -15,9 +15,11 @@ class Mlp final : public Mixer {
   Tensor partial(const MixerCall& call, const ops::Activation& x) const override;
   ops::Activation finish(const Pass& pass, const Tensor& sum) const override { return out_.finish(pass, sum); }
 
-  // Both halves at once, for an expert. Its output is weighted before the all-reduce.
-  Tensor operator()(const Pass& pass, const ops::Activation& x) const {
-    return out_(pass, pass.backend.activate(in_(pass, x), nonlinearity_, gated_)).value;
+  // The rest serve a mixture of experts.
+  const Linear& in() const { return in_; }
+  const Linear& out() const { return out_; }
+  ops::Activation activate(const Pass& pass, const ops::Activation& wide) const {
+    return pass.backend.activate(wide, nonlinearity_, gated_);
   }
   bool is_changed_by(const Adapter& adapter) const { return in_.is_changed_by(adapter) || out_.is_changed_by(adapter); }
 

@@ -12,11 +12,33 @@ std::array<int64_t, 2> stored_shape(int64_t out, int64_t in, bool transposed) {
   return {transposed ? in : out, transposed ? out : in};
 }
 
+// transformers 5 holds a layer of all the experts as one tensor, [experts, out, in] with gate before up, and some
+// checkpoints are saved so. This replaces each such stack by views of it, under the names of the experts' own modules.
+void unstack_experts(formats::NamedTensors& tensors, const Config& config) {
+  const int64_t experts = config.mixture.experts;
+  const auto unstack = [&](const std::string& prefix, const char* stack, const std::vector<std::string>& modules) {
+    const auto found = tensors.find(prefix + stack);
+    if (found == tensors.end() || found->second.dim() != 3 || found->second.size(0) != experts) return;
+    const Tensor whole = std::move(tensors.extract(found).mapped());
+    for (int64_t expert = 0; expert < experts; ++expert) {
+      const std::vector<Tensor> parts = whole[expert].tensor_split(std::ssize(modules));
+      for (size_t i = 0; i < modules.size(); ++i)
+        tensors[fmt::format("{}{}.{}.weight", prefix, expert, modules[i])] = parts[i];
+    }
+  };
+  for (int64_t block = 0; experts > 0 && block < config.blocks; ++block) {
+    const std::string prefix = fmt::format("{}.{}.{}.", config.names.blocks, block, config.mixture.experts_name);
+    unstack(prefix, "gate_up_proj", config.mlp.in);
+    unstack(prefix, "down_proj", {config.mlp.out});
+  }
+}
+
 class FolderTensors final : public TensorSource {
  public:
-  FolderTensors(const fs::path& folder, const ModuleNames& names) : place_(folder.string()) {
+  FolderTensors(const fs::path& folder, const Config& config) : place_(folder.string()) {
+    const ModuleNames& names = config.names;
     for (auto& [found, tensor] : formats::read_model_weights(folder)) {
-      const std::string name = names.with_stored_prefix(found);
+      const std::string name = names.stored_name(found);
       if (names.is_carried(name)) {
         carried_[name] = std::move(tensor);
         continue;
@@ -24,6 +46,7 @@ class FolderTensors final : public TensorSource {
       const bool has_prefix = name.starts_with(names.body) || name.starts_with(names.head);
       tensors_[has_prefix ? name : names.body + name] = std::move(tensor);
     }
+    unstack_experts(tensors_, config);
   }
 
   bool has_weight(const std::string& module) const override { return tensors_.contains(module + ".weight"); }
@@ -73,7 +96,7 @@ class BlankTensors final : public TensorSource {
 
 ModelSource open_model(const fs::path& folder) {
   ModelSource source{read_config(folder)};
-  source.tensors = std::make_unique<FolderTensors>(folder, source.config.names);
+  source.tensors = std::make_unique<FolderTensors>(folder, source.config);
   return source;
 }
 

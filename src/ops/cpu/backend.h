@@ -28,6 +28,10 @@ class CpuBackend : public Backend {
   Activation causal_convolution(const Tensor& x, const Tensor& weight, const Recurrence& recurrence) const override;
   Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
                     const Recurrence& recurrence) const override;
+  Activation dispatch(const Activation& x, const Dispatch& dispatch) const override;
+  Tensor grouped_linear(const Activation& x, const GroupedLinear& layer) const override;
+  Activation scale_rows(const Activation& x, const Tensor& factors) const override;
+  Tensor combine(const Tensor& x, const Dispatch& dispatch) const override;
   TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor project(const Tensor& x, std::span<const Weight* const> weights) const override;
   Tensor shrink(const Tensor& x, std::span<const PatchedRows> runs, int64_t width) const override;
@@ -44,6 +48,9 @@ class CpuBackend : public Backend {
 
  private:
   std::vector<Tensor> linear_backward(const Tensor& d_y, const struct SavedLinear& saved) const;
+  std::vector<Tensor> grouped_linear_backward(const Tensor& d_y, const Tensor& x, const Tensor& u,
+                                              const GroupedLinear& layer) const;
+  Tensor transposed(const Tensor& matrix) const;
 
   Tensor empty(at::IntArrayRef sizes) const;  // Returns an uninitialised f32 tensor whose memory is in the arena.
   kernels::cpu::Arithmetic forward_in(const Weight& weight) const {

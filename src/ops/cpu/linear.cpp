@@ -32,16 +32,6 @@ namespace {
 // The autograd inputs are x and then these four for each part.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
-// Returns the tensor without its autograd graph. A leaf has no graph, so it is returned as it is, which is quicker.
-Tensor outside_graph(const Tensor& tensor) { return tensor.defined() && tensor.is_leaf() ? tensor : data_of(tensor); }
-
-cpu::Stored stored(const Tensor& matrix) { return cpu::Stored::of(view(matrix)); }
-
-// Returns the product c = aᵀ b, whose inner dimension is the tokens.
-cpu::Product gradient_product(cpu::Matrix c, cpu::ConstMatrix a, cpu::ConstMatrix b, cpu::Arithmetic arithmetic) {
-  return {c, {{.a = a, .transpose_a = true, .b = cpu::Stored::of(b), .arithmetic = arithmetic}}};
-}
-
 // Restricts `product` to the output columns from `first` on, as many as `piece` has, and makes it write to `piece`.
 cpu::Product piece_of(cpu::Product product, int64_t first, const Tensor& piece) {
   product.c = view(piece);

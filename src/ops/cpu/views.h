@@ -37,6 +37,19 @@ inline cpu::Stored stored(const Weight& weight) {
   return {values.data_ptr(), format, weight.transposed ? weight.in : weight.out, columns, columns};
 }
 
+inline cpu::Stored stored(const Tensor& matrix) { return cpu::Stored::of(view(matrix)); }
+
+// Returns the tensor without its autograd graph. A leaf has no graph, so it is returned as it is, which is quicker.
+inline Tensor outside_graph(const Tensor& tensor) {
+  return tensor.defined() && tensor.is_leaf() ? tensor : data_of(tensor);
+}
+
+// Returns the product c = aᵀ b, whose inner dimension is the tokens.
+inline cpu::Product gradient_product(cpu::Matrix c, cpu::ConstMatrix a, cpu::ConstMatrix b,
+                                     cpu::Arithmetic arithmetic) {
+  return {c, {{.a = a, .transpose_a = true, .b = cpu::Stored::of(b), .arithmetic = arithmetic}}};
+}
+
 inline cpu::Prepared prepared_forward(const Weight& weight) { return {floats(weight.prepared.forward), weight.in}; }
 inline cpu::Prepared prepared_backward(const Weight& weight) { return {floats(weight.prepared.backward), weight.out}; }
 

@@ -14,7 +14,7 @@ constexpr float kLogitGradientScale = 1024;
 constexpr int64_t kShardRowBytes = 512 * 1024;
 
 // Turns each rank's log Σ exp and label logit into those of the whole vocabulary.
-void combine(const parallel::Group& shards, const Tensor& log_sums, const Tensor& chosen) {
+void combine_shards(const parallel::Group& shards, const Tensor& log_sums, const Tensor& chosen) {
   const Tensor peaks = log_sums.clone();
   shards.all_reduce_max(peaks);
   const Tensor sums = at::cat({(log_sums - peaks).exp_(), chosen}).view({2, -1});
@@ -57,7 +57,7 @@ TokenLosses CudaBackend::head_loss(const Tensor& x, const Weight& head, const Te
                                  floats(chosen),
                                  kLogitGradientScale};
     launch(&gpu::Kernels::log_sums, work);
-    if (loss.shards != nullptr) combine(*loss.shards, log_sums, chosen);
+    if (loss.shards != nullptr) combine_shards(*loss.shards, log_sums, chosen);
     if (!d_x.defined() && !d_head.defined()) continue;
     launch(&gpu::Kernels::logit_gradients, work);
     if (d_x.defined()) own(d_x).addmm_(logits, matrix, /*beta=*/0, /*alpha=*/1 / kLogitGradientScale);

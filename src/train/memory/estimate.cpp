@@ -82,6 +82,7 @@ model::MixerMemory stage_values(const model::Decoder& decoder, const model::Adap
     const int64_t stored = (stage.output_norm ? 2 : 1) * hidden + mixer.stored;
     total.stored += stage.block < recomputed_blocks ? hidden : stored;
     total.lent += mixer.lent;
+    total.working_for_batch = std::max(total.working_for_batch, mixer.working_for_batch);
     // A stage is recomputed after the stored ones have been freed, so it adds to the peak only if there were none.
     const int64_t recomputed = recomputed_blocks == decoder.config.blocks ? stored : 0;
     total.working = std::max(total.working, mixer.working + 4 * hidden + recomputed);
@@ -135,14 +136,15 @@ int64_t activation_bytes(const model::Decoder& decoder, const model::Adapter& ad
                          int64_t micro_batch_tokens, int64_t recomputed_blocks) {
   const model::Config& config = decoder.config;
   const int64_t tokens = micro_batch_tokens;
-  auto [stored, working, lent] = stage_values(decoder, adapter, workload.tensor_ranks, recomputed_blocks);
+  auto [stored, working, lent, working_for_batch] =
+      stage_values(decoder, adapter, workload.tensor_ranks, recomputed_blocks);
   if (workload.half_precision && !workload.on_gpu) stored += stored / 2;  // Each product keeps its rounded input.
   const int64_t values =
       (stored + lent) * tokens * workload.batches_at_once + working * std::max(tokens, workload.longest_validation_row);
   const int64_t kept_blocks = config.blocks - recomputed_blocks + 1;
   const int64_t scratch = workload.on_gpu ? gpu_scratch_bytes(config, workload, tokens, kept_blocks)
                                           : cpu_scratch_bytes(config, workload, tokens);
-  int64_t floats = head_floats(decoder, adapter, workload, tokens);
+  int64_t floats = working_for_batch + head_floats(decoder, adapter, workload, tokens);
   if (workload.reference_kernels) floats += reference_kernel_floats(config, workload, tokens, stored, kept_blocks);
   return values * value_bytes(workload) + scratch + floats * kFloat;
 }

@@ -25,7 +25,9 @@ int64_t cpu_overhead_tokens(const model::Config& config) {
   constexpr int64_t kGraphsInWeights = 140'000'000;  // The graphs take as long as one token through this many weights.
   const int64_t block_weights =
       (config.attention.heads.packed_width() + config.hidden + 3 * config.mlp.intermediate) * config.hidden;
-  return std::clamp<int64_t>(kGraphsInWeights / block_weights, 22, 38);
+  // A token goes through only its chosen experts, but a micro-batch reads them all.
+  const int64_t read_for_each_used = config.mixture.experts > 0 ? config.mixture.experts / config.mixture.chosen : 1;
+  return std::clamp<int64_t>(kGraphsInWeights / block_weights, 22, 38) * read_for_each_used;
 }
 
 // Returns the fewest tokens t for which t / (t + overhead) is close to what the whole step in one piece would reach.

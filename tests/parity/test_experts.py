@@ -1,0 +1,88 @@
+"""Mixtures of many small experts: both layouts on disk, shared experts, and what PEFT adapts."""
+
+import json
+
+import peft
+import pytest
+from harness import IDS, MIXTURES, load_model, logit_error, logits_of, make_model, make_rows, read_metrics
+from llama_cpp_harness import Model, to_gguf
+from safetensors.torch import load_file
+from serving_harness import serve
+from test_serving import LAYOUTS, Family, check_until_mixed
+from training import compare_training
+
+SHARED = "qwen3_5_moe_text"
+STACKS = ["experts.gate_up_proj", "experts.down_proj"]
+
+
+@pytest.mark.parametrize("family", [*MIXTURES, "qwen3_5_moe"])
+def test_stacked_experts_and_separate_ones_are_the_same_model(graft, tmp_path, tiny, rows_file, family):
+    stacked, separate = tmp_path / "stacked", tmp_path / "separate"
+    load_model(tiny(family)).save_pretrained(stacked, save_original_format=False)
+    graft("export", model=stacked, to="merged", output=separate)
+    for folder, dimensions in [(stacked, 3), (separate, 2)]:
+        tensors = load_file(folder / "model.safetensors")
+        assert {each.dim() for name, each in tensors.items() if ".experts." in name} == {dimensions}
+    graft("train", model=stacked, data=rows_file, output=tmp_path / "run", max_steps=2, lr=1e-3)
+    adapted = peft.PeftModel.from_pretrained(load_model(separate), tmp_path / "run")
+    for folder in (stacked, separate):
+        assert logit_error(graft, adapted, model=folder, adapter=tmp_path / "run") < 1e-4
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", SHARED])
+def test_all_linear_adapts_what_peft_adapts(graft, tmp_path, tiny, rows_file, family):
+    graft("train", model=tiny(family), data=rows_file, output=tmp_path / "run", max_steps=1, lora_rank=3)
+    theirs = peft.get_peft_model(load_model(tiny(family)), peft.LoraConfig(r=3, target_modules="all-linear"))
+    shapes = [
+        {name: each.shape for name, each in tensors.items()}
+        for tensors in (
+            load_file(tmp_path / "run" / "adapter_model.safetensors"),
+            peft.get_peft_model_state_dict(theirs),
+        )
+    ]
+    assert shapes[0] == shapes[1]
+
+
+def test_beside_a_shared_expert_the_others_are_adapted_only_by_name(graft, tmp_path, tiny, rows_file):
+    model = tiny(SHARED)
+    for targets, parameters in [("down_proj", []), (",".join(STACKS), sorted(STACKS))]:
+        run = tmp_path / targets
+        graft("train", model=model, data=rows_file, output=run, max_steps=2, lr=1e-2, lora_targets=targets)
+        assert (json.loads((run / "adapter_config.json").read_text()).get("target_parameters") or []) == parameters
+        assert logit_error(graft, peft.PeftModel.from_pretrained(load_model(model), run), adapter=run) < 1e-4
+
+    adapter = {"target_parameters": [*STACKS, "gate.weight"]}
+    run, reference = compare_training(graft, tmp_path, model, "lora", make_rows(8), steps=6, adapter=adapter)
+    with Model(to_gguf(graft, model, "base", merge=True)[0]) as base:
+        logits = base.logits(IDS[:40], to_gguf(graft, run, "adapter")[0])
+    assert (logits - logits_of(peft.PeftModel.from_pretrained(load_model(model), run), IDS[:40])).abs().max() < 1e-4
+
+
+def test_dora_on_a_shared_expert(graft, tmp_path, tiny):
+    compare_training(graft, tmp_path, tiny(SHARED), "dora", make_rows(8), steps=6)
+
+
+def test_a_sliding_window_applies_to_every_layer(graft, tmp_path):
+    model = make_model(tmp_path / "model", "qwen3_moe", use_sliding_window=True, sliding_window=9)
+    assert logit_error(graft, load_model(model), model=model) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", SHARED])
+def test_qlora_is_lora_on_the_dequantised_model(graft, tmp_path, tiny, rows_file, family):
+    """transformers leaves stacked experts unquantised, so it is given the values that Graft's NF4 stands for."""
+    graft("export", model=tiny(family), to="merged", quantization="nf4", output=tmp_path / "dequantised")
+    options = {"data": rows_file, "max_steps": 4, "lr": 3e-3, "precision": "fp32"}
+    graft("train", model=tiny(family), output=tmp_path / "qlora", method="qlora", **options)
+    adapted = peft.PeftModel.from_pretrained(load_model(tmp_path / "dequantised"), tmp_path / "qlora")
+    assert logit_error(graft, adapted, adapter=tmp_path / "qlora") < 1e-4
+    graft("train", model=tmp_path / "dequantised", output=tmp_path / "lora", **options)
+    ours, plain = ([line["loss"] for line in read_metrics(tmp_path / run)] for run in ("qlora", "lora"))
+    assert ours == pytest.approx(plain, rel=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["one", "fully-sharded"])
+def test_serving_mixed_adapters(build, tmp_path, layout):
+    kinds = {"lora": {}, "dora": {"use_dora": True}, "experts": {"target_parameters": STACKS}}
+    served = Family(tmp_path, make_model(tmp_path / "model", SHARED), kinds)
+    with serve(build, served.model, served.adapters, max_num_batched_tokens=29, **LAYOUTS[layout]) as server:
+        check_until_mixed(served, server, len(served.references), tokens=20)
