@@ -14,7 +14,8 @@ from safetensors.torch import load_file
 DEVICE = os.environ.get("GRAFT_DEVICE", "cpu")
 ROWS = make_rows(3)
 METHODS = ["dora", "full", "lora"]
-CASES = [(family, METHODS[index % 3]) for index, family in enumerate(FAMILIES)]
+# Mixtures take LoRA, because transformers names their trained experts otherwise than a checkpoint does.
+CASES = [(family, "lora" if family in MIXTURES else METHODS[index % 3]) for index, family in enumerate(FAMILIES)]
 
 
 def reference_step(job, dtype):

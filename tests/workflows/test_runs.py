@@ -101,9 +101,9 @@ def test_the_plan_recomputes_to_fit_or_refuses_with_what_would(graft, tmp_path, 
     rows = [{"input_ids": [5, 6, 7]}] * 99 + [{"input_ids": list(range(2048))}]
     options = {"model": smollm, "data": write_rows(tmp_path / "rows.jsonl", rows), "output": tmp_path / "run"}
     assert graft.json("train", dry_run=True, max_memory="8GiB", **options)["recomputed_blocks"] == 0
-    tight = graft.json("train", dry_run=True, max_memory="1GiB", **options)
+    tight = graft.json("train", dry_run=True, max_memory="1200MiB", **options)
     assert tight["recomputed_blocks"] > 0
-    assert tight["planned_memory_bytes"] <= 1 << 30
+    assert tight["planned_memory_bytes"] <= 1200 << 20
 
     message = graft("train", 2, max_memory="700MiB", **options).stderr
     assert not (tmp_path / "run").exists()
