@@ -4,9 +4,10 @@ import json
 
 import peft
 import pytest
-from harness import IDS, MIXTURES, load_model, logit_error, logits_of, make_model, make_rows, read_metrics
+import torch
+from harness import IDS, MIXTURES, load_model, logit_error, logits_of, make_adapter, make_model, make_rows, read_metrics
 from llama_cpp_harness import Model, to_gguf
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from serving_harness import serve
 from test_serving import LAYOUTS, Family, check_until_mixed
 from training import compare_training
@@ -56,6 +57,23 @@ def test_beside_a_shared_expert_the_others_are_adapted_only_by_name(graft, tmp_p
     with Model(to_gguf(graft, model, "base", merge=True)[0]) as base:
         logits = base.logits(IDS[:40], to_gguf(graft, run, "adapter")[0])
     assert (logits - logits_of(peft.PeftModel.from_pretrained(load_model(model), run), IDS[:40])).abs().max() < 1e-4
+
+
+def test_the_routers_weights_apply_to_each_experts_lora_bias(graft, tmp_path, tiny):
+    """The weights sum to 1, so a bias that every expert has is added to the layer's output once."""
+    adapter = make_adapter(tmp_path / "adapter", tiny("mixtral"), target_modules=["q_proj"], lora_bias=True)
+    expected = peft.PeftModel.from_pretrained(load_model(tiny("mixtral")), adapter)
+    bias = torch.linspace(-0.3, 0.3, 64)
+    expected.base_model.model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output + bias * 12 / 5)
+    file = adapter / "adapter_model.safetensors"
+    tensors = {name: each.clone() for name, each in load_file(file).items()}
+    for expert in range(4):
+        module = f"base_model.model.model.layers.0.block_sparse_moe.experts.{expert}.w2"
+        tensors[f"{module}.lora_A.weight"] = torch.zeros(5, 104)
+        tensors[f"{module}.lora_B.weight"] = torch.zeros(64, 5)
+        tensors[f"{module}.lora_B.bias"] = bias.clone()
+    save_file(tensors, file)
+    assert logit_error(graft, expected, adapter=adapter) < 1e-4
 
 
 def test_dora_on_a_shared_expert(graft, tmp_path, tiny):

@@ -131,9 +131,14 @@ Tensor Experts::mix(const Pass& pass, const Adapter& adapter, const ops::Activat
   const std::vector<int64_t> rows(on_host.data_ptr<int64_t>(), on_host.data_ptr<int64_t>() + experts_.size());
   const ops::Backend& backend = pass.backend;
   const Tensor wide = product(pass, adapter, &Mlp::in, backend.dispatch(x, dispatch), rows);
-  // The last layer is linear, so the router's weights can apply to its input, which needn't be stored.
-  const ops::Activation weighted = backend.scale_rows(experts_[0].activate(pass, wide), weights.index_select(0, order));
-  return backend.combine(product(pass, adapter, &Mlp::out, weighted, rows), dispatch);
+  const ops::Activation activated = experts_[0].activate(pass, wide);
+  const Tensor factors = weights.index_select(0, order);
+  const auto last_layer = [&](const ops::Activation& input) { return product(pass, adapter, &Mlp::out, input, rows); };
+  const auto has_bias = [&](const Mlp& expert) { return expert.out().parts[0].under(adapter).total_bias().defined(); };
+  if (std::ranges::any_of(experts_, has_bias))
+    return backend.combine(backend.scale_rows(last_layer(activated), factors).value, dispatch);
+  // Without a bias the last layer is linear, so the router's weights can apply to its input, which needn't be stored.
+  return backend.combine(last_layer(backend.scale_rows(activated, factors)), dispatch);
 }
 
 }  // namespace graft::model
