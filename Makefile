@@ -79,7 +79,7 @@ bench: configure
 
 # Each of FUZZ for SECONDS, under libFuzzer: see docs/testing.md.
 .PHONY: fuzz
-fuzz: FUZZ ?= corpus csv jinja overrides pickle requests safetensors tokenizer
+fuzz: FUZZ ?= corpus csv gguf jinja overrides pickle requests safetensors tokenizer
 fuzz: SECONDS ?= 600
 fuzz: configure
 	@JOBS=$(JOBS) scripts/fuzz.sh $(SECONDS) $(FUZZ)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import accuracy
+import gguf_bases
 import large_data
 import overlap
 import pretraining
@@ -137,35 +138,72 @@ def threads(loads: Workloads, rounds: int) -> None:
     )
 
 
+MEMORY_HEADER = ["", "peak MiB", "planned MiB", "plan's error", "blocks recomputed", "tokens/s, last step"]
+
+
+def memory_row(name: str, work: Workload, contender: Contender = DEFAULT) -> list[object]:
+    report = contender(work)
+    peak, planned, last = report["peak_memory_bytes"], report["planned_memory_bytes"], report["steps"][-1]
+    speed = last["tokens"] / last["seconds"]
+    return [
+        name,
+        peak >> 20,
+        planned >> 20,
+        f"{planned / peak - 1:+.1%}",
+        report["recomputed_blocks"],
+        f"{speed:.0f}",
+    ]
+
+
 def memory(loads: Workloads, rounds: int) -> None:
     """Runs each case once, since peak memory doesn't vary."""
 
-    def row(name: str, work: Workload, contender: Contender = DEFAULT) -> list[object]:
-        report = contender(work)
-        peak, planned, last = report["peak_memory_bytes"], report["planned_memory_bytes"], report["steps"][-1]
-        speed = last["tokens"] / last["seconds"]
-        return [
-            name,
-            peak >> 20,
-            planned >> 20,
-            f"{planned / peak - 1:+.1%}",
-            report["recomputed_blocks"],
-            f"{speed:.0f}",
-        ]
-
-    rows = [row(f"GSM8K, {size} rows a step", loads.standard(1, size)) for size in (8, 64)]
-    rows += [row(f"a row of {length} tokens", loads.dense(length, 1, 1)) for length in (2048, 4096, 8192)]
-    rows.append(row("a row of 2048 tokens, --max-memory 1GiB", loads.dense(2048, 1, 1), graft("--max-memory", "1GiB")))
-    rows.append(row("GSM8K, full fine-tuning", loads.standard(2, 4), graft("--method", "full")))
+    rows = [memory_row(f"GSM8K, {size} rows a step", loads.standard(1, size)) for size in (8, 64)]
+    rows += [memory_row(f"a row of {length} tokens", loads.dense(length, 1, 1)) for length in (2048, 4096, 8192)]
+    rows.append(
+        memory_row("a row of 2048 tokens, --max-memory 1GiB", loads.dense(2048, 1, 1), graft("--max-memory", "1GiB"))
+    )
+    rows.append(memory_row("GSM8K, full fine-tuning", loads.standard(2, 4), graft("--method", "full")))
     qlora = graft("--method", "qlora", "--lora-rank", 64, "--max-memory", "2.5GiB")
     rows.append(
-        row(
+        memory_row(
             "Llama-3.2-1B's shape, QLoRA rank 64, 512 tokens, --max-memory 2.5GiB",
             replace(loads.dense(512, 2, 1), model=loads.llama_1b(), adapter=None),
             qlora,
         )
     )
-    table(["", "peak MiB", "planned MiB", "plan's error", "blocks recomputed", "tokens/s, last step"], rows)
+    table(MEMORY_HEADER, rows)
+
+
+def long_rows(loads: Workloads, rounds: int) -> None:
+    """Every block is recomputed, so that the plan makes the same choice at each length."""
+    families = {"Qwen3.5-0.8B": loads.on_qwen3_5, "LFM2-350M": loads.on_lfm2, "128 experts": loads.on_experts}
+    rows = [
+        memory_row(f"{name}, {length} tokens", on(loads.dense(length, 1, 1)), graft("--recompute-blocks", 99))
+        for name, on in families.items()
+        for length in (2048, 4096, 8192)
+    ]
+    table(MEMORY_HEADER, rows)
+
+
+def gguf(loads: Workloads, rounds: int) -> None:
+    """Trains on a quantised file, beside the same weights in bf16."""
+    files = dict(zip(["Q4_K_M", "bf16"], gguf_bases.llama_1b(loads), strict=True))
+
+    def on_file(file: Path, *flags: object) -> Contender:
+        return lambda work: graft(*flags)(replace(work, model=file, adapter=None))
+
+    results = race(loads.dense(512, 3, 1), {name: on_file(file) for name, file in files.items()}, rounds)
+    plain = results["bf16"].speed
+    table(
+        ["1B", "tokens/s", "range", "of bf16", "peak MiB"],
+        (
+            [n, f"{r.speed:.0f}", f"{min(r.speeds):.0f} to {max(r.speeds):.0f}", f"{r.speed / plain:.2f}", r.peak_mib]
+            for n, r in results.items()
+        ),
+    )
+    large = on_file(gguf_bases.llama_8b(loads), "--max-memory", "8GiB")
+    table(MEMORY_HEADER, [memory_row("8B in Q4_K_M, --max-memory 8GiB", loads.dense(512, 2, 1), large)])
 
 
 def start(loads: Workloads, rounds: int) -> None:
@@ -226,7 +264,7 @@ def gradients(loads: Workloads, rounds: int) -> None:
 
 def main() -> None:
     timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, experts, rows_512, rows_2048]
-    timed += [full, threads, memory, gradients, start, tokenizer, many_rows, pretrain, domino]
+    timed += [gguf, full, threads, memory, long_rows, gradients, start, tokenizer, many_rows, pretrain, domino]
     timed += [serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)

@@ -58,7 +58,7 @@ class Workloads:
             import torch
             import transformers
 
-            config = transformers.AutoConfig.for_model(family, tie_word_embeddings=True, **shape)
+            config = transformers.AutoConfig.for_model(family, **{"tie_word_embeddings": True} | shape)
             transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
         return folder
 

@@ -26,6 +26,7 @@ dependencies:
   - libsentencepiece=0.2
   - prometheus-cpp=1.3
   - libcrc32c=1
+  - llama.cpp=9222=cpu* # Only libggml-base is used, for the types of GGUF files.
   - libiconv=1
   - libcurl>=8.10
   - openssl=3

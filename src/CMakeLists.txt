@@ -31,19 +31,24 @@ graft_library(graft_core
   SOURCES ops/autograd.cpp ops/backend.cpp ops/experts.cpp ops/recurrent.cpp ops/serving.cpp ops/weight.cpp
           formats/bitsandbytes.cpp formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
           formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
-          formats/weights_file.cpp formats/zip_directory.cpp
-  SOURCES model/batch.cpp model/partition.cpp model/rope_table.cpp model/layers/attention.cpp
-          model/layers/block_loader.cpp model/layers/decoder.cpp model/layers/delta_rule.cpp model/layers/experts.cpp
-          model/layers/linear.cpp model/layers/mlp.cpp model/layers/norm.cpp model/layers/pass.cpp model/layers/stage.cpp
-          model/layers/per_layer_inputs.cpp model/layers/short_convolution.cpp model/layers/vocabulary.cpp
-          model/schedule/schedule.cpp model/schedule/stage_run.cpp
-  SOURCES model/rope.cpp model/families/common.cpp model/families/families.cpp model/families/gemma.cpp
-          model/families/gemma4.cpp model/families/gpt2.cpp model/families/lfm2.cpp model/families/llama.cpp
-          model/families/mistral.cpp model/families/multimodal.cpp model/families/phi3.cpp
-          model/families/qwen.cpp model/families/qwen3_5.cpp
-          model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
+          formats/scaled_weights.cpp formats/weights_file.cpp formats/zip_directory.cpp
+  SOURCES model/batch.cpp model/partition.cpp model/rope_table.cpp model/layers/block_loader.cpp
+          model/layers/decoder.cpp model/layers/linear.cpp model/layers/norm.cpp model/layers/pass.cpp
+          model/layers/stage.cpp model/layers/vocabulary.cpp model/schedule/schedule.cpp model/schedule/stage_run.cpp
+          model/mixers/attention.cpp model/mixers/attention_steps.cpp model/mixers/delta_rule.cpp
+          model/mixers/experts.cpp model/mixers/latent_attention.cpp model/mixers/mamba.cpp model/mixers/mlp.cpp
+          model/mixers/parallel.cpp model/mixers/per_layer_inputs.cpp model/mixers/router.cpp
+          model/mixers/short_convolution.cpp
+  SOURCES model/rope.cpp model/families/block.cpp model/families/common.cpp model/families/deepseek.cpp
+          model/families/families.cpp model/families/gemma.cpp model/families/gemma4.cpp model/families/glm.cpp
+          model/families/gpt2.cpp model/families/gpt_oss.cpp model/families/granite.cpp model/families/lfm2.cpp
+          model/families/llama.cpp model/families/mamba_hybrids.cpp model/families/mistral.cpp
+          model/families/mixtures.cpp model/families/multimodal.cpp model/families/muse_glimmer.cpp
+          model/families/olmo3.cpp model/families/phi3.cpp model/families/quantized.cpp model/families/qwen.cpp
+          model/families/qwen3_5.cpp
+  SOURCES model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
           model/adapters/merging.cpp model/adapters/new_tokens.cpp model/adapters/packing.cpp model/adapters/saving.cpp
-          model/adapters/sites.cpp model/adapters/starting.cpp model/weights/identity.cpp
+          model/adapters/sites.cpp model/adapters/starting.cpp model/weights/expert_stacks.cpp model/weights/identity.cpp
           model/weights/initialization.cpp model/weights/loading.cpp model/weights/placing.cpp
           model/weights/quantization.cpp model/weights/rounding.cpp model/weights/sharding.cpp model/weights/source.cpp
   SOURCES train/checkpoints.cpp train/evaluation.cpp train/loop.cpp train/step.cpp train/trainer.cpp train/verdict.cpp
@@ -67,6 +72,7 @@ if(NOT GRAFT_CORE_ONLY)
             ops/cpu/experts.cpp ops/cpu/precision.cpp ops/cpu/recurrent.cpp ops/cpu/serving.cpp
     PUBLIC graft_core graft_cpu_kernels)
   add_subdirectory(export)
+  add_subdirectory(import)
   add_subdirectory(server)
   add_subdirectory(workflows)
   add_subdirectory(frontends)

@@ -45,7 +45,8 @@ add_subdirectory(parallel)
 add_subdirectory(train)
 
 if(NOT GRAFT_CORE_ONLY)
-  graft_test(cpu_backend_test SOURCES ops/cpu_backend_test.cpp LIBRARIES graft_cpu_ops)
+  graft_test(cpu_backend_test SOURCES ops/mixers_test.cpp ops/products_test.cpp ops/rowwise_test.cpp
+             LIBRARIES graft_cpu_ops)
   graft_test_program(model_probe SOURCES cli/model_probe.cpp LIBRARIES graft_cli)
   graft_test_program(tune_probe SOURCES cli/tune_probe.cpp LIBRARIES graft_tune_commands)
   find_package(rapidcheck REQUIRED)

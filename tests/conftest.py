@@ -116,6 +116,12 @@ def graft(build, tmp_path):
     return Graft(build, tmp_path)
 
 
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """Keeps the folders that Graft makes for GGUF files out of the user's cache."""
+    monkeypatch.setenv("GRAFT_CACHE", str(tmp_path / "cache"))
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """tiny(family) gives the folder of a random model. Tests must not change it."""

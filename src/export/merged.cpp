@@ -4,8 +4,42 @@
 #include "base/spelling.h"
 #include "export/narrowing.h"
 #include "formats/safetensors.h"
+#include "formats/scaled_weights.h"
+#include "model/weights/expert_stacks.h"
 
 namespace graft::exporting {
+
+namespace {
+
+// The merged model isn't quantised, so any FP8 among these is expanded. A vector in f32 keeps its type, because a
+// router's choice depends on small differences between its biases.
+std::vector<formats::PlannedTensor> carried_tensors(const model::MergedModel& merged, at::ScalarType type) {
+  std::vector<formats::PlannedTensor> planned;
+  formats::NamedTensors left = merged.carried;
+  for (const auto& [name, tensor] : merged.carried) {
+    const std::string module = name.substr(0, name.rfind('.'));
+    if (!name.ends_with(".weight") || tensor.dim() != 2 || !formats::is_fp8(left, module)) continue;
+    const ops::Weight weight =
+        formats::take_fp8(left, module, tensor.size(0), tensor.size(1), merged.fp8_block, merged.config.place);
+    planned.push_back({name, tensor.sizes().vec(), type, [weight, type] {
+                         Tensor values = weight.dense().to(type);
+                         formats::release_pages(weight.values);
+                         return values;
+                       }});
+  }
+  for (const auto& [name, tensor] : left) {
+    const bool keeps_type = !tensor.is_floating_point() || (tensor.dim() == 1 && tensor.scalar_type() == at::kFloat);
+    const at::ScalarType own_type = keeps_type ? tensor.scalar_type() : type;
+    planned.push_back({name, tensor.sizes().vec(), own_type, [stored = tensor, own_type] {
+                         Tensor values = stored.to(own_type, /*non_blocking=*/false, /*copy=*/true);
+                         formats::release_pages(stored);
+                         return values;
+                       }});
+  }
+  return planned;
+}
+
+}  // namespace
 
 Json config_for(Json config, at::ScalarType type) {
   // transformers 4 reads only the second key.
@@ -38,15 +72,8 @@ void write_merged(const model::MergedModel& merged, at::ScalarType type, model::
                          return values;
                        }});
   }
-  for (const auto& [name, tensor] : merged.carried) {
-    const at::ScalarType own_type = tensor.is_floating_point() ? type : tensor.scalar_type();
-    planned.push_back({name, tensor.sizes().vec(), own_type, [stored = tensor, own_type] {
-                         Tensor values = stored.to(own_type, /*non_blocking=*/false, /*copy=*/true);
-                         formats::release_pages(stored);
-                         return values;
-                       }});
-  }
-  formats::write_model_weights(folder, planned, shard_bytes);
+  std::ranges::move(carried_tensors(merged, type), std::back_inserter(planned));
+  formats::write_model_weights(folder, model::in_saved_layout(std::move(planned), merged.config), shard_bytes);
   write_json(folder / "config.json", config_for(merged.config.json, type));
 }
 

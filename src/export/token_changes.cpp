@@ -58,10 +58,14 @@ TokenChanges token_changes(const Source& source, Training training) {
   const std::string head = vocabulary.head.name + ".weight";
   const bool replaces = adapter.saves(embedding) || adapter.saves(head);
   const bool trains = training == Training::kAhead && (adapter.trains(embedding) || adapter.trains(head));
-  const Table input{vocabulary.embedding.under(adapter).weight.values, adapter.embedding_rows,
-                    vocabulary.embedding.weight.values};
-  const Table output{vocabulary.head_under(adapter).weight.values, vocabulary.head_rows(adapter),
-                     vocabulary.head_under(model::no_adapter()).weight.values};
+  // A packed table is expanded only if its values will be read.
+  const auto values_of = [&](const ops::Weight& table) {
+    return replaces || adapter.new_tokens > 0 ? table.dense() : table.values;
+  };
+  const Table input{values_of(vocabulary.embedding.under(adapter).weight), adapter.embedding_rows,
+                    values_of(vocabulary.embedding.weight)};
+  const Table output{values_of(vocabulary.head_under(adapter).weight), vocabulary.head_rows(adapter),
+                     values_of(vocabulary.head_under(model::no_adapter()).weight)};
   TokenChanges changes{.replaces_table = replaces};
   if (trains) insert_all(at::arange(base.config.vocabulary), changes.older_ids);
   for (const Table& table : {input, output}) {

@@ -17,9 +17,18 @@ constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr uint64_t kMostHeaderBytes = 100'000'000;  // The safetensors library's own limit.
 
-constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
-    {"F32", at::kFloat}, {"BF16", at::kBFloat16}, {"F16", at::kHalf}, {"F64", at::kDouble}, {"I64", at::kLong},
-    {"I32", at::kInt},   {"I16", at::kShort},     {"I8", at::kChar},  {"U8", at::kByte},    {"BOOL", at::kBool}};
+constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {{"F32", at::kFloat},
+                                                                  {"BF16", at::kBFloat16},
+                                                                  {"F16", at::kHalf},
+                                                                  {"F64", at::kDouble},
+                                                                  {"I64", at::kLong},
+                                                                  {"I32", at::kInt},
+                                                                  {"I16", at::kShort},
+                                                                  {"I8", at::kChar},
+                                                                  {"U8", at::kByte},
+                                                                  {"BOOL", at::kBool},
+                                                                  {"F8_E4M3", at::kFloat8_e4m3fn},
+                                                                  {"F8_E8M0", at::kFloat8_e8m0fnu}};
 
 template <class List>
 List whole_numbers(const Json& list, const std::string& place) {
@@ -170,6 +179,7 @@ Tensor take_tensor(NamedTensors& tensors, const std::string& name, at::IntArrayR
     throw InputError("{}: tensor {} holds {}, not floating-point numbers", place, name,
                      c10::toString(tensor.scalar_type()));
   }
+  if (tensor.element_size() == 1) throw InputError("{}: tensor {} is in FP8, but its scales are missing", place, name);
   if (tensor.scalar_type() != at::kDouble) return tensor;
   Tensor narrowed = tensor.to(at::kFloat);
   release_pages(tensor);

@@ -116,6 +116,8 @@ void release_pages(const Tensor& tensor) {
   if (const FileRange* range = range_of(tensor)) range->file->release(range->offset, range->count);
 }
 
+bool is_view(const Tensor& tensor) { return range_of(tensor) != nullptr; }
+
 void read_into_memory(const std::vector<Tensor>& tensors) {
   constexpr uint64_t kCacheLine = 64;
   struct Move {

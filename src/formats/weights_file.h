@@ -51,6 +51,8 @@ class WeightsFile : public std::enable_shared_from_this<WeightsFile> {
 // Gives back the resident pages of a view, which stays readable. Other tensors are left alone.
 void release_pages(const Tensor& tensor);
 
+bool is_view(const Tensor& tensor);
+
 // Moves the views among `tensors` to memory of the process's own, after which nothing done to their files affects them.
 // Every tensor that shares a storage with one of them moves too. They share one allocation, which is in huge pages
 // if it is large, and which lives until the last of them goes.

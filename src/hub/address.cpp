@@ -54,8 +54,8 @@ std::string Address::uri() const {
 
 std::optional<Address> parse_address(std::string_view text, RepoKind kind) {
   Address address{.kind = kind};
-  const bool takes_path = kind == RepoKind::kDataset;
-  if (takes_path) skip(text, "datasets/");  // pandas, DuckDB and huggingface_hub write this prefix.
+  const bool takes_path = kind == RepoKind::kDataset || text.ends_with(".gguf");
+  if (kind == RepoKind::kDataset) skip(text, "datasets/");  // pandas, DuckDB and huggingface_hub write this prefix.
 
   const std::string_view owner = take_until(text, "/");
   skip(text, "/");

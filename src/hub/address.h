@@ -17,14 +17,15 @@ struct Address {
   RepoKind kind = RepoKind::kModel;
   std::string name;  // "owner/name", or "bucket/folder"
   std::string revision = "main";
-  std::string path;  // A path or a glob inside a data set.
+  std::string path;  // A path or a glob inside a data set, or a model's GGUF file.
   std::string_view scheme = kScheme;
 
   std::string_view kind_in_urls() const { return kind == RepoKind::kModel ? "models" : "datasets"; }
   std::string uri() const;  // Returns the repository's address, for messages.
 };
 
-// Parses `owner/name[@revision]`, followed for a data set by `[/path]`. Returns nothing for any other text.
+// Parses `owner/name[@revision]`, followed by `[/path]` for a data set or `[/FILE.gguf]` for a model. Returns nothing
+// for any other text.
 std::optional<Address> parse_address(std::string_view text, RepoKind kind);
 
 std::vector<std::string_view> components(std::string_view path);

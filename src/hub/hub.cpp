@@ -18,7 +18,8 @@ ModelFolder fetch_model(const Address& address, ModelFiles files) {
   const Snapshot snapshot =
       fetch_snapshot(address, [&](const Contents& contents) { return select_model_files(address, contents, files); });
   if (!snapshot.selection.note.empty()) log::warn("{}: {}", address.uri(), snapshot.selection.note);
-  return {snapshot.folder, address.name, snapshot.commit};
+  if (address.path.empty()) return {snapshot.folder, address.name, snapshot.commit};
+  return {snapshot.folder / address.path, address.name + "/" + address.path, snapshot.commit};
 }
 
 // S3 has no commits, so the model can't be pinned. Like a local folder, it is whatever the address holds at the time.
@@ -38,7 +39,9 @@ std::optional<ModelFolder> local_model(const std::string& source) {
   const fs::file_status status = fs::status(path, error);
   if (error == std::errc::permission_denied) throw InputError("{}: can't be read: {}", source, error.message());
   if (!fs::exists(status)) return std::nullopt;
-  if (!fs::is_directory(status)) throw InputError("{}: is a file. Name the model's folder instead", source);
+  // Ollama's files have no extension, so a GGUF file is told by its first bytes.
+  if (!fs::is_directory(status) && !(fs::is_regular_file(status) && MappedFile(path).bytes().starts_with("GGUF")))
+    throw InputError("{}: is a file, but not a GGUF file. Name the model's folder instead", source);
   if (const fs::path normal = path.lexically_normal(); fs::equivalent(normal, path, error)) path = normal;
   if (!path.has_filename()) path = path.parent_path();
   return ModelFolder{path, path.string()};
@@ -46,18 +49,25 @@ std::optional<ModelFolder> local_model(const std::string& source) {
 
 }  // namespace
 
+std::string ModelFolder::pinned() const {
+  if (revision.empty()) return name;
+  return fmt::format("{}{}@{}{}", kScheme, repository(), revision, name.substr(repository().size()));
+}
+
 ModelFolder resolve_model(const std::string& source, ModelFiles files) {
   if (source.starts_with(kS3Scheme)) return fetch_s3_model(source, files);
   if (source.starts_with(kScheme)) {
     std::string_view text = std::string_view(source).substr(kScheme.size());
     if (text.ends_with('/')) text.remove_suffix(1);
     const auto address = parse_address(text, RepoKind::kModel);
-    if (!address) throw InputError("{}: is not of the form hf://owner/name[@revision]", source);
+    if (!address) throw InputError("{}: is not of the form hf://owner/name[@revision][/FILE.gguf]", source);
     return fetch_model(*address, files);
   }
   if (const auto folder = local_model(source)) return *folder;
 
   const auto address = parse_address(source, RepoKind::kModel);
+  if (source.ends_with(".gguf") && (!address || address->path.empty()))
+    throw InputError("{}: no such file. A file on the hub is written hf://owner/name/FILE.gguf", source);
   if (!address) throw InputError("{}: no such folder. A model on the hub is written owner/name", source);
   try {
     return fetch_model(*address, files);

@@ -16,18 +16,20 @@ class Unreachable : public Error {
 };
 
 struct ModelFolder {
-  fs::path path;
-  std::string name;      // "owner/name", "s3://bucket/folder", or the absolute path of a local folder
+  fs::path path;         // A folder, or a GGUF file.
+  std::string name;      // "owner/name[/FILE.gguf]", "s3://bucket/folder", or an absolute local path
   std::string revision;  // The commit, or empty if the model is not from the hub.
 
   // Returns an address for this exact model. For a model from the hub, it includes the commit and works on any machine.
-  std::string pinned() const { return revision.empty() ? name : "hf://" + name + "@" + revision; }
+  std::string pinned() const;
+  // For a model from the hub, returns "owner/name".
+  std::string repository() const { return name.substr(0, name.find('/', name.find('/') + 1)); }
 };
 
 enum class ModelFiles { kAll, kWithoutWeights };
 
 // Finds a model or an adapter. `source` is a folder, `hf://owner/name[@revision]`, `owner/name` or
-// `s3://bucket/folder`.
+// `s3://bucket/folder`; or a GGUF file, which on the hub is `hf://owner/name[@revision]/FILE.gguf`.
 ModelFolder resolve_model(const std::string& source, ModelFiles files = ModelFiles::kAll);
 
 // Lists names for a message: "a, b, c, d and 3 more".

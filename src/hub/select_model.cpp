@@ -35,6 +35,18 @@ bool has_vocabulary(const Contents& contents) {
          (has(contents, "vocab.json") && has(contents, "merges.txt"));
 }
 
+std::vector<std::string> gguf_files(const Contents& contents) {
+  std::vector<std::string> found;
+  std::ranges::copy_if(contents.paths, std::back_inserter(found),
+                       [](const std::string& path) { return path.ends_with(".gguf"); });
+  return found;
+}
+
+bool has_weights(const Contents& contents) {
+  return std::ranges::any_of(
+      contents.paths, [](const std::string& path) { return path.ends_with(".safetensors") || path.ends_with(".bin"); });
+}
+
 bool is_small_file(std::string_view path) {
   return std::ranges::find(kSmallFiles, path) != kSmallFiles.end() ||
          (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja"));
@@ -91,6 +103,14 @@ void check_unlisted(const Address& address, const Contents& contents, ModelFiles
 }  // namespace
 
 Selection select_model_files(const Address& address, const Contents& contents, ModelFiles files) {
+  if (!address.path.empty()) {  // A GGUF file holds the config and the tokenizer too.
+    if (has(contents, address.path)) return {{address.path}};
+    throw InputError("{}: lacks {}. Its GGUF files: {}", address.uri(), address.path, a_few(gguf_files(contents)));
+  }
+  if (const std::vector<std::string> found = gguf_files(contents);
+      !found.empty() && contents.listed && !has_weights(contents)) {
+    throw InputError("{}: has only GGUF files. Name one, as in {}/{}", address.uri(), address.uri(), found[0]);
+  }
   Selection selection;
   std::ranges::copy_if(contents.paths, std::back_inserter(selection.paths), is_small_file);
   if (!has_vocabulary(contents) && has(contents, kOriginalVocabulary))

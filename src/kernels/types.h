@@ -47,7 +47,16 @@ struct Heads {
 
 enum class NormKind { kRms, kLayer };
 
-enum class Nonlinearity { kSilu, kGeluTanh };
+enum class Nonlinearity {
+  kSilu,
+  kGeluTanh,
+  kReluSquared,
+  // This is gpt-oss's, and is always gated. Its gate and up values alternate. With g = min(gate, limit) and
+  // u = clamp(up, ±limit), it gives (u + 1) g sigmoid(sharpness * g).
+  kClampedSwiglu
+};
+inline constexpr float kSwigluLimit = 7;
+inline constexpr float kSwigluSharpness = 1.702F;
 
 // One step of PyTorch's AdamW.
 struct AdamWStep {

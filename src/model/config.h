@@ -18,6 +18,23 @@ struct DropoutRates {
   float attention = 0;
 };
 
+// Which mixers a block has. It mixes tokens with the first two and then channels with the last two. If it has both of a
+// pair, they run side by side.
+struct BlockParts {
+  bool attention = true;
+  bool recurrent = false;  // The delta rule, Mamba-2 or a short convolution.
+  bool mlp = true;
+  bool experts = false;
+};
+
+// How a checkpoint stores its weights, if it quantises them.
+struct StoredQuantization {
+  std::string
+      name;  // "NF4", "FP4", "FP8", "MXFP4" or a GGUF file's type, such as "Q4_K_M". It is empty if there is none.
+  enum class Method { kNone, kBitsAndBytes, kFp8, kMxfp4, kGguf } method = Method::kNone;
+  std::array<int64_t, 2> fp8_block = {128, 128};  // The rows and columns that share a scale.
+};
+
 class BlockLoader;
 
 struct Config {
@@ -31,10 +48,12 @@ struct Config {
   int64_t max_positions = 0;   // The context length, with the factor of a linear or YaRN RoPE applied.
   int64_t padding_token = -1;  // As in transformers, this token's embedding takes no gradient from the input.
   NormStyle norm;
+  std::optional<NormStyle> output_norm, final_norm;  // Where these are empty, `norm` applies.
   ModuleNames names;
 
   // Adds one block's stages to the decoder. Most families use load_transformer_block, which reads the fields below.
   std::function<void(BlockLoader& block)> load_block;
+  std::vector<BlockParts> parts;  // One for each block.
   // Where the blocks differ, these two have the largest sizes, and attention_of and mlp_of give a block's own.
   AttentionConfig attention;
   MlpConfig mlp;
@@ -42,20 +61,22 @@ struct Config {
   std::function<void(int64_t block, AttentionConfig& own)> vary_attention;  // These two may be empty.
   std::function<void(int64_t block, MlpConfig& own)> vary_mlp;
   MixtureConfig mixture;
-  std::vector<bool> recurrent;  // Whether each block has one of the next two in place of attention. It may be empty.
+  std::optional<LatentAttentionConfig> latent_attention;  // If this is set, every block's attention is latent.
+  std::optional<MambaConfig> mamba;
   std::optional<DeltaRuleConfig> delta_rule;
   std::optional<ShortConvolutionConfig> short_convolution;
   std::optional<PerLayerInputConfig> per_layer_inputs;
 
   double embedding_scale = 1;
-  double residual_scale = 1;  // This multiplies each stage's output.
+  bool normalizes_embedding = false;  // Each token's embedding gets an RMSNorm without a gain.
+  double residual_scale = 1;          // This multiplies each stage's output.
   double logit_scale = 1;
   double logit_cap = 0;  // A logit x becomes cap * tanh(x / cap). 0 means no cap.
 
   bool tied_head = false;
   bool transposed_weights = false;  // The blocks' weights are stored as [in, out].
   bool is_multimodal = false;       // The model is the text tower of a larger one.
-  bool prequantized = false;        // bitsandbytes has stored the blocks' weights in 4 bits.
+  StoredQuantization quantization;
   DropoutRates dropout;
   ExportSupport exports;
 
@@ -64,7 +85,9 @@ struct Config {
   // With longrope, a token's angles depend on the length of its whole row.
   bool rope_depends_on_length() const { return attention.rope && attention.rope->depends_on_length(); }
 
-  bool is_recurrent(int64_t block) const { return !recurrent.empty() && recurrent.at(block); }
+  bool is_quantized() const { return quantization.method != StoredQuantization::Method::kNone; }
+  bool is_bitsandbytes() const { return quantization.method == StoredQuantization::Method::kBitsAndBytes; }
+  bool is_quantized_gguf() const { return quantization.method == StoredQuantization::Method::kGguf; }
 
   void check_vocabulary(int64_t tokens) const {
     if (tokens <= vocabulary || !per_layer_inputs) return;

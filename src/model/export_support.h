@@ -11,6 +11,9 @@ namespace graft::model {
 
 // llama.cpp has a graph for each architecture. A graph fixes some settings, and reads the others from the file.
 struct LlamaCppGraph {
+  // What it does with a module that holds both gate and up.
+  enum class FusedMlp { kHoldsAsUp, kHoldsAsGateUp, kSplits };
+
   std::string name;  // Empty if llama.cpp lacks the family.
   kernels::Nonlinearity nonlinearity = kernels::Nonlinearity::kSilu;
   bool rotates_adjacent_pairs = false;  // Its RoPE pairs a head's values 2i and 2i + 1, not i and i + size / 2.
@@ -20,6 +23,11 @@ struct LlamaCppGraph {
   bool takes_windows = false;
   int64_t blocks_of_27b = 0;  // At this depth it scales attention by hidden / heads, not by the head's size.
   bool takes_partial_rope = false;
+  bool takes_multipliers = false;  // It reads Granite's four. In other graphs, any multipliers go into the weights.
+  bool takes_routing = false;      // Otherwise the router's weights are always normalised, and never scaled or grouped.
+  bool takes_dense_blocks = false;  // A mixture's first blocks may have an MLP in place of experts.
+  bool needs_own_head = false;      // It can't tie the head to the embedding.
+  FusedMlp fused_mlp = FusedMlp::kHoldsAsUp;
   int64_t rope_period = 0;    // If it isn't 0, the graph leaves RoPE out of the last block of each such period.
   bool scales_scores = true;  // Otherwise its attention scale is 1.
   std::string final_norm = "output_norm";  // Its name for the norm before the head.

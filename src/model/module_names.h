@@ -17,6 +17,9 @@ struct ModuleNames {
   // The prefixes of tensors that Graft doesn't use, but that the model's own class needs, such as a vision tower's.
   std::vector<std::string> carried;
 
+  // The endings of the linear modules and tables on which PEFT can't load an adapter in this family.
+  std::vector<std::string> unadaptable;
+
   // Each of these pairs is some text and what replaces it, and the first that matches applies.
   using Renamings = std::vector<std::pair<std::string, std::string>>;
   // transformers renames some modules as it loads them, and PEFT goes by the new names.
@@ -35,9 +38,13 @@ struct ModuleNames {
   std::string stored_name(const std::string& loaded) const {
     std::string name = with_stored_prefix(loaded);
     for (const auto& [stored, part] : loaded_parts) {
+      if (name.find(stored) != std::string::npos) return name;
       if (const size_t at = name.find(part); at != std::string::npos) return name.replace(at, part.size(), stored);
     }
     return name;
+  }
+  bool is_adaptable(const std::string& stored) const {
+    return std::ranges::none_of(unadaptable, [&](const std::string& ending) { return stored.ends_with(ending); });
   }
   bool is_carried(const std::string& stored) const {
     return std::ranges::any_of(carried, [&](const std::string& prefix) { return stored.starts_with(prefix); });

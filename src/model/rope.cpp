@@ -20,13 +20,14 @@ std::vector<float> frequency_factors(const Settings& parameters, const std::stri
 }
 
 double yarn_amplitude(const Settings& parameters, double factor) {
-  const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
   const double rotated = parameters.get("mscale", 0.0);
   const double all = parameters.get("mscale_all_dim", 0.0);
-  return rotated != 0 && all != 0 ? gain(rotated) / gain(all) : gain(1);
+  return rotated != 0 && all != 0 ? yarn_gain(factor, rotated) / yarn_gain(factor, all) : yarn_gain(factor, 1);
 }
 
 }  // namespace
+
+double yarn_gain(double factor, double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; }
 
 Settings rope_parameters(const Settings& config, double usual_base) {
   const char* key =

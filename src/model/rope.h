@@ -47,11 +47,17 @@ struct Rope {
   std::variant<std::monostate, Linear, Llama3, Yarn, LongRope, Proportional> scaling;
 
   bool operator==(const Rope&) const = default;
-  bool depends_on_length() const { return std::holds_alternative<LongRope>(scaling); }
+  bool depends_on_length() const {
+    const auto* factors = std::get_if<LongRope>(&scaling);
+    return factors != nullptr && factors->short_factors != factors->long_factors;
+  }
 };
 
 // transformers 4 has rope_theta and rope_scaling; transformers 5 has both in rope_parameters. Returns the latter form.
 Settings rope_parameters(const Settings& config, double usual_base);
+
+// YaRN's mscale, by which it sharpens the softmax in a context that is `factor` times as long.
+double yarn_gain(double factor, double weight);
 
 Rope read_rope(const Settings& parameters, int64_t head_size, int64_t max_positions);
 

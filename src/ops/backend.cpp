@@ -41,7 +41,7 @@ Tensor by_head(const Tensor& x, int64_t size) { return x.to(at::kFloat).unflatte
 // x Wᵀ
 Tensor product(const Tensor& x, const Tensor& matrix) { return x.mm(matrix.to(x.scalar_type()).t()); }
 Tensor product(const Tensor& x, const Weight& weight) {
-  return product(x, weight.is_nf4() ? weight.expanded() : weight.transposed ? weight.values.t() : weight.values);
+  return product(x, weight.transposed ? weight.dense().t() : weight.dense());
 }
 
 }  // namespace
@@ -71,6 +71,13 @@ Activation Backend::scale_shift(const Tensor& x, const Tensor& scale, const Tens
   return (shift.defined() ? scaled + shift : scaled).type_as(x);
 }
 
+Activation Backend::recomputed_scale_shift(const Activation& x, const Tensor& scale, const Tensor& shift) const {
+  return {scale_shift(x.value, scale, shift).value,
+          [this, input = x.keep(), factors = data_of(scale), offsets = data_of(shift)] {
+            return scale_shift(input(), factors, offsets).value;
+          }};
+}
+
 Activation Backend::norm(const Tensor& x, const Norm& norm) const {
   const Tensor wide = x.to(at::kFloat);
   const Tensor centered = norm.kind == kernels::NormKind::kLayer ? wide - wide.mean(1, true) : wide;
@@ -79,8 +86,17 @@ Activation Backend::norm(const Tensor& x, const Norm& norm) const {
 }
 
 Activation Backend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
+  using enum kernels::Nonlinearity;
+  if (function == kClampedSwiglu) {
+    const auto pairs = x.value.to(at::kFloat).unflatten(1, {-1, 2}).unbind(2);
+    const Tensor gate = pairs[0].clamp_max(kernels::kSwigluLimit);
+    const Tensor up = pairs[1].clamp(-kernels::kSwigluLimit, kernels::kSwigluLimit);
+    return ((up + 1) * gate * (gate * kernels::kSwigluSharpness).sigmoid()).type_as(x.value);
+  }
   const auto halves = x.value.to(at::kFloat).chunk(gated ? 2 : 1, 1);
-  const Tensor y = function == kernels::Nonlinearity::kSilu ? at::silu(halves[0]) : at::gelu(halves[0], "tanh");
+  const Tensor y = function == kSilu       ? at::silu(halves[0])
+                   : function == kGeluTanh ? at::gelu(halves[0], "tanh")
+                                           : halves[0].relu().square();
   return (gated ? y * halves[1] : y).type_as(x.value);
 }
 
@@ -135,7 +151,10 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
         at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).tril(segment.earlier_length);
     if (attention.window > 0) visible = visible.triu(segment.earlier_length + 1 - attention.window);
     const Tensor scores = soft_capped(q.bmm(kv[0].transpose(1, 2)) * attention.scale, attention.cap);
-    Tensor weights = scores.masked_fill(visible.logical_not(), -std::numeric_limits<float>::infinity()).softmax(2);
+    Tensor logits = scores.masked_fill(visible.logical_not(), -std::numeric_limits<float>::infinity());
+    if (attention.sinks.defined())
+      logits = at::cat({logits, attention.sinks.view({-1, 1, 1}).expand({-1, segment.length, 1})}, 2);
+    Tensor weights = logits.softmax(2).slice(2, 0, seen.size(0));
     if (attention.dropout.probability > 0) {
       const Tensor keys = attention.dropout.keys.narrow(0, segment.begin, segment.length);
       weights = weights * dropout_factors(attention.dropout, keys, heads.query, seen.size(0));

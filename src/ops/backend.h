@@ -11,9 +11,9 @@
 
 namespace graft::ops {
 
-using kernels::DeltaHeads;
 using kernels::Heads;
 using kernels::Range;
+using kernels::RecurrentHeads;
 using kernels::Segment;
 
 // A value that may be cheaper to work out again than to store until the backward pass.
@@ -104,6 +104,8 @@ struct Attention {
   int64_t window = 0;  // The number of keys that a query sees, its own included. 0 means all of them.
   double cap = 0;      // The scores' soft cap: see soft_capped.
   Tensor bounds;       // int32 [segments + 1], on the device: where each begins, then the end. May be undefined.
+  Tensor sinks;  // f32 [query heads]: a logit that joins each of a head's softmaxes but has no value. May be undefined.
+  bool values_are_keys = false;  // Only for paged_attention: `qkv` and the cache then hold no separate values.
 };
 
 // Where a batch's keys and values live in the cache. A segment's pages, in order, start at table[earlier_begin], and
@@ -175,8 +177,10 @@ class Backend {
   virtual Tensor linear(const Activation& x, const std::vector<LinearPart>& parts) const;
   // x * scale + shift, column by column. One of the two may be undefined.
   virtual Activation scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift) const;
+  // The same, with a result that the backward pass computes again from x's recipe.
+  Activation recomputed_scale_shift(const Activation& x, const Tensor& scale, const Tensor& shift) const;
   virtual Activation norm(const Tensor& x, const Norm& norm) const;
-  // f(x), or when gated f(left half) * right half.
+  // f(x), or when gated f(left half) * right half. kClampedSwiglu has its own layout.
   virtual Activation activate(const Activation& x, kernels::Nonlinearity function, bool gated) const;
   virtual Activation dropout(const Activation& x, const Dropout& dropout) const;
   virtual Tensor add(const Tensor& a, const Tensor& b) const;
@@ -197,8 +201,13 @@ class Backend {
   // value head has a state S [key size, value size], and with that head's g and β, a token does
   //   S ← e^g S        S ← S + k (β (v - Sᵀk))ᵀ        o = Sᵀq
   // `log_decay` is g. It and `beta` are f32 [tokens, value heads].
-  virtual Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
-                            const Recurrence& recurrence) const;
+  virtual Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta,
+                            const RecurrentHeads& heads, const Recurrence& recurrence) const;
+  // Mamba-2's scan. Each value head has a state S [key size, value size], and with that head's g and Δ, a token does
+  //   S ← e^g S + B (Δx)ᵀ        y = SᵀC + skip * x
+  // `log_decay` is g and `step` is Δ. They are f32 [tokens, value heads], and `skip` is f32 [value heads].
+  virtual Tensor state_space(const Activation& x_b_c, const Tensor& log_decay, const Tensor& step, const Tensor& skip,
+                             const RecurrentHeads& heads, const Recurrence& recurrence) const;
   // Copies each token to its rows.
   virtual Activation dispatch(const Activation& x, const Dispatch& dispatch) const;
   virtual Tensor grouped_linear(const Activation& x, const GroupedLinear& layer) const;

@@ -38,7 +38,7 @@ class HalfPrecision final : public Base {
  private:
   Tensor rounded(const Tensor& x) const { return x.to(type_).to(at::kFloat); }
   Weight narrowed(const Weight& weight) const {
-    return weight.is_nf4() ? weight : Weight::of(weight.values.to(type_), weight.transposed);
+    return weight.is_packed() ? weight : Weight::of(weight.values.to(type_), weight.transposed);
   }
 
   at::ScalarType type_;

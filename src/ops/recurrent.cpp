@@ -10,7 +10,7 @@
 namespace graft::ops {
 namespace {
 
-constexpr int64_t kDeltaChunk = 64;
+constexpr int64_t kScanChunk = 64;
 
 // The state that a segment starts from, in this shape. When decoding, it is a view of the sequence's slot.
 Tensor starting_state(const Recurrence& recurrence, size_t segment, at::IntArrayRef shape, const Tensor& like) {
@@ -20,56 +20,85 @@ Tensor starting_state(const Recurrence& recurrence, size_t segment, at::IntArray
 
 Tensor unit_heads(const Tensor& x) { return x * (x.square().sum(-1, true) + kernels::kHeadLengthEpsilon).rsqrt(); }
 
+// Each of these is [value heads, tokens, size]. The size of g and of beta is 1.
+struct HeadInputs {
+  Tensor q, k, v, g, beta;
+};
+
 // Takes one chunk of tokens at once. With G the running sum of g, and D_ij = exp(G_i - G_j) for j <= i and 0 otherwise:
-//   (I + strictly_lower(diag(β) K Kᵀ ⊙ D)) U = diag(β) (V - diag(e^G) K S)
 //   O = diag(e^G) Q S + (Q Kᵀ ⊙ D) U
 //   S ← e^G_last S + Kᵀ diag(e^(G_last - G)) U
-// q, k and v are [heads, tokens, size], and g and beta are [heads, tokens, 1].
-Tensor delta_chunk(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& g, const Tensor& beta,
-                   Tensor& state) {
+// Without a β, U is V. With one, it is the delta rule's:
+//   (I + strictly_lower(diag(β) K Kᵀ ⊙ D)) U = diag(β) (V - diag(e^G) K S)
+Tensor scan_chunk(const HeadInputs& chunk, Tensor& state) {
+  const auto& [q, k, v, g, beta] = chunk;
   const int64_t tokens = q.size(1);
   const Tensor sums = g.cumsum(1);
   const Tensor later = at::ones({tokens, tokens}, q.options().dtype(at::kBool)).triu(1);
   const Tensor decay = (sums - sums.transpose(1, 2)).masked_fill(later, -std::numeric_limits<float>::infinity()).exp();
-  const Tensor system = (beta * k.bmm(k.transpose(1, 2)) * decay).tril(-1) + at::eye(tokens, q.options());
-  const Tensor u = at::linalg_solve_triangular(system, beta * (v - sums.exp() * k.bmm(state)), /*upper=*/false);
+  Tensor u = v;
+  if (beta.defined()) {
+    const Tensor system = (beta * k.bmm(k.transpose(1, 2)) * decay).tril(-1) + at::eye(tokens, q.options());
+    u = at::linalg_solve_triangular(system, beta * (v - sums.exp() * k.bmm(state)), /*upper=*/false);
+  }
   Tensor out = sums.exp() * q.bmm(state) + (q.bmm(k.transpose(1, 2)) * decay).bmm(u);
   const Tensor last = sums.slice(1, -1);
   state = last.exp() * state + k.transpose(1, 2).bmm((last - sums).exp() * u);
   return out;
 }
 
-Tensor chunked_delta_rule(const Tensor& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
-                          const Recurrence& recurrence) {
-  const auto parts =
-      qkv.to(at::kFloat).split_with_sizes({heads.key_width(), heads.key_width(), heads.value_width()}, 1);
-  const auto by_head = [](const Tensor& x, int64_t size) { return x.unflatten(1, {-1, size}).transpose(0, 1); };
-  const auto for_value_heads = [&](const Tensor& x) {
-    return unit_heads(by_head(x, heads.key_size)).repeat_interleave(heads.value / heads.key, 0);
-  };
+// Returns [value heads, tokens, value size].
+Tensor scan_in_chunks(const HeadInputs& inputs, const Recurrence& recurrence) {
   std::vector<int64_t> lengths;
   for (const Segment& segment : recurrence.segments) {
-    for (int64_t first = 0; first < segment.length; first += kDeltaChunk)
-      lengths.push_back(std::min(kDeltaChunk, segment.length - first));
+    for (int64_t first = 0; first < segment.length; first += kScanChunk)
+      lengths.push_back(std::min(kScanChunk, segment.length - first));
   }
-  const auto chunks = [&](const Tensor& x) { return x.split_with_sizes(lengths, 1); };
-  const auto q = chunks(for_value_heads(parts[0]) / std::sqrt(static_cast<double>(heads.key_size)));
-  const auto k = chunks(for_value_heads(parts[1]));
-  const auto v = chunks(by_head(parts[2], heads.value_size));
-  const auto g = chunks(by_head(log_decay, 1));
-  const auto b = chunks(by_head(beta, 1));
+  const auto chunks = [&](const Tensor& x) {
+    return x.defined() ? x.split_with_sizes(lengths, 1) : std::vector<Tensor>(lengths.size());
+  };
+  const auto q = chunks(inputs.q), k = chunks(inputs.k), v = chunks(inputs.v);
+  const auto g = chunks(inputs.g), beta = chunks(inputs.beta);
 
   std::vector<Tensor> outputs;
   for (size_t index = 0; index < recurrence.segments.size(); ++index) {
-    const Tensor start = starting_state(recurrence, index, {heads.value, heads.key_size, heads.value_size}, qkv);
+    const Tensor start = starting_state(recurrence, index, {k[0].size(0), k[0].size(2), v[0].size(2)}, inputs.v);
     Tensor state = start;
-    for (int64_t first = 0; first < recurrence.segments[index].length; first += kDeltaChunk) {
+    for (int64_t first = 0; first < recurrence.segments[index].length; first += kScanChunk) {
       const size_t i = outputs.size();
-      outputs.push_back(delta_chunk(q[i], k[i], v[i], g[i], b[i], state));
+      outputs.push_back(scan_chunk({q[i], k[i], v[i], g[i], beta[i]}, state));
     }
     if (recurrence.states.defined()) start.copy_(state);
   }
-  return at::cat(outputs, 1).transpose(0, 1).flatten(1).type_as(qkv).contiguous();
+  return at::cat(outputs, 1);
+}
+
+Tensor heads_first(const Tensor& x, int64_t size) { return x.unflatten(1, {-1, size}).transpose(0, 1); }
+Tensor tokens_first(const Tensor& x, const Tensor& like) {
+  return x.transpose(0, 1).flatten(1).type_as(like).contiguous();
+}
+
+Tensor for_value_heads(const Tensor& keys, const RecurrentHeads& heads) {
+  return heads_first(keys, heads.key_size).repeat_interleave(heads.value / heads.key, 0);
+}
+
+// Returns scan(first, others...). A scan's graph is several times the size of its inputs, so it is built only in the
+// backward pass.
+Tensor with_graph_in_backward(const std::function<Tensor(const std::vector<Tensor>&)>& scan, const Activation& first,
+                              std::vector<Tensor> others) {
+  std::vector<Tensor> inputs = {first.value};
+  std::ranges::copy(others, std::back_inserter(inputs));
+  std::vector<Tensor> values(inputs.size());
+  std::ranges::transform(inputs, values.begin(), data_of);
+  std::ranges::transform(others, others.begin(), data_of);
+  return differentiable(scan(values), inputs, [scan, recipe = first.keep(), others](const Tensor& d_out) {
+    const at::AutoGradMode graph(true);
+    std::vector<Tensor> leaves = {data_of(recipe()).requires_grad_()};
+    for (const Tensor& value : others) leaves.push_back(data_of(value).requires_grad_());
+    scan(leaves).backward(d_out);
+    for (Tensor& leaf : leaves) leaf = Tensor(leaf.grad());
+    return leaves;
+  });
 }
 
 }  // namespace
@@ -90,19 +119,35 @@ Activation Backend::causal_convolution(const Tensor& x, const Tensor& weight, co
   return at::cat(outputs).type_as(x);
 }
 
-// The chunks' graph is several times the size of the inputs, so it is built only in the backward pass.
-Tensor Backend::delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
-                           const Recurrence& recurrence) const {
-  const Tensor out = chunked_delta_rule(data_of(qkv.value), data_of(log_decay), data_of(beta), heads, recurrence);
-  const auto backward = [input = qkv.keep(), g = data_of(log_decay), b = data_of(beta), heads,
-                         recurrence](const Tensor& d_out) {
-    const at::AutoGradMode graph(true);
-    std::vector<Tensor> leaves;
-    for (const Tensor& value : {input(), g, b}) leaves.push_back(data_of(value).requires_grad_());
-    chunked_delta_rule(leaves[0], leaves[1], leaves[2], heads, recurrence).backward(d_out);
-    return std::vector{leaves[0].grad(), leaves[1].grad(), leaves[2].grad()};
+Tensor Backend::delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta,
+                           const RecurrentHeads& heads, const Recurrence& recurrence) const {
+  const auto scan = [heads, recurrence](const std::vector<Tensor>& in) {
+    const auto parts =
+        in[0].to(at::kFloat).split_with_sizes({heads.key_width(), heads.key_width(), heads.value_width()}, 1);
+    const HeadInputs inputs{
+        .q = unit_heads(for_value_heads(parts[0], heads)) / std::sqrt(static_cast<double>(heads.key_size)),
+        .k = unit_heads(for_value_heads(parts[1], heads)),
+        .v = heads_first(parts[2], heads.value_size),
+        .g = heads_first(in[1], 1),
+        .beta = heads_first(in[2], 1)};
+    return tokens_first(scan_in_chunks(inputs, recurrence), in[0]);
   };
-  return differentiable(out, {qkv.value, log_decay, beta}, backward);
+  return with_graph_in_backward(scan, qkv, {log_decay, beta});
+}
+
+Tensor Backend::state_space(const Activation& x_b_c, const Tensor& log_decay, const Tensor& step, const Tensor& skip,
+                            const RecurrentHeads& heads, const Recurrence& recurrence) const {
+  const auto scan = [heads, recurrence](const std::vector<Tensor>& in) {
+    const auto parts =
+        in[0].to(at::kFloat).split_with_sizes({heads.value_width(), heads.key_width(), heads.key_width()}, 1);
+    const Tensor x = heads_first(parts[0], heads.value_size);
+    const HeadInputs inputs{.q = for_value_heads(parts[2], heads),
+                            .k = for_value_heads(parts[1], heads),
+                            .v = x * heads_first(in[2], 1),
+                            .g = heads_first(in[1], 1)};
+    return tokens_first(scan_in_chunks(inputs, recurrence) + x * in[3].view({-1, 1, 1}), in[0]);
+  };
+  return with_graph_in_backward(scan, x_b_c, {log_decay, step, skip});
 }
 
 }  // namespace graft::ops

@@ -57,8 +57,11 @@ Tensor Backend::paged_attention(const Tensor& qkv, const Attention& attention, c
   cache.index_copy_(0, pages.rows, qkv.slice(1, attention.heads.query_width()));
   Attention gathered = attention;
   for (Segment& segment : gathered.segments) segment.earlier_begin *= kernels::kPageTokens;
-  const Tensor earlier = cache.unflatten(0, {-1, kernels::kPageTokens}).index_select(0, pages.table);
-  return this->attention(qkv, gathered, earlier.flatten(0, 1));
+  const Tensor earlier = cache.unflatten(0, {-1, kernels::kPageTokens}).index_select(0, pages.table).flatten(0, 1);
+  if (!attention.values_are_keys) return this->attention(qkv, gathered, earlier);
+  gathered.values_are_keys = false;
+  const Tensor with_values = at::cat({qkv, qkv.slice(1, attention.heads.query_width())}, 1);
+  return this->attention(with_values, gathered, earlier.repeat({1, 2}));
 }
 
 }  // namespace graft::ops

@@ -1,5 +1,6 @@
 #include "ops/weight.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/bucketize.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linspace.h>
@@ -13,6 +14,8 @@
 namespace graft::ops {
 namespace {
 
+using kernels::RowEncoding;
+
 Tensor midpoints(const Tensor& sorted) { return (sorted.slice(0, 0, -1) + sorted.slice(0, 1)) / 2; }
 
 // 0, 1 and, for i = 0..6, ±10^(i - 6) times the midpoints of 2^i equal parts of [0.1, 1].
@@ -25,14 +28,61 @@ Tensor scale_codes() {
   return std::get<0>(at::cat(parts).sort());
 }
 
+// Looks up each byte's two codes, and returns their values in the order `first`, `second`.
+Tensor values_of_nibbles(const std::array<float, 16>& code_values, const Tensor& first, const Tensor& second) {
+  const Tensor table = upload(at::tensor(at::ArrayRef<float>(code_values)), first.device());
+  return table.index_select(0, at::stack({first, second}, -1).flatten().to(at::kInt));
+}
+
+Tensor expand_nf4(const Weight& weight) {
+  const int64_t count = weight.out * weight.in;
+  const Tensor& codes = weight.values;
+  const Tensor values = values_of_nibbles(*weight.code_values, codes.bitwise_right_shift(4), codes.bitwise_and(15));
+  const Tensor scales = weight.scales.repeat_interleave(kernels::kNf4Block);
+  return (values.slice(0, 0, count) * scales.slice(0, 0, count)).view({weight.out, weight.in});
+}
+
+// Returns f32 [rows, columns], with the columns in their stored order.
+Tensor expand_stored_rows(const RowEncoding& encoding, const Tensor& bytes, const Tensor& scales, int64_t columns) {
+  const int64_t rows = bytes.size(0);
+  if (encoding.kind == RowEncoding::Kind::kFp8) {
+    const Tensor spread = scales.repeat_interleave(encoding.block_values, 1).slice(1, 0, columns);
+    return bytes.view(at::kFloat8_e4m3fn).to(at::kFloat).mul_(spread);
+  }
+  if (encoding.kind == RowEncoding::Kind::kMxfp4) {
+    return values_of_nibbles(kernels::kMxfp4Codes, bytes.bitwise_and(15), bytes.bitwise_right_shift(4))
+        .view({rows, scales.size(1), kernels::kMxfp4Block})
+        .mul_((scales.to(at::kFloat) - 127).exp2().unsqueeze(2))
+        .view({rows, columns});
+  }
+  Tensor values = at::empty({rows, columns}, at::kFloat);
+  const uint8_t* from = bytes.const_data_ptr<uint8_t>();
+  auto* to = values.mutable_data_ptr<float>();
+  at::parallel_for(0, rows, 16, [&, stride = bytes.stride(0)](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row)
+      encoding.expand_blocks(from + row * stride, to + row * columns, columns);
+  });
+  return values;
+}
+
+Tensor expand_rows(const RowEncoding& encoding, const Tensor& bytes, const Tensor& scales, int64_t columns) {
+  Tensor stored = expand_stored_rows(encoding, bytes, scales, columns);
+  if (encoding.stored_runs.empty()) return stored;
+  const Tensor runs = stored.unflatten(1, {std::ssize(encoding.stored_runs), -1});
+  return runs.index_select(1, upload(at::tensor(encoding.stored_runs), stored.device())).flatten(1);
+}
+
 }  // namespace
 
-Tensor Weight::expanded() const {
-  if (!is_nf4()) return (transposed ? values.t() : values).to(at::kFloat);
-  const Tensor codes = at::stack({values.bitwise_right_shift(4), values.bitwise_and(15)}, 1).flatten().to(at::kLong);
-  const Tensor table = upload(at::tensor(at::ArrayRef<float>(*code_values)), values.device());
-  const Tensor spread = scales.repeat_interleave(kernels::kNf4Block);
-  return (table.index_select(0, codes.slice(0, 0, out * in)) * spread.slice(0, 0, out * in)).view({out, in});
+Tensor Weight::dense() const {
+  if (encoding) return expand_rows(*encoding, values, scales, stored_columns());
+  return is_nf4() ? expand_nf4(*this) : values;
+}
+
+Tensor Weight::rows_at(const Tensor& indices) const {
+  const Tensor rows = values.index_select(0, indices);
+  if (!encoding) return rows.to(at::kFloat);
+  return expand_rows(*encoding, rows, scales.defined() ? scales.index_select(0, indices) : scales, stored_columns());
 }
 
 Tensor double_quantized(const Tensor& scales) {

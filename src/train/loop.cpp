@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/spelling.h"
+#include "model/weights/expert_stacks.h"
 
 namespace graft::train {
 namespace {
@@ -92,9 +93,13 @@ void Loop::restore(const Checkpoint& checkpoint) {
     scaler->overflows = saved.at("scaler").at("overflows");
   }
   const FlatParameters& parameters = trainer_.parameters();
-  parameters.fill(parameters.weights(), checkpoint.folder / hooks_.weights_file);
+  const fs::path weights_file = checkpoint.folder / hooks_.weights_file,
+                 optimizer_file = checkpoint.folder / kOptimizerFile;
+  formats::NamedTensors weights = formats::read_safetensors(weights_file);
+  model::unstack_experts(weights, trainer_.decoder().config);
+  parameters.fill(parameters.weights(), std::move(weights), weights_file);
   for (const auto& [prefix, flat] : optimizer_buffers())
-    parameters.fill(flat, checkpoint.folder / kOptimizerFile, prefix);
+    parameters.fill(flat, formats::read_safetensors(optimizer_file), optimizer_file, prefix);
   trainer_.weights_changed();
 }
 

@@ -59,6 +59,7 @@ class Trainer {
   // Returns the signal that any rank has received, or 0.
   int agree_on_signal(int own_signal) const;
 
+  const model::Decoder& decoder() const { return decoder_; }
   const FlatParameters& parameters() const { return parameters_; }
   const AdamW& optimizer() const { return optimizer_; }
   parallel::Groups groups() const { return groups_; }

@@ -1,8 +1,8 @@
 graft_library(graft_workflows_text
-  SOURCES build_corpus.cpp preview_data.cpp inputs/data_spec.cpp inputs/model_text.cpp inputs/run_settings.cpp
-          fine_tune/adapter_spec.cpp fine_tune/model_card.cpp pretrain/spec.cpp
+  SOURCES build_corpus.cpp preview_data.cpp inputs/data_spec.cpp inputs/model_folder.cpp inputs/model_text.cpp
+          inputs/run_settings.cpp fine_tune/adapter_spec.cpp fine_tune/model_card.cpp pretrain/spec.cpp
           run/folder.cpp run/resuming.cpp run/saved_files.cpp run/spec.cpp
-  PUBLIC graft_core graft_corpus graft_data graft_hub graft_option_tables graft_report
+  PUBLIC graft_core graft_corpus graft_data graft_hub graft_import graft_option_tables graft_report
   PRIVATE yaml-cpp::yaml-cpp)
 
 # The part that includes LibTorch.

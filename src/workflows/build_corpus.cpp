@@ -7,13 +7,14 @@
 #include "data/corpus/encoding.h"
 #include "data/sources/sources.h"
 #include "hub/hub.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/threads_option.h"
 
 namespace graft::workflows {
 namespace {
 
 data::CorpusEncoding choose_encoding(const CorpusSpec& spec) {
-  const fs::path folder = hub::resolve_model(spec.tokenizer, hub::ModelFiles::kWithoutWeights).path;
+  const fs::path folder = find_model(spec.tokenizer, hub::ModelFiles::kWithoutWeights).path;
   data::CorpusEncoding encoding{.tokenizer = text::Tokenizer::load(folder),
                                 .threads = static_cast<int>(spec.threads.value_or(usable_cores()))};
   if (!spec.append_eod) return encoding;

@@ -5,6 +5,7 @@
 #include "data/report.h"
 #include "hub/hub.h"
 #include "model/families/families.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/threads_option.h"
 
 namespace graft::workflows {
@@ -12,7 +13,7 @@ namespace graft::workflows {
 Options PreviewSpec::options() {
   Options all = {{.name = "model",
                   .target = &model,
-                  .help = "A folder, [hf://]owner/name[@revision] or s3://bucket/folder",
+                  .help = "A folder, FILE.gguf, [hf://]owner/name[@revision] or s3://bucket/folder",
                   .placeholder = "MODEL",
                   .required = true}};
   data.declare(all);
@@ -28,7 +29,7 @@ Options PreviewSpec::options() {
 }
 
 DataPreview preview_data(const PreviewSpec& spec) {
-  const fs::path folder = hub::resolve_model(spec.model, hub::ModelFiles::kWithoutWeights).path;
+  const fs::path folder = find_model(spec.model, hub::ModelFiles::kWithoutWeights).path;
   const model::Config config = model::read_config(folder);
   DataPreview preview{.text = load_model_text(folder, {}, spec.text)};
   const std::optional<data::TextFormat>& format = preview.text.format;

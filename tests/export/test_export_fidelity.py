@@ -23,7 +23,6 @@ from export_harness import (
 )
 from harness import (
     IDS,
-    VOCABULARY,
     Graft,
     edit_config,
     load_model,
@@ -36,6 +35,7 @@ from harness import (
 )
 from llama_cpp_harness import Model, to_gguf
 from safetensors.torch import load_file, save_file
+from tiny_configs import VOCABULARY
 from torchtune_harness import Tune, alpaca_rows, make_llama, model_overrides
 
 ROWS = make_rows(8)

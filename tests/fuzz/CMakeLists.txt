@@ -15,6 +15,7 @@ if(GRAFT_FUZZ)
   target_include_directories(graft_fuzz_target PUBLIC ..)
   graft_fuzzer(corpus LIBRARIES graft_corpus)
   graft_fuzzer(csv LIBRARIES graft_data)
+  graft_fuzzer(gguf LIBRARIES graft_import graft_gguf graft_tokenizer)
   graft_fuzzer(jinja LIBRARIES graft_chat)
   set(config_readers built_in.cpp config.cpp recipe.cpp unused_keys.cpp yaml.cpp)
   list(TRANSFORM config_readers PREPEND frontends/torchtune/config/)
@@ -24,13 +25,12 @@ if(GRAFT_FUZZ)
                       formats/weights_file.cpp formats/zip_directory.cpp)
   graft_fuzzer(pickle FILES ${weights_readers} LIBRARIES torch)
   graft_fuzzer(requests FILES server/api/body.cpp server/api/query.cpp server/api/reply_format.cpp LIBRARIES graft_data)
-  graft_fuzzer(safetensors FILES formats/lora_config.cpp formats/path_pattern.cpp formats/peft.cpp
-                                 ${weights_readers} model/config.cpp model/rope.cpp LIBRARIES torch)
+  graft_fuzzer(safetensors LIBRARIES graft_core)
   graft_fuzzer(tokenizer LIBRARIES graft_tokenizer)
 else()
-  graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp jinja.cpp overrides.cpp pickle.cpp
-                                 requests.cpp safetensors.cpp tokenizer.cpp
-             LIBRARIES graft_server graft_core graft_corpus graft_torchtune_text)
+  graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp gguf.cpp jinja.cpp overrides.cpp
+                                 pickle.cpp requests.cpp safetensors.cpp tokenizer.cpp
+             LIBRARIES graft_server graft_core graft_corpus graft_import graft_gguf graft_torchtune_text)
   set_target_properties(replay_test PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Nothing builds it here. It lists the entry points for clang-tidy.
   add_library(fuzzer_entry OBJECT EXCLUDE_FROM_ALL fuzzer.cpp)

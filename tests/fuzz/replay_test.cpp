@@ -44,6 +44,7 @@ void replay(Target (*make)(const fs::path&), int mutations) {
 
 TEST(Replay, Corpus) { replay(corpus, 1000); }
 TEST(Replay, Csv) { replay(csv, 2000); }
+TEST(Replay, Gguf) { replay(gguf, 1000); }
 TEST(Replay, Jinja) { replay(jinja, 4000); }
 TEST(Replay, Overrides) { replay(overrides, 1000); }
 TEST(Replay, Pickle) { replay(pickle, 2000); }

@@ -63,9 +63,13 @@ std::vector<std::string> weights_seeds() {
         R"("phi3","rope_scaling":{"type":"su","short_factor":[1],"long_factor":[2]},"partial_rotary_factor":0.5)",
         R"("gemma3_text","rope_parameters":{"full_attention":{"rope_type":"linear","factor":2}})",
         R"("mixtral","num_local_experts":4,"quantization_config":{"bnb_4bit_quant_type":"nf4"})",
+        R"("deepseek_v3","quantization_config":{"quant_method":"fp8","weight_block_size":[2,2]})",
+        R"("nemotron_h","hybrid_override_pattern":"M*-E","n_groups":2,"mamba_num_heads":4,"n_group":2)",
+        R"("falcon_h1","mamba_n_heads":2,"time_step_limit":[0,Infinity],"ssm_multipliers":[1,2,3,4,5])",
+        R"("gemma4_text","num_kv_shared_layers":0,"per_layer_config":{"0":{"head_dim":4}})",
         R"("gpt_bigcode","n_embd":8,"n_head":2,"n_layer":1)"}) {
     const std::string sizes = R"({"hidden_size":8,"intermediate_size":4,"num_hidden_layers":1,"vocab_size":9,)"
-                              R"("num_attention_heads":2,"num_key_value_heads":1,"model_type":)";
+                              R"("num_attention_heads":2,"num_key_value_heads":2,"model_type":)";
     seeds.push_back(with_files({{"config.json", sizes + family + "}"}}));
   }
   return seeds;

@@ -20,6 +20,7 @@ struct Target {
 // Each keeps the files that it needs in `scratch`.
 Target corpus(const fs::path& scratch);
 Target csv(const fs::path& scratch);
+Target gguf(const fs::path& scratch);
 Target jinja(const fs::path& scratch);
 Target overrides(const fs::path& scratch);
 Target pickle(const fs::path& scratch);

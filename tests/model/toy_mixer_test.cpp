@@ -5,7 +5,7 @@
 #include "infer/model.h"
 #include "model/adapters/merging.h"
 #include "model/adapters/saving.h"
-#include "model/layers/mlp.h"
+#include "model/mixers/mlp.h"
 #include "support/models.h"
 #include "support/tensors.h"
 #include "train/memory/plan.h"

@@ -5,8 +5,9 @@ import random
 import shutil
 
 import pytest
-from harness import VOCABULARY, Graft, make_model, make_rows, read_metrics, write_rows
+from harness import Graft, make_model, make_rows, read_metrics, write_rows
 from safetensors.torch import load_file
+from tiny_configs import GEMMA4_EXPERTS, VOCABULARY
 
 TP = {"nproc": 2, "tensor_parallel_size": 2}
 LAYOUTS = {
@@ -103,6 +104,17 @@ def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
         ("mixtral", {}, {}),
         ("qwen3_5_moe_text", {}, {"method": "full"}),
         ("qwen3_5_moe", {}, {"method": "dora", "lora_dropout": 0.1}),
+        ("gemma4_text", GEMMA4_EXPERTS, {"method": "full"}),
+        ("lfm2_moe", {}, {"method": "full"}),
+        ("olmo3", {}, {"method": "full"}),
+        ("glm4", {}, {"method": "dora"}),
+        ("muse_glimmer", {}, {"method": "full"}),
+        ("gpt_oss", {}, {"method": "full"}),
+        ("deepseek_v3", {}, {"method": "full"}),
+        ("deepseek_v2", {}, {}),
+        ("nemotron_h", {}, {"method": "full"}),
+        ("falcon_h1", {}, {"method": "full"}),
+        ("falcon_h1", {}, {"method": "dora"}),
     ],
 )
 def test_families_and_adapter_features_with_a_shared_prefix(graft, tmp_path, family, settings, options):

@@ -5,8 +5,9 @@ import json
 import peft
 import pytest
 import torch
-from harness import VOCABULARY, edit_config, grown, load_model, logit_error, make_adapter, make_rows
+from harness import edit_config, grown, load_model, logit_error, make_adapter, make_rows
 from safetensors.torch import load_file, save_file
+from tiny_configs import VOCABULARY
 from training import compare_training
 
 TABLES = ["q_proj", "embed_tokens", "lm_head"]

@@ -8,8 +8,9 @@ import subprocess
 import peft
 import pytest
 import torch
-from harness import FAMILIES, MIXTURES, load_model, make_adapter, make_model, make_rows, mean_loss
+from harness import load_model, make_adapter, make_model, make_rows, mean_loss
 from safetensors.torch import load_file
+from tiny_configs import FAMILIES, MIXTURES
 
 DEVICE = os.environ.get("GRAFT_DEVICE", "cpu")
 ROWS = make_rows(3)

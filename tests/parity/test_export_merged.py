@@ -18,8 +18,9 @@ from export_harness import (
     reply,
     teach,
 )
-from harness import FAMILIES, IDS, VOCABULARY, grown, load_model, logits_of, make_adapter, make_model, write_rows
+from harness import IDS, grown, load_model, logits_of, make_adapter, make_model, write_rows
 from safetensors.torch import load_file
+from tiny_configs import FAMILIES, VOCABULARY
 
 
 def features(embedding, block):

@@ -8,8 +8,9 @@ from pathlib import Path
 import peft
 import pytest
 from export_harness import export
-from harness import IDS, VOCABULARY, grown, load_model, logits_of, make_adapter, make_model
+from harness import IDS, grown, load_model, logits_of, make_adapter, make_model
 from safetensors.torch import load_file
+from tiny_configs import VOCABULARY
 
 PYTHONS = [python for python in os.environ.get("GRAFT_VLLM", "").split(":") if python]
 ALONE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}

@@ -18,8 +18,9 @@ from export_harness import (
     served,
     teach,
 )
-from harness import IDS, VOCABULARY, grown, load_model, logit_error, make_adapter, make_model
+from harness import IDS, grown, load_model, logit_error, make_adapter, make_model
 from safetensors.torch import load_file, save_file
+from tiny_configs import VOCABULARY
 
 PATTERNS = {"rank_pattern": {"q_proj": 9, "up_proj": 2}, "alpha_pattern": {r"1\.mlp\.up_proj": 3.5}}
 TABLES = ["q_proj", "embed_tokens", "lm_head"]

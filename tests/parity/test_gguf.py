@@ -6,9 +6,10 @@ import numpy as np
 import peft
 import pytest
 import torch
-from harness import FAMILIES, LLAMA3, edit_config, load_model, logits_of, make_adapter, make_model
+from harness import edit_config, load_model, logits_of, make_adapter, make_model
 from llama_cpp_harness import Model, refusal, to_gguf
 from safetensors.torch import load_file, save_file
+from tiny_configs import FAMILIES, LLAMA3
 
 IDS = harness.IDS[:40]
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -38,6 +39,17 @@ def tolerance(family):
     return 1e-2 if family.startswith(("gpt", "gemma")) else 1e-4
 
 
+# llama.cpp would ignore an update to these.
+IGNORED = ["per_layer_model_projection", "q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"]
+
+
+def gguf_targets(family):
+    """Returns --lora-targets for an adapter that llama.cpp applies in full."""
+    if "kv_lora_rank" in FAMILIES[family]:
+        return "o_proj,gate_proj,up_proj,down_proj"
+    return "q_proj,o_proj,up_proj,per_layer_projection" if family == "gemma4_text" else None
+
+
 def distance(ours, theirs):
     return (ours - theirs).abs().max().item()
 
@@ -49,8 +61,7 @@ def adapted(model, adapter):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_adapter_and_merged_model(graft, tmp_path, family):
     model = model_of(tmp_path / "model", family)
-    ignored_by_llama_cpp = ["per_layer_model_projection"] if family == "gemma4_text" else None
-    adapter = make_adapter(tmp_path / "peft", model, exclude_modules=ignored_by_llama_cpp)
+    adapter = make_adapter(tmp_path / "peft", model, exclude_modules=IGNORED + ["q_proj"] * (family == "deepseek_v2"))
     expected = logits_of(adapted(model, adapter), IDS)
     with Model(to_gguf(graft, model, "base", merge=True)[0]) as base:
         assert distance(base.logits(IDS), logits_of(load_model(model), IDS)) < tolerance(family)

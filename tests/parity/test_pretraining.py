@@ -10,8 +10,9 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from harness import VOCABULARY, load_model, logits_of, make_model, read_metrics
+from harness import load_model, logits_of, make_model, read_metrics
 from megatron_harness import datasets, loss_scales, pretrain_reference, random_documents, scheduled_rates, write_corpus
+from tiny_configs import VOCABULARY
 
 END_OF_DOCUMENT = ["eod_mask_loss", "reset_position_ids", "reset_attention_mask"]
 SHAPE = {"num_layers": 3, "hidden_size": 96, "num_attention_heads": 4}

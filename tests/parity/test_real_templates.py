@@ -21,9 +21,10 @@ END_TOKENS = {
     "<|end|>": "phi3 phi3_5 phi4_mini phi4_mini_reasoning",
     "<|im_end|>": "phi4 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_coder qwen3_instruct_2507 qwen3_thinking_2507"
     " qwen2_5_vl qwen3_vl qwen3_5_nothink qwen3_5_think qwen3_6 qwen3_8"
-    " lfm2 lfm2_v2 lfm2_v3 lfm2_2_5 lfm2_2_5_v2 lfm2_2_5_v3 lfm2_2_5_v4",
+    " lfm2 lfm2_v2 lfm2_v3 lfm2_2_5 lfm2_2_5_v2 lfm2_2_5_v3 lfm2_2_5_v4 lfm2_2_5_vl"
+    " nemotron_3_nano nemotron_3_super nemotron_3_ultra nemotron_3_5_lightning",
     "<turn|>": " ".join(GEMMA4),
-    "<｜end▁of▁sentence｜>": "deepseek_r1_distill deepseek_r1_distill_v2",
+    "<｜end▁of▁sentence｜>": "deepseek_r1_distill deepseek_r1_distill_v2 deepseekv3 deepseekv3_v2 deepseekv3_v3",
 }
 FAMILIES = {name: end for end, names in END_TOKENS.items() for name in names.split()}
 MARKER = re.compile(r"<\|\w+\|?>|<\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]")
@@ -72,8 +73,8 @@ class Model:
         self.tokenizer.save_pretrained(folder)
         self.command = [build / "tests/bin/chat_probe", folder]
 
-    def ours(self, chats, mode):
-        request = json.dumps({"chats": chats, "mode": mode})
+    def ours(self, chats, mode, stops=()):
+        request = json.dumps({"chats": chats, "mode": mode, "stops": self.tokenizer.convert_tokens_to_ids(list(stops))})
         return json.loads(subprocess.run(self.command, input=request.encode(), capture_output=True, check=True).stdout)
 
     def theirs(self, chat, count=None, prompt=False):
@@ -120,6 +121,34 @@ def test_tool_results_inside_the_models_turn_are_not_trained(build, tmp_path, na
             assert prompt == model.theirs(chat, index, prompt=True)
             assert "response:" not in answer
             assert answer.endswith(("<tool_call|><|tool_response>", "<turn|>"))
+
+
+# Each has the stop tokens that the model's files name, what an answer and a call end in, and a token inside answers.
+OTHER_ENDINGS = {
+    "gptoss": (["<|return|>", "<|call|>"], "<|return|>", "<|call|>", "<|end|>"),
+    "muse_glimmer": (["<|eot|>"], "<|eot|>", "<|eot|>", "<|eom|>"),
+    "glm4moe": (["<|user|>", "<|observation|>"], "<|user|>", "<|observation|>", "<|assistant|>"),
+    "glm4_7": (["<|user|>", "<|observation|>"], "<|user|>", "<|observation|>", "<|assistant|>"),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_ENDINGS)
+def test_answers_that_have_channels_or_no_end_token(build, tmp_path, name):
+    stops, after_answer, after_call, inside = OTHER_ENDINGS[name]
+    model = Model(build, tmp_path, TEMPLATES / f"{name}.jinja")
+    # Harmony has one call in a turn.
+    chats = [chat for chat in CHATS if all(len(each.get("tool_calls", [])) < 2 for each in chat["messages"])]
+    reply = model.ours(chats, "training", stops)
+    assert model.tokenizer.convert_tokens_to_ids(inside) not in reply["stops"]
+    for chat, result in zip(chats, reply["results"], strict=True):
+        answers = [index for index, each in enumerate(chat["messages"]) if each["role"] == "assistant"]
+        assert "error" not in result
+        for index, (prompt, answer) in zip(answers, result["exchanges"], strict=True):
+            message = chat["messages"][index]
+            assert answer.endswith(after_call if "tool_calls" in message else after_answer)
+            assert message.get("reasoning_content", "") in answer
+            if not any("reasoning_content" in each for each in chat["messages"][:index]):
+                assert prompt == model.theirs(chat, index, prompt=True)
 
 
 def test_tool_results_inside_an_assistants_message_are_refused(build, tmp_path):

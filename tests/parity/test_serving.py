@@ -10,11 +10,12 @@ import openai
 import peft
 import pytest
 import torch
-from harness import VOCABULARY, grown, load_model, logits_of, make_adapter, make_model, make_rows, write_rows
+from harness import grown, load_model, logits_of, make_adapter, make_model, make_rows, write_rows
 from safetensors.torch import load_file, save_file
 from serving_harness import serve
 from test_adapters import FEATURES
 from test_families import PHI3_LONG
+from tiny_configs import VOCABULARY
 
 GROWN = VOCABULARY + 3
 KINDS = {

@@ -155,3 +155,12 @@ def serve(model, *flags, folder=None):
         finally:
             process.kill()
             log.unlink()
+
+
+def quantize(file, kind, *flags):
+    """Returns a copy of the file in another type, made by llama.cpp. The type F32 dequantises."""
+    output = file.with_name(f"{file.stem}-{kind}.gguf")
+    command = [PREFIX / "bin" / "llama-quantize", "--allow-requantize", *flags, file, output, kind, "2"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr[-2000:]
+    return output

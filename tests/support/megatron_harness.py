@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-from harness import VOCABULARY
+from tiny_configs import VOCABULARY
 
 # Importing any part of megatron-core imports these GPU kernels, which need Triton. Nothing here calls them.
 sys.modules["megatron.core.transformer.moe.ops.paged_stash"] = mock.Mock()

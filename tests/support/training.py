@@ -1,32 +1,62 @@
 """Runs the same training steps in Graft and in transformers + PEFT, and compares them."""
 
+import contextlib
+from unittest import mock
+
 import peft
 import pytest
 import torch
-from harness import MIXTURES, load_model, make_adapter, read_metrics, train_reference, write_rows
+from harness import load_model, make_adapter, read_metrics, train_reference, write_rows
 from safetensors.torch import load_file
+from tiny_configs import BALANCED
 
 SETTINGS = {"batch_size": 4, "lr": 3e-3, "warmup_steps": 2, "weight_decay": 0.3}
 
 
-def compare_training(graft, folder, model, method, rows, steps=20, settings=SETTINGS, deviation=0.05, **options):
-    start = None
+@contextlib.contextmanager
+def routing_margins():
+    """Gives a list that gets, for each top-k, the least relative gap between a chosen value and one left out."""
+    margins, topk = [], torch.topk
+
+    def watched(values, k, dim=-1, **options):
+        if k < values.shape[dim]:
+            last, left = topk(values.detach(), k + 1, dim).values.movedim(dim, 0)[-2:]
+            margins.append(((last - left) / last.abs()).nan_to_num(1).min().item())
+        return topk(values, k, dim, **options)
+
+    with mock.patch("torch.topk", watched), mock.patch("torch.Tensor.topk", watched):
+        yield margins
+
+
+def train_with_transformers(model, method, start, rows, steps, settings):
+    """Returns the trained model, its history, and its trained weights before and after."""
     reference = load_model(model, nf4=method.startswith("q"))
-    if method == "full" and reference.config.model_type in MIXTURES:
+    if method == "full" and reference.config.model_type in BALANCED:
         reference.config.output_router_logits = True
-    if method != "full":
-        start = make_adapter(
-            folder / "start", model, deviation, use_dora="dora" in method, **options.pop("adapter", {})
-        )
+    if start:
         reference = peft.PeftModel.from_pretrained(reference, start, is_trainable=True)
 
     def weights():
-        state = reference.state_dict() if method == "full" else peft.get_peft_model_state_dict(reference)
+        state = peft.get_peft_model_state_dict(reference) if start else reference.state_dict()
         return {name: tensor.detach().clone() for name, tensor in state.items()}
 
     before = weights()
-    expected = train_reference(reference, rows, steps, **settings)
-    after = weights()
+    return reference, train_reference(reference, rows, steps, **settings), before, weights()
+
+
+def compare_training(graft, folder, model, method, rows, steps=20, settings=SETTINGS, deviation=0.05, **options):
+    start = None
+    if method != "full":
+        adapter = options.pop("adapter", {})
+        start = make_adapter(folder / "start", model, deviation, use_dora="dora" in method, **adapter)
+    # Where two experts tie to within rounding, correct programs choose differently. The rows are then taken in another
+    # order. Only the reference is consulted, so a fault in Graft can't cause a retry.
+    for _ in rows:
+        with routing_margins() as margins:
+            reference, expected, before, after = train_with_transformers(model, method, start, rows, steps, settings)
+        if min(margins, default=1) > 4e-6:
+            break
+        rows = [*rows[1:], rows[0]]
 
     run = folder / "run"
     data = write_rows(folder / "rows.jsonl", rows)
@@ -47,5 +77,7 @@ def compare_training(graft, folder, model, method, rows, steps=20, settings=SETT
             kept = torch.ones_like(change, dtype=torch.bool)
             kept[reference.config.n_embd : (len(kept) + reference.config.n_embd) // 2] = False
             error, change = error[kept], change[kept]
+        if name.endswith("k_proj.bias") and reference.config.model_type == "glm4":  # RoPE turns half of each head.
+            error, change = (each.view(-1, 2, reference.config.head_dim // 2)[:, 0] for each in (error, change))
         assert error.norm() <= 0.01 * change.norm(), name
     return run, reference

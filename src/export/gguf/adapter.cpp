@@ -65,7 +65,16 @@ class Converter {
         slots_(gguf::slots_of(config_, architecture_)) {
     check_tokens(source);
     if (source.adapter.new_tokens > 0) refuse("new tokens");
-    for (const auto& [module, tensors] : model::text_modules_of(*source.peft, config_.names)) add(module, tensors);
+    const std::vector<model::Site> sites = model::sites_of(source.decoder, source.adapter);
+    std::map<std::string, const model::Site*> parameters;  // By the module that PEFT saves them under.
+    for (size_t i = 0; i < sites.size(); ++i) {
+      if (sites[i].is_parameter() && source.adapter.low_ranks.contains(sites[i].key))
+        parameters[model::module_of(sites, i, source.adapter)] = &sites[i];
+    }
+    for (const auto& [path, tensors] : model::text_modules_of(*source.peft, config_.names)) {
+      check_parts(source_, config_.names.with_stored_prefix(path), tensors);
+      parameters.contains(path) ? add_parameter(*parameters.at(path)) : add(path, tensors);
+    }
   }
 
   const std::string& architecture() const { return architecture_.name; }
@@ -74,18 +83,15 @@ class Converter {
  private:
   void add(const std::string& path, const ModuleTensors& tensors) {
     const std::string module = config_.names.with_stored_prefix(path);
-    check_parts(source_, module, tensors);
     if (tensors.token_rows.defined()) return add_token_rows(module);
-    if (module.ends_with(".mlp.gate") || module.ends_with(".mlp.experts") ||
-        module.ends_with(".mlp.experts.base_layer"))
-      return add_mixture(module.substr(0, module.find(".mlp.")), module, tensors);
-    const auto found = slots_.find(module);
-    if (found == slots_.end()) refuse(fmt::format("a LoRA on {}", module));
-    const gguf::Slot& slot = found->second;
-    check_slot(slot, module, config_.tied_head);
-    const Tensor a = data_of(tensors.a);
-    factors_.push_back({slot.name, slot.kind == Kind::kTokens ? a.t() : slot.arrange_inputs(a),
-                        slot.arrange(scaled_b(tensors, path))});
+    if (!slots_.contains(module)) refuse(fmt::format("a LoRA on {}", module));
+    for (auto [each, end] = slots_.equal_range(module); each != end; ++each) {
+      const gguf::Slot& slot = each->second;
+      check_slot(slot, module, config_.tied_head);
+      const Tensor a = data_of(tensors.a);
+      const Tensor b = data_of(tensors.b).to(at::kFloat) * source_.peft->config.scale_of(path);
+      factors_.push_back({slot.name, slot.kind == Kind::kTokens ? a.t() : slot.arrange_inputs(a), slot.arrange(b)});
+    }
   }
 
   // A LoRA on a table can change as many rows as its rank, exactly.
@@ -97,36 +103,35 @@ class Converter {
     const model::LowRank update =
         is_input ? model::rows_as_low_rank(vocabulary.embedding.weight, source_.adapter.embedding_rows)
                  : model::rows_as_low_rank(vocabulary.head.weight, source_.adapter.head_rows);
-    factors_.push_back({slots_.at(module).name, is_input ? update.a.t() : update.a, update.b, /*exact=*/true});
+    const gguf::Slot& slot = slots_.find(module)->second;
+    check_slot(slot, module, config_.tied_head);
+    factors_.push_back({slot.name, is_input ? update.a.t() : update.a, slot.arrange(update.b), /*exact=*/true});
   }
 
-  // PEFT adapts transformers' stacked experts: A is [experts × rank, in], B is [out, rank × experts], and gate and up
-  // are one weight. Its paths don't say which stack is meant, but the shapes do.
-  void add_mixture(const std::string& block, const std::string& module, const ModuleTensors& tensors) {
-    if (module == block + ".mlp.gate") {
-      const std::string& name = slots_.at(block + "." + config_.mixture.router).name;
-      factors_.push_back({name, data_of(tensors.a), scaled_b(tensors, module + ".weight")});
-      return;
+  // Adds a router or a stack of experts. In a stack, A is [experts × rank, in], B is [out, rank × experts], and gate
+  // and up are one weight.
+  void add_parameter(const model::Site& site) {
+    const model::LowRank& update = source_.adapter.low_ranks.at(site.key);
+    const Tensor a = data_of(update.a), b = data_of(update.b) * update.scale;
+    if (!site.is_stack()) return factors_.push_back({slots_.find(site.key)->second.name, a, b});
+    const model::MixtureConfig& mixture = config_.mixture;
+    const auto modules =
+        site.kind == model::Site::Kind::kExpertsIn ? mixture.expert.in : std::vector{mixture.expert.out};
+    const std::vector<Tensor> bs = b.chunk(std::ssize(modules));
+    for (size_t i = 0; i < modules.size(); ++i) {
+      const std::string first =
+          fmt::format("{}.{}.{}.0.{}", config_.names.blocks, site.block, mixture.experts_name, modules[i]);
+      for (auto [each, end] = slots_.equal_range(first); each != end; ++each) {
+        factors_.push_back({each->second.name, a.unflatten(0, {mixture.experts, -1}),
+                            each->second.arrange(bs[i]).unflatten(1, {-1, mixture.experts}).permute({2, 0, 1})});
+      }
     }
-    const bool is_down = tensors.a.size(1) == config_.mlp.intermediate && tensors.b.size(0) == config_.hidden;
-    const std::vector<std::string> parts = is_down ? std::vector{config_.mlp.out} : config_.mlp.in;
-    const int64_t experts = config_.mixture.experts;
-    const Tensor a = data_of(tensors.a).unflatten(0, {experts, -1});
-    const Tensor b = scaled_b(tensors, block + ".mlp.experts." + (is_down ? "down_proj" : "gate_up_proj"));
-    const std::vector<Tensor> bs = b.unflatten(1, {-1, experts}).permute({2, 0, 1}).chunk(std::ssize(parts), 1);
-    for (size_t i = 0; i < parts.size(); ++i)
-      factors_.push_back(
-          {slots_.at(fmt::format("{}.{}.0.{}", block, config_.mixture.experts_name, parts[i])).name, a, bs[i]});
-  }
-
-  Tensor scaled_b(const ModuleTensors& tensors, const std::string& path) const {
-    return data_of(tensors.b).to(at::kFloat) * source_.peft->config.scale_of(path);
   }
 
   const Source& source_;
   const model::Config& config_;
   gguf::Architecture architecture_;
-  std::map<std::string, gguf::Slot> slots_;
+  gguf::Slots slots_;
   std::vector<Factors> factors_;
 };
 

@@ -24,15 +24,6 @@ GgufType type_of(const gguf::Slot& slot, const std::vector<int64_t>& shape, Gguf
   return exact ? GgufType::kF32 : wanted;
 }
 
-const gguf::Slot& slot_of(const model::MergedTensor& tensor, const std::map<std::string, gguf::Slot>& slots) {
-  if (const auto bare = slots.find(tensor.name); bare != slots.end()) return bare->second;
-  return slots.at(tensor.name.substr(0, tensor.name.rfind('.')));
-}
-
-bool is_transposed(const model::MergedModel& merged, const gguf::Slot& slot) {
-  return merged.config.transposed_weights && slot.kind == Kind::kProjection;
-}
-
 // The merged model, with each tensor that is to be stored in 16 bits already rounded, so that the writer's own rounding
 // to nearest changes nothing. Q8_0 needs no such care: the base doesn't lie on its grid, so rounding doesn't pull the
 // weights back towards the base's.
@@ -42,7 +33,7 @@ model::MergedModel merge_and_round(const Source& source, GgufType type) {
     return merged;
   const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config));
   for (model::MergedTensor& tensor : merged.tensors) {
-    if (type_of(slot_of(tensor, slots), tensor.shape, type) != type) continue;
+    if (type_of(gguf::slots_for(slots, tensor.name)[0], tensor.shape, type) != type) continue;
     tensor.compute = [type, name = tensor.name, compute = std::move(tensor.compute)] {
       const Tensor exact = compute();
       return narrowed(exact, type == GgufType::kF16 ? at::kHalf : at::kBFloat16, name).type_as(exact);
@@ -57,26 +48,21 @@ std::vector<Output> weights_of(const model::MergedModel& merged, const gguf::Arc
   std::vector<Output> outputs;
   std::map<std::string, size_t> places;
   for (const model::MergedTensor& tensor : merged.tensors) {
-    const gguf::Slot& slot = slot_of(tensor, slots);
-    const bool transposed = is_transposed(merged, slot);
-    const std::string name = slot.name + (slot.kind == Kind::kBare ? "" : tensor.name.substr(tensor.name.rfind('.')));
-    const auto [place, is_new] = places.emplace(name, outputs.size());
-    if (is_new) {
-      Output& output = outputs.emplace_back(Output{{name, tensor.shape, type_of(slot, tensor.shape, type)}});
-      std::vector<int64_t>& shape = output.tensor.shape;
-      if (shape.size() == 3) shape.erase(shape.begin() + 1);  // A depthwise convolution is [channels, 1, taps].
-      if (transposed) std::ranges::reverse(shape);
-      if (slot.kind == Kind::kExpert) shape.insert(shape.begin(), merged.config.mixture.experts);
-      output.parts.resize(slot.kind == Kind::kExpert ? shape[0] : 1);
+    for (const gguf::Slot& slot : gguf::slots_for(slots, tensor.name)) {
+      const auto [place, is_new] = places.emplace(slot.name, outputs.size());
+      if (is_new) {
+        std::vector<int64_t> shape = slot.shape_in_file(tensor.shape);
+        if (slot.kind == Kind::kExpert) shape.insert(shape.begin(), merged.config.mixture.experts);
+        outputs.push_back({{slot.name, shape, type_of(slot, tensor.shape, type)}});
+        outputs.back().parts.resize(slot.kind == Kind::kExpert ? shape[0] : 1);
+      }
+      outputs[place->second].parts[slot.expert] = [slot, compute = tensor.compute] { return slot.in_file(compute()); };
     }
-    outputs[place->second].parts[slot.expert] = [=] {
-      return slot.arrange_inputs(slot.arrange(transposed ? tensor.compute().t() : tensor.compute()));
-    };
   }
   for (const auto& [name, constant] : merged.carried) {
-    if (slots.contains(name))
+    if (const auto slot = slots.find(name); slot != slots.end())
       outputs.push_back(
-          {{slots.at(name).name, constant.sizes().vec(), GgufType::kF32}, {[values = constant] { return values; }}});
+          {{slot->second.name, constant.sizes().vec(), GgufType::kF32}, {[values = constant] { return values; }}});
   }
   return outputs;
 }
@@ -137,9 +123,9 @@ model::MergedModel gguf_model_as_stored(const Source& source, GgufType type) {
   model::MergedModel merged = merge_and_round(source, type);
   const auto slots = gguf::slots_of(merged.config, gguf::describe(merged.config));
   for (model::MergedTensor& tensor : merged.tensors) {
-    const gguf::Slot& slot = slot_of(tensor, slots);
-    tensor.compute = [stored = type_of(slot, tensor.shape, type), transposed = is_transposed(merged, slot),
-                      compute = std::move(tensor.compute)] {
+    const gguf::Slot slot = gguf::slots_for(slots, tensor.name)[0];
+    tensor.compute = [stored = type_of(slot, tensor.shape, type),
+                      transposed = slot.transposed && tensor.shape.size() == 2, compute = std::move(tensor.compute)] {
       if (!transposed) return formats::gguf_round_trip(compute(), stored);
       return formats::gguf_round_trip(compute().t(), stored).t().contiguous();
     };

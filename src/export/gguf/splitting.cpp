@@ -17,12 +17,7 @@ constexpr std::string_view kSpaceMark = "\u2581";
 constexpr std::string_view kDigit = R"(\p{N})";
 constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-struct KnownSplitting {
-  std::string name;
-  std::vector<std::string> patterns;  // Each pattern splits the pieces that the previous one made.
-  bool ignores_merges = false;
-  bool only_for_ascii = false;
-};
+}  // namespace
 
 std::vector<KnownSplitting> known_splittings() {
   constexpr std::string_view kContraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
@@ -41,15 +36,25 @@ std::vector<KnownSplitting> known_splittings() {
     return fmt::format(R"({0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}|{5}[\r\n/]*|{6})", kLead, kUpper, kLower, ending, number,
                        kSigns, kSpaces);
   };
-  return {{"gpt-2", {std::string(kGpt2Words)}},
-          {"smollm", {std::string(kDigit), std::string(kGpt2Words)}},
-          {"qwen2", {words(kDigit)}},
-          {"qwen35", {words_with_marks}},
-          {"llama-bpe", {words(kDigits)}, true},
-          {"dbrx", {words(kDigits)}},
-          {"tekken", {cased_words("", kDigit)}, true, true},
-          {"gpt-4o", {cased_words(fmt::format("{}?", kContraction), kDigits)}, false, true}};
+  const std::vector<std::string> deepseek = {std::string(kDigits), "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+                                             R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^)"
+                                             "\r\n"
+                                             R"(\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[)"
+                                             "\r\n]*|\\s*[\r\n"
+                                             R"(]+|\s+(?!\S)|\s+)"};
+  const std::string gpt_4o = cased_words(fmt::format("{}?", kContraction), kDigits);
+  return {{{"gpt-2", "phi-2", "olmo"}, {std::string(kGpt2Words)}},
+          {{"smollm", "starcoder", "refact"}, {std::string(kDigit), std::string(kGpt2Words)}},
+          {{"qwen2", "deepseek-r1-qwen"}, {words(kDigit)}},
+          {{"qwen35"}, {words_with_marks}},
+          {{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "pixtral"}, {words(kDigits)}, true},
+          {{"dbrx", "smaug-bpe", "glm4", "chatglm-bpe"}, {words(kDigits)}},
+          {{"deepseek-v3"}, deepseek},
+          {{"tekken"}, {cased_words("", kDigit)}, true, true},
+          {{"gpt-4o"}, {gpt_4o}, false, true}};
 }
+
+namespace {
 
 [[noreturn]] void refuse(const Node& node, std::string_view what) {
   node.fail(fmt::format("llama.cpp has no equal of {}; export {}, for another server", what, spell("to", "merged")));
@@ -93,8 +98,10 @@ Splitting recognise_byte_level(const Node& tokenizer, const std::vector<Node>& s
   const std::vector<std::string> patterns = patterns_of(steps);
   const bool ignores_merges = tokenizer["model"]["ignore_merges"].flag(false);
   for (const KnownSplitting& known : known_splittings()) {
-    if (known.patterns == patterns && known.ignores_merges == ignores_merges)
-      return {true, known.name, known.only_for_ascii};
+    // gpt-oss ignores merges, unlike llama.cpp's gpt-4o. Its merges come from tiktoken's ranks, so they reach every
+    // token.
+    const bool merges_agree = known.ignores_merges == ignores_merges || known.names[0] == "gpt-4o";
+    if (known.patterns == patterns && merges_agree) return {true, known.names[0], known.only_for_ascii};
   }
   refuse(tokenizer["pre_tokenizer"], fmt::format("these patterns with ignore_merges = {}", ignores_merges));
 }

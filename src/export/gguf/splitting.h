@@ -2,10 +2,21 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "text/tokenizer/node.h"
 
 namespace graft::exporting::gguf {
+
+// One of llama.cpp's byte-level pre-tokenizers.
+struct KnownSplitting {
+  std::vector<std::string> names;     // An export writes the first.
+  std::vector<std::string> patterns;  // Each pattern splits the pieces that the previous one made.
+  bool ignores_merges = false;
+  bool only_for_ascii = false;
+};
+
+std::vector<KnownSplitting> known_splittings();
 
 struct Splitting {
   bool byte_level = false;  // Otherwise SentencePiece's: spaces become marks, and the text is one word.

@@ -35,6 +35,11 @@ struct Attention {
   Arithmetic of_scores = Arithmetic::kFp32;
   Arithmetic of_sums = Arithmetic::kFp32;
 
+  const float* sinks = nullptr;  // A logit for each query head, which joins its softmax but has no value. May be null.
+  bool values_are_keys = false;  // The rows of `kv` then hold only the keys. There is no backward pass for this.
+
+  // How many elements after a key its value lies.
+  int64_t value_offset() const { return values_are_keys ? 0 : heads.key_width(); }
   // Returns the row that holds the segment's earlier key number `key`.
   int64_t earlier_row(const Segment& segment, int64_t key) const {
     if (pages == nullptr) return segment.earlier_begin + key;

@@ -39,7 +39,7 @@ struct QueryRun {
   int64_t padded_keys() const { return round_up(end_key - first_key, kKeyStep); }
 };
 
-// Returns the address of the run's key number `key`. The matching value is heads.key_width() elements further on.
+// Returns the address of the run's key number `key`. The matching value is value_offset() elements further on.
 template <class T>
 T* key_of(const Attention& attention, const QueryRun& run, const KeysValues<T>& kv, int64_t key) {
   const Segment& segment = run.segment;
@@ -116,12 +116,16 @@ class AttentionPass {
   void forward(Matrix out, float* log_sums) {
     const PackedMatrix values_transposed(arena_, size_, run_.padded_keys(), kKeyBlock, in_.of_sums);
     pack_keys(0, &keys_, nullptr);
-    pack_keys(in_.heads.key_width(), nullptr, &values_transposed);
+    pack_keys(in_.value_offset(), nullptr, &values_transposed);
     for (first_ = run_.begin; first_ < run_.end; first_ += kQueryBlock) {
       const Panels queries = start_block();
       HWY_ALIGN float peaks[kQueryBlock], totals[kQueryBlock] = {};
       // The running maxima start finite, so that a query that sees no key of a block gets weights of zero and not NaN.
       std::ranges::fill(peaks, std::numeric_limits<float>::lowest());
+      for (int64_t j = 0; j < columns_ && in_.sinks != nullptr; ++j) {
+        peaks[j] = in_.sinks[heads_[j]];
+        totals[j] = 1;
+      }
       list_next_block({in_.q, out});
       for_key_blocks([&](int64_t key, Matrix scores) HWY_ATTR {
         score(queries, key, scores);
@@ -140,7 +144,7 @@ class AttentionPass {
     const PackedMatrix values(arena_, run_.padded_keys(), size_, size_, of_scores_);
     const PackedMatrix keys_transposed(arena_, size_, run_.padded_keys(), kKeyBlock, in_.of_sums);
     pack_keys(0, &keys_, &keys_transposed);
-    pack_keys(in_.heads.key_width(), &values, nullptr);
+    pack_keys(in_.value_offset(), &values, nullptr);
     const ScratchMatrix d_out(arena_, kQueryBlock, size_), d_scores_room(arena_, kKeyBlock, kQueryBlock);
     const RightOperand d_out_transposed(arena_, size_, kQueryBlock, of_scores_);
     const RightOperand d_out_plain(arena_, kQueryBlock, size_, in_.of_sums);
@@ -201,7 +205,7 @@ class AttentionPass {
     prefetches_ = {next_block_};
   }
 
-  // Packs the run's keys, or its values if `offset` is heads.key_width(). Either destination may be null.
+  // Packs the run's keys, or its values if `offset` is value_offset(). Either destination may be null.
   void pack_keys(int64_t offset, const PackedMatrix* as_rows, const PackedMatrix* transposed) const {
     constexpr int64_t kKeysAhead = 12;
     const ScratchMatrix gathered(arena_, kKeyBlock, size_);

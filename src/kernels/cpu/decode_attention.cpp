@@ -43,7 +43,7 @@ void attend_to_page(const Attention& in, ConstMatrix query, ConstMatrix keys, Lo
     lanes.store(weights, scores);
     return weights;
   });
-  add_rows(scores, {keys.data + in.heads.key_width(), keys.rows, keys.columns, keys.stride}, lookahead, out);
+  add_rows(scores, {keys.data + in.value_offset(), keys.rows, keys.columns, keys.stride}, lookahead, out);
 }
 
 void attend(const Attention& in, const Segment& segment, Range heads, float* out) {
@@ -58,6 +58,7 @@ void attend(const Attention& in, const Segment& segment, Range heads, float* out
   const int64_t step = ceil_div(kPageTokens * cache.stride * static_cast<int64_t>(sizeof(float)), fetches);
 
   std::vector<Softmax> softmaxes(heads.count);
+  for (int64_t i = 0; i < heads.count && in.sinks != nullptr; ++i) softmaxes[i] = {in.sinks[heads.first + i], 1};
   std::fill_n(out + heads.first * size, heads.count * size, 0.0F);
   for (int64_t key = in.window == 0 ? 0 : std::max<int64_t>(end - in.window, 0), next = 0; key < end; key = next) {
     next = std::min(end, round_up(key + 1, kPageTokens));

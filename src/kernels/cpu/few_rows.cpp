@@ -59,6 +59,19 @@ void dot_columns(const PlainProduct& product, Reader reader, int64_t begin, int6
   }
 }
 
+// Encoded rows are expanded a tile's columns at a time, and then read from the cache.
+void dot_columns(const PlainProduct& product, StretchReader reader, int64_t begin, int64_t end) {
+  const auto& [c, a, b] = product;
+  std::vector<float> rows(kDotColumns * b.columns);
+  for (int64_t first = begin; first < end; first += kDotColumns) {
+    const int64_t count = std::min<int64_t>(kDotColumns, end - first);
+    for (int64_t j = 0; j < count; ++j)
+      widen_into(reader, b.offset + (first + j) * b.stride, b.columns, &rows[j * b.columns]);
+    const PlainProduct part{c.slice_columns(first, count), a, Stored::of({rows.data(), count, b.columns, b.columns})};
+    dot_columns(part, DenseReader<float>{rows.data()}, 0, count);
+  }
+}
+
 void multiply_few_transposed(const Context& context, std::span<const PlainProduct> products) {
   struct Task {
     const PlainProduct* product;

@@ -43,6 +43,9 @@ class AdapterLoader {
     count_new_tokens();
     take_replacements();
     take_low_ranks();
+    if (adapter_.embedding_rows.defined() && decoder_.config.normalizes_embedding)
+      throw InputError("{}: has trained token rows, with which PEFT drops this model's norm on its embeddings",
+                       saved_.place);
     for (const auto& [module, left] : modules_) {
       for (const Tensor& tensor :
            {left.a, left.b, left.lora_bias, left.magnitude, left.weight, left.bias, left.token_rows}) {
@@ -57,7 +60,8 @@ class AdapterLoader {
   std::string path_of(const Projection& projection) const { return decoder_.config.names.loaded_name(projection.name); }
   ModuleTensors& tensors_of(const Projection& projection) { return modules_[path_of(projection)]; }
   bool is_tied() const { return decoder_.vocabulary.is_tied(adapter_); }
-  Tensor values_of(const Projection& table) const { return decoder_.table_under(table, adapter_).weight.values; }
+  Tensor values_of(const Projection& table) const { return decoder_.table_under(table, adapter_).weight.dense(); }
+  int64_t rows_in(const Projection& table) const { return decoder_.table_under(table, adapter_).weight.stored_rows(); }
 
   [[noreturn]] void refuse(const Tensor& tensor, const std::string& cause) const {
     for (const auto& [name, each] : saved_.tensors) {
@@ -111,7 +115,7 @@ class AdapterLoader {
     input = take_rows(input, 1);
     output = take_rows(output, 1);
     if (is_tied() && !output.defined()) output = input;
-    const int64_t first = values_of(embedding_).size(0);
+    const int64_t first = rows_in(embedding_);
     // A LoRA that was trained on the grown table reaches the new rows too, so they must become part of the table.
     const auto reaches_new_rows = [first](const Tensor& factor, int64_t axis) {
       return factor.defined() && factor.dim() == 2 && factor.size(axis) > first;
@@ -152,7 +156,7 @@ class AdapterLoader {
 
   void count_new_tokens() {
     const auto size = [&](const Projection& table, const TokenRows& rows) {
-      const int64_t table_rows = values_of(table).size(0);
+      const int64_t table_rows = rows_in(table);
       if (!rows.defined()) return table_rows;
       const int64_t total = table_rows + rows.ids.ge(table_rows).sum().item<int64_t>();
       if (const auto last = rows.ids.max().item<int64_t>(); last >= total) {
@@ -273,7 +277,7 @@ std::map<std::string, ModuleTensors> text_modules_of(const formats::PeftAdapter&
 void untie_head(const Decoder& decoder, Adapter& adapter) {
   const Vocabulary& vocabulary = decoder.vocabulary;
   if (!vocabulary.is_tied(adapter)) return;
-  const Tensor values = vocabulary.head_under(adapter).weight.values;
+  const Tensor values = vocabulary.head_under(adapter).weight.dense();
   adapter.replacements[vocabulary.head.name + ".weight"] = {values, Replacement::Role::kBaseCopy};
 }
 

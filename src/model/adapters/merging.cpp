@@ -67,7 +67,7 @@ class Merger {
     Json changes = {{"vocab_size", tokens}, {"tie_word_embeddings", stays_tied}};
     for (const std::string& setting : bias_settings_) changes[setting] = true;
     const Settings settings(decoder_.config.json_with(changes), decoder_.config.place);
-    return {read_config(settings), std::move(tensors_), decoder_.carried};
+    return {read_config(settings), std::move(tensors_), decoder_.carried, decoder_.config.quantization.fp8_block};
   }
 
  private:
@@ -76,11 +76,13 @@ class Merger {
   }
 
   void add_bare(const BareParameter& bare) {
-    tensors_.push_back({bare.name, bare.value.sizes().vec(), [stored = bare.value] {
-                          Tensor copy = data_of(stored).clone(at::MemoryFormat::Contiguous);
-                          formats::release_pages(stored);
-                          return copy;
-                        }});
+    const ops::Weight table = bare.encoding ? bare.as_table() : ops::Weight{bare.value};
+    tensors_.push_back(
+        {bare.name, bare.encoding ? std::vector{table.in, table.out} : bare.value.sizes().vec(), [table] {
+           Tensor copy = table.is_packed() ? table.dense() : data_of(table.values).clone(at::MemoryFormat::Contiguous);
+           formats::release_pages(table.values);
+           return copy;
+         }});
   }
 
   void add_norm(const NormLayer& layer) {
@@ -100,7 +102,7 @@ class Merger {
   }
 
   void add_linear(const Linear& linear) {
-    const bool transposed = decoder_.config.transposed_weights;
+    const bool transposed = linear.is_saved_transposed;
     const std::vector<AdaptedProjection> parts = linear.under(adapter_);
     for (size_t i = 0; i < parts.size(); ++i) {
       const Projection& base = linear.parts[i];
@@ -135,9 +137,8 @@ MergedModel merge(const Decoder& decoder, const Adapter& adapter) {
 }
 
 LowRank rows_as_low_rank(const ops::Weight& table, const TokenRows& rows) {
-  const Tensor& values = table.values;  // [tokens, hidden]
-  const Tensor change = data_of(rows.values) - values.index_select(0, rows.ids).to(at::kFloat);
-  const Tensor one_hot = at::arange(values.size(0)).eq(rows.ids.unsqueeze(1)).to(at::kFloat);  // [rank, tokens]
+  const Tensor change = data_of(rows.values) - table.rows_at(rows.ids);
+  const Tensor one_hot = at::arange(table.stored_rows()).eq(rows.ids.unsqueeze(1)).to(at::kFloat);  // [rank, tokens]
   // An embedding maps tokens to hidden values, and a head maps hidden values to tokens.
   if (table.transposed) return {.a = one_hot, .b = change.t().contiguous()};
   return {.a = change, .b = one_hot.t().contiguous()};

@@ -19,6 +19,7 @@ struct MergedModel {
   Config config;
   std::vector<MergedTensor> tensors;  // A tied head has none.
   formats::NamedTensors carried;      // The base's: see Decoder::carried.
+  std::array<int64_t, 2> fp8_block;   // Of any of those that are in FP8.
 };
 
 // Merges into the base's weights as they are, so into dequantised NF4 if it was quantised. DoRA needs refresh_dora

@@ -18,41 +18,41 @@ constexpr int64_t kRowsAtOnce = 1024;
 constexpr double kCopyDistance = 0.1;
 constexpr int64_t kComparedNeighbours = 2;  // This many on either side.
 
-Tensor float_rows(const Tensor& table, const Tensor& ids) {
-  return table.index_select(0, ids.clamp(0, table.size(0) - 1)).to(at::kFloat);
+Tensor float_rows(const ops::Weight& table, const Tensor& ids) {
+  return table.rows_at(ids.clamp(0, table.stored_rows() - 1));
 }
 
-Tensor mean_row(const Tensor& table) {
-  Tensor sum = at::zeros({table.size(1)}, at::kDouble);
-  for (const Tensor& rows : table.split(kRowsAtOnce)) sum += rows.to(at::kFloat).sum(0);
-  return (sum / table.size(0)).to(at::kFloat);
+Tensor mean_of_first_rows(const ops::Weight& table, int64_t count) {
+  Tensor sum = at::zeros({table.stored_columns()}, at::kDouble);
+  for (const Tensor& ids : at::arange(count).split(kRowsAtOnce)) sum += table.rows_at(ids).sum(0);
+  return (sum / count).to(at::kFloat);
 }
 
 Tensor lengths(const Tensor& rows) { return rows.square().sum(1).sqrt(); }
 
 // The rows that a table gains or starts to train, except for those in `existing`, with their starting values.
-TokenRows starting_rows(const Tensor& table, const NewTokens& tokens, const TokenRows& existing = {}) {
-  const int64_t first_new = std::min(tokens.first_new, table.size(0));
+TokenRows starting_rows(const ops::Weight& table, const NewTokens& tokens, const TokenRows& existing = {}) {
+  const int64_t first_new = std::min(tokens.first_new, table.stored_rows());
   std::set<int64_t> wanted(tokens.ids.begin(), tokens.ids.end());
-  for (int64_t id = table.size(0); id < tokens.vocabulary; ++id) wanted.insert(id);
+  for (int64_t id = table.stored_rows(); id < tokens.vocabulary; ++id) wanted.insert(id);
   Tensor ids = at::tensor(std::vector(wanted.begin(), wanted.end()));
   if (existing.defined()) ids = ids.masked_select(at::isin(ids, existing.ids).logical_not());
   if (ids.numel() == 0) return {};
   const Tensor values =
-      float_rows(table, ids).where(ids.lt(first_new).unsqueeze(1), mean_row(table.slice(0, 0, first_new)));
-  formats::release_pages(table);
+      float_rows(table, ids).where(ids.lt(first_new).unsqueeze(1), mean_of_first_rows(table, first_new));
+  formats::release_pages(table.values);
   return {ids, values};
 }
 
 Tensor grown(const Tensor& table, const NewTokens& tokens, const TokenRows& existing = {}) {
-  const TokenRows rows = starting_rows(table, tokens, existing);
+  const TokenRows rows = starting_rows(ops::Weight::of(table), tokens, existing);
   if (!rows.defined()) return table;
   const Tensor padded = at::constant_pad_nd(table.to(at::kFloat), {0, 0, 0, tokens.vocabulary - table.size(0)});
   formats::release_pages(table);
   return padded.index_copy_(0, rows.ids, rows.values);
 }
 
-void add_rows(TokenRows& rows, const Tensor& table, const NewTokens& tokens) {
+void add_rows(TokenRows& rows, const ops::Weight& table, const NewTokens& tokens) {
   const TokenRows more = starting_rows(table, tokens, rows);
   if (!more.defined()) return;
   rows = rows.defined() ? TokenRows{at::cat({rows.ids, more.ids}), at::cat({rows.values, more.values})} : more;
@@ -76,20 +76,26 @@ void add_tokens(Adapter& adapter, const Decoder& decoder, const NewTokens& token
   decoder.config.check_vocabulary(tokens.vocabulary);
   const auto& [embedding, head] = decoder.vocabulary;
   const auto path_of = [&](const Projection& table) { return decoder.config.names.loaded_name(table.name); };
-  const auto values_of = [&](const Projection& table) { return decoder.table_under(table, adapter).weight.values; };
+  const auto weight_of = [&](const Projection& table) { return decoder.table_under(table, adapter).weight; };
   const auto trains_whole = [&](const Projection& table) { return config.saves(path_of(table)); };
   for (const Projection* table : {&embedding, &head}) {
     if (adapter.low_rank(table->name) == nullptr) continue;
     throw InputError("PEFT can't train new tokens' rows together with LoRA on {}; leave it out of the targets",
                      table->name);
   }
-  if (trains_whole(embedding) != trains_whole(head) && values_of(head).is_same(values_of(embedding))) {
+  if (trains_whole(embedding) != trains_whole(head) && weight_of(head).values.is_same(weight_of(embedding).values)) {
     throw InputError("{}: with new tokens, name both {} and {} or neither, since they are tied",
                      spell("modules-to-save"), embedding.name, head.name);
   }
+  if (decoder.config.normalizes_embedding && !trains_whole(embedding)) {
+    throw InputError(
+        "PEFT drops this model's norm on its embeddings if only some of their rows train, as those of new "
+        "or unlearned tokens would; add {}",
+        spell("modules-to-save", "embed_tokens,lm_head"));
+  }
   const auto grow = [&](const Projection& table, TokenRows& rows) {
     const auto own = adapter.replacements.find(table.name + ".weight");
-    if (!trains_whole(table) || own == adapter.replacements.end()) return add_rows(rows, values_of(table), tokens);
+    if (!trains_whole(table) || own == adapter.replacements.end()) return add_rows(rows, weight_of(table), tokens);
     own->second.value = grown(own->second.value, tokens, rows);
   };
   grow(embedding, adapter.embedding_rows);
@@ -104,8 +110,8 @@ void add_tokens(Adapter& adapter, const Decoder& decoder, const NewTokens& token
 std::vector<int64_t> untrained_tokens(const Decoder& decoder, const Adapter& adapter, std::span<const int64_t> ids) {
   const Projection& embedding = decoder.vocabulary.embedding;
   if (adapter.low_rank(embedding.name) != nullptr || adapter.trains(embedding.name + ".weight")) return {};
-  const Tensor table = embedding.under(adapter).weight.values;
-  const int64_t size = table.size(0);
+  const ops::Weight table = embedding.under(adapter).weight;
+  const int64_t size = table.stored_rows();
   // A sample's mean is off by about 1 / sqrt(1024) of the usual distance from it.
   const Tensor sample = float_rows(table, at::arange(0, size, std::max<int64_t>(size / kRowsAtOnce, 1)));
   const Tensor mean = sample.mean(0);
@@ -123,7 +129,7 @@ std::vector<int64_t> untrained_tokens(const Decoder& decoder, const Adapter& ada
       suspect = suspect.logical_and(at::isin(some, adapter.embedding_rows.ids).logical_not());
     std::ranges::copy(as_list(some.masked_select(suspect)), std::back_inserter(found));
   }
-  formats::release_pages(table);
+  formats::release_pages(table.values);
   return found;
 }
 

@@ -77,7 +77,7 @@ void pack_for_serving(Adapter& adapter, const Decoder& decoder, bool fully_shard
   Packer packer(adapter);
   for (const Stage& stage : decoder.stages) {
     for (const Linear* linear : stage.mixer.linears()) {
-      if (!linear->stack) packer.pack(*linear);
+      if (!linear->stack && !linear->is_absorbed) packer.pack(*linear);
     }
   }
   adapter.packed.values = packer.values();

@@ -65,12 +65,25 @@ Site stack_site(const Linear& linear, const ExpertStack& stack, const ModuleName
   return site;
 }
 
+void refuse_if_unadaptable(const Decoder& decoder, const std::string& target) {
+  const ModuleNames& names = decoder.config.names;
+  const auto matches = matcher(target);
+  for (const auto& projections : {decoder.tables(), decoder.projections()}) {
+    for (const Projection* each : projections) {
+      if (names.is_adaptable(each->name) || !matches(names.loaded_name(each->name))) continue;
+      throw InputError("{}: PEFT can't load an adapter on {} in a {} model; leave '{}' out", spell("lora-targets"),
+                       names.loaded_name(each->name), decoder.config.family, target);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Site> sites_of(const Decoder& decoder, const Adapter& adapter) {
   const ModuleNames& names = decoder.config.names;
   std::vector<Site> sites;
   const auto add = [&](Kind kind, const Projection& projection, const ops::Weight& weight, int64_t block) {
+    if (!names.is_adaptable(projection.name)) return;
     const std::string module = names.loaded_name(projection.name);
     sites.push_back({kind, projection.name, module, weight.in, weight.out, block, projection.partition});
     if (kind != Kind::kRouter) return;
@@ -128,6 +141,7 @@ std::vector<Site> choose_sites(const Decoder& decoder, const formats::LoraConfig
       }
     }
     if (found) continue;
+    refuse_if_unadaptable(decoder, target);
     std::set<std::string> names;
     for (const Site& site : sites) names.insert(short_name(site));
     throw InputError("{}: '{}' matches no module of this model; use all-linear, or any of {}", spell("lora-targets"),

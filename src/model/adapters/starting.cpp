@@ -31,9 +31,10 @@ std::string module_with(const std::string& parameter) { return parameter.substr(
 
 // Makes the base parameters that modules_to_save and `bias` name train, once the low-rank updates are in place.
 void train_replacements(const Decoder& decoder, const LoraConfig& config, Adapter& adapter) {
-  std::unordered_map<std::string, bool> is_transposed;
+  std::unordered_map<std::string, ops::Weight> matrices;
   for (const auto& projections : {decoder.tables(), decoder.projections()}) {
-    for (const Projection* each : projections) is_transposed[each->name + ".weight"] = each->weight.transposed;
+    for (const Projection* each : projections)
+      matrices[each->name + ".weight"] = decoder.table_under(*each, adapter).weight;
   }
   for (const ConstParameter& parameter : decoder.parameters(adapter)) {
     const std::string module = module_with(parameter.name);
@@ -41,9 +42,13 @@ void train_replacements(const Decoder& decoder, const LoraConfig& config, Adapte
     if (!config.saves(decoder.config.names.loaded_name(module)) && !(bias_trains && parameter.name.ends_with(".bias")))
       continue;
     if (decoder.is_bare(parameter.name)) {
-      throw InputError("{}: {} trains only with {}", spell("modules-to-save"), parameter.name, spell("method", "full"));
+      throw InputError("{}: {} trains only with {}",
+                       spell(config.saves(decoder.config.names.loaded_name(module)) ? "modules-to-save" : "train-bias"),
+                       parameter.name, spell("method", "full"));
     }
-    const Replacement start{.value = *parameter.tensor, .transposed = is_transposed[parameter.name]};
+    const ops::Weight& matrix = matrices[parameter.name];
+    const Replacement start{.value = matrix.encoding ? matrix.dense() : *parameter.tensor,
+                            .transposed = matrix.transposed};
     adapter.replacements.try_emplace(parameter.name, start).first->second.role = Replacement::Role::kTrained;
   }
 }
@@ -94,6 +99,8 @@ void spell_out_saved_modules(const Decoder& decoder, LoraConfig& config) {
 
 // A run must not train what PEFT couldn't load afterwards.
 void check_peft_can_load(const Decoder& decoder, const Adapter& adapter, const LoraConfig& config) {
+  if (config.bias == "all" && decoder.config.mixture.expert.bias)
+    throw InputError("{}: the experts' biases train only with {}", spell("train-bias", "all"), spell("method", "full"));
   if (config.lora_bias && config.dora) throw InputError("{}: PEFT doesn't have it with DoRA", spell("lora-bias"));
   for (const Site& site : sites_of(decoder)) {
     if (site.is_stack() && config.saves(site.path))
@@ -159,6 +166,12 @@ Adapter continue_adapter(const Decoder& decoder, formats::PeftAdapter saved, flo
       if (linear->stack && std::ranges::any_of(linear->parts, has_own_update))
         throw InputError("{}: has an adapter for each expert; load and save it with today's PEFT first", saved.place);
     }
+  }
+  const std::vector<Site> sites = sites_of(decoder, adapter);
+  for (const auto& [module, low_rank] : adapter.low_ranks) {
+    if (std::ranges::count(sites, module, &Site::key) > 0) continue;
+    throw InputError("{}: adapts {}, which today's PEFT couldn't load; merge it, and train on the result", saved.place,
+                     module);
   }
   check_peft_can_load(decoder, adapter, config);
   spell_out_saved_modules(decoder, config);

@@ -1,34 +1,6 @@
 #include "model/families/common.h"
 
-#include "model/layers/attention.h"
-#include "model/layers/delta_rule.h"
-#include "model/layers/experts.h"
-#include "model/layers/short_convolution.h"
-
 namespace graft::model::families {
-namespace {
-
-AnyMixer load_token_mixer(BlockLoader& block) {
-  const Config& config = block.config();
-  if (config.is_recurrent(block.index())) {
-    if (config.delta_rule) return DeltaRule(block, *config.delta_rule);
-    if (config.short_convolution) return ShortConvolution(block, *config.short_convolution);
-  }
-  return Attention(block, config.attention_of(block.index()));
-}
-
-}  // namespace
-
-void load_transformer_block(BlockLoader& block) {
-  const Config& config = block.config();
-  const ModuleNames& names = config.names;
-  const MlpConfig mlp = config.mlp_of(block.index());
-  block.add_stage(names.attention_norm, load_token_mixer(block), names.attention_output_norm);
-  block.add_stage(
-      names.mlp_norm,
-      config.mixture.experts > 0 ? AnyMixer(Experts(block, config.mixture, mlp)) : AnyMixer(Mlp(block, mlp)),
-      names.mlp_output_norm);
-}
 
 Settings with_defaults(const Settings& settings, Json defaults) {
   defaults.update(settings.json());
@@ -57,6 +29,7 @@ Config llama_shape(const Settings& given, const char* activation_key) {
                       .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
                       .out = "self_attn.o_proj"};
   config.windows.resize(config.blocks);
+  config.parts.resize(config.blocks);
   config.norm.epsilon = settings.get("rms_norm_eps", 1e-6);
   config.tied_head = settings.get("tie_word_embeddings", false);
   config.dropout.attention = settings.probability("attention_dropout", 0);
@@ -94,11 +67,27 @@ void add_rope(const Settings& settings, Config& config) {
   lengthen_context(config);
 }
 
+// rope_parameters has a part for each type of layer. The older rope_scaling is for the full ones alone.
+void add_ropes_by_layer_type(const Settings& settings, Config& config, double full_base, double windowed_base) {
+  const auto rope_for = [&](const char* type, double base, bool scaled) {
+    const bool nested = settings.has("rope_parameters") && settings.nested("rope_parameters").has(type);
+    Json parameters = nested ? settings.nested("rope_parameters").nested(type).json() : Json::object();
+    if (scaled && settings.has("rope_scaling")) parameters.update(settings.nested("rope_scaling").json());
+    return whole_head_rope(rope_parameters({{{"rope_parameters", parameters}}, settings.place()}, base), config);
+  };
+  config.attention.rope = rope_for("full_attention", full_base, true);
+  config.vary_attention = [windowed = rope_for("sliding_attention", windowed_base, false)](int64_t,
+                                                                                           AttentionConfig& own) {
+    if (own.window > 0) own.rope = windowed;
+  };
+}
+
 kernels::Nonlinearity read_nonlinearity(const Settings& settings, const std::string& key) {
   const auto name = settings.get<std::string>(key);
   if (name == "silu" || name == "swish") return kernels::Nonlinearity::kSilu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return kernels::Nonlinearity::kGeluTanh;
-  settings.refuse(key, "silu and the tanh forms of GELU are");
+  if (name == "relu2") return kernels::Nonlinearity::kReluSquared;
+  settings.refuse(key, "silu, relu2 and the tanh forms of GELU are");
 }
 
 int64_t read_depth(const Settings& settings, const std::string& key) {
@@ -116,7 +105,10 @@ void read_attention_bias(const Settings& settings, Config& config) {
 
 std::vector<bool> blocks_of_type(const Settings& settings, int64_t blocks, const std::string& type,
                                  const std::function<bool(int64_t block)>& usually) {
-  const Json types = settings.json().value("layer_types", Json());
+  Json types = settings.json().value("layer_types", Json());
+  // These are the names that transformers 4 had in Mamba's hybrids.
+  if (types.is_array()) std::ranges::replace(types, Json("attention"), Json("full_attention"));
+  if (types.is_array()) std::ranges::replace(types, Json("mamba"), Json("linear_attention"));
   const auto known = [&](const Json& each) { return each == "full_attention" || each == type; };
   settings.require(
       types.is_null() || (types.is_array() && std::ssize(types) == blocks && std::ranges::all_of(types, known)),
@@ -133,25 +125,11 @@ void read_windows(const Settings& settings, Config& config, int64_t window,
   for (int64_t block = 0; block < config.blocks; ++block) config.windows[block] = is_sliding[block] ? window : 0;
 }
 
-MixtureConfig read_mixture(const Settings& settings, int64_t usual_experts, int64_t usual_chosen) {
-  const char* key = settings.has("num_local_experts") ? "num_local_experts" : "num_experts";
-  MixtureConfig mixture{.experts = settings.size(key, usual_experts),
-                        .chosen = settings.size("num_experts_per_tok", usual_chosen),
-                        .balancing_weight = settings.get("router_aux_loss_coef", 0.001),
-                        .balances = settings.get("output_router_logits", false)};
-  settings.require(mixture.experts <= 4096, key, "at most 4096");
-  settings.require(mixture.chosen <= mixture.experts, "num_experts_per_tok", "at most the number of experts");
-  return mixture;
-}
-
-void add_qwen_experts(const Settings& settings, Config& config, int64_t usual_experts) {
-  config.mixture = read_mixture(settings, usual_experts, 8);
-  config.mixture.router = "mlp.gate";
-  config.mixture.experts_name = "mlp.experts";
-  config.mlp.intermediate = settings.size("moe_intermediate_size");
-  config.mlp.in = {"gate_proj", "up_proj"};
-  config.mlp.out = "down_proj";
-  config.exports.llama_cpp.sizes["expert_feed_forward_length"] = config.mlp.intermediate;
+void make_recurrent(Config& config, const std::vector<bool>& is_recurrent) {
+  for (int64_t block = 0; block < config.blocks; ++block) {
+    config.parts[block].recurrent = is_recurrent[block];
+    config.parts[block].attention = !is_recurrent[block];
+  }
 }
 
 int64_t read_taps(const Settings& settings, const std::string& key, int64_t usual) {

@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "base/spelling.h"
 #include "model/families/common.h"
+#include "model/families/quantized.h"
 
 namespace graft::model {
 namespace {
@@ -16,6 +16,9 @@ struct Family {
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
+    {"deepseek_v2", families::deepseek_v2},
+    {"deepseek_v3", families::deepseek_v3},
+    {"falcon_h1", families::falcon_h1},
     {"gemma2", families::gemma2},
     {"gemma3", families::gemma3},
     {"gemma3_text", families::gemma3_text},
@@ -23,15 +26,26 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"gemma4_text", families::gemma4_text},
     {"gemma4_unified", families::gemma4_unified},
     {"gemma4_unified_text", families::gemma4_unified_text},
+    {"glm4", families::glm4},
+    {"glm4_moe", families::glm4_moe},
+    {"glm4_moe_lite", families::glm4_moe_lite},
     {"gpt2", families::gpt2},
     {"gpt_bigcode", families::gpt_bigcode},
+    {"gpt_oss", families::gpt_oss},
     {"granite", families::granite},
+    {"granitemoehybrid", families::granitemoehybrid},
     {"lfm2", families::lfm2},
+    {"lfm2_moe", families::lfm2_moe},
+    {"lfm2_vl", families::lfm2_vl},
     {"llama", families::llama},
     {"ministral3", families::ministral3},
     {"mistral", families::mistral},
     {"mistral3", families::mistral3},
+    {"mistral4", families::mistral4},
     {"mixtral", families::mixtral},
+    {"muse_glimmer", families::muse_glimmer},
+    {"nemotron_h", families::nemotron_h},
+    {"olmo3", families::olmo3},
     {"phi3", families::phi3},
     {"qwen2", families::qwen2},
     {"qwen2_5_vl", families::qwen2_vl},
@@ -46,16 +60,6 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"smollm3", families::smollm3},
 });
 
-void check_quantization(const Settings& settings) {
-  const std::string advice =
-      "only bitsandbytes' NF4 and FP4 are. Take the unquantised model, with " + spell("method", "qlora");
-  if (settings.get<std::string>("quant_method", "bitsandbytes") != "bitsandbytes")
-    settings.refuse("quant_method", advice);
-  if (settings.get("load_in_8bit", false)) settings.refuse("load_in_8bit", advice);
-  const auto type = settings.get<std::string>("bnb_4bit_quant_type", "fp4");
-  if (type != "nf4" && type != "fp4") settings.refuse("bnb_4bit_quant_type", advice);
-}
-
 }  // namespace
 
 Config read_config(const Settings& settings) {
@@ -69,8 +73,8 @@ Config read_config(const Settings& settings) {
   config.json = settings.json();
   config.place = settings.place();
   config.family = model_type;
-  config.prequantized = settings.has("quantization_config");
-  if (config.prequantized) check_quantization(settings.nested("quantization_config"));
+  if (settings.has("quantization_config"))
+    config.quantization = families::read_quantization(settings.nested("quantization_config"));
   return config;
 }
 

@@ -44,18 +44,7 @@ Config gemma3_text(const Settings& given) {
     settings.refuse("attn_logit_softcapping", "transformers reads it for Gemma 3 but never applies it");
   Config config = gemma_shape(settings, settings.size("sliding_window_pattern", 6));
   add_head_norms(config);
-  // rope_parameters has a part for each type of layer. The older rope_scaling is for the full ones alone.
-  const auto rope_for = [&](const char* type, double base, bool scaled) {
-    const bool nested = settings.has("rope_parameters") && settings.nested("rope_parameters").has(type);
-    Json parameters = nested ? settings.nested("rope_parameters").nested(type).json() : Json::object();
-    if (scaled && settings.has("rope_scaling")) parameters.update(settings.nested("rope_scaling").json());
-    return whole_head_rope(rope_parameters({{{"rope_parameters", parameters}}, settings.place()}, base), config);
-  };
-  config.attention.rope = rope_for("full_attention", settings.get("rope_theta", 1e6), true);
-  const Rope windowed = rope_for("sliding_attention", settings.get("rope_local_base_freq", 1e4), false);
-  config.vary_attention = [windowed](int64_t, AttentionConfig& own) {
-    if (own.window > 0) own.rope = windowed;
-  };
+  add_ropes_by_layer_type(settings, config, settings.get("rope_theta", 1e6), settings.get("rope_local_base_freq", 1e4));
   config.exports.llama_cpp.name = "gemma3";
   config.exports.llama_cpp.blocks_of_27b = 62;
   return config;

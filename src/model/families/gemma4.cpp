@@ -2,8 +2,9 @@
 // per-layer inputs, and their last blocks borrow their keys and values from earlier ones.
 #include <charconv>
 
+#include "model/families/mixtures.h"
 #include "model/families/multimodal.h"
-#include "model/layers/per_layer_inputs.h"
+#include "model/mixers/per_layer_inputs.h"
 
 namespace graft::model::families {
 namespace {
@@ -111,6 +112,23 @@ void read_attention(const Settings& settings, Config& config, const std::vector<
   };
 }
 
+// As in 26B-A4B.
+void add_experts_beside_mlp(const Settings& settings, Config& config) {
+  Json renamed = settings.json();
+  renamed["num_experts_per_tok"] = settings.size("top_k_experts");
+  add_experts({std::move(renamed), settings.place()}, config, "", "moe_intermediate_size");
+  keep_in_stacks(config);
+  for (BlockParts& parts : config.parts) parts.mlp = true;
+  MixtureConfig& mixture = config.mixture;
+  mixture.router = {.is_module = true,
+                    .name = "router.proj",
+                    .input_gain = "router.scale",
+                    .expert_scales = "router.per_expert_scale"};
+  mixture.input_norm = "pre_feedforward_layernorm_2";
+  mixture.output_norm = "post_feedforward_layernorm_2";
+  mixture.mlp_output_norm = "post_feedforward_layernorm_1";
+}
+
 // Published checkpoints still hold the modules for K and V of the blocks that borrow.
 void carry_unused_modules(Config& config) {
   for (int64_t block = 0; block < config.blocks; ++block) {
@@ -134,7 +152,6 @@ Config with_towers(Config config) {
 
 Config gemma4_text(const Settings& given) {
   const Settings settings = with_defaults(given, {{"max_position_embeddings", 131072}, {"sliding_window", 512}});
-  if (settings.get("enable_moe_block", false)) settings.refuse("enable_moe_block");
   // "vision" affects only an image's tokens.
   if (settings.get<std::string>("use_bidirectional_attention", "vision") != "vision")
     settings.refuse("use_bidirectional_attention");
@@ -164,6 +181,7 @@ Config gemma4_text(const Settings& given) {
     settings.require(config.per_layer_inputs->vocabulary >= config.vocabulary, "vocab_size_per_layer_input",
                      "at least vocab_size");
   }
+  if (settings.get("enable_moe_block", false)) add_experts_beside_mlp(settings, config);
   config.names.block_scale = "layer_scalar";
   config.load_block = load_block;
   carry_unused_modules(config);
@@ -171,6 +189,7 @@ Config gemma4_text(const Settings& given) {
   graph.name = "gemma4";
   graph.takes_rope_tables = true;
   graph.scales_scores = false;
+  graph.fused_mlp = LlamaCppGraph::FusedMlp::kHoldsAsGateUp;
   config.exports.vllm = VllmLora::kNone;
   return config;
 }
@@ -179,10 +198,11 @@ Config gemma4(const Settings& settings) {
   return with_towers(gemma4_text(text_settings(settings, /*usually_tied=*/true)));
 }
 
-// The 12B model's class, which has no per-layer inputs.
+// The 12B model's class, which has neither per-layer inputs nor experts.
 Config gemma4_unified_text(const Settings& settings) {
   Json json = with_defaults(settings, {{"max_position_embeddings", 262144}, {"sliding_window", 1024}}).json();
   json["hidden_size_per_layer_input"] = 0;
+  json["enable_moe_block"] = false;
   return gemma4_text({std::move(json), settings.place()});
 }
 

@@ -26,6 +26,7 @@ Config gpt_shape(const Settings& given, const char* llama_cpp_name) {
                       .qkv = {"attn.c_attn"},
                       .out = "attn.c_proj"};
   config.windows.resize(config.blocks);
+  config.parts.resize(config.blocks);
   config.norm = {kernels::NormKind::kLayer, settings.get("layer_norm_epsilon", 1e-5)};
   config.tied_head = settings.get("tie_word_embeddings", true);
   config.dropout = {settings.probability("embd_pdrop", 0.1F), settings.probability("resid_pdrop", 0.1F),

@@ -1,5 +1,6 @@
 // Liquid's LFM2 and LFM2.5. Most blocks have a gated short convolution in place of attention.
-#include "model/families/common.h"
+#include "model/families/mixtures.h"
+#include "model/families/multimodal.h"
 
 namespace graft::model::families {
 namespace {
@@ -43,13 +44,48 @@ Config lfm2(const Settings& given) {
                               .convolution = "conv.conv.weight"};
   const Json attending = settings.json().value("full_attn_idxs", Json());
   settings.require(attending.is_null() || attending.is_array(), "full_attn_idxs", "a list of layers");
-  config.recurrent = blocks_of_type(settings, config.blocks, "conv", [&](int64_t block) {
-    return attending.is_array() && std::ranges::count(attending, Json(block)) == 0;
-  });
+  make_recurrent(config, blocks_of_type(settings, config.blocks, "conv", [&](int64_t block) {
+                   return attending.is_array() && std::ranges::count(attending, Json(block)) == 0;
+                 }));
   config.names.attention_norm = "operator_norm";
   config.names.mlp_norm = "ffn_norm";
   config.names.final_norm = "model.embedding_norm";
   config.exports = {{.name = "lfm2", .final_norm = "token_embd_norm"}, VllmLora::kNone};
+  return config;
+}
+
+Config lfm2_moe(const Settings& given) {
+  Json json = with_defaults(given, {{"intermediate_size", 7168},
+                                    {"moe_intermediate_size", 1792},
+                                    {"num_experts", 32},
+                                    {"num_experts_per_tok", 4}})
+                  .json();
+  json["block_auto_adjust_ff_dim"] = false;
+  const Settings settings(std::move(json), given.place());
+  Config config = lfm2(settings);
+  add_experts(settings, config, "feed_forward.", "moe_intermediate_size");
+  keep_dense(config, [dense = settings.get<int64_t>("num_dense_layers", 2)](int64_t block) { return block < dense; });
+  MixtureConfig& mixture = config.mixture;
+  mixture.expert.in = {"w1", "w3"};
+  mixture.expert.out = "w2";
+  RouterConfig& router = mixture.router;
+  router.scores = RouterConfig::Scores::kSigmoid;
+  router.normalizes = settings.get("norm_topk_prob", true);
+  router.epsilon = 1e-6;
+  router.scale = settings.get("routed_scaling_factor", 1.0);
+  if (settings.get("use_expert_bias", true)) router.choice_bias = "feed_forward.expert_bias";
+  config.exports.llama_cpp.name = "lfm2moe";
+  config.exports.llama_cpp.takes_dense_blocks = true;
+  return config;
+}
+
+Config lfm2_vl(const Settings& settings) {
+  const Settings text = text_settings(settings, /*usually_tied=*/true);
+  if (text.get<std::string>("model_type", "lfm2") != "lfm2") text.refuse("model_type", "lfm2 is");
+  Config config = lfm2(text);
+  config.tied_head = settings.get("tie_embedding", settings.get("tie_word_embeddings", true));
+  nest_text_tower(config,
+                  {"model.language_model.", "lm_head", {"model.vision_tower.", "model.multi_modal_projector."}});
   return config;
 }
 

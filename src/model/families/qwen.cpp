@@ -1,5 +1,6 @@
 // Qwen2, which has biases on Q, K and V, and Qwen3, which normalises each head of Q and K instead.
 // Each has a version with a vision tower, and Qwen3 has a mixture of experts.
+#include "model/families/mixtures.h"
 #include "model/families/multimodal.h"
 
 namespace graft::model::families {
@@ -34,21 +35,27 @@ Config qwen3(const Settings& settings) {
 }
 
 Config qwen3_moe(const Settings& given) {
-  const Settings settings =
-      with_defaults(given, {{"intermediate_size", 6144}, {"moe_intermediate_size", 768}, {"num_key_value_heads", 4}});
-  constexpr const char* kAllSparse = "only models with experts in every layer are";
-  if (settings.has("mlp_only_layers") && !settings.json()["mlp_only_layers"].empty())
-    settings.refuse("mlp_only_layers", kAllSparse);
-  if (settings.size("decoder_sparse_step", 1) != 1) settings.refuse("decoder_sparse_step", kAllSparse);
+  const Settings settings = with_defaults(given, {{"intermediate_size", 6144},
+                                                  {"moe_intermediate_size", 768},
+                                                  {"num_key_value_heads", 4},
+                                                  {"num_experts", 128},
+                                                  {"num_experts_per_tok", 8},
+                                                  {"sliding_window", 4096}});
   Config config = qwen_shape(settings);
   // In this class, either every block has the window or none has.
-  const Settings windows = with_defaults(settings, {{"sliding_window", 4096}});
-  std::ranges::fill(config.windows, windows.get("use_sliding_window", false) ? windows.size("sliding_window", 0) : 0);
+  std::ranges::fill(config.windows, settings.get("use_sliding_window", false) ? settings.size("sliding_window", 0) : 0);
   read_attention_bias(settings, config);
   add_head_norms(config);
+  add_experts(settings, config, "mlp.", "moe_intermediate_size");
+  read_load_balancing(settings, config);
+  adapt_experts_as_modules(config);
+  config.mixture.router.normalizes = settings.get("norm_topk_prob", false);
+  const Json listed = settings.json().value("mlp_only_layers", Json());
+  settings.require(listed.is_null() || listed.is_array(), "mlp_only_layers", "a list of layers");
+  keep_dense(config, [&, step = settings.size("decoder_sparse_step", 1)](int64_t block) {
+    return (block + 1) % step != 0 || std::ranges::count(listed, Json(block)) > 0;
+  });
   config.exports.llama_cpp = {.name = "qwen3moe"};
-  add_qwen_experts(settings, config, 128);
-  config.mixture.normalizes = settings.get("norm_topk_prob", false);
   return config;
 }
 

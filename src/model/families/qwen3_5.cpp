@@ -1,5 +1,6 @@
 // Qwen3.5 and its successors. Most blocks have the gated delta rule, and every fourth has attention with a gated
 // output.
+#include "model/families/mixtures.h"
 #include "model/families/multimodal.h"
 
 namespace graft::model::families {
@@ -54,8 +55,8 @@ Config qwen3_5_text(const Settings& given) {
   add_head_norms(config);
   config.delta_rule = read_delta_rule(settings);
   const int64_t period = settings.size("full_attention_interval", 4);
-  config.recurrent = blocks_of_type(settings, config.blocks, "linear_attention",
-                                    [&](int64_t block) { return (block + 1) % period != 0; });
+  make_recurrent(config, blocks_of_type(settings, config.blocks, "linear_attention",
+                                        [&](int64_t block) { return (block + 1) % period != 0; }));
   config.names.carried = {"mtp."};  // These layers predict further tokens, for speculative decoding.
   config.names.stored_prefixes = {{"model.language_model.", "model."}};
   config.exports = {{.name = "qwen35",
@@ -67,20 +68,18 @@ Config qwen3_5_text(const Settings& given) {
 }
 
 Config qwen3_5_moe_text(const Settings& given) {
-  const Settings settings = with_defaults(
-      given,
-      {{"hidden_size", 2048}, {"num_hidden_layers", 40}, {"num_key_value_heads", 2}, {"moe_intermediate_size", 512}});
+  const Settings settings = with_defaults(given, {{"hidden_size", 2048},
+                                                  {"num_hidden_layers", 40},
+                                                  {"num_key_value_heads", 2},
+                                                  {"moe_intermediate_size", 512},
+                                                  {"num_experts", 256},
+                                                  {"num_experts_per_tok", 8}});
   Config config = qwen3_5_text(settings);
-  MlpConfig shared = config.mlp;
-  shared.intermediate = settings.size("shared_expert_intermediate_size", 512);
-  shared.in = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"};
-  shared.out = "mlp.shared_expert.down_proj";
-  add_qwen_experts(settings, config, 256);
-  config.mixture.adapted_as_modules = false;
-  config.mixture.shared = shared;
+  add_experts(settings, config, "mlp.", "moe_intermediate_size");
+  read_load_balancing(settings, config);
+  add_shared_expert(config, "mlp.shared_expert", settings.size("shared_expert_intermediate_size", 512));
   config.mixture.shared_gate = "mlp.shared_expert_gate";
   config.exports.llama_cpp.name = "qwen35moe";
-  config.exports.llama_cpp.sizes["expert_shared_feed_forward_length"] = shared.intermediate;
   return config;
 }
 

@@ -19,9 +19,18 @@ class BlockLoader {
 
   // A loader that adds stages to the same block, but whose module names are relative to the model's body.
   BlockLoader outside_blocks() const;
+  // A loader for modules whose weights are stored as [in, out].
+  BlockLoader with_transposed_weights() const;
 
-  // A norm that every rank applies to each of its own heads.
-  NormLayer head_norm(const std::string& module, int64_t size, const NormStyle& style);
+  // A norm that every rank applies alike, after the all-reduce.
+  NormLayer whole_norm(const std::string& module, const NormStyle& style);
+  // A norm that every rank has whole, and that feeds its own shard of what follows, as a norm on each head does.
+  NormLayer replicated_norm(const std::string& module, int64_t size, const NormStyle& style);
+  // A norm whose gain is sharded as its input is.
+  NormLayer sharded_norm(const std::string& module, int64_t size, const NormStyle& style);
+  Constant constant(const std::string& tensor, int64_t size, float initial);
+  // A vector that every rank has whole, and that feeds its own shard of what follows.
+  BareParameter replicated_bare(const std::string& tensor, int64_t size);
   // A tensor whose first axis has these sections, and whose other axes have the sizes `inner`.
   BareParameter bare(const std::string& tensor, const std::vector<int64_t>& sections, std::vector<int64_t> inner = {});
   // An embedding table that every rank has whole, and that is mapped.
@@ -41,11 +50,13 @@ class BlockLoader {
   void scale_result(const std::string& tensor);
 
  private:
+  Linear linear_of(std::vector<Projection> parts) const;
   Projection projection(const std::string& module, int64_t in, int64_t out, bool biased, Partition partition);
 
   const Config& config_;
   int64_t index_;
   std::string prefix_;
+  bool transposed_;
   TensorSource& source_;
   std::vector<Stage>& stages_;
 };

@@ -113,6 +113,7 @@ Tensor Decoder::embed(const Pass& pass) const {
   };
   const auto embed_rows = [&](const Adapter& adapter, ops::Range rows) {
     Tensor x = scaled(vocabulary.embed(pass, adapter, rows_of(pass.batch.ids, rows)), config.embedding_scale);
+    if (config.normalizes_embedding) x = x * (x.square().mean(1, true) + config.norm.epsilon).rsqrt();
     if (positions) x = x + look_up(positions->under(adapter), rows_of(pass.batch.positions, rows));
     return x.to(pass.backend.activations());
   };

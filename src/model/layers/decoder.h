@@ -25,10 +25,10 @@ struct Decoder {
   std::optional<Projection> positions;  // A learned embedding, in a model without RoPE.
   std::vector<Stage> stages;
   NormLayer final_norm;
-  // What a saved model needs besides its parameters: the stages' constants, and the tensors of ModuleNames::carried,
+  // What a saved model needs besides its parameters: its constants, and the tensors of ModuleNames::carried,
   // which are views of their files.
   formats::NamedTensors carried;
-  at::ScalarType stored_type = at::kFloat;  // The type of the checkpoint's embedding.
+  at::ScalarType stored_type = at::kFloat;  // The type of the checkpoint's embedding, or bf16 if that is packed.
 
   int64_t vocabulary_size(const Adapter& adapter) const { return config.vocabulary + adapter.new_tokens; }
   Packing packing(const Adapter& adapter, int64_t most_tokens, bool training) const;

@@ -94,17 +94,15 @@ Tensor joined(const std::vector<Part>& parts, float otherwise, const VectorOf& v
   return vectors.size() == 1 ? vectors[0] : at::cat(vectors);
 }
 
+// The update of a stack of experts, which has neither a bias nor a gain, doesn't count.
+bool has_changed_part(const Linear& linear, const Adapter& adapter) {
+  return std::ranges::any_of(linear.parts, [&](const Projection& part) { return part.is_changed_by(adapter); });
+}
+
 ops::Activation scale_and_shift(const Linear& linear, const ops::Backend& backend, const Adapter& adapter,
                                 const Tensor& sum) {
-  if (!linear.is_changed_by(adapter)) {
-    const Tensor bias = joined(linear.parts, 0, [](const Projection& part) { return part.bias; });
-    return bias.defined() ? backend.scale_shift(sum, {}, bias) : sum;
-  }
-  const std::vector<AdaptedProjection> parts = linear.under(adapter);
-  const Tensor bias = joined(parts, 0, [](const AdaptedProjection& part) { return part.total_bias(); });
-  const Tensor gain = joined(parts, 1, [](const AdaptedProjection& part) {
-    return part.low_rank && part.low_rank->dora ? part.low_rank->gain() : Tensor();
-  });
+  const Tensor bias = linear.bias_under(adapter);
+  const Tensor gain = linear.gain_under(adapter);
   if (!bias.defined() && !gain.defined()) return sum;
   if (!gain.defined() || sum.size(1) == gain.numel()) return backend.scale_shift(sum, gain, bias);
   const auto halves = sum.chunk(2, 1);  // These are the two sums of dora_product_with_dropout.
@@ -131,8 +129,7 @@ AdaptedProjection Projection::under(const Adapter& adapter) const {
 }
 
 bool Linear::is_changed_by(const Adapter& adapter) const {
-  return (stack && adapter.low_rank(stack->name) != nullptr) ||
-         std::ranges::any_of(parts, [&](const Projection& part) { return part.is_changed_by(adapter); });
+  return (stack && adapter.low_rank(stack->name) != nullptr) || has_changed_part(*this, adapter);
 }
 
 std::vector<AdaptedProjection> Linear::under(const Adapter& adapter) const {
@@ -150,6 +147,31 @@ std::vector<AdaptedProjection> Linear::under(const Adapter& adapter) const {
     row += part.weight.out;
   }
   return adapted;
+}
+
+Tensor Linear::bias_under(const Adapter& adapter) const {
+  if (!has_changed_part(*this, adapter)) return joined(parts, 0, [](const Projection& part) { return part.bias; });
+  return joined(under(adapter), 0, [](const AdaptedProjection& part) { return part.total_bias(); });
+}
+
+Tensor Linear::gain_under(const Adapter& adapter) const {
+  if (!has_changed_part(*this, adapter)) return {};
+  return joined(under(adapter), 1, [](const AdaptedProjection& part) {
+    return part.low_rank && part.low_rank->dora ? part.low_rank->gain() : Tensor();
+  });
+}
+
+ops::Activation Linear::with_scaled_sections(const Pass& pass, const ops::Activation& y,
+                                             const std::vector<double>& factors) const {
+  if (std::ranges::count(factors, 1.0) == std::ssize(factors)) return y;
+  const Partition whole = partition();
+  std::vector<float> by_column;
+  for (size_t i = 0; i < whole.sections.size(); ++i) {
+    const int64_t width = shard_begin(whole.sections[i], whole.rank + 1, whole.ranks) -
+                          shard_begin(whole.sections[i], whole.rank, whole.ranks);
+    by_column.insert(by_column.end(), width, static_cast<float>(factors.at(i)));
+  }
+  return pass.backend.scale_shift(y.value, pass.backend.upload(at::tensor(by_column)), {});
 }
 
 Tensor Linear::partial(const Pass& pass, const ops::Activation& x, const ops::LinearOverlap* overlap) const {

@@ -44,6 +44,10 @@ struct Linear {
   std::string bias_setting;          // The key of config.json that gives it biases, if the family has one.
   bool is_router = false;            // A router is never quantised, and PEFT adapts it as a bare parameter.
   std::optional<ExpertStack> stack;  // This is set if it belongs to an expert.
+  bool is_saved_transposed = false;  // A checkpoint holds its weights as [in, out].
+  // When decoding, its mixer multiplies by slices of its matrix, and never calls it. So a server holds it dense, and
+  // doesn't pack its updates.
+  bool is_absorbed = false;
 
   // The part that is linear in x and in the weights.
   Tensor partial(const Pass& pass, const ops::Activation& x, const ops::LinearOverlap* overlap = nullptr) const;
@@ -54,9 +58,15 @@ struct Linear {
     return finish(pass, partial(pass, x, overlap));
   }
 
-  // These two leave out what the adapter has packed for serving.
+  // Multiplies each section of this layer's output by its factor. It does nothing if no factor differs from 1.
+  ops::Activation with_scaled_sections(const Pass& pass, const ops::Activation& y,
+                                       const std::vector<double>& factors) const;
+
+  // These four leave out what the adapter has packed for serving.
   bool is_changed_by(const Adapter& adapter) const;
   std::vector<AdaptedProjection> under(const Adapter& adapter) const;
+  Tensor bias_under(const Adapter& adapter) const;  // It is undefined if no part has a bias.
+  Tensor gain_under(const Adapter& adapter) const;  // DoRA's. It is undefined if no part has one.
 
   int64_t width() const;
   // The partition of all the parts as one matrix.

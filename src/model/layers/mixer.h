@@ -22,12 +22,39 @@ struct BareParameter {
   bool is_mapped = false;
   // Returns its starting values, for pretraining from scratch. If this is empty, they are drawn like a matrix's.
   std::function<Tensor(int64_t count, uint64_t key)> draw;
+  std::shared_ptr<const kernels::RowEncoding> encoding;  // A mapped table may be in one of ggml's types.
+
+  BareParameter starting_at(float start) && {
+    draw = [start](int64_t count, uint64_t) { return at::zeros({count}, at::kFloat) + start; };
+    return std::move(*this);
+  }
+  // A mapped table, in the form that an embedding has.
+  ops::Weight as_table() const {
+    ops::Weight table = ops::Weight::of(value, /*transposed=*/true);
+    if (encoding) table.out = table.out / encoding->block_bytes * encoding->block_values;
+    table.encoding = encoding;
+    return table;
+  }
+};
+
+// A small tensor of the checkpoint that never trains.
+struct Constant {
+  std::string name;
+  Tensor value;  // f32, on the host.
 };
 
 struct Modules {
   std::vector<NormLayer*> norms;
   std::vector<Linear*> linears;
   std::vector<BareParameter*> bare;
+  std::vector<const Constant*> constants;
+
+  void append(const Modules& others) {
+    norms.insert(norms.end(), others.norms.begin(), others.norms.end());
+    linears.insert(linears.end(), others.linears.begin(), others.linears.end());
+    bare.insert(bare.end(), others.bare.begin(), others.bare.end());
+    constants.insert(constants.end(), others.constants.begin(), others.constants.end());
+  }
 };
 
 struct MixerTraits {
@@ -60,6 +87,12 @@ struct MixerCall {
   const std::string& stage_name;  // No other stage of the decoder has it.
   Tensor cache, states;           // The stage's own, when decoding: see Batch.
   const StageOverlap& overlap;
+
+  // Describes the batch to a recurrent operation that keeps its state in these columns of `states`.
+  ops::Recurrence recurrence(ops::Range columns) const {
+    return {pass.batch.segments, pass.is_decoding() ? states.narrow(1, columns.first, columns.count) : Tensor(),
+            pass.batch.state_slots};
+  }
 };
 
 class Mixer {

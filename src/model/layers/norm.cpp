@@ -1,6 +1,21 @@
 #include "model/layers/norm.h"
 
+#include "ops/collectives.h"
+
 namespace graft::model {
+namespace {
+
+ops::Activation norm_in_pieces(const ops::Backend& backend, const Tensor& x, const ops::Norm& norm) {
+  const int64_t width = x.size(1);
+  const ops::Activation pieces = backend.norm(x.view({-1, norm.gain.numel()}), norm);
+  return {pieces.value.view({-1, width}), [recipe = pieces.keep(), width] { return recipe().view({-1, width}); }};
+}
+
+}  // namespace
+
+ops::Norm norm_without_gain(const Pass& pass, int64_t size) {
+  return {.gain = at::ones({size}, pass.backend.activations().dtype(at::kFloat)), .epsilon = pass.config.norm.epsilon};
+}
 
 bool NormLayer::is_changed_by(const Adapter& adapter) const {
   return adapter.replacement(name, ".weight") != nullptr || adapter.replacement(name, ".bias") != nullptr;
@@ -24,13 +39,30 @@ ops::Activation NormLayer::operator()(const Pass& pass, const Tensor& x) const {
 }
 
 ops::Activation NormLayer::by_head(const Pass& pass, const Tensor& x) const {
-  const int64_t width = x.size(1);
-  const auto normalize = [&](const Adapter& adapter, ops::Range rows) {
-    const ops::Activation heads = pass.backend.norm(rows_of(x, rows).view({-1, norm.gain.numel()}), under(adapter));
-    return ops::Activation(heads.value.view({-1, width}),
-                           [recipe = heads.keep(), width] { return recipe().view({-1, width}); });
-  };
-  return pass.by_adapter([this](const Adapter& adapter) { return is_changed_by(adapter); }, normalize);
+  return pass.by_adapter([this](const Adapter& adapter) { return is_changed_by(adapter); },
+                         [&](const Adapter& adapter, ops::Range rows) {
+                           return norm_in_pieces(pass.backend, rows_of(x, rows), under(adapter));
+                         });
+}
+
+ops::Activation NormLayer::with_gain(const Pass& pass, const ops::Activation& unit) const {
+  return pass.by_adapter([this](const Adapter& adapter) { return is_changed_by(adapter); },
+                         [&](const Adapter& adapter, ops::Range rows) {
+                           return pass.backend.recomputed_scale_shift(rows_of(unit, rows), under(adapter).gain, {});
+                         });
+}
+
+ops::Activation NormLayer::by_group(const Pass& pass, const Tensor& x, int64_t size) const {
+  if (size == x.size(1)) return (*this)(pass, x);
+  return with_gain(pass, norm_in_pieces(pass.backend, x, norm_without_gain(pass, size)));
+}
+
+ops::Activation NormLayer::across_shards(const Pass& pass, const Tensor& x) const {
+  if (!partition.is_sharded()) return (*this)(pass, x.contiguous());
+  const Tensor wide = x.to(at::kFloat);
+  const Tensor squares =
+      ops::copy_to_shards(pass.group, ops::reduce_from_shards(pass.group, wide.square().sum(1, true)));
+  return with_gain(pass, (wide * (squares / partition.sections[0] + norm.epsilon).rsqrt()).type_as(x).contiguous());
 }
 
 }  // namespace graft::model

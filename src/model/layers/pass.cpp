@@ -14,6 +14,11 @@ ops::Activation rows_of(const ops::Activation& x, ops::Range rows) {
   return rows.count == x.value.size(0) ? x : ops::Activation(rows_of(x.value, rows));
 }
 
+ops::Activation multiplied(const ops::Activation& x, double factor) {
+  if (factor == 1) return x;
+  return {x.value * factor, [input = x.keep(), factor] { return input() * factor; }};
+}
+
 Pass::Pass(const Config& config, const ops::Backend& backend, const parallel::Group& group, const Batch& batch)
     : config(config),
       backend(backend),

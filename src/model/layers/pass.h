@@ -13,6 +13,9 @@ namespace graft::model {
 Tensor rows_of(const Tensor& x, ops::Range rows);
 ops::Activation rows_of(const ops::Activation& x, ops::Range rows);
 
+// Returns factor * x, which is computed again in the backward pass.
+ops::Activation multiplied(const ops::Activation& x, double factor);
+
 // A Pass also describes the rows of the activations that go with it: their adapters and their dropout seeds. They are
 // the batch's tokens at first, and only its outputs towards the end.
 class Pass {

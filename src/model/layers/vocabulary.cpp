@@ -10,7 +10,9 @@ namespace {
 
 // A trained table's gradient goes straight to the optimiser's buffer. Autograd would make a new one as large as the
 // table for every batch.
-Tensor gather_rows(const Tensor& table, const Tensor& ids, int64_t padding) {
+Tensor gather_rows(const ops::Weight& weight, const Tensor& ids, int64_t padding) {
+  if (weight.is_packed()) return weight.rows_at(ids);
+  const Tensor& table = weight.values;
   const Tensor sum = gradient_buffer(table);
   if (!sum.defined()) return at::embedding(table, ids, padding).to(at::kFloat);
   return ops::differentiable(at::embedding(data_of(table), ids), {table}, [sum, ids, padding](const Tensor& d_rows) {
@@ -22,7 +24,7 @@ Tensor gather_rows(const Tensor& table, const Tensor& ids, int64_t padding) {
 }  // namespace
 
 Tensor look_up(const AdaptedProjection& table, const Tensor& ids, int64_t padding) {
-  Tensor x = gather_rows(table.weight.values, ids, padding);
+  Tensor x = gather_rows(table.weight, ids, padding);
   if (!table.low_rank) return x;
   const LowRank& update = *table.low_rank;
   x = x + at::embedding(update.a.t(), ids, padding).mm(update.b.t()) * update.scale;
@@ -33,7 +35,7 @@ AdaptedProjection Vocabulary::head_under(const Adapter& adapter) const {
   AdaptedProjection used = head.under(adapter);
   if (!is_tied(adapter)) return used;
   const Replacement* own = adapter.replacement(embedding.name, ".weight");
-  used.weight = ops::Weight::of(own != nullptr ? own->value : embedding.weight.values);
+  used.weight = own != nullptr ? ops::Weight::of(own->value) : embedding.weight.transpose();
   if (own == nullptr) used.weight.prepared = head.weight.prepared;
   return used;
 }

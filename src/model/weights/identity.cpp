@@ -39,7 +39,7 @@ formats::WeightsIdentity identify(const Decoder& base) {
   }
   return {.projections = fmt::format("{:016x}", of_projections),
           .others = fmt::format("{:016x}", of_others),
-          .prequantized = base.config.prequantized};
+          .prequantized = base.config.is_bitsandbytes()};
 }
 
 uint64_t fingerprint(const Decoder& base) {

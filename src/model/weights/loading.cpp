@@ -6,13 +6,13 @@
 namespace graft::model {
 namespace {
 
-// An embedding is read a row at a time, so a table that is stored in 4 bits is expanded.
-Tensor load_table(TensorSource& source, const std::string& module, int64_t rows, int64_t hidden) {
-  const ops::Weight stored = source.take_weight(module, rows, hidden, /*transposed=*/false);
-  if (!stored.is_nf4()) return stored.values;
-  Tensor expanded = stored.expanded();
+// An embedding is read a row at a time, and NF4's blocks run on from row to row, so a table in NF4 is expanded.
+ops::Weight load_table(TensorSource& source, const std::string& module, int64_t rows, int64_t hidden) {
+  ops::Weight stored = source.take_weight(module, rows, hidden, /*transposed=*/false);
+  if (!stored.is_packed() || stored.is_ggml()) return stored;
+  const Tensor expanded = stored.expanded();
   formats::release_pages(stored.values);
-  return expanded;
+  return ops::Weight::of(expanded);
 }
 
 void load_tables(Decoder& decoder, TensorSource& source) {
@@ -21,18 +21,20 @@ void load_tables(Decoder& decoder, TensorSource& source) {
   // A tied pair may be saved under either name. If it is saved under both with different values, transformers unties
   // it.
   const bool only_head = config.tied_head && !source.has_weight(names.tokens) && source.has_weight(names.head);
-  const Tensor tokens = load_table(source, only_head ? names.head : names.tokens, config.vocabulary, config.hidden);
+  const ops::Weight tokens =
+      load_table(source, only_head ? names.head : names.tokens, config.vocabulary, config.hidden);
   ops::Weight head{.out = config.vocabulary, .in = config.hidden};
   if (!config.tied_head || source.has_weight(names.head)) {
-    const Tensor own = load_table(source, names.head, config.vocabulary, config.hidden);
-    config.tied_head = config.tied_head && own.dtype() == tokens.dtype() && own.equal(tokens);
-    if (!config.tied_head) head = ops::Weight::of(own);
-    for (const Tensor& compared : {own, tokens}) formats::release_pages(compared);
+    const ops::Weight own = load_table(source, names.head, config.vocabulary, config.hidden);
+    config.tied_head =
+        config.tied_head && own.values.dtype() == tokens.values.dtype() && own.values.equal(tokens.values);
+    if (!config.tied_head) head = own;
+    for (const Tensor& compared : {own.values, tokens.values}) formats::release_pages(compared);
   }
-  decoder.vocabulary = {{names.tokens, ops::Weight::of(tokens, /*transposed=*/true)}, {names.head, head}};
-  decoder.stored_type = tokens.scalar_type();
+  decoder.vocabulary = {{names.tokens, tokens.transpose()}, {names.head, head}};
+  decoder.stored_type = tokens.is_packed() ? at::kBFloat16 : tokens.values.scalar_type();
   if (!config.has_learned_positions()) return;
-  const Tensor positions = load_table(source, names.positions, config.max_positions, config.hidden);
+  const Tensor positions = load_table(source, names.positions, config.max_positions, config.hidden).dense();
   decoder.positions = {names.positions, ops::Weight::of(positions, /*transposed=*/true)};
 }
 
@@ -47,10 +49,12 @@ Decoder load_decoder(ModelSource source) {
     BlockLoader block(config, index, tensors, decoder.stages);
     config.load_block(block);
   }
-  decoder.final_norm = load_norm(tensors, config.names.final_norm, config.hidden, config.norm);
+  decoder.final_norm =
+      load_norm(tensors, config.names.final_norm, config.hidden, config.final_norm.value_or(config.norm));
   decoder.carried = tensors.finish();
-  for (const Stage& stage : decoder.stages) {
+  for (Stage& stage : decoder.stages) {
     if (stage.scale) decoder.carried[stage.scale->name] = stage.scale->value;
+    for (const Constant* constant : stage.mixer->modules().constants) decoder.carried[constant->name] = constant->value;
   }
   return decoder;
 }

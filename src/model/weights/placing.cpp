@@ -33,19 +33,23 @@ void quantize_and_shard(Decoder& decoder, const Adapter& adapter, const ops::Bac
     }
     projection->bias = projection->partition.of_vector().shard_of(projection->bias, group);
     if (is_replaced(*projection, adapter)) continue;
-    const bool was_nf4 = projection->weight.is_nf4();
+    const bool was_packed = projection->weight.is_packed();
     shard_weight(*projection, group);
-    expanded += was_nf4 && !projection->weight.is_nf4() ? 1 : 0;
+    expanded += was_packed && !projection->weight.is_packed() ? 1 : 0;
   }
   for (BareParameter* bare : decoder.bare_parameters())
     bare->value = bare->partition.of_vector().shard_of(bare->value, group);
+  for (Stage& stage : decoder.stages) {
+    for (NormLayer* layer : stage.mixer->modules().norms)
+      layer->norm.gain = layer->partition.of_vector().shard_of(layer->norm.gain, group);
+  }
   // Reading a tensor also maps some pages of its neighbours.
   for (const Tensor& original : originals) formats::release_pages(original);
   if (expanded > 0) {
     log::warn(
-        "this layout cuts through the NF4 blocks of {} weights. They keep their 4-bit values, but are held in fp32, "
+        "this layout cuts through the {} blocks of {} weights. They keep their quantised values, but are held in fp32, "
         "beyond the memory plan",
-        expanded);
+        decoder.config.is_quantized() && !quantized ? decoder.config.quantization.name : "NF4", expanded);
   }
 }
 
@@ -70,8 +74,27 @@ std::vector<Parameter> needed_parameters(Decoder& decoder, const Adapter& adapte
   return needed;
 }
 
+// A GPU has no kernels for ggml's types, so there those weights are held in the activations' type.
+void expand_ggml_weights(Decoder& decoder, const ops::Backend& backend) {
+  const auto expanded = [&](const ops::Weight& weight) {
+    Tensor dense = weight.dense().to(backend.activations());
+    formats::release_pages(weight.values);
+    return dense;
+  };
+  for (const auto& projections : {decoder.tables(), decoder.projections()}) {
+    for (Projection* each : projections) {
+      if (each->weight.is_ggml()) each->weight = ops::Weight::of(expanded(each->weight), each->weight.transposed);
+    }
+  }
+  for (BareParameter* bare : decoder.bare_parameters()) {
+    if (bare->encoding) bare->value = expanded(bare->as_table());
+    bare->encoding.reset();
+  }
+}
+
 void place(Decoder& decoder, const Adapter& adapter, const ops::Backend& backend, bool all_train) {
   if (is_host_fp32(backend)) return;
+  if (!backend.device().is_cpu()) expand_ggml_weights(decoder, backend);
   for (const Parameter& parameter : needed_parameters(decoder, adapter))
     move_to_device(*parameter.tensor, backend, !all_train && parameter.tensor->dim() == 2);
   for (Projection* projection : decoder.projections()) move_to_device(projection->weight.scales, backend);
@@ -101,6 +124,17 @@ void store_by_output(Decoder& decoder) {
   }
 }
 
+// See Linear::is_absorbed.
+void expand_absorbed_weights(Decoder& decoder) {
+  for (Stage& stage : decoder.stages) {
+    for (Linear* linear : stage.mixer->modules().linears) {
+      if (!linear->is_absorbed) continue;
+      ops::Weight& weight = linear->parts[0].weight;
+      formats::release_pages(std::exchange(weight, ops::Weight::of(weight.expanded())).values);
+    }
+  }
+}
+
 // A step with few rows goes as fast as the weights stream from memory, and a mapped file's small pages slow that down.
 void copy_to_huge_pages(Decoder& decoder) {
   std::vector<Projection*> streamed = decoder.projections();
@@ -116,15 +150,24 @@ void copy_to_huge_pages(Decoder& decoder) {
   }
 }
 
+// A packed weight stays packed, since it was chosen to save memory.
+bool is_preparable(const Projection& projection, const Adapter& adapter) {
+  return !is_replaced(projection, adapter) && !projection.weight.is_packed();
+}
+
+bool has_preparable_head(const Vocabulary& vocabulary, const Adapter& adapter) {
+  return !vocabulary.replaces_head_weight(adapter) && !vocabulary.head_under(adapter).weight.is_packed();
+}
+
 void prepare_frozen_weights(Decoder& decoder, const Adapter& adapter, const ops::Backend& backend) {
   for (Projection* projection : decoder.projections()) {
-    if (is_replaced(*projection, adapter)) continue;
+    if (!is_preparable(*projection, adapter)) continue;
     const Tensor stored = projection->weight.values;
     projection->weight = backend.prepare(projection->weight, /*replaces_values=*/true);
     formats::release_pages(stored);
   }
   Vocabulary& vocabulary = decoder.vocabulary;
-  if (vocabulary.replaces_head_weight(adapter)) return;
+  if (!has_preparable_head(vocabulary, adapter)) return;
   const ops::Weight head = vocabulary.head_under(adapter).weight;
   vocabulary.head.weight.prepared = backend.prepare(head, /*replaces_values=*/false).prepared;
   formats::release_pages(head.values);
@@ -135,10 +178,10 @@ void prepare_frozen_weights(Decoder& decoder, const Adapter& adapter, const ops:
 std::vector<PreparableWeight> preparable_weights(const Decoder& decoder, const Adapter& adapter) {
   std::vector<PreparableWeight> all;
   for (const Projection* projection : decoder.projections()) {
-    if (!is_replaced(*projection, adapter)) all.push_back({projection->weight, true});
+    if (is_preparable(*projection, adapter)) all.push_back({projection->weight, true});
   }
   const Vocabulary& vocabulary = decoder.vocabulary;
-  if (!vocabulary.replaces_head_weight(adapter)) all.push_back({vocabulary.head_under(adapter).weight, false});
+  if (has_preparable_head(vocabulary, adapter)) all.push_back({vocabulary.head_under(adapter).weight, false});
   return all;
 }
 
@@ -147,7 +190,10 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
   assign_ranks(decoder, adapter, group);
   quantize_and_shard(decoder, adapter, backend, group, use.quantized);
   shard(adapter, decoder, group);
-  if (use.decodes) store_by_output(decoder);
+  if (use.decodes) {
+    store_by_output(decoder);
+    expand_absorbed_weights(decoder);
+  }
   place(decoder, adapter, backend, use.all_train);
   place(adapter, backend);
   if (use.streamed && backend.device().is_cpu()) copy_to_huge_pages(decoder);
@@ -161,6 +207,7 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
     for (const ConstParameter& parameter : decoder.parameters(adapter)) {
       if (!adapter.trains(parameter.name) && !parameter.is_mapped) frozen.push_back(*parameter.tensor);
     }
+    for (const Projection* projection : decoder.projections()) frozen.push_back(projection->weight.scales);
   }
   formats::read_into_memory(frozen);
 }
@@ -174,7 +221,7 @@ void make_ready_beside(Adapter& adapter, const Decoder& base, const Decoder& who
     adapter.has_whole_tables = true;
     for (const Projection* table : {&tables.embedding, &tables.head}) {
       if (!table->weight.values.defined()) continue;
-      const Replacement copy{table->weight.values, Replacement::Role::kBaseCopy, table->weight.transposed};
+      const Replacement copy{table->weight.dense(), Replacement::Role::kBaseCopy, table->weight.transposed};
       adapter.replacements.try_emplace(table->name + ".weight", copy);
     }
   }

@@ -5,8 +5,8 @@
 
 namespace graft::model {
 
-// The blocks' projections, except routers and those whose weight the adapter replaces. There are none if the checkpoint
-// is quantised already.
+// The blocks' projections, except routers, those in MXFP4, and those whose weight the adapter replaces. There are none
+// in a checkpoint that bitsandbytes or llama.cpp has quantised.
 std::vector<const Projection*> quantizable(const Decoder& decoder, const Adapter& adapter);
 
 // Replaces the weight with NF4 as bitsandbytes makes it: in blocks of 64, with double quantisation.

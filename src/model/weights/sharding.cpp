@@ -18,9 +18,29 @@ bool keeps_blocks(const Projection& projection) {
   return projection.weight.in % (kernels::kNf4Block * shards_of_a_row) == 0;
 }
 
+// Encoded rows can be sharded whole, or between their blocks.
+ops::Weight encoded_shard(const ops::Weight& weight, const Split& split, const parallel::Group& group) {
+  const kernels::RowEncoding& encoding = *weight.encoding;
+  const int64_t columns = weight.stored_columns();
+  const bool has_one_scale = encoding.kind == kernels::RowEncoding::Kind::kFp8 && weight.scales.size(1) == 1;
+  const bool cuts_blocks = columns % (group.size() * (has_one_scale ? 1 : encoding.block_values)) != 0;
+  if (split.axis == 1 && (cuts_blocks || split.sections.size() > 1 || !encoding.stored_runs.empty()))
+    return ops::Weight::of(split.shard_of(weight.dense(), group), weight.transposed);
+  const auto shard_of = [&](const Tensor& rows) {
+    return !rows.defined() ? rows : (split.axis == 0 ? split : Split{1, {rows.size(1)}}).shard_of(rows, group);
+  };
+  ops::Weight shard = weight;
+  shard.values = shard_of(weight.values);
+  if (split.axis == 0 || !has_one_scale) shard.scales = shard_of(weight.scales);
+  (weight.transposed ? shard.in : shard.out) = shard.values.size(0);
+  (weight.transposed ? shard.out : shard.in) = split.axis == 0 ? columns : columns / group.size();
+  return shard;
+}
+
 ops::Weight weight_shard(const Projection& projection, const parallel::Group& group) {
   const ops::Weight& weight = projection.weight;
   const Split split = projection.partition.of_weight(weight.transposed);
+  if (weight.encoding) return encoded_shard(weight, split, group);
   if (!weight.is_nf4()) return ops::Weight::of(split.shard_of(weight.values, group), weight.transposed);
   if (!keeps_blocks(projection)) return ops::Weight::of(split.shard_of(weight.expanded(), group));
   const auto shard_of_flat = [&](const Tensor& flat) {
@@ -61,9 +81,9 @@ void check_layout(const Decoder& decoder, int64_t tensor_ranks, int64_t ranks) {
     sizes.push_back(size);
     if (ranks % size == 0) sizes_here.push_back(size);
   }
-  throw InputError("{} doesn't divide the model's {} key-value heads. The sizes that do: {}; with {} ranks: {}",
-                   spell("tensor-parallel-size", tensor_ranks), heads, fmt::join(sizes, ", "), ranks,
-                   fmt::join(sizes_here, ", "));
+  throw InputError("{} doesn't divide the model's {} key-value heads{}. The sizes that do: {}; with {} ranks: {}",
+                   spell("tensor-parallel-size", tensor_ranks), heads, decoder.config.mamba ? " and Mamba groups" : "",
+                   fmt::join(sizes, ", "), ranks, fmt::join(sizes_here, ", "));
 }
 
 void assign_ranks(Decoder& decoder, const Adapter& adapter, const parallel::Group& group) {
@@ -95,6 +115,12 @@ void shard(Adapter& adapter, const Decoder& decoder, const parallel::Group& grou
   for (const Site& site : sites_of(decoder, adapter)) {
     if (site.is_stack() && adapter.low_ranks.contains(site.key))
       shard_low_rank(adapter.low_ranks.at(site.key), site.partition, group);
+  }
+  for (const Stage& stage : decoder.stages) {
+    for (const NormLayer* norm : stage.mixer.norms()) {
+      if (const auto gain = adapter.replacements.find(norm->name + ".weight"); gain != adapter.replacements.end())
+        gain->second.value = norm->partition.of_vector().shard_of(gain->second.value, group);
+    }
   }
   std::vector<const Projection*> sharded = decoder.projections();
   if (decoder.vocabulary.is_sharded(adapter)) std::ranges::copy(decoder.tables(), std::back_inserter(sharded));

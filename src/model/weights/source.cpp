@@ -3,7 +3,9 @@
 #include "base/log.h"
 #include "formats/bitsandbytes.h"
 #include "formats/model_weights.h"
+#include "formats/scaled_weights.h"
 #include "model/families/families.h"
+#include "model/weights/expert_stacks.h"
 
 namespace graft::model {
 namespace {
@@ -12,30 +14,10 @@ std::array<int64_t, 2> stored_shape(int64_t out, int64_t in, bool transposed) {
   return {transposed ? in : out, transposed ? out : in};
 }
 
-// transformers 5 holds a layer of all the experts as one tensor, [experts, out, in] with gate before up, and some
-// checkpoints are saved so. This replaces each such stack by views of it, under the names of the experts' own modules.
-void unstack_experts(formats::NamedTensors& tensors, const Config& config) {
-  const int64_t experts = config.mixture.experts;
-  const auto unstack = [&](const std::string& prefix, const char* stack, const std::vector<std::string>& modules) {
-    const auto found = tensors.find(prefix + stack);
-    if (found == tensors.end() || found->second.dim() != 3 || found->second.size(0) != experts) return;
-    const Tensor whole = std::move(tensors.extract(found).mapped());
-    for (int64_t expert = 0; expert < experts; ++expert) {
-      const std::vector<Tensor> parts = whole[expert].tensor_split(std::ssize(modules));
-      for (size_t i = 0; i < modules.size(); ++i)
-        tensors[fmt::format("{}{}.{}.weight", prefix, expert, modules[i])] = parts[i];
-    }
-  };
-  for (int64_t block = 0; experts > 0 && block < config.blocks; ++block) {
-    const std::string prefix = fmt::format("{}.{}.{}.", config.names.blocks, block, config.mixture.experts_name);
-    unstack(prefix, "gate_up_proj", config.mlp.in);
-    unstack(prefix, "down_proj", {config.mlp.out});
-  }
-}
-
 class FolderTensors final : public TensorSource {
  public:
-  FolderTensors(const fs::path& folder, const Config& config) : place_(folder.string()) {
+  FolderTensors(const fs::path& folder, const Config& config)
+      : place_(folder.string()), fp8_block_(config.quantization.fp8_block) {
     const ModuleNames& names = config.names;
     for (auto& [found, tensor] : formats::read_model_weights(folder)) {
       const std::string name = names.stored_name(found);
@@ -53,6 +35,9 @@ class FolderTensors final : public TensorSource {
 
   ops::Weight take_weight(const std::string& module, int64_t out, int64_t in, bool transposed) override {
     if (formats::is_4bit(tensors_, module)) return formats::take_4bit(tensors_, module, out, in, place_);
+    if (formats::is_mxfp4(tensors_, module)) return formats::take_mxfp4(tensors_, module, out, in, place_);
+    if (formats::is_fp8(tensors_, module) && !transposed)
+      return formats::take_fp8(tensors_, module, out, in, fp8_block_, place_);
     return ops::Weight::of(
         formats::take_tensor(tensors_, module + ".weight", stored_shape(out, in, transposed), place_), transposed);
   }
@@ -78,6 +63,7 @@ class FolderTensors final : public TensorSource {
 
  private:
   std::string place_;
+  formats::Fp8Block fp8_block_;
   formats::NamedTensors tensors_, carried_;
 };
 
@@ -101,7 +87,7 @@ ModelSource open_model(const fs::path& folder) {
 }
 
 ModelSource blank_model(Config config) {
-  config.prequantized = false;
+  config.quantization = {};
   return {std::move(config), std::make_unique<BlankTensors>()};
 }
 

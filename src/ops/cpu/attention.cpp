@@ -25,7 +25,14 @@ cpu::Attention describe(const Attention& attention, const ArithmeticOfProducts& 
           .window = attention.window,
           .cap = static_cast<float>(attention.cap),
           .of_scores = arithmetic.attention_scores,
-          .of_sums = arithmetic.attention_sums};
+          .of_sums = arithmetic.attention_sums,
+          .sinks = floats(attention.sinks)};
+}
+
+// A sink has no value, so it only takes its probability away from the others: d_sink = -Σ_t p_t (d_out_t · out_t).
+Tensor sinks_gradient(const Attention& attention, const Tensor& out, const Tensor& d_out, const Tensor& log_sums) {
+  const Tensor along = (out * d_out).unflatten(1, {attention.heads.query, -1}).sum(2);
+  return ((data_of(attention.sinks) - log_sums).exp() * along).sum(0).neg();
 }
 
 }  // namespace
@@ -44,9 +51,10 @@ Tensor CpuBackend::attention(const Tensor& qkv, const Attention& attention, cons
                             {view(d_out.contiguous()),
                              queries(attention.heads, d_in),
                              {keys_values(attention.heads, d_in), view(d_before)}});
-    return std::vector{d_in, d_before};
+    const bool sinks_train = attention.sinks.defined() && attention.sinks.requires_grad();
+    return std::vector{d_in, d_before, sinks_train ? sinks_gradient(attention, out, d_out, log_sums) : Tensor()};
   };
-  return differentiable(out, {qkv, earlier}, backward);
+  return differentiable(out, {qkv, earlier, attention.sinks}, backward);
 }
 
 }  // namespace graft::ops

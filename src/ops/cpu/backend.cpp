@@ -81,13 +81,14 @@ Tensor CpuBackend::empty(at::IntArrayRef sizes) const {
 }
 
 Tensor CpuBackend::row_squares(const Weight& weight) const {
-  if (weight.transposed) return row_squares(Weight::of(weight.values.t().contiguous()));
+  if (weight.transposed) return row_squares(Weight::of(weight.dense().t().contiguous()));
   Tensor squares = at::empty({weight.out}, at::kFloat);
   cpu::row_squares(context_, stored(weight), floats(squares));
   return squares;
 }
 
 Weight CpuBackend::quantize_nf4(const Weight& weight) const {
+  if (weight.encoding) return quantize_nf4(Weight::of(weight.dense(), weight.transposed));
   if (weight.transposed) return quantize_nf4(Weight::of(weight.values.t().contiguous()));
   const int64_t count = weight.out * weight.in;
   const Tensor codes = at::empty({kernels::ceil_div(count, 2)}, at::kByte);

@@ -26,8 +26,10 @@ class CpuBackend : public Backend {
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
   Activation side_by_side(const std::vector<Activation>& parts) const override;
   Activation causal_convolution(const Tensor& x, const Tensor& weight, const Recurrence& recurrence) const override;
-  Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const DeltaHeads& heads,
+  Tensor delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta, const RecurrentHeads& heads,
                     const Recurrence& recurrence) const override;
+  Tensor state_space(const Activation& x_b_c, const Tensor& log_decay, const Tensor& step, const Tensor& skip,
+                     const RecurrentHeads& heads, const Recurrence& recurrence) const override;
   Activation dispatch(const Activation& x, const Dispatch& dispatch) const override;
   Tensor grouped_linear(const Activation& x, const GroupedLinear& layer) const override;
   Activation scale_rows(const Activation& x, const Tensor& factors) const override;

@@ -1,6 +1,7 @@
 // CpuBackend's operations that carry a state along each row.
-#include "kernels/cpu/convolution.h"
-#include "kernels/cpu/delta_rule.h"
+#include "kernels/cpu/recurrent/convolution.h"
+#include "kernels/cpu/recurrent/delta_rule.h"
+#include "kernels/cpu/recurrent/state_space.h"
 #include "ops/autograd.h"
 #include "ops/cpu/backend.h"
 #include "ops/cpu/views.h"
@@ -41,7 +42,7 @@ Activation CpuBackend::causal_convolution(const Tensor& x, const Tensor& weight,
 }
 
 Tensor CpuBackend::delta_rule(const Activation& qkv, const Tensor& log_decay, const Tensor& beta,
-                              const DeltaHeads& heads, const Recurrence& recurrence) const {
+                              const RecurrentHeads& heads, const Recurrence& recurrence) const {
   const Tensor g = data_of(log_decay).contiguous(), b = data_of(beta).contiguous();
   const Tensor out = empty({g.size(0), heads.value_width()}), errors = empty(out.sizes());
   cpu::delta_rule_forward(context_, {heads, view(qkv.value), view(g), view(b), recurrence.segments},
@@ -55,6 +56,26 @@ Tensor CpuBackend::delta_rule(const Activation& qkv, const Tensor& log_decay, co
     return std::vector{d_in, d_g, d_b};
   };
   return differentiable(out, {qkv.value, log_decay, beta}, backward);
+}
+
+Tensor CpuBackend::state_space(const Activation& x_b_c, const Tensor& log_decay, const Tensor& step, const Tensor& skip,
+                               const RecurrentHeads& heads, const Recurrence& recurrence) const {
+  const Tensor g = data_of(log_decay).contiguous(), steps = data_of(step).contiguous(), skips = data_of(skip);
+  const Tensor out = empty({g.size(0), heads.value_width()});
+  cpu::state_space_forward(context_,
+                           {heads, view(x_b_c.value), view(g), view(steps), floats(skips), recurrence.segments},
+                           state_pointers(recurrence), view(out));
+  const auto backward = [this, input = x_b_c.keep(), g, steps, skips, heads, segments = recurrence.segments,
+                         skip_trains = needs_gradient(skip)](const Tensor& d_out) {
+    const Tensor in = input();
+    const Tensor d_in = empty(in.sizes()), d_g = empty(g.sizes()), d_steps = empty(g.sizes());
+    cpu::state_space_backward(context_, {heads, view(in), view(g), view(steps), floats(skips), segments},
+                              view(d_out.contiguous()), {view(d_in), view(d_g), view(d_steps)});
+    Tensor d_skips;
+    if (skip_trains) d_skips = (d_out * in.slice(1, 0, heads.value_width())).sum(0).view({heads.value, -1}).sum(1);
+    return std::vector{d_in, d_g, d_steps, d_skips};
+  };
+  return differentiable(out, {x_b_c.value, log_decay, step, skip}, backward);
 }
 
 }  // namespace graft::ops

@@ -102,7 +102,9 @@ Tensor CpuBackend::paged_attention(const Tensor& qkv, const Attention& attention
                        .scale = static_cast<float>(attention.scale),
                        .window = attention.window,
                        .cap = static_cast<float>(attention.cap),
-                       .pages = pages.table.data_ptr<int64_t>()};
+                       .pages = pages.table.data_ptr<int64_t>(),
+                       .sinks = floats(attention.sinks),
+                       .values_are_keys = attention.values_are_keys};
   Tensor out = empty({fresh.rows, heads.query_width()});
   cpu::decode_attention(context_, paged, view(out));
   if (longer.empty()) return out;

@@ -28,13 +28,22 @@ inline cpu::Stored stored(const Weight& weight) {
   if (weight.is_nf4())
     return {values.data_ptr(),     cpu::Format::kNF4,         weight.out, weight.in, weight.in, 0,
             floats(weight.scales), weight.code_values->data()};
+  const int64_t rows = weight.stored_rows(), columns = weight.stored_columns();
+  if (weight.encoding) {
+    return {.data = values.data_ptr(),
+            .format = cpu::Format::kEncodedRows,
+            .rows = rows,
+            .columns = columns,
+            .stride = columns,
+            .scales = weight.scales.defined() ? weight.scales.data_ptr() : nullptr,
+            .encoding = weight.encoding.get()};
+  }
   const auto type = values.scalar_type();
   TORCH_INTERNAL_ASSERT(type == at::kFloat || type == at::kBFloat16 || type == at::kHalf);
   const auto format = type == at::kFloat  ? cpu::Format::kF32
                       : type == at::kHalf ? cpu::Format::kF16
                                           : cpu::Format::kBF16;
-  const int64_t columns = weight.transposed ? weight.out : weight.in;
-  return {values.data_ptr(), format, weight.transposed ? weight.in : weight.out, columns, columns};
+  return {values.data_ptr(), format, rows, columns, columns};
 }
 
 inline cpu::Stored stored(const Tensor& matrix) { return cpu::Stored::of(view(matrix)); }

@@ -39,6 +39,7 @@ Tensor bounds_of(const std::vector<Segment>& segments) {
 
 bool CudaBackend::flash_takes(const Tensor& qkv, const Attention& attention) const {
   return has(Operation::kAttention) && qkv.scalar_type() != at::kFloat && qkv.size(0) > 0 &&
+         !attention.sinks.defined() &&
          flash_supports(attention.heads.size, attention.cap, attention.dropout.probability);
 }
 
@@ -85,7 +86,8 @@ void CudaBackend::attend_to_prompts(const Tensor& qkv, const Attention& attentio
 Tensor CudaBackend::paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                                     const Pages& pages) const {
   const Heads& heads = attention.heads;
-  if (!has(Operation::kPagedAttention) || heads.size > gpu::DecodeAttention::kLargestHead)
+  if (!has(Operation::kPagedAttention) || heads.size > gpu::DecodeAttention::kLargestHead ||
+      attention.sinks.defined() || attention.values_are_keys)
     return Backend::paged_attention(qkv, attention, cache, pages);
   const Tensor in = plain(qkv);
   cache.index_copy_(0, pages.rows, in.slice(1, heads.query_width()));

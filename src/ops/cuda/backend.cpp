@@ -26,11 +26,11 @@ void* CudaBackend::address(const Tensor& tensor) const {
 }
 
 Tensor CudaBackend::matrix_of(const Weight& weight, at::ScalarType type) const {
-  if (!weight.is_nf4()) {
+  if (!weight.is_packed()) {
     const Tensor stored = data_of(weight.values).to(type);
     return weight.transposed ? stored.t() : stored;
   }
-  if (!has(Operation::kDequantize)) return weight.expanded().to(type);
+  if (!weight.is_nf4() || !has(Operation::kDequantize)) return weight.expanded().to(type);
   Tensor matrix = at::empty({weight.out, weight.in}, activations().dtype(type));
   launch(&gpu::Kernels::dequantize,
          gpu::Nf4{type_of(matrix), matrix.numel(), address(matrix), address_as<uint8_t>(weight.values),
@@ -43,7 +43,7 @@ Tensor CudaBackend::row_squares(const Weight& weight) const {
 }
 
 Weight CudaBackend::quantize_nf4(const Weight& weight) const {
-  if (!has(Operation::kQuantize) || weight.is_nf4()) return Backend::quantize_nf4(weight);
+  if (!has(Operation::kQuantize) || weight.is_packed()) return Backend::quantize_nf4(weight);
   const Tensor values = plain(matrix_of(weight, weight.values.scalar_type()));
   const Tensor codes = values.new_empty({kernels::ceil_div(values.numel(), 2)}, at::kByte);
   const Tensor scales = values.new_empty({kernels::ceil_div(values.numel(), kernels::kNf4Block)}, at::kFloat);

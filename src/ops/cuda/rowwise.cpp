@@ -157,7 +157,8 @@ Tensor CudaBackend::rope(const Tensor& qkv, const Heads& heads, const Tensor& ro
 }
 
 Activation CudaBackend::activate(const Activation& x, kernels::Nonlinearity function, bool gated) const {
-  if (!has(Operation::kActivation)) return Backend::activate(x, function, gated);
+  const bool has_kernel = function == kernels::Nonlinearity::kSilu || function == kernels::Nonlinearity::kGeluTanh;
+  if (!has_kernel || !has(Operation::kActivation)) return Backend::activate(x, function, gated);
   // Returns the activation of `in`, or its input gradient if d_y is defined.
   const auto apply = [this, function, gated](const Tensor& in, const Tensor& d_y) {
     gpu::Shape shape = shape_of(in);

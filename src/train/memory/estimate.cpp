@@ -37,12 +37,12 @@ int64_t cpu_scratch_bytes(const model::Config& config, const Workload& workload,
   return (of_threads + key_value_rows * 2 * heads.key_width()) * kFloat;
 }
 
-// The reference implementation of the delta rule builds one stage's graph during its backward pass. For each token and
+// The reference implementation of a scan builds one stage's graph during its backward pass. For each token and
 // head, that holds rows of several matrices of a chunk's size and of a head's, and a chunk's share of some states.
-int64_t delta_rule_graph_floats(const model::Config& config, int64_t tokens) {
-  if (!config.delta_rule) return 0;
+int64_t scan_graph_floats(const model::Config& config, int64_t tokens) {
+  if (!config.delta_rule && !config.mamba) return 0;
   constexpr int64_t kChunk = 64;
-  const kernels::DeltaHeads& heads = config.delta_rule->heads;
+  const kernels::RecurrentHeads& heads = config.delta_rule ? config.delta_rule->heads : config.mamba->heads;
   return tokens *
          (heads.value * (8 * kChunk + 8 * heads.key_size + 10 * heads.value_size) + 3 * heads.state_size() / kChunk);
 }
@@ -53,12 +53,12 @@ int64_t gpu_scratch_bytes(const model::Config& config, const Workload& workload,
   const kernels::Heads& heads = config.attention.heads;
   const int64_t largest_weight = std::max(2 * config.mlp.intermediate, heads.packed_width()) * config.hidden;
   int64_t values = 8 * tokens * heads.query_width();
-  if (workload.quantized || workload.full || !workload.half_precision)
+  if (workload.quantized || config.is_quantized() || workload.full || !workload.half_precision)
     values += (workload.full ? 3 : 1) * largest_weight;
   if (workload.full || !workload.half_precision) values += config.vocabulary * config.hidden;
   int64_t bytes = values * value_bytes(workload);
-  const bool flash =
-      workload.half_precision && ops::flash_supports(heads.size, config.attention.score_cap, config.dropout.attention);
+  const bool flash = workload.half_precision && config.attention.sinks.empty() &&
+                     ops::flash_supports(heads.size, config.attention.score_cap, config.dropout.attention);
   if (!flash) {
     // The reference implementation stores its scores and weights, and Q, K and V for every query head. Its dropout
     // hashes are int64.
@@ -67,7 +67,7 @@ int64_t gpu_scratch_bytes(const model::Config& config, const Workload& workload,
     const int64_t stored = (drops ? 4 : 2) * scores + 3 * heads.query_width();
     bytes += (kept_blocks * stored + (drops ? 8 : 2) * scores) * tokens * kFloat;
   }
-  bytes += delta_rule_graph_floats(config, tokens) * kFloat;
+  bytes += scan_graph_floats(config, tokens) * kFloat;
   return bytes / workload.tensor_ranks + std::min(tokens * config.vocabulary * kFloat, kGpuLogitBytes);
 }
 
@@ -108,11 +108,36 @@ int64_t head_floats(const model::Decoder& decoder, const model::Adapter& adapter
 int64_t reference_kernel_floats(const model::Config& config, const Workload& workload, int64_t tokens, int64_t stored,
                                 int64_t kept_blocks) {
   const kernels::Heads& heads = config.attention.heads;
-  const int64_t mlps = std::max<int64_t>(config.mixture.experts, 1);
-  const int64_t block_weights = (heads.packed_width() + 4 * mlps * config.mlp.intermediate) * config.hidden;
+  const int64_t mlp_width =
+      std::max(config.mlp.intermediate, config.mixture.experts * config.mixture.expert.intermediate);
+  const int64_t block_weights = (heads.packed_width() + 4 * mlp_width) * config.hidden;
   const int64_t attention_weights = tokens * workload.longest_row * heads.query;
-  return 3 * stored * tokens + delta_rule_graph_floats(config, tokens) +
-         (config.hidden + 3 * tokens) * config.vocabulary + kept_blocks * (block_weights + attention_weights);
+  return 3 * stored * tokens + scan_graph_floats(config, tokens) + (config.hidden + 3 * tokens) * config.vocabulary +
+         kept_blocks * (block_weights + attention_weights);
+}
+
+// What packed weights take beyond the bytes of their `values`. It may be negative.
+int64_t packed_weights_correction(const model::Decoder& decoder, const Workload& workload) {
+  int64_t bytes = 0;
+  const auto correct = [&](const ops::Weight& weight) {
+    const auto stored = static_cast<int64_t>(weight.values.nbytes());
+    if (workload.on_gpu && weight.is_ggml()) bytes += weight.out * weight.in * value_bytes(workload) - stored;
+    // What loading has already copied from its file is part of the process's size.
+    if (!workload.on_gpu && !formats::is_view(weight.values)) bytes -= stored;
+    if (weight.scales.defined() && (workload.on_gpu || formats::is_view(weight.scales)))
+      bytes += static_cast<int64_t>(weight.scales.nbytes());
+  };
+  for (const auto& projections : {decoder.tables(), decoder.projections()}) {
+    for (const model::Projection* projection : projections) {
+      if (projection->weight.is_packed()) correct(projection->weight);
+    }
+  }
+  for (const model::Stage& stage : decoder.stages) {
+    for (const model::BareParameter* bare : stage.mixer.bare()) {
+      if (bare->encoding) correct(bare->as_table());
+    }
+  }
+  return bytes / workload.tensor_ranks;
 }
 
 // An adapter's own parameters, without its replacements. `resident` are those that exist already.
@@ -151,7 +176,7 @@ int64_t activation_bytes(const model::Decoder& decoder, const model::Adapter& ad
 
 MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload) {
   const auto element_bytes = [&](const Tensor& frozen) -> int64_t {
-    return value_bytes(workload) == 2 && frozen.dim() == 2 ? 2 : frozen.element_size();
+    return value_bytes(workload) == 2 && frozen.dim() == 2 && frozen.is_floating_point() ? 2 : frozen.element_size();
   };
   MemoryPlan plan;
   int64_t trained_on_other_ranks = 0;
@@ -179,6 +204,7 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
       plan.frozen_bytes += codes_and_scales - own * element_bytes(values);
     }
   }
+  plan.frozen_bytes += packed_weights_correction(decoder, workload);
   if (workload.full && !workload.on_gpu) {
     for (const auto& [name, tensor] : decoder.carried) plan.frozen_bytes += static_cast<int64_t>(tensor.nbytes());
   }

@@ -23,8 +23,9 @@ constexpr int64_t kGpuMostTokens = 16384;    // This is enough for a small model
 // docs/performance.md.
 int64_t cpu_overhead_tokens(const model::Config& config) {
   constexpr int64_t kGraphsInWeights = 140'000'000;  // The graphs take as long as one token through this many weights.
-  const int64_t block_weights =
-      (config.attention.heads.packed_width() + config.hidden + 3 * config.mlp.intermediate) * config.hidden;
+  const int64_t block_weights = (config.attention.heads.packed_width() + config.hidden +
+                                 3 * (config.mixture.experts > 0 ? config.mixture.expert : config.mlp).intermediate) *
+                                config.hidden;
   // A token goes through only its chosen experts, but a micro-batch reads them all.
   const int64_t read_for_each_used = config.mixture.experts > 0 ? config.mixture.experts / config.mixture.chosen : 1;
   return std::clamp<int64_t>(kGraphsInWeights / block_weights, 22, 38) * read_for_each_used;

@@ -1,7 +1,7 @@
 // The auxiliary loss that spreads tokens evenly over a mixture's experts. It is added to any objective.
 #pragma once
 
-#include "model/layers/experts.h"
+#include "model/mixers/router.h"
 #include "train/step.h"
 
 namespace graft::train {

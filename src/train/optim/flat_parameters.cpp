@@ -110,11 +110,11 @@ std::vector<formats::PlannedTensor> FlatParameters::by_name(const Tensor& flat, 
   return tensors;
 }
 
-void FlatParameters::fill(const Tensor& flat, const fs::path& file, const std::string& prefix) const {
-  formats::NamedTensors saved = formats::read_safetensors(file);
+void FlatParameters::fill(const Tensor& flat, formats::NamedTensors saved, const fs::path& place,
+                          const std::string& prefix) const {
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const auto& [name, tensor, decays, split, block, is_mapped] = parameters_[i];
-    const Tensor whole = formats::take_tensor(saved, prefix + name, split.whole_shape(*tensor), file.string());
+    const Tensor whole = formats::take_tensor(saved, prefix + name, split.whole_shape(*tensor), place.string());
     const auto [to, from] = common_values(flat, i, split.shard_of(whole, groups_.tensor));
     to.copy_(from);
     formats::release_pages(whole);

@@ -31,7 +31,9 @@ class FlatParameters {
   // the buffers' layout nor on the ranks'. `flat` is a whole buffer, or this data-parallel rank's equal part of one.
   // All ranks must compute the same tensors in the same order.
   std::vector<formats::PlannedTensor> by_name(const Tensor& flat, const std::string& prefix = "") const;
-  void fill(const Tensor& flat, const fs::path& file, const std::string& prefix = "") const;
+  // The reverse of by_name. `saved` are the tensors of the file at `place`.
+  void fill(const Tensor& flat, formats::NamedTensors saved, const fs::path& place,
+            const std::string& prefix = "") const;
 
  private:
   // Adjacent parameters that are all-reduced together.

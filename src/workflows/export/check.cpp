@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "hub/hub.h"
 #include "train/sampler.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/run_settings.h"
 
 namespace graft::workflows {
@@ -116,7 +117,7 @@ std::vector<data::Example> rows_to_check(const ExportSpec& spec, const TunedMode
     return load(input, data::Split::kValidation);
   }
   // The settings of a downloaded run name somebody else's files.
-  if (const hub::ModelFolder named = hub::resolve_model(spec.run_name()); named.name != named.path) return {};
+  if (const hub::ModelFolder named = find_model(spec.run_name()); named.name != named.path) return {};
   try {
     DataSpec input = with_run_settings(spec.data, run);
     if (input.sources.empty() || std::ranges::any_of(input.sources, is_stream)) return {};

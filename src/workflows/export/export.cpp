@@ -15,10 +15,12 @@
 #include "export/staging.h"
 #include "export/vllm.h"
 #include "hub/hub.h"
+#include "import/gguf_folder.h"
 #include "model/weights/loading.h"
 #include "text/text_files.h"
 #include "workflows/export/check.h"
 #include "workflows/inputs/adapter_base.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/run_settings.h"
 #include "workflows/run/saved_files.h"
 
@@ -105,7 +107,7 @@ class Exporter {
   }
 
   Report in_place() {
-    const hub::ModelFolder run = hub::resolve_model(run_name());
+    const hub::ModelFolder run = find_model(run_name());
     if (run.name != run.path)
       throw InputError("{}: is not a local folder, so it can't change; give {}", run_name(), spell("output"));
     const File lock(run.path, O_RDONLY | O_DIRECTORY);
@@ -172,12 +174,15 @@ class Exporter {
     if (!tuned.peft) return {.name = run_name()};
     if (spec_.model.model.empty() || spec_.model.adapter.empty())
       return {.name = tuned.peft->base_model, .revision = tuned.peft->base_revision};
-    return hub::resolve_model(spec_.model.model);
+    return find_model(spec_.model.model);
   }
 
   void report_model(const TunedModel& tuned, const fs::path& saved, const Dtype& dtype) {
     const std::string base = base_of(tuned).name;
-    const std::string_view format = tuned.nf4 ? four_bit_format_of(tuned.base_folder) : "unquantised";
+    const model::Config& config = tuned.decoder.config;
+    const std::string_view format = tuned.nf4               ? four_bit_format_of(tuned.base_folder)
+                                    : config.is_quantized() ? std::string_view(config.quantization.name)
+                                                            : "unquantised";
     report_.json = {{"target", spec_.to},
                     {"output", saved.string()},
                     {"dtype", dtype.name},
@@ -212,7 +217,8 @@ class Exporter {
   void write_gguf_model(const TunedModel& tuned, const fs::path& folder) {
     const Source source = source_of(tuned);
     const Dtype& dtype = dtype_of(spec_.dtype, tuned.decoder.stored_type);
-    const bool changes_weights = tuned.peft || tuned.nf4 || dtype.type != tuned.decoder.stored_type;
+    const bool changes_weights =
+        tuned.peft || tuned.nf4 || tuned.decoder.config.is_quantized() || dtype.type != tuned.decoder.stored_type;
     const bool is_checked = changes_weights || !spec_.data.sources.empty();
     const auto rows = is_checked ? rows_to_check(spec_, tuned) : std::vector<data::Example>();
     exporting::write_gguf_model(source, dtype.gguf, folder / "model.gguf");
@@ -235,8 +241,9 @@ class Exporter {
     exporting::write_gguf_adapter(source, dtype.gguf, folder / "adapter.gguf");
     const std::string file = (fs::path(spec_.output) / "adapter.gguf").string();
     report_.json = {{"target", spec_.to}, {"output", file}, {"dtype", dtype.name}, {"base", base}};
-    report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with a GGUF of {}{}.", file, dtype.name,
-                               base, tuned.nf4 ? " that is exported with " + spell("quantization", "nf4") : "");
+    report_.text = fmt::format("Saved {} in {}. Give it to llama.cpp as --lora, with {}{}{}.", file, dtype.name,
+                               importing::gguf_file_in(tuned.base_folder) ? "" : "a GGUF of ", base,
+                               tuned.nf4 ? " that is exported with " + spell("quantization", "nf4") : "");
     if (dtype.type != at::kFloat || !spec_.data.sources.empty())
       check(tuned, rows_to_check(spec_, tuned), {tuned.decoder, exporting::gguf_adapter_as_stored(source, dtype.gguf)});
   }
@@ -258,7 +265,7 @@ class Exporter {
 
   // Converts each checkpoint and then the result. Only the last is measured, and the report says how to serve that one.
   void for_each_adapter(bool with_checkpoints, const AdapterWriter& write) {
-    const fs::path run = formats::adapter_files_in(hub::resolve_model(run_name()).path);
+    const fs::path run = formats::adapter_files_in(find_model(run_name()).path);
     std::vector<fs::path> relatives;
     for (const fs::path& folder : with_checkpoints ? exporting::checkpoint_folders(run) : std::vector<fs::path>()) {
       if (formats::holds_adapter(folder)) {

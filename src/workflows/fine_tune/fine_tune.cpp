@@ -7,6 +7,7 @@
 #include "base/plural.h"
 #include "base/spelling.h"
 #include "data/report.h"
+#include "import/gguf_folder.h"
 #include "model/adapters/saving.h"
 #include "options/option_file.h"
 #include "train/sampler.h"
@@ -104,7 +105,8 @@ std::string model_card_of(const FineTuneSpec& spec, const LoadedModel& model, co
   const int64_t vocabulary = model.trained.vocabulary();
   const std::optional<data::TextFormat>& format = model.text.format;
   return ModelCard{.base_name = public_model_name(model.base.name),
-                   .base_is_on_hub = !model.base.revision.empty(),
+                   .base_repository = model.base.revision.empty() ? "" : model.base.repository(),
+                   .base_is_gguf = importing::gguf_file_in(model.base.path).has_value(),
                    .method = spec.method,
                    .rows = data.training.examples.size(),
                    .is_adapter = model.trained.peft.has_value(),

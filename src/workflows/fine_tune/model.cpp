@@ -11,6 +11,7 @@
 #include "model/weights/identity.h"
 #include "model/weights/loading.h"
 #include "workflows/inputs/adapter_base.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/run/planning.h"
 
 namespace graft::workflows {
@@ -22,11 +23,9 @@ hub::ModelFolder fetch_base(FineTuneSpec& spec) {
   if (formats::holds_adapter(base.path) && !fs::exists(base.path / "config.json"))
     throw InputError("{}: is an adapter; give its base as {}, and it as {}", spell("model", spec.model), spell("model"),
                      spell("init-adapter"));
-  if (model::read_config(base.path).prequantized && spec.full())
-    throw InputError("{}: {} is stored in {}, which can't train; take the original model", spell("method", "full"),
-                     spec.model, four_bit_format_of(base.path));
+  if (spec.full()) check_can_train_whole(base.path, spec.model, spell("method", "full"));
   spec.model = base.pinned();
-  return hub::resolve_model(spec.model);
+  return find_model(spec.model);
 }
 
 // Gives the model a new adapter, or the starting adapter. Returns the starting adapter's folder, if there is one.
@@ -36,7 +35,7 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
   std::optional<formats::PeftAdapter> start;
   hub::ModelFolder folder;
   if (!spec.adapter.init_adapter.empty()) {
-    folder = hub::resolve_model(spec.adapter.init_adapter);
+    folder = find_model(spec.adapter.init_adapter);
     start = formats::read_peft_adapter(folder.path);
     spec.adapter.init_adapter = folder.pinned();
     loaded.starting_adapter_checksum = file_checksum(start->place);
@@ -45,7 +44,11 @@ fs::path attach_adapter(LoadedModel& loaded, FineTuneSpec& spec) {
     const bool nf4 = start && trained_on_nf4(folder.path).value_or(false);
     spec.method = std::string(nf4 ? "q" : "") + (start && start->config.dora ? "dora" : "lora");
   }
-  if (decoder.config.prequantized && !spec.quantized()) spec.method = "q" + spec.method;
+  if (decoder.config.is_bitsandbytes() && !spec.quantized()) spec.method = "q" + spec.method;
+  if (decoder.config.is_quantized_gguf() && spec.quantized()) {
+    log::info("the base is in {} already, and stays so", decoder.config.quantization.name);
+    spec.method.erase(0, 1);
+  }
   trained.quantized = spec.quantized();
 
   // The method either was chosen or follows the starting adapter, so only different weights can be refused.
@@ -113,7 +116,7 @@ std::string list_tokens(std::span<const int64_t> ids, const std::optional<data::
 
 LoadedModel load_for_fine_tuning(FineTuneSpec& spec, parallel::Groups groups) {
   const hub::ModelFolder base = fetch_base(spec);
-  LoadedModel loaded{.trained = {.decoder = model::load_decoder(base.path)}, .base = base};
+  LoadedModel loaded{.trained = {.decoder = load_base(base.path)}, .base = base};
   model::Decoder& decoder = loaded.trained.decoder;
   configure_for_training(decoder, spec.run, groups, spec.full());
   loaded.base_vocabulary = decoder.config.vocabulary;

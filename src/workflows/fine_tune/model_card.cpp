@@ -39,20 +39,28 @@ std::string generating_in_python(const ModelCard& card) {
                              : "inputs = tokenizer(prompt, return_tensors=\"pt\")\n");
 }
 
+std::string using_elsewhere(const ModelCard& card) {
+  if (card.base_is_gguf && card.is_adapter) {
+    return "Or with llama.cpp, beside that same file:\n\n    graft export --adapter . --to gguf --output gguf\n"
+           "    llama-server --model FILE.gguf --lora gguf/adapter.gguf\n";
+  }
+  return fmt::format("Or in Python:\n\n```python\n{}import transformers\n\nfolder = \".\"\n{}{}```\n",
+                     card.is_adapter ? "import os\n\nimport peft\n" : "", loading_in_python(card),
+                     card.has_tokenizer ? generating_in_python(card) : "");
+}
+
 }  // namespace
 
 std::string ModelCard::markdown() const {
-  const std::string quoted_base = Json(base_name).dump();
   // The hub refuses a card whose base_model is a local path.
-  const std::string origin = base_is_on_hub ? fmt::format("base_model: {}\n", quoted_base) : "";
+  const std::string origin =
+      base_repository.empty() ? "" : fmt::format("base_model: {}\n", Json(base_repository).dump());
   return fmt::format(
       "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
       "Fine-tuned with Graft ({}) on {}, from:\n\n    {}\n\n"
-      "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n"
-      "Or in Python:\n\n```python\n{}import transformers\n\nfolder = \".\"\n{}{}```\n",
-      origin, is_adapter ? "peft" : "transformers", method, method, counted(rows, "row"), quoted_base,
-      is_adapter ? "import os\n\nimport peft\n" : "", loading_in_python(*this),
-      has_tokenizer ? generating_in_python(*this) : "");
+      "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n{}",
+      origin, is_adapter ? "peft" : "transformers", method, method, counted(rows, "row"), Json(base_name).dump(),
+      using_elsewhere(*this));
 }
 
 }  // namespace graft::workflows

@@ -8,7 +8,8 @@ namespace graft::workflows {
 
 struct ModelCard {
   std::string base_name;
-  bool base_is_on_hub = false;
+  std::string base_repository;  // Empty if the base is not on the hub.
+  bool base_is_gguf = false;
   std::string method;
   size_t rows = 0;
   bool is_adapter = false;

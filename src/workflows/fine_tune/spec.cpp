@@ -9,7 +9,7 @@ namespace graft::workflows {
 Options FineTuneSpec::recorded_options() {
   // clang-format off
   Options options = {
-      {.name = "model", .target = &model, .help = "A folder, [hf://]owner/name[@revision] or s3://bucket/folder",
+      {.name = "model", .target = &model, .help = "A folder, FILE.gguf, [hf://]owner/name[@revision] or s3://bucket/folder",
        .placeholder = "MODEL", .required = true, .affects_result = false}};
   data.declare(options);
   data.declare_weights(options);

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/spelling.h"
+#include "model/families/families.h"
 #include "workflows/inputs/run_settings.h"
 
 namespace graft::workflows {
@@ -25,9 +26,7 @@ Option allow_different_base_option(bool& target) {
 }
 
 std::string_view four_bit_format_of(const fs::path& model_folder) {
-  const Json quantization = read_json(model_folder / "config.json").value("quantization_config", Json());
-  // FP4 is bitsandbytes' default.
-  return quantization.is_object() && quantization.value("bnb_4bit_quant_type", Json()) != "nf4" ? "FP4" : "NF4";
+  return model::read_config(model_folder).quantization.name == "FP4" ? "FP4" : "NF4";
 }
 
 std::optional<bool> trained_on_nf4(const fs::path& adapter) {

@@ -10,6 +10,7 @@
 #include "text/own_files.h"
 #include "text/text_files.h"
 #include "text/tokenizer/files/load.h"
+#include "workflows/inputs/model_folder.h"
 
 namespace graft::workflows {
 namespace {
@@ -44,7 +45,7 @@ struct ChosenTemplate {
 };
 
 ChosenTemplate template_of_model(const std::string& name) {
-  const hub::ModelFolder model = hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
+  const hub::ModelFolder model = find_model(name, hub::ModelFiles::kWithoutWeights);
   text::check_text_links(model.path);
   ChosenTemplate chosen{text::read_template_files(model.path), model.pinned()};
   if (chosen.files.empty()) throw InputError("{}: that model has no chat template", spell("chat-template", name));

@@ -8,6 +8,7 @@
 #include "model/weights/loading.h"
 #include "model/weights/placing.h"
 #include "workflows/inputs/adapter_base.h"
+#include "workflows/inputs/model_folder.h"
 
 namespace graft::workflows {
 namespace {
@@ -16,7 +17,7 @@ fs::path named_base_of(const formats::PeftAdapter& adapter, const fs::path& fold
   if (adapter.base_model.empty())
     throw InputError("{}: doesn't name its base model; give {}", folder.string(), spell("model"));
   try {
-    return hub::resolve_model(hub::ModelFolder{{}, adapter.base_model, adapter.base_revision}.pinned()).path;
+    return find_model(hub::ModelFolder{{}, adapter.base_model, adapter.base_revision}.pinned()).path;
   } catch (const InputError& error) {
     throw InputError("{}. It is the base of {}; if it has moved, give its new place as {}", error.what(),
                      folder.string(), spell("model"));
@@ -42,30 +43,31 @@ void check_not_applied_twice(const ModelFolders& folders) {
 }  // namespace
 
 void ModelSpec::declare(Options& options) {
-  options.insert(options.end(),
-                 {{.name = "model",
-                   .target = &model,
-                   .help = "A folder, [hf://]owner/name[@revision] or s3://bucket/folder (default: the adapter's base)",
-                   .placeholder = "MODEL"},
-                  {.name = "adapter",
-                   .target = &adapter,
-                   .help = "A run, a checkpoint or any PEFT LoRA adapter",
-                   .placeholder = "ADAPTER"},
-                  {.name = "quantization",
-                   .target = &quantization,
-                   .help = "The base model's quantisation (default: as the adapter was trained)",
-                   .choices = {"none", "nf4"}},
-                  allow_different_base_option(allow_different_base)});
+  options.insert(
+      options.end(),
+      {{.name = "model",
+        .target = &model,
+        .help = "A folder, FILE.gguf, [hf://]owner/name[@revision] or s3://bucket/folder (default: the adapter's base)",
+        .placeholder = "MODEL"},
+       {.name = "adapter",
+        .target = &adapter,
+        .help = "A run, a checkpoint or any PEFT LoRA adapter",
+        .placeholder = "ADAPTER"},
+       {.name = "quantization",
+        .target = &quantization,
+        .help = "The base model's quantisation (default: as the adapter was trained)",
+        .choices = {"none", "nf4"}},
+       allow_different_base_option(allow_different_base)});
   text.declare_template(options);
 }
 
 TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend, model::WeightUse use)
-    : ModelFolders(spec.model, spec.adapter), decoder(model::load_decoder(base_folder)) {
+    : ModelFolders(spec.model, spec.adapter), decoder(load_base(base_folder)) {
   nf4 = is_nf4(decoder.config, spec.quantization);
   if (peft) {
     if (!spec.allow_different_base) check_not_applied_twice(*this);
-    const BaseInUse base{base_folder.string(),       model::identify(decoder),  nf4,
-                         !spec.quantization.empty(), spec.allow_different_base, four_bit_format_of(base_folder)};
+    const BaseInUse base{name_of_model_in(base_folder), model::identify(decoder),  nf4,
+                         !spec.quantization.empty(),    spec.allow_different_base, four_bit_format_of(base_folder)};
     if (const auto difference = check_adapter_base(adapter_folder, base))
       log::warn("{}: {}", adapter_folder.string(), *difference);
     adapter = model::load_adapter(decoder, *peft);
@@ -82,9 +84,7 @@ TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend, model
 ModelFolders::ModelFolders(const std::string& model, const std::string& named_adapter) {
   if (model.empty() && named_adapter.empty())
     throw InputError("{} or {} is required", spell("model"), spell("adapter"));
-  const auto resolve = [](const std::string& source) {
-    return source.empty() ? fs::path() : hub::resolve_model(source).path;
-  };
+  const auto resolve = [](const std::string& source) { return source.empty() ? fs::path() : find_model(source).path; };
   fs::path& base = base_folder = resolve(model);
   adapter_folder = resolve(named_adapter);
   // A run's folder may be named by either option, whether it holds an adapter or a whole model.
@@ -104,10 +104,11 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
 }
 
 bool ModelFolders::is_nf4(const model::Config& config, const std::string& quantization) const {
-  if (config.prequantized && quantization == "none")
-    throw InputError("{}: {} is stored in {}; give the original as {}", spell("quantization", "none"),
-                     base_folder.string(), four_bit_format_of(base_folder), spell("model"));
-  if (config.prequantized || !quantization.empty()) return quantization != "none";
+  if ((config.is_bitsandbytes() && quantization == "none") || (config.is_quantized_gguf() && quantization == "nf4"))
+    throw InputError("{}: {} is stored in {}; give the original as {}", spell("quantization", quantization),
+                     name_of_model_in(base_folder), config.quantization.name, spell("model"));
+  if (config.is_quantized_gguf()) return false;
+  if (config.is_bitsandbytes() || !quantization.empty()) return quantization != "none";
   return peft && trained_on_nf4(adapter_folder).value_or(false);
 }
 

@@ -8,6 +8,7 @@
 #include "model/weights/initialization.h"
 #include "model/weights/loading.h"
 #include "workflows/inputs/adapter_base.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/run/planning.h"
 
 namespace graft::workflows {
@@ -17,7 +18,7 @@ namespace {
 // two files are copied to `scratch`, under the names that a model's folder has for them.
 fs::path find_tokenizer(PretrainSpec& spec, const fs::path& scratch) {
   if (!spec.tokenizer.empty()) {
-    const hub::ModelFolder found = hub::resolve_model(spec.tokenizer, hub::ModelFiles::kWithoutWeights);
+    const hub::ModelFolder found = find_model(spec.tokenizer, hub::ModelFiles::kWithoutWeights);
     if (!text::has_tokenizer(found.path))
       throw InputError("{}: has no tokenizer; name a model or a folder that has one",
                        spell("tokenizer", spec.tokenizer));
@@ -37,11 +38,9 @@ fs::path find_tokenizer(PretrainSpec& spec, const fs::path& scratch) {
 // A run from scratch doesn't download the weights.
 fs::path fetch_named_model(PretrainSpec& spec) {
   const hub::ModelFolder found = find_base_model(spec.model);
-  if (model::read_config(found.path).prequantized && !spec.from_scratch)
-    throw InputError("{}: is stored in {}, which can't train; take the original model", spell("model", spec.model),
-                     four_bit_format_of(found.path));
+  if (!spec.from_scratch) check_can_train_whole(found.path, spec.model, spell("model"));
   spec.model = found.pinned();
-  return spec.from_scratch ? found.path : hub::resolve_model(spec.model).path;
+  return spec.from_scratch ? found.path : find_model(spec.model).path;
 }
 
 std::optional<int64_t> end_of_document(const PretrainSpec& spec, const ModelText& text) {
@@ -95,8 +94,7 @@ PretrainingModel load_for_pretraining(PretrainSpec& spec, parallel::Groups group
   const ModelText text = load_model_text(folder, find_tokenizer(spec, scratch.path()), {});
   if (spec.model.empty()) write_gpt_config(spec, text, folder);
 
-  PretrainingModel loaded{
-      .trained = {.decoder = spec.from_scratch ? model::blank_decoder(folder) : model::load_decoder(folder)}};
+  PretrainingModel loaded{.trained = {.decoder = spec.from_scratch ? model::blank_decoder(folder) : load_base(folder)}};
   const model::Config& config = loaded.trained.decoder.config;
   configure_for_training(loaded.trained.decoder, spec.run, groups, /*trains_whole=*/true);
   if (spec.from_scratch && config.is_multimodal) {

@@ -61,7 +61,7 @@ void PretrainSpec::declare_schedule(Options& options) {
 Options PretrainSpec::recorded_options() {
   Options options = {
       {.name = "model", .target = &model,
-       .help = "A folder, [hf://]owner/name[@revision] or s3://bucket/folder, to continue from",
+       .help = "A folder, FILE.gguf, [hf://]owner/name[@revision] or s3://bucket/folder, to continue from",
        .placeholder = "MODEL", .affects_result = false},
       {.name = "from-scratch", .target = &from_scratch, .help = "Use only the model's config and tokenizer"}};
   shape.declare(options);

@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "base/system.h"
 #include "model/adapters/saving.h"
+#include "model/weights/expert_stacks.h"
 #include "model/weights/placing.h"
 #include "ops/cuda/device.h"
 #include "workflows/run/summary.h"
@@ -55,7 +56,8 @@ void save_weights(Plan& plan, const train::Trainer& trainer, const Observers& ob
     std::vector<formats::PlannedTensor> tensors = trainer.parameters().by_name(trainer.parameters().weights());
     for (const auto& [name, tensor] : plan.model.decoder.carried)
       tensors.push_back({name, tensor.sizes().vec(), tensor.scalar_type(), [values = tensor] { return values; }});
-    return train::write_together(folder, kModelFile, std::move(tensors));
+    return train::write_together(folder, kModelFile,
+                                 model::in_saved_layout(std::move(tensors), plan.model.decoder.config));
   }
   formats::PeftAdapter adapter = *plan.model.peft;
   adapter.tensors = model::adapter_tensors(plan.model.decoder, plan.model.adapter, trainer.groups().tensor);

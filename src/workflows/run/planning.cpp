@@ -5,6 +5,7 @@
 #include "model/weights/loading.h"
 #include "model/weights/sharding.h"
 #include "text/text_files.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/run/folder.h"
 
 namespace graft::workflows {
@@ -51,7 +52,7 @@ Start find_start(const RunSpec& spec, const fs::path& load) {
 hub::ModelFolder find_base_model(const std::string& name) {
   if (std::error_code unreadable; fs::path(name).is_absolute() && !fs::exists(name, unreadable) && !unreadable)
     throw InputError("{}: no such folder. If the model has moved, give its new place as {}", name, spell("model"));
-  return hub::resolve_model(name, hub::ModelFiles::kWithoutWeights);
+  return find_model(name, hub::ModelFiles::kWithoutWeights);
 }
 
 void configure_for_training(model::Decoder& decoder, RunSpec& spec, parallel::Groups groups, bool trains_whole) {

@@ -11,6 +11,7 @@
 #include "model/weights/sharding.h"
 #include "ops/cuda/device.h"
 #include "workflows/inputs/adapter_base.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/tuned_model.h"
 
 namespace graft::workflows {
@@ -121,7 +122,7 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
 
   spec.compute.place_on(host.launch);
   const auto backend = spec.compute.start(Work::kGeneration);
-  model::Decoder whole = model::load_decoder(base.folders.base_folder);
+  model::Decoder whole = load_base(base.folders.base_folder);
   model::check_layout(whole, group.size(), group.size());
   base.nf4 = base.folders.is_nf4(whole.config, spec.quantization);
   base.four_bit_format = four_bit_format_of(base.folders.base_folder);

@@ -5,6 +5,7 @@
 #include "base/spelling.h"
 #include "hub/hub.h"
 #include "workflows/inputs/adapter_base.h"
+#include "workflows/inputs/model_folder.h"
 
 namespace graft::workflows {
 namespace {
@@ -32,7 +33,7 @@ Options ServeSpec::options() {
   };
   options.push_back({.name = "model",
                      .target = &model,
-                     .help = "A folder, hf://owner/name[@revision] or owner/name; or a run, with its base",
+                     .help = "A folder, FILE.gguf, hf://owner/name[@revision] or owner/name; or a run, with its base",
                      .placeholder = "MODEL",
                      .required = true});
   options.push_back({.name = "quantization",
@@ -99,7 +100,7 @@ std::vector<std::pair<std::string, fs::path>> ServeSpec::adapters() const {
   std::vector<std::pair<std::string, fs::path>> all;
   for (const std::string& module : lora_modules) {
     const auto [name, path] = name_and_path(module);
-    all.emplace_back(name, hub::resolve_model(path).path);
+    all.emplace_back(name, find_model(path).path);
   }
   return all;
 }

@@ -1,6 +1,6 @@
 // Renders chats for tests/parity/test_chat_template.py. Usage: chat_probe MODEL_FOLDER < requests
-// A request is one line of JSON: {"chats": [{"messages", "tools"}], "template" (by default the model's), "mode"}.
-// The reply is one line too. The mode is "plain", "prompt" or "training".
+// A request is one line of JSON: {"chats": [{"messages", "tools"}], "template" (by default the model's), "mode"},
+// with perhaps the model's "stops". The reply is one line too. The mode is "plain", "prompt" or "training".
 #include <iostream>
 
 #include "base/error.h"
@@ -24,15 +24,16 @@ Json render(const ChatTemplate& chat_template, const Chat& chat, const std::stri
 
 Json answer(const Json& request, const fs::path& folder, const Tokenizer& tokenizer) {
   try {
+    const auto stops = request.value("stops", std::vector<int32_t>());
     const ChatTemplate chat_template = request.contains("template")
                                            ? ChatTemplate(request["template"], "template", tokenizer)
-                                           : ChatTemplate::load(folder, tokenizer).value();
+                                           : ChatTemplate::load(folder, tokenizer, stops).value();
     Json results = Json::array();
     for (const Json& chat : request["chats"]) {
       results.push_back(render(chat_template, {chat["messages"], chat.value("tools", Json())}, request["mode"]));
     }
     const std::optional<int32_t> end = chat_template.end_of_turn();
-    return {{"results", results}, {"end_of_turn", end ? Json(*end) : Json()}};
+    return {{"results", results}, {"end_of_turn", end ? Json(*end) : Json()}, {"stops", chat_template.stop_tokens()}};
   } catch (const InputError& error) {
     return {{"results", Json(request["chats"].size(), Json{{"error", error.what()}})}};
   }

@@ -1,4 +1,4 @@
-// Reads stored weights (f32, bf16, f16 or NF4) as floats.
+// Reads stored weights (f32, bf16, f16, NF4 or encoded rows) as floats.
 #if defined(GRAFT_WIDEN_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAFT_WIDEN_INL_H
 #undef GRAFT_WIDEN_INL_H
@@ -68,6 +68,15 @@ struct Nf4Reader {
   }
 };
 
+// This reader converts only whole stretches of a row, since it must find their blocks and scales first.
+struct StretchReader {
+  const Stored* matrix;
+
+  const void* address(int64_t at) const {
+    return static_cast<const uint8_t*>(matrix->data) + matrix->encoding->byte_of(at);
+  }
+};
+
 template <class Body>
 HWY_INLINE void with_reader(const Stored& matrix, const Body& body) {
   switch (matrix.format) {
@@ -78,7 +87,10 @@ HWY_INLINE void with_reader(const Stored& matrix, const Body& body) {
     case Format::kF16:
       return body(DenseReader<hwy::float16_t>{static_cast<const hwy::float16_t*>(matrix.data)});
     case Format::kNF4:
-      return body(Nf4Reader{static_cast<const uint8_t*>(matrix.data), matrix.scales, matrix.code_values});
+      return body(Nf4Reader{static_cast<const uint8_t*>(matrix.data), static_cast<const float*>(matrix.scales),
+                            matrix.code_values});
+    case Format::kEncodedRows:
+      return body(StretchReader{&matrix});
   }
 }
 
@@ -101,9 +113,24 @@ HWY_INLINE HWY_FLATTEN void widen(Reader reader, int64_t first, int64_t count, P
   for (; j < count; ++j) *place(j) = reader.one(first + j);
 }
 
+template <class Place>
+HWY_INLINE void widen(StretchReader reader, int64_t first, int64_t count, Place place) {
+  constexpr int64_t kAtOnce = 256;
+  HWY_ALIGN float values[kAtOnce];
+  for (int64_t at = 0; at < count; at += kAtOnce) {
+    const int64_t some = std::min(kAtOnce, count - at);
+    expand_stretch(*reader.matrix, first + at, some, values);
+    widen(DenseReader<float>{values}, 0, some, [=](int64_t j) { return place(at + j); });
+  }
+}
+
 template <class Reader>
 HWY_INLINE void widen_into(Reader reader, int64_t first, int64_t count, float* out) {
   widen(reader, first, count, [out](int64_t j) { return out + j; });
+}
+
+HWY_INLINE void widen_into(StretchReader reader, int64_t first, int64_t count, float* out) {
+  expand_stretch(*reader.matrix, first, count, out);
 }
 
 // Prefetches `count` stored elements. The rows of a block are short and far apart, so the hardware prefetcher misses

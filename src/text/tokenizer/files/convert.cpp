@@ -9,21 +9,6 @@
 namespace graft::text {
 namespace {
 
-// The vocabulary and the merges are spliced in as text, because inserting a vocabulary into Json takes quadratic time.
-std::string with_vocabulary(Json description, std::string_view vocab, std::string_view merges) {
-  Json model = std::move(description["model"]);
-  model["type"] = "BPE";
-  description.erase("model");
-  description["version"] = "1.0";
-  const auto unclosed = [](const Json& object) {
-    std::string text = object.dump();
-    text.pop_back();
-    return text;
-  };
-  return fmt::format(R"({},"model":{},"vocab":{},"merges":{}}}}})", unclosed(description), unclosed(model), vocab,
-                     merges);
-}
-
 struct Merge {
   double rank;
   int32_t left;
@@ -88,6 +73,21 @@ Json read_merges(const fs::path& path) {
 }
 
 }  // namespace
+
+// The vocabulary and the merges are spliced in as text, because inserting a vocabulary into Json takes quadratic time.
+std::string with_vocabulary(Json description, std::string_view vocab, std::string_view merges) {
+  Json model = std::move(description["model"]);
+  model["type"] = "BPE";
+  description.erase("model");
+  description["version"] = "1.0";
+  const auto unclosed = [](const Json& object) {
+    std::string text = object.dump();
+    text.pop_back();
+    return text;
+  };
+  return fmt::format(R"({},"model":{},"vocab":{},"merges":{}}}}})", unclosed(description), unclosed(model), vocab,
+                     merges);
+}
 
 std::string convert_vocab_and_merges(const fs::path& folder, const TokenizerConfig& config) {
   const std::string merges = read_merges(folder / "merges.txt").dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -25,11 +25,16 @@ struct RankedToken {
   std::optional<double> rank;  // This is empty for a token that takes no part in merges.
 };
 
-// `description` is a tokenizer.json without the model's vocabulary and merges. A token's id is its index.
+// `description` is a tokenizer.json without the model's vocabulary and merges. The first takes those as JSON text. In
+// the second, a token's id is its index.
+std::string with_vocabulary(Json description, std::string_view vocab, std::string_view merges);
 std::string with_ranked_tokens(Json description, const std::vector<RankedToken>& tokens);
 
 // Describes a byte-level tokenizer that splits words by `pattern`, or by GPT-2's pattern if that is empty.
 Json byte_level_description(std::string_view pattern, bool add_prefix_space);
+
+// Describes how SentencePiece escapes spaces. Its dummy prefix goes before any text, also after an added token.
+Json sentencepiece_description(bool has_prefix);
 
 // Returns the token's entry in tokenizer.json's "added_tokens".
 Json describe(const AddedToken& token);

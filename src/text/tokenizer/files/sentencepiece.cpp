@@ -91,6 +91,12 @@ Json describe_added_tokens(const std::vector<Entry>& pieces, bool has_prefix) {
 
 }  // namespace
 
+Json sentencepiece_description(bool has_prefix) {
+  Json description = describe_spaces(has_prefix, {});
+  description["decoder"] = describe_decoder(has_prefix);
+  return description;
+}
+
 std::string convert_sentencepiece(std::string_view bytes, TokenizerConfig& config) {
   SentencePieceModel model = parse_sentencepiece_model(bytes);
   std::vector<Entry>& pieces = model.pieces;
