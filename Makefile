@@ -63,10 +63,11 @@ sanitize: python
 	scripts/sanitize.sh address
 	scripts/sanitize.sh thread
 
-# The option tables of the manual, from the programs' --help.
+# The option tables of the manual and the Python API's keywords, from the programs' own tables.
 .PHONY: docs
 docs: all
 	$(TEST_ENV) python scripts/option_tables.py build/bin >docs/options.md
+	$(TEST_ENV) python scripts/python_keywords.py build/bin/graft >python/graft/_keywords.py
 
 format:
 	@$(TEST_ENV) clang-format -i $(CXX_FILES)
@@ -102,7 +103,7 @@ install: PREFIX ?= /usr/local
 install: all
 	@$(BUILD_ENV) cmake --install build --prefix "$$(realpath -ms "$(PREFIX)")"
 
-# A conda channel and the Python wheel, in dist/.
+# A conda channel and the Python wheels, in dist/.
 package: all
 	@scripts/with-env.sh package python scripts/package.py build dist
 

@@ -13,12 +13,13 @@ import accuracy
 import gguf_bases
 import large_data
 import overlap
+import predicting
 import pretraining
 import serving
 import soak
 import tokenizing
 from contenders import HAS_BF16, ROOT, Contender, Result, Workload, check_losses, first_step, graft, peer, race
-from workloads import Workloads
+from workloads import WORK, Workloads
 
 DEFAULT, FP32, INT8 = graft(), graft("--precision", "fp32"), graft("--precision", "int8")
 BEST_PEER = peer("--compile", "--pack", 4096, *(["--bf16"] if HAS_BF16 else []))
@@ -79,7 +80,8 @@ def race_family(work: Workload, rounds: int, pack: int = 0) -> None:
     peers = {"peer, compiled": peer("--compile", *flags), "peer, eager": peer(*flags)}
     results = race(work, {"LoRA, default": DEFAULT, "LoRA, int8": INT8} | peers, rounds)
     print_speeds(results)
-    exact = [step["loss"] for step in peer("--pack", pack)(work)["steps"]]
+    # This run isn't timed, and with the tuned allocator a mixture in fp32 would need more than 22 GiB.
+    exact = [step["loss"] for step in peer("--pack", pack, tuned_malloc=False)(work)["steps"]]
     for name, result in results.items():
         check_losses(name, result.losses, exact, 1e-3 if name == "LoRA, default" else 3e-2)
     print()
@@ -198,7 +200,13 @@ def gguf(loads: Workloads, rounds: int) -> None:
     table(
         ["1B", "tokens/s", "range", "of bf16", "peak MiB"],
         (
-            [n, f"{r.speed:.0f}", f"{min(r.speeds):.0f} to {max(r.speeds):.0f}", f"{r.speed / plain:.2f}", r.peak_mib]
+            [
+                n,
+                f"{r.speed:.0f}",
+                f"{min(r.speeds):.0f} to {max(r.speeds):.0f}",
+                f"{r.speed / plain:.2f}",
+                round(r.peak_mib),
+            ]
             for n, r in results.items()
         ),
     )
@@ -240,6 +248,10 @@ def domino(loads: Workloads, rounds: int) -> None:
     overlap.measure(rounds)
 
 
+def predict(loads: Workloads, rounds: int) -> None:
+    table(predicting.HEADER, predicting.measure(loads.model, WORK, rounds))
+
+
 def serve(loads: Workloads, rounds: int) -> None:
     table(*serving.beside_llama(loads, rounds))
 
@@ -265,7 +277,7 @@ def gradients(loads: Workloads, rounds: int) -> None:
 def main() -> None:
     timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, experts, rows_512, rows_2048]
     timed += [gguf, full, threads, memory, long_rows, gradients, start, tokenizer, many_rows, pretrain, domino]
-    timed += [serve, serve_many, serve_bias]
+    timed += [predict, serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -4,6 +4,8 @@
 foreach(program graft tune)
   if(TARGET ${program})
     install(PROGRAMS $<TARGET_FILE:${program}> TYPE BIN COMPONENT programs)
+    # RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH, where another LibTorch or Arrow may be.
+    target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
     list(APPEND programs $<TARGET_FILE:${program}>)
     list(APPEND program_targets ${program})
   endif()

@@ -8,6 +8,8 @@ dependencies:
   - rattler-build
   - patchelf
   - pyyaml
+  - pyelftools
+  - wheel
   - pytest
   - strace
   - bash-completion

@@ -21,6 +21,8 @@ dependencies:
   - psutil
   - openai
   - prometheus_client # its parser reads the server's metrics
+  - ipykernel # These two run the example notebook.
+  - nbclient
   - pytest
   - pytest-xdist
   - clang-format=22

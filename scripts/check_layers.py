@@ -20,6 +20,7 @@ LAYERS = (
     "data",
     "jobs",
     "report",
+    "tracking",
     "parallel",
     "ops",
     "formats",
@@ -66,6 +67,7 @@ TOKEN = re.compile(
 ALLOWED_FLAGS = {
     "base/spelling.cpp": "--{",
     "export/gguf/adapter.cpp": "--jinja --chat-template-file --override-kv",
+    "workflows/fine_tune/model_card.cpp": "--model --lora",
     "export/vllm.cpp": "--enable-lora --max-lora-rank --enable-lora-bias --lora-extra-vocab-size",
     "jobs/command.cpp": "--disable-pip-version-check --no-warn-script-location --quiet --no-python --hostfile --output",
     "jobs/submission.cpp": "--resume",

@@ -3,6 +3,7 @@
 Usage: option_tables.py build/bin
 """
 
+import json
 import re
 import subprocess
 import sys
@@ -18,21 +19,22 @@ This page lists every option of every command, as `--help` prints it. An option 
 under the first of them.
 
 - Each flag of `graft` is also a key of the YAML file that `--config FILE` names: `--batch-size 4` is `batch_size: 4`.
-  [Training](training.md#options-and-config-files) says which wins when both are given.
+  [Training](training.md#options-and-config-files) says which wins when both are given. That key is also the keyword in
+  [Python](python.md).
 - `...` means that the option takes several values, as in `--data a.jsonl b.jsonl`.
 - A `SIZE` is a number of bytes, or has a unit, as in `2.5GiB` or `800MB`.
 """
-# In --help, an option's description starts in this column. It starts on the next line if the flag is too wide.
-DESCRIPTION_COLUMN = 30
-# Every command of `graft` has these, so the introduction covers them.
-COMMON_OPTIONS = ("--help", "--config FILE")
 
 Option = tuple[str, str]  # Its flags with their placeholder, and its description.
 
 
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
 def help_pages(program: Path, *command: str) -> Iterator[tuple[str, str]]:
     """Yields the name and the help of each command, and goes into commands that have actions, such as `job`."""
-    text = subprocess.run([program, *command, "--help"], stdout=subprocess.PIPE, text=True, check=True).stdout
+    text = output_of(program, *command, "--help")
     if re.match(r"Usage: .* (COMMAND|ACTION) \[", text):
         for name in re.findall(r"^  (\w+)  ", text, re.MULTILINE):
             yield from help_pages(program, *command, name)
@@ -40,18 +42,13 @@ def help_pages(program: Path, *command: str) -> Iterator[tuple[str, str]]:
         yield " ".join([program.name, *command]), text
 
 
-def parse_options(listing: str) -> list[Option]:
-    """Returns the options of a command's help, with each description on one line."""
-    options: list[tuple[str, list[str]]] = []
-    for line in listing.replace("-h,", "   ", 1).splitlines():
-        flags, description = line[:DESCRIPTION_COLUMN], line[DESCRIPTION_COLUMN:]
-        if flags.strip():
-            if line.endswith(" "):  # The flags fill the line.
-                flags, description = line, ""
-            options.append((flags.strip(), []))
-        if description:
-            options[-1][1].append(description.strip())
-    return [(flags, " ".join(lines)) for flags, lines in options if flags not in COMMON_OPTIONS]
+def options_of(programs: Path, command: str) -> list[Option]:
+    options = []
+    for option in json.loads(output_of(programs / "graft", *command.split()[1:], "--describe"))["options"]:
+        flags = ", ".join(f"--{name}" for name in [option["name"], *option["aliases"]])
+        value = "" if option["type"] == "switch" else option["placeholder"] + " ..." * (option["type"] == "list")
+        options.append((f"{flags} {value}".strip(), option["help"]))
+    return options
 
 
 def as_markdown(prose: str) -> str:
@@ -79,14 +76,14 @@ def option_table(command: str, options: list[Option], described_under: dict[Opti
     return "\n".join(["| Option | Meaning |", "|---|---|", *lines])
 
 
-def section(command: str, text: str, described_under: dict[Option, str]) -> str:
+def section(programs: Path, command: str, text: str, described_under: dict[Option, str]) -> str:
     body, example = text.rsplit("Example: ", 1)
     if body.startswith("Usage: "):  # `tune` has torchtune's arguments, and lists them in its usage line.
         usage, summary = body.removeprefix("Usage: ").split("\n", 1)
         details = f"Usage: `{usage.strip()}`"
     else:
-        summary, listing = body.split(f"{command} [OPTIONS]\n\n\nOPTIONS:\n")
-        details = option_table(command, parse_options(listing), described_under)
+        summary = body.split(f"{command} [OPTIONS]")[0]
+        details = option_table(command, options_of(programs, command), described_under)
     return f"## `{command}`\n\n{as_markdown(summary.strip())}\n\n```sh\n{example.strip()}\n```\n\n{details}\n"
 
 
@@ -94,7 +91,7 @@ def options_page(programs: Path) -> str:
     pages = dict([*help_pages(programs / "graft"), *help_pages(programs / "tune")])
     contents = ",\n".join(map(link_to, pages))
     described_under: dict[Option, str] = {}
-    sections = [section(command, text, described_under) for command, text in pages.items()]
+    sections = [section(programs, command, text, described_under) for command, text in pages.items()]
     return "\n".join([INTRODUCTION, f"Commands: {contents}.\n", *sections])
 
 

@@ -1,4 +1,4 @@
-"""Makes a conda channel of the programs in a build folder, and the Python wheel.
+"""Makes a conda channel of the programs in a build folder, and the Python wheels.
 
 Usage: package.py BUILD DIST      (`make package` supplies the tools)
 """
@@ -102,9 +102,15 @@ def main() -> None:
         scratch = Path(name)
         made = scratch / "dist"
         make_channel(build, made / "conda", scratch)
-        subprocess.run([sys.executable, "-m", "pip", "wheel", ROOT, "--no-deps", "--wheel-dir", made], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "wheel", ROOT, "--no-deps", "--wheel-dir", made],
+            check=True,
+            env=os.environ | {"GRAFT_PUBLISHED": "1"},
+        )
+        subprocess.run([cached(build, "CMAKE_COMMAND"), "--install", build, "--prefix", scratch / "tree"], check=True)
+        subprocess.run([sys.executable, ROOT / "python/engine/engine_wheels.py", scratch / "tree", made], check=True)
         dist.mkdir(exist_ok=True)
-        for old in dist.glob("graft_llm-*.whl"):
+        for old in dist.glob("graft_llm*.whl"):
             old.unlink()
         shutil.rmtree(dist / "conda", ignore_errors=True)
         for new in made.iterdir():

@@ -10,6 +10,7 @@ if(NOT GRAFT_CORE_ONLY)
   add_subdirectory(data)
   add_subdirectory(jobs)
   add_subdirectory(report)
+  add_subdirectory(tracking)
 endif()
 
 # Otherwise a LibTorch for CUDA builds and runs a program to find the GPUs, for flags that nothing here uses.

@@ -28,7 +28,7 @@ show() {
   printf 'Order:    %s\nReply:    ' "$order"
   "$graft" generate --model "$1" --prompt "$order" --max-tokens 64 --json |
     sed -E 's/^\{"text":"(.*)","tokens".*/\1/; s/\\"/"/g'
-  echo "Held out: $("$graft" eval --model "$1" --data "$work/test.jsonl" --generate 2>"$work/eval.log" || cat "$work/eval.log")"
+  echo "Held out: $("$graft" eval --model "$1" --data "$work/test.jsonl" --generate --no-base --worst 0 2>"$work/eval.log" || cat "$work/eval.log")"
 }
 
 heading "Before"

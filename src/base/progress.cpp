@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/events.h"
 #include "base/log.h"
 
 namespace graft {
@@ -32,7 +33,8 @@ Progress::~Progress() {
 void Progress::update(int64_t done, std::string_view note) {
   const bool terminal = log::is_terminal();
   const double now = watch_.seconds();
-  if (done != total_ && now - last_shown_ < (terminal ? kSecondsBetweenBars : kSecondsBetweenLines)) return;
+  const double interval = terminal || events::are_wanted() ? kSecondsBetweenBars : kSecondsBetweenLines;
+  if (done != total_ && now - last_shown_ < interval) return;
   last_shown_ = now;
 
   const double rate = static_cast<double>(done - done_at_start_) / std::max(now, 1e-9);
@@ -45,6 +47,8 @@ void Progress::update(int64_t done, std::string_view note) {
   } else if (rate > 0) {
     text += fmt::format("  {} left", format_duration(static_cast<double>(total_ - done) / rate));
   }
+  if (events::are_wanted())
+    return events::send("progress", {{"label", label_}, {"done", done}, {"total", total_}, {"text", text}});
   if (!terminal) return log::info("{} {}", label_, text);
 
   const int64_t filled = std::clamp<int64_t>(done * kBarWidth / std::max<int64_t>(total_, 1), 0, kBarWidth);

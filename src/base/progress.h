@@ -16,7 +16,7 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-// A bar with the time left on a terminal; elsewhere a plain line every few seconds.
+// A bar with the time left on a terminal; elsewhere a plain line every few seconds, or an event (events.h).
 class Progress {
  public:
   enum class Unit { kItems, kBytes };

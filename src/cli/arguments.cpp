@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/completion.h"
+#include "cli/option_groups.h"
 #include "options/option_file.h"
 
 namespace graft::cli {
@@ -19,16 +20,47 @@ bool targets(const Option& option) {
   return (std::holds_alternative<Types*>(option.target) || ...);
 }
 
-CLI::Option* declare(CLI::App& app, const Option& option) {
+std::string help_of(const Option& option) {
   const Json value = option.value();
   std::string help = option.help;
   if (!value.is_null() && !value.is_boolean())
     help += fmt::format(" (default: {})", value.is_string() ? value.get<std::string>() : value.dump());
+  return help;
+}
+
+std::string placeholder_of(const Option& option) {
+  return option.choices.empty() ? option.placeholder : fmt::format("{}", fmt::join(option.choices, "|"));
+}
+
+std::string_view type_of(const Option& option) {
+  if (targets<bool, std::optional<bool>>(option)) return "switch";
+  if (targets<int64_t, std::optional<int64_t>>(option)) return "integer";
+  if (targets<double, std::optional<double>>(option)) return "number";
+  return targets<Words>(option) ? "list" : "text";
+}
+
+Json describe(const Usage& usage, const Options& options) {
+  Json described = {{"summary", usage.summary}, {"example", usage.example}, {"options", Json::array()}};
+  for (const OptionGroup& group : group_options(usage, options)) {
+    for (const Option* option : group.options) {
+      described["options"].push_back({{"name", option->name},
+                                      {"aliases", option->aliases},
+                                      {"group", group.heading},
+                                      {"type", type_of(*option)},
+                                      {"choices", option->choices},
+                                      {"placeholder", placeholder_of(*option)},
+                                      {"help", help_of(*option)}});
+    }
+  }
+  return described;
+}
+
+CLI::Option* declare(CLI::App& app, const Option& option) {
   std::string names = "--" + option.name;
   for (const std::string& alias : option.aliases) names += ",--" + alias;
-  CLI::Option* flag = app.add_option(names)->description(help);
+  CLI::Option* flag = app.add_option(names)->description(help_of(option));
   if (targets<bool, std::optional<bool>>(option)) return flag->expected(0)->take_last();
-  flag->type_name(option.choices.empty() ? option.placeholder : fmt::format("{}", fmt::join(option.choices, "|")));
+  flag->type_name(placeholder_of(option));
   return targets<Words>(option) ? flag->expected(1, -1)->allow_extra_args()->take_all()
                                 : flag->expected(1)->take_last();
 }
@@ -58,12 +90,25 @@ bool parse_options(const Usage& usage, const Options& options, Arguments argumen
     print_completions(options);
     return false;
   }
+  if (arguments.size() == 1 && arguments[0] == "--describe") {
+    fmt::print("{}\n", describe(usage, options).dump());
+    return false;
+  }
   CLI::App app(usage.summary, "graft " + usage.command);
   app.allow_extras();
-  const CLI::Option* config =
-      app.add_option("--config")->description("A YAML file of these options; flags win")->type_name("FILE");
-  std::vector<const CLI::Option*> flags;
-  for (const Option& option : options) flags.push_back(declare(app, option));
+  app.set_help_flag();  // It is added again below, after the command's own options.
+  std::vector<const CLI::Option*> flags(options.size());
+  std::string heading;
+  for (const OptionGroup& group : group_options(usage, options)) {
+    heading = group.heading;
+    for (const Option* option : group.options) flags[option - options.data()] = declare(app, *option)->group(heading);
+  }
+  if (heading != "Options") heading = "Other options";
+  const CLI::Option* config = app.add_option("--config")
+                                  ->description("A YAML file of these options; flags win")
+                                  ->type_name("FILE")
+                                  ->group(heading);
+  app.set_help_flag("-h,--help", "Print this help")->group(heading);
   try {
     app.parse(guarded({arguments.rbegin(), arguments.rend()}));
   } catch (const CLI::CallForHelp&) {

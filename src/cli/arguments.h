@@ -14,9 +14,11 @@ struct Usage {
   std::string command;
   std::string summary;
   std::string example;
+  std::string common_options;  // Names, between spaces. --help lists these options first.
 };
 
-// Sets the options from --config and then from the flags, which win. Returns false if it printed --help instead.
+// Sets the options from --config and then from the flags, which win. Returns false if it printed --help instead, or
+// the JSON of --describe, from which the manual's tables and the Python API's keywords are generated.
 [[nodiscard]] bool parse_options(const Usage& usage, const Options& options, Arguments arguments,
                                  const std::vector<Precedence>& precedences = {});
 

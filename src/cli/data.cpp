@@ -46,7 +46,8 @@ int data_command(Arguments arguments) {
   const Options options = with_option(with_option(spec.options(), limit_option, "threads"),
                                       json_switch(json, "One line of input_ids and labels for each sequence"));
   const Usage usage{"data", "Shows each row as it would be trained, with the trained tokens in «».",
-                    "graft data --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --limit 3"};
+                    "graft data --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --limit 3",
+                    "model data limit"};
   if (!parse_options(usage, options, arguments)) return 0;
 
   const workflows::DataPreview preview = workflows::preview_data(spec);

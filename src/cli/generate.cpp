@@ -4,19 +4,28 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/interrupt.h"
 #include "cli/printing.h"
-#include "workflows/generate.h"
+#include "workflows/predict.h"
 
 namespace graft::cli {
 
 int generate_command(Arguments arguments) {
   workflows::GenerateSpec spec;
   bool json = false;
-  const Options options =
-      with_option(spec.options(), json_switch(json, "Print text, tokens and finish_reason as JSON"), "device");
-  const Usage usage{"generate", "Streams a reply to a prompt, or chats on a terminal.",
-                    "graft generate --adapter runs/first --prompt 'Two large teas, please'"};
+  const Options options = with_option(
+      spec.options(), json_switch(json, "Print the result as JSON: for one prompt, its text, tokens and finish_reason"),
+      "device");
+  const Usage usage{"generate", "Streams a reply to a prompt, answers every row of a file, or chats on a terminal.",
+                    "graft generate --adapter runs/first --prompt 'Two large teas, please'",
+                    "adapter model prompt data output max-tokens temperature seed raw"};
   if (!parse_options(usage, options, arguments)) return 0;
+  if (!spec.data.sources.empty()) {
+    const workflows::Outcome outcome = workflows::predict(spec, signal_listener());
+    if (!spec.output.empty()) return print_outcome(outcome, json);
+    fmt::print("{}", outcome.report.text);
+    return outcome.stop_signal == 0 ? 0 : 128 + outcome.stop_signal;
+  }
   workflows::Generator generator(spec);
 
   text::Chat chat;

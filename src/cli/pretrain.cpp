@@ -13,9 +13,11 @@ int pretrain_command(Arguments arguments) {
   bool json = false;
   const Options options =
       with_option(flags.options(), json_switch(json, "Print the result, or the plan, as JSON"), "load");
-  const Usage usage{"pretrain", "Trains a model on an indexed corpus, with Megatron's loop and flags.",
-                    "graft pretrain --model openai-community/gpt2 --from-scratch --data-path corpus --output runs/gpt "
-                    "--micro-batch-size 4 --train-iters 1000 --lr 6e-4"};
+  const Usage usage{
+      "pretrain", "Trains a model on an indexed corpus, with Megatron's loop and flags.",
+      "graft pretrain --model openai-community/gpt2 --from-scratch --data-path corpus --output runs/gpt "
+      "--micro-batch-size 4 --train-iters 1000 --lr 6e-4",
+      "model from-scratch data-path output seq-length micro-batch-size global-batch-size train-iters lr resume"};
   if (!parse_options(usage, options, arguments, megatron::Flags::precedences())) return 0;
   const workflows::PretrainSpec spec = flags.spec();
   if (const auto status = launch_ranks(usage.command, arguments, spec.run)) return *status;

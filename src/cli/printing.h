@@ -12,7 +12,7 @@ inline Option json_switch(bool& target, std::string help = "Print the result as 
 }
 
 inline void print_report(const workflows::Report& report, bool as_json) {
-  fmt::print("{}\n", as_json ? report.json.dump() : report.text);
+  fmt::print("{}\n", as_json ? report.json.dump(-1, ' ', false, Json::error_handler_t::replace) : report.text);
 }
 
 // Prints the report of a workflow that has finished, and returns the exit status.

@@ -17,7 +17,8 @@ int serve_command(Arguments arguments) {
   workflows::ServeSpec spec;
   const Options options = spec.options();
   const Usage usage{"serve", "Serves MODEL, which is short for --model MODEL, and its adapters over OpenAI's API.",
-                    "graft serve HuggingFaceTB/SmolLM2-135M-Instruct --lora-modules first=runs/first"};
+                    "graft serve HuggingFaceTB/SmolLM2-135M-Instruct --lora-modules first=runs/first",
+                    "model lora-modules host port api-key"};
   if (!parse_options(usage, options, with_positional_as("model", arguments, options))) return 0;
   spec.check();
   // glibc reserves 64 MiB of address space for each of up to eight heaps a core, one for each thread that allocates.

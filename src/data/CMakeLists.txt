@@ -18,8 +18,8 @@ graft_library(graft_data
           readers/xlsx/digit_format.cpp readers/xlsx/format_code.cpp readers/xlsx/workbook.cpp
           readers/xlsx/xlsx_rows.cpp readers/xlsx/zipped_xml.cpp
   SOURCES sources/data_card.cpp sources/data_files.cpp sources/remote.cpp sources/sources.cpp sources/splits.cpp
-  SOURCES dataset.cpp load.cpp report.cpp row_encoder.cpp text_format.cpp cache/token_cache.cpp cache/token_file.cpp
-          readers/spool.cpp
+  SOURCES dataset.cpp load.cpp prompts.cpp report.cpp row_encoder.cpp row_writer.cpp text_format.cpp
+          cache/token_cache.cpp cache/token_file.cpp readers/spool.cpp
   PUBLIC graft_base graft_tokenizer graft_chat
   PRIVATE graft_hub simdjson::simdjson Parquet::parquet_shared PkgConfig::EXPAT PkgConfig::LIBZIP Iconv::Iconv
           Threads::Threads yaml-cpp::yaml-cpp)

@@ -38,7 +38,7 @@ std::vector<int64_t> Dataset::source_sizes() const {
 }
 
 Dataset Dataset::take(const std::vector<bool>& marks) {
-  Dataset taken{.examples = examples.where(marks, true), .max_length = max_length};
+  Dataset taken{.examples = examples.where(marks, true), .max_length = max_length, .files = files};
   examples = examples.where(marks, false);
   for (size_t& end : source_ends) end = std::count(marks.begin(), marks.begin() + static_cast<ptrdiff_t>(end), false);
   for (Dataset* part : {this, &taken}) {

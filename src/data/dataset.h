@@ -85,6 +85,7 @@ struct Dataset {
   Stored<std::string> bad;          // What is wrong with each row that skip_bad_rows left out, with its place.
   std::vector<Notice> notices;      // The notes and warnings that were logged when the rows were read.
   int64_t max_length = 0;
+  std::vector<fs::path> files;  // The files that were read.
 };
 
 // Hashes the ids, the labels and any branches. Checkpoints store the result, so the method must never change.

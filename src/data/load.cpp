@@ -105,6 +105,7 @@ Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* 
   Dataset dataset = load_files(files, columns, format, options);
   const std::vector<size_t> file_ends = std::exchange(dataset.source_ends, {});
   for (const size_t file : last_files) dataset.source_ends.push_back(file_ends[file]);
+  dataset.files = std::move(files);
   return dataset;
 }
 

@@ -131,27 +131,12 @@ class RowEncoder {
     if (++file_ == files_.size()) finished_ = true;
   }
 
-  // A run's remembered options don't apply to a file of a known shape that lacks their columns.
-  const Columns& columns_for(const Json& first_row) const {
-    if (!options_.columns_are_optional) return columns_;
-    const auto recognises = [&](const Columns& columns) {
-      try {
-        Json row = first_row;
-        columns.prepare(row);
-        columns.recognise(row);
-        return true;
-      } catch (const InputError&) {
-        return false;
-      }
-    };
-    return !recognises(columns_) && recognises(usual_columns_) ? usual_columns_ : columns_;
-  }
-
   bool read_row(Chunk& chunk) {
     try {
       std::optional<Row> row = reader_->next();
       if (!row) return false;
-      if (file_columns_ == nullptr) file_columns_ = &columns_for(row->columns);
+      if (file_columns_ == nullptr)
+        file_columns_ = options_.columns_are_optional ? &columns_.or_else(usual_columns_, row->columns) : &columns_;
       for (const Field& field : row->columns.get_ref<const Json::object_t&>()) {
         std::erase_if(unseen_,
                       [&](const Columns::Named& named) { return same_name(named.column, trimmed(field.first)); });

@@ -21,4 +21,9 @@ void write_gguf_model(const Source& source, GgufType type, const fs::path& file)
 // The merged model with the values that the file gives it, under the checkpoint's names and in its layout.
 model::MergedModel gguf_model_as_stored(const Source& source, GgufType type);
 
+// Returns a Modelfile for Ollama that names these files, or nothing if Ollama can't give the prompts of the source's
+// chat template. `adapter_file` is empty for a whole model.
+std::optional<std::string> ollama_modelfile(const Source& source, const std::string& model_file,
+                                            const std::string& adapter_file);
+
 }  // namespace graft::exporting

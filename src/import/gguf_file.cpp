@@ -138,9 +138,14 @@ std::shared_ptr<const kernels::RowEncoding> encoding_of(uint32_t type, const std
     throw InputError("{} has type {}, which ggml can't expand; take another quantisation, such as Q4_K_M", place, type);
   std::string name = traits->type_name;
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
-  return std::make_shared<const kernels::RowEncoding>(
-      kernels::RowEncoding{kernels::RowEncoding::Kind::kGgml, std::move(name), traits->blck_size,
-                           static_cast<int64_t>(traits->type_size), traits->to_float});
+  kernels::RowEncoding encoding{kernels::RowEncoding::Kind::kGgml, std::move(name), traits->blck_size,
+                                static_cast<int64_t>(traits->type_size), traits->to_float};
+  using enum kernels::RowEncoding::GgmlType;
+  for (const auto& [theirs, ours] :
+       {std::pair(GGML_TYPE_Q8_0, kQ8_0), {GGML_TYPE_Q4_K, kQ4_K}, {GGML_TYPE_Q5_K, kQ5_K}, {GGML_TYPE_Q6_K, kQ6_K}}) {
+    if (type == theirs) encoding.ggml_type = ours;
+  }
+  return std::make_shared<const kernels::RowEncoding>(std::move(encoding));
 }
 
 // `unclaimed` is the number of the data's bytes that no earlier tensor has used.

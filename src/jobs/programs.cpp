@@ -37,8 +37,8 @@ ChildProcess::Command command_from(const Words& words, Variables variables) {
   }
   if (name == "graft" || name == "tune") {
     throw InputError(
-        "{:?} is not a program on PATH. The Python module doesn't hold it: install Graft's conda package, or run "
-        "`make install PREFIX=...` in its repository, and put that bin/ on PATH (docs/installing.md)",
+        "{:?} is not a program on PATH. The job client doesn't hold it: run pip install 'graft-llm[train]', or "
+        "`make install PREFIX=...` in Graft's repository, and put that bin/ on PATH (docs/installing.md)",
         name);
   }
   throw InputError("{:?} is not a program{}", name, is_path ? "" : " on PATH; install it, or give its path");

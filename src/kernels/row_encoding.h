@@ -21,6 +21,9 @@ struct RowEncoding {
     kGgml    // One of ggml's types, whose blocks hold their own scales.
   };
 
+  // The commonest of ggml's types have vectorised code here, which can also expand a part of a block.
+  enum class GgmlType { kOther, kQ8_0, kQ4_K, kQ5_K, kQ6_K };
+
   Kind kind;
   std::string name;  // Such as "FP8" or "Q4_K".
   int64_t block_values;
@@ -29,6 +32,7 @@ struct RowEncoding {
   void (*expand_blocks)(const void* blocks, float* out, int64_t count) = nullptr;
   // If this isn't empty, a row is divided into as many equal runs, and run i is stored in the place of stored_runs[i].
   std::vector<int64_t> stored_runs;
+  GgmlType ggml_type = GgmlType::kOther;
 
   // The offset of the byte that holds a row's value, to within a block.
   int64_t byte_of(int64_t value) const { return value * block_bytes / block_values; }

@@ -76,7 +76,7 @@ void set_proxy(CURL* curl, const ClientOptions& options, const std::string& url)
 class Response::Transfer {
  public:
   Transfer(std::shared_ptr<void> multi, const ClientOptions& options, const Request& request)
-      : multi_(std::move(multi)), idle_limit_(request.idle_seconds) {
+      : multi_(std::move(multi)), idle_limit_(request.idle_seconds), is_abandoned_(request.is_abandoned) {
     if (!easy_) throw Error("libcurl can't start");
     set_url(request.url, options.tls_server_name);
     set_message(request);
@@ -121,7 +121,8 @@ class Response::Transfer {
       reinterpret_cast<Transfer*>(owner)->result = done->data.result;
     }
     // libcurl's own low-speed limit averages over several seconds, so it would notice a stall late.
-    if (!result && !made_progress_ && idle_limit_ && idle_time_.seconds() > *idle_limit_) {
+    const bool has_stalled = !made_progress_ && idle_limit_ && idle_time_.seconds() > *idle_limit_;
+    if (!result && (has_stalled || (is_abandoned_ && is_abandoned_()))) {
       result = CURLE_OPERATION_TIMEDOUT;
       curl_multi_remove_handle(multi_.get(), curl());
     }
@@ -176,6 +177,7 @@ class Response::Transfer {
   StringList headers_;
   StringList routes_;
   std::optional<double> idle_limit_;
+  std::function<bool()> is_abandoned_;
   Stopwatch idle_time_;
   bool made_progress_ = false;
   // This is the last member, so that it is destroyed before the lists and buffers that it points to.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -46,6 +47,7 @@ struct Request {
   // clock, so an endless error page also times out.
   std::optional<double> idle_seconds;
   std::optional<int> total_seconds;
+  std::function<bool()> is_abandoned;  // It is asked while the request waits, and makes it time out. It may be empty.
 };
 
 // Why no complete response arrived. An error status, such as 404, is not a failure.

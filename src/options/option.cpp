@@ -62,6 +62,9 @@ void Option::set(const std::vector<std::string>& words, const std::string& place
       [&]<class T>(T* field) {
         if constexpr (std::is_same_v<T, std::vector<std::string>>) {
           *field = words;
+          for (std::string& word : *field) {
+            if (!choices.empty()) read_word(*this, word, place, word);
+          }
         } else {
           if (words.size() != 1) throw InputError("{}: takes one value, not {}", place, words.size());
           read_word(*this, words[0], place, *field);

@@ -120,14 +120,21 @@ std::string draw_run(std::span<const Point> points, const Axis& x, const Axis& y
 }  // namespace
 
 std::string draw_chart(const Curve& curve, std::span<const History> runs) {
-  if (std::ranges::all_of(runs, [&](const History& run) { return run.points(curve).empty(); })) return "";
+  const auto is_there = [&](const Curve& each) {
+    return std::ranges::any_of(runs, [&](const History& run) { return !run.points(each).empty(); });
+  };
+  const bool has_validation = curve.key == std::string_view(kLoss.key) && is_there(kValidationLoss);
+  if (!is_there(curve) && !has_validation) return "";
+  const std::vector<Curve> curves = has_validation ? std::vector{curve, kValidationLoss} : std::vector{curve};
   Extent steps{0, 1}, values;
   for (const History& run : runs) {
     // Every chart spans all the training steps, so that the charts line up.
     if (!run.points(kLoss).empty()) steps.add(run.points(kLoss).back().step);
-    for (const Point& point : run.points(curve)) {
-      steps.add(point.step);
-      if (is_drawable(point.value)) values.add(point.value);
+    for (const Curve& each : curves) {
+      for (const Point& point : run.points(each)) {
+        steps.add(point.step);
+        if (is_drawable(point.value)) values.add(point.value);
+      }
     }
   }
   if (values.least > values.most) values = {0, 1};
@@ -136,12 +143,18 @@ std::string draw_chart(const Curve& curve, std::span<const History> runs) {
   const Axis x(steps, kLeft, kRight, false, 1);
   const Axis y(values, kBottom, kTop, logarithmic, 0);
   std::string svg = draw_grid(x, y);
-  for (size_t i = 0; i < runs.size(); ++i)
-    svg += fmt::format("\n<g class=\"run{}\">{}</g>", i, draw_run(runs[i].points(curve), x, y));
+  for (size_t line = 0; line < curves.size(); ++line) {
+    const char* kind = !has_validation ? "" : line == 0 ? " training" : " validation";
+    for (size_t i = 0; i < runs.size(); ++i)
+      svg += fmt::format("\n<g class=\"run{}{}\">{}</g>", i, kind, draw_run(runs[i].points(curves[line]), x, y));
+  }
+  const std::string notes =
+      fmt::format("{}{}", has_validation ? " <small>training is faint, validation is dashed</small>" : "",
+                  logarithmic ? " <small>log scale</small>" : "");
   return fmt::format(
       "<figure><figcaption>{0}{1}</figcaption><svg role=\"img\" aria-label=\"{0}\" viewBox=\"0 0 {2} {3}\">{4}</svg>"
       "</figure>\n",
-      curve.title, logarithmic ? " <small>log scale</small>" : "", kWidth, kHeight, svg);
+      curve.title, notes, kWidth, kHeight, svg);
 }
 
 }  // namespace graft::report

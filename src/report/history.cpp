@@ -26,7 +26,7 @@ void read_settings(const fs::path& path, History& history) {
   }
 }
 
-void read_metrics(const fs::path& path, History& history) {
+void add_metrics(const fs::path& path, History& history) {
   std::istringstream lines(read_file(path));
   int64_t number = 0;
   for (std::string text; std::getline(lines, text);) {
@@ -48,12 +48,17 @@ void read_metrics(const fs::path& path, History& history) {
 
 }  // namespace
 
-History History::read(const fs::path& folder) {
+History History::read_metrics(const fs::path& folder) {
   if (!fs::is_regular_file(folder / "metrics.jsonl"))
     throw InputError("{}: has no metrics.jsonl; name the folder that was a run's {}", folder.string(), spell("output"));
   History history{.name = without_home_folders(folder.string())};
   for (const Curve& curve : kCurves) history.curves[curve.key] = {};
-  read_metrics(folder / "metrics.jsonl", history);
+  add_metrics(folder / "metrics.jsonl", history);
+  return history;
+}
+
+History History::read(const fs::path& folder) {
+  History history = read_metrics(folder);
   if (fs::exists(folder / "run.yaml")) read_settings(folder / "run.yaml", history);
   return history;
 }

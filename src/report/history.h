@@ -13,6 +13,17 @@ struct Point {
   double value;
 };
 
+struct Sample {
+  std::string prompt, answer;  // The row's own.
+  std::string before, after;   // The replies of the base and of the tuned model.
+};
+
+struct Samples {
+  std::vector<Sample> rows;
+  bool are_held_out = false;
+  bool has_before = true;
+};
+
 struct History {
   std::string name;
   std::vector<std::pair<std::string, std::string>> settings;  // The non-null settings, in run.yaml's order.
@@ -20,9 +31,11 @@ struct History {
   int64_t skipped_steps = 0;
   double tokens = 0;
   double seconds = 0;
+  Samples samples;  // They need the model, so the caller adds them.
 
   // The run may still be writing to the folder.
   static History read(const fs::path& folder);
+  static History read_metrics(const fs::path& folder);  // It leaves out the settings.
 
   const std::vector<Point>& points(const Curve& curve) const { return curves.at(curve.key); }
 };

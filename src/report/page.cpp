@@ -36,6 +36,9 @@ text.y { text-anchor: end; dominant-baseline: middle }
 polyline, path { fill: none; stroke: currentColor; stroke-width: 1.5; stroke-linejoin: round }
 circle { fill: currentColor }
 .grid { stroke: #8884; stroke-width: 1 }
+.training { opacity: .5 }
+.validation polyline { stroke-width: 2.5; stroke-dasharray: 7 4 }
+.samples table { table-layout: fixed; width: 100%; min-width: 40em }
 .band { opacity: .25; stroke-width: 1 }
 )";
 
@@ -84,6 +87,27 @@ std::string summary_table(std::span<const History> runs) {
   return table("runs", rows);
 }
 
+std::string samples_table(const History& run, size_t index) {
+  static constexpr size_t kLongestText = 1000;
+  const Samples& samples = run.samples;
+  if (samples.rows.empty()) return "";
+  const auto cell = [](const std::string& text) {
+    const std::string start = fmt::format("{:.{}}", text, kLongestText);
+    return fmt::format("<td>{}{}</td>", escaped(start), start.size() < text.size() ? "…" : "");
+  };
+  std::string rows =
+      fmt::format("<tr><th>Prompt<th>The row's answer{}<th>After</tr>\n", samples.has_before ? "<th>Before" : "");
+  for (const Sample& sample : samples.rows) {
+    rows += fmt::format("<tr>{}{}{}{}</tr>\n", cell(sample.prompt), cell(sample.answer),
+                        samples.has_before ? cell(sample.before) : "", cell(sample.after));
+  }
+  return fmt::format(
+      "<section class=\"samples\"><h2>Replies of <span class=\"run{}\">{}</span> "
+      "<small>{}</small></h2>\n{}</section>\n",
+      index, escaped(run.name), samples.are_held_out ? "to validation rows" : "to rows that it was trained on",
+      table(fmt::format("samples{}", index), rows));
+}
+
 std::string setting_cell(const History& run, const std::string& key) {
   const auto found = std::ranges::find(run.settings, key, [](const auto& setting) { return setting.first; });
   return fmt::format("<td>{}</td>", found == run.settings.end() ? "<i>unset</i>" : escaped(found->second));
@@ -127,8 +151,12 @@ std::string draw_page(std::span<const History> runs) {
                         colour_of(i));
   }
   html += "</style>\n<h1>Graft report</h1>\n" + summary_table(runs) + "<main>\n";
-  for (const Curve& curve : kCurves) html += draw_chart(curve, runs);
-  return html + "</main>\n" + settings_tables(runs) + "</html>\n";
+  for (const Curve& curve : kCurves) {
+    if (curve.key != std::string_view(kValidationLoss.key)) html += draw_chart(curve, runs);
+  }
+  html += "</main>\n";
+  for (size_t i = 0; i < runs.size(); ++i) html += samples_table(runs[i], i);
+  return html + settings_tables(runs) + "</html>\n";
 }
 
 }  // namespace graft::report

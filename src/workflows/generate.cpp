@@ -1,6 +1,7 @@
 #include "workflows/generate.h"
 
 #include "base/spelling.h"
+#include "data/names.h"
 #include "infer/generator.h"
 #include "text/detokenizer.h"
 
@@ -8,8 +9,7 @@ namespace graft::workflows {
 namespace {
 
 GenerateSpec checked(GenerateSpec spec) {
-  if (spec.raw && !spec.model.text.system.empty())
-    throw InputError("{} needs the chat template; leave out {}", spell("system"), spell("raw"));
+  spec.check();
   return spec;
 }
 
@@ -34,8 +34,30 @@ Options GenerateSpec::options() {
                .help = "The sampling temperature; 0 always takes the likeliest token",
                .placeholder = "T"},
               {.name = "seed", .target = &seed, .help = "The seed for sampling", .placeholder = "N"}});
+  data.declare(all, "Rows to answer, in any form that training reads; their answers may be missing");
+  std::erase_if(all, [](const Option& option) {
+    return data::is_one_of(option.name, {"completion-template", "train-on", "max-length", "skip-bad-rows"});
+  });
+  all.push_back({.name = "output",
+                 .target = &output,
+                 .help = "A .jsonl or .csv file for the rows, each with its `prediction` (default: standard output)",
+                 .placeholder = "FILE"});
   compute.declare(all);
   return all;
+}
+
+void GenerateSpec::check() const {
+  if (raw && !model.text.system.empty())
+    throw InputError("{} needs the chat template; leave out {}", spell("system"), spell("raw"));
+  if (!data.sources.empty() && !prompt.empty())
+    throw InputError("{} and {} are alternatives; give one", spell("prompt"), spell("data"));
+  for (const auto& [name, value] : {std::pair("output", output),
+                                    {"columns", data.columns},
+                                    {"prompt-template", data.prompt_template},
+                                    {"ignore-columns", data.ignore_columns},
+                                    {"encoding", data.encoding}}) {
+    if (data.sources.empty() && !value.empty()) throw InputError("{} needs {}", spell(name), spell("data"));
+  }
 }
 
 Generator::Generator(GenerateSpec spec)
@@ -61,8 +83,8 @@ Report Generator::reply(const text::Chat& chat, const std::function<void(const s
     text += piece;
     on_text(piece);
   };
-  const infer::Reply generated =
-      infer::generate(model_, {request}, [&](int32_t id) { append(detokenizer.add(id)); })[0];
+  const infer::Reply generated = infer::generate(model_, {request}, cache_budget(*backend_),
+                                                 {.on_token = [&](int32_t id) { append(detokenizer.add(id)); }})[0];
   append(detokenizer.finish());
   const char* finish_reason = generated.stopped ? "stop" : "length";
   return {.json = {{"text", text}, {"tokens", generated.tokens}, {"finish_reason", finish_reason}}, .text = text};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "infer/model.h"
+#include "workflows/inputs/data_spec.h"
 #include "workflows/inputs/tuned_model.h"
 #include "workflows/report.h"
 
@@ -9,6 +10,8 @@ namespace graft::workflows {
 struct GenerateSpec {
   ModelSpec model;
   std::string prompt;  // The front end passes it to Generator::reply, or finds its prompts elsewhere.
+  DataSpec data;       // These two are for predict().
+  std::string output;
   bool raw = false;
   int64_t max_tokens = 256;
   double temperature = 0;
@@ -16,6 +19,7 @@ struct GenerateSpec {
   Compute compute;
 
   Options options();
+  void check() const;  // Throws an InputError for options that contradict each other.
 };
 
 // Holds a loaded model, and answers chats with it one at a time.

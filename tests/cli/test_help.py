@@ -92,3 +92,11 @@ def test_the_options_that_messages_name_exist(build):
             if command in pages and not place.startswith("cli/") and command != "graft job":
                 for flag in re.findall(r"--[\w-]+", rest):
                     assert re.search(rf"{flag}(?![\w-])", pages[command]), (place, command, flag)
+
+
+def test_long_lists_of_options_are_grouped_with_the_common_ones_first(build):
+    for command in ["train", "eval", "generate", "export", "serve", "pretrain"]:
+        text = output_of(build / "bin" / "graft", command, "--help")
+        headings = re.findall(r"^(\w[\w ]+):$", text, re.MULTILINE)
+        assert headings[0] == "Common options" and len(headings) > 3
+        assert text.index("--model" if command != "export" else "--to") < text.index(headings[1] + ":")

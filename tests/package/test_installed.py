@@ -46,11 +46,11 @@ def create(prefix, *arguments):
     run(next(filter(None, tools)), "create", "--yes", "--prefix", prefix, *arguments, "--channel", "conda-forge")
 
 
-def pip_install(venv, version, what, **variables):
+def pip_install(venv, version, *what, **variables):
     python = venv.with_name(f"python{version}")
     create(python, f"python={version}")
     run(python / "bin/python", "-m", "venv", venv)
-    run(venv / "bin/pip", "install", "--no-cache-dir", what, **variables)
+    run(venv / "bin/pip", "install", "--no-cache-dir", *what, **variables)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +65,20 @@ def installed(tmp_path_factory):
         (wheel,) = clone.glob("dist/*-abi3-manylinux*.whl")
         pip_install(folder / "wheel", "3.14", wheel)  # Not the Python that built it.
         pip_install(folder / "git", "3.10", f"git+{clone.as_uri()}", GRAFT_CACHE=str(gone / "cache"))
+        pip_install(folder / "engine wheels", "3.13", "torch", "pyarrow")
+        before = subprocess.check_output([folder / "engine wheels/bin/pip", "freeze"], text=True).splitlines()
+        run(
+            folder / "engine wheels/bin/pip",
+            "install",
+            "--no-index",
+            "--find-links",
+            clone / "dist",
+            "graft-llm[train]",
+        )
+        after = subprocess.check_output([folder / "engine wheels/bin/pip", "freeze"], text=True).splitlines()
+        assert [line for line in after if not line.startswith("graft")] == before
+        assert all(wheel.stat().st_size < 100e6 for wheel in clone.glob("dist/*.whl"))
+        pip_install(folder / "engine from git", "3.11", f"graft-llm[train] @ git+{clone.as_uri()}")
         shutil.rmtree(gone)
         yield folder
     finally:
@@ -107,7 +121,37 @@ class User:
         assert {path for path in from_the_build if not path.endswith("/ssl/openssl.cnf")} == set()
 
 
-@pytest.mark.parametrize("way", ["conda", "a tree"])
+API = """
+import graft, json, sys
+rows = [json.loads(line) for line in open("rows.jsonl")]
+run = graft.train(model=sys.argv[1], data=rows, eval_data=rows[:2], output="python", max_steps=2)
+assert graft.evaluate(adapter=run)["loss"] < run.result["start_eval_loss"]
+assert "Paris" in graft.generate(adapter=run, prompts="What is the capital of France?", max_tokens=16)
+assert graft.export(run, to="gguf", merge=True, output="gguf")["modelfile"]
+"""
+
+
+@pytest.mark.parametrize("way", ["engine wheels", "engine from git"])
+def test_the_python_api(installed, way, tmp_path):
+    user = User(tmp_path, installed / way)
+    if way == "engine wheels":  # Its libraries have the names of the engine's own.
+        (user.variables["LD_LIBRARY_PATH"],) = installed.glob(f"{way}/lib/*/site-packages/torch/lib")
+    user.run("python", "-c", "import torch, pyarrow" * (way == "engine wheels") + API, MODEL)
+    user.assert_independent("graft_engine/bin/../lib/graft/libtorch_cpu")
+    shutil.rmtree(tmp_path / ".cache")
+
+
+def test_wheels_of_two_builds_are_one_clear_error(installed, tmp_path):
+    (mark,) = installed.glob("engine wheels/lib/*/site-packages/graft_engine/builds/graft-llm-engine-libtorch")
+    build = mark.read_text()
+    mark.write_text("another")
+    try:
+        assert "is from another build" in User(tmp_path, installed / "engine wheels").run("graft", "doctor", status=1)
+    finally:
+        mark.write_text(build)
+
+
+@pytest.mark.parametrize("way", ["conda", "a tree", "engine wheels", "engine from git"])
 def test_the_programs_fine_tune_and_serve(installed, way, tmp_path):
     user = User(tmp_path, installed / way)
     user.run("graft", "train", "--model", MODEL, "--data", "rows.jsonl", "--output", "run", "--max-steps", "2")
@@ -121,6 +165,8 @@ def test_the_programs_fine_tune_and_serve(installed, way, tmp_path):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300) as reply:
             assert "Paris" in json.load(reply)["choices"][0]["message"]["content"]
 
+    assert "The base: loss" in user.run("graft", "eval", "--adapter", "run", "--data", "rows.jsonl")
+    user.run("graft", "export", "run", "--to", "merged", "--output", "merged")
     assert "lora_finetune_single_device" in user.run("tune", "ls")
     user.assert_independent("libtorch_cpu")
     shutil.rmtree(tmp_path / ".cache")

@@ -30,7 +30,7 @@ def test_adapter_gives_grafts_text(graft, smollm, tuned):
     run, expected = tuned
     base = to_gguf(graft, smollm, "base", merge=True)[0]
     adapter, said = to_gguf(graft, run, "adapter")
-    assert "warning" not in said and list(adapter.parent.iterdir()) == [adapter]
+    assert "warning" not in said and {file.name for file in adapter.parent.iterdir()} == {"adapter.gguf", "Modelfile"}
     with serve(base, "--lora", adapter) as server:
         assert answers(server) == expected
         assert server.answer(PROMPTS[0], max_tokens=2, lora=[{"id": 0, "scale": 0}])["text"][:3] != "Arr"

@@ -12,7 +12,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 CURVES = {
     "train/loss": ("Loss", "loss", lambda line: line["loss"]),
-    "eval/loss": ("Validation loss", "eval_loss", lambda line: line["eval_loss"]),
+    "eval/loss": ("Loss", "eval_loss", lambda line: line["eval_loss"]),
     "train/learning_rate": ("Learning rate", "lr", lambda line: line["lr"]),
     "train/grad_norm": ("Gradient norm", "grad_norm", lambda line: line["grad_norm"]),
     "train/tokens_per_second": ("Tokens a second", "seconds", lambda line: line["tokens"] / line["seconds"]),
@@ -74,7 +74,7 @@ def rows_of(page, table):
     return page.evaluate(f"[...{table}.rows].map(row => [...row.cells].map(cell => cell.textContent.trim()))")
 
 
-def read_off(page, title, run):
+def read_off(page, title, run, kind=":not(.validation)"):
     """A run's points, read off the chart's labelled axes as a person would, and the value of one unit of height."""
     chart = page.get_by_role("img", name=title, exact=True)
     logarithmic = "log scale" in chart.evaluate("svg => svg.previousSibling.textContent")
@@ -89,7 +89,7 @@ def read_off(page, title, run):
         return lambda place: least + (most - least) * (place - start) / (end - start)
 
     x, y = scale("x"), scale("y", logarithmic)
-    points = chart.locator(f".run{run} polyline").evaluate("line => [...line.points].map(at => [at.x, at.y])")
+    points = chart.locator(f".run{run}{kind} polyline").evaluate("line => [...line.points].map(at => [at.x, at.y])")
     return [(round(x(across)), pytest.approx(y(up), abs=abs(y(up + 0.1) - y(up)))) for across, up in points], y
 
 
@@ -97,7 +97,8 @@ def test_the_page_shows_the_runs_curves_and_what_differs(show, runs):
     page = show(*runs)
     for tag, (title, _, _) in CURVES.items():
         for number, run in enumerate(runs):
-            assert read_off(page, title, number)[0] == curve_of(run, tag)
+            kind = ".validation" if tag == "eval/loss" else ":not(.validation)"
+            assert read_off(page, title, number, kind)[0] == curve_of(run, tag)
     differing = {key: values for key, *values in rows_of(page, "differing")}
     assert differing.keys() == {"", "lr", "max_steps"}
     assert differing["lr"] == ["0.01", "0.0002"]

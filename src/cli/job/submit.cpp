@@ -96,7 +96,8 @@ int submit_job(Arguments arguments) {
   SubmitOptions chosen;
   const Usage usage{
       "job submit", "Starts the command after -- as a job, and prints the job's name.",
-      "graft job submit --num-nodes 2 -- graft train --model M --data D --output /workspace/output --resume"};
+      "graft job submit --num-nodes 2 -- graft train --model M --data D --output /workspace/output --resume",
+      "name runtime num-nodes num-proc-per-node resources dry-run"};
   if (!options.parse(usage, chosen.table(), {arguments.begin(), dashes}, false)) return 0;
   chosen.describe_trainer({dashes == arguments.end() ? dashes : dashes + 1, arguments.end()});
 

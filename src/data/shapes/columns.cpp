@@ -135,7 +135,7 @@ bool has_value(const Json& row, const std::string& name) { return find_value(row
 
 }  // namespace
 
-Columns::Columns(const ColumnOptions& options) : ignored_(options.ignored) {
+Columns::Columns(const ColumnOptions& options) : prompts_only_(options.prompts_only), ignored_(options.ignored) {
   std::vector<Choice> template_choices;
   if (!options.prompt_template.empty()) {
     const std::string column = rendered_prompt_column();
@@ -186,6 +186,7 @@ void Columns::prepare(Json& row) const {
   }
   std::vector<std::string> rendered;
   for (const auto& [option, row_template] : templates_) {
+    if (prompts_only_ && option == rendered_completion_column()) continue;  // It is the last.
     for (const Field& field : row.get_ref<const Json::object_t&>()) {
       if (field.second.is_binary() && row_template.reads(field.first)) text_of(field);  // Throws, with the cause.
     }
@@ -207,7 +208,37 @@ void Columns::prepare(Json& row) const {
     append_member(row, templates_[index].first, std::move(rendered[index]));
 }
 
+// A layout whose answer has a column is preferred, since training would have chosen that one.
+const Layout* Columns::recognise_prompt(const Json& row) const {
+  const Layout* found = nullptr;
+  for (const Layout& layout : layouts_) {
+    if (!has_value(row, layout.main)) continue;
+    if (layout.shape == Shape::kPair ? find_field(row, layout.answer) != nullptr : found == nullptr) return &layout;
+    if (found == nullptr) found = &layout;
+  }
+  return found;
+}
+
+const Columns& Columns::or_else(const Columns& usual, const Json& row) const {
+  const auto recognises = [&](const Columns& columns) {
+    try {
+      Json prepared = row;
+      columns.prepare(prepared);
+      columns.recognise(prepared);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  return !recognises(*this) && recognises(usual) ? usual : *this;
+}
+
 const Layout& Columns::recognise(const Json& row) const {
+  if (prompts_only_) {
+    if (const Layout* layout = recognise_prompt(row)) return *layout;
+    throw InputError("no prompt in a row with {}; fill it in, or name its column with {}, or make it with {}",
+                     list_columns(row), spell("columns", "prompt=COLUMN"), spell("prompt-template"));
+  }
   const Field* null_half = nullptr;  // The null half of a pair whose other half has a value.
   for (const Layout& layout : layouts_) {
     if (layout.shape != Shape::kPair) {

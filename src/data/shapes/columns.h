@@ -39,6 +39,7 @@ struct ColumnOptions {
   std::string prompt_template;
   std::string completion_template;
   std::string ignored;
+  bool prompts_only = false;  // Rows are to be answered, so their own answers may be missing, and are never read.
 };
 
 class Columns {
@@ -61,8 +62,15 @@ class Columns {
   void prepare(Json& row) const;
   // Returns the first layout whose required columns have values in a prepared row.
   const Layout& recognise(const Json& row) const;
+  // Returns `usual` if only that recognises the row. A run's remembered options don't apply to a file of a known shape
+  // that lacks their columns.
+  const Columns& or_else(const Columns& usual, const Json& row) const;
+  bool prompts_only() const { return prompts_only_; }
 
  private:
+  const Layout* recognise_prompt(const Json& row) const;
+
+  bool prompts_only_;
   IgnoredColumns ignored_;
   std::vector<std::pair<std::string, text::RowTemplate>> templates_;  // Each has the name of its option.
   std::vector<Layout> layouts_;

@@ -21,6 +21,8 @@ class TrackedRow {
 
   const IgnoredColumns& ignored() const { return columns_.ignored(); }
 
+  bool prompts_only() const { return columns_.prompts_only(); }
+
   // Returns one of the layout's required columns, and marks it as read.
   const Field& take(std::string_view name) { return use(find_value(row_, {name})); }
   // Returns the first unread column that has one of these names, and marks it as read. Returns null if there is none.
@@ -46,7 +48,7 @@ class TrackedRow {
   }
 
   void check_nothing_is_lost(const Layout& layout, bool ends_in_answer) const {
-    if (unread_.empty()) return;
+    if (unread_.empty() || prompts_only()) return;  // A prediction is saved beside all of its row's columns.
     RowUse use{layout, unread_, {}, ends_in_answer};
     for (const Field* field : used_) add_texts(field->second, use.texts);
     check_unread_columns(use, row_, ignored());
@@ -162,6 +164,7 @@ void add_pair(Conversation& conversation, TrackedRow& row, const Layout& layout)
   if (const Field* history = row.take_optional({layout.history}); history && !has_no_members(history->second))
     conversation.add_turns(*history, row.ignored());
   add_prompt(conversation, row, layout);
+  if (row.prompts_only()) return;
   const Field& answer = row.take(layout.answer);
   if (holds_turns(answer.second)) return conversation.add_turns(answer, row.ignored());
 
@@ -207,7 +210,8 @@ Conversation read_conversation(TrackedRow& row, const Layout& layout) {
   } else {
     conversation.add_turns(row.take(layout.main), row.ignored());
   }
-  if (Json& messages = conversation.chat.messages; system != nullptr && text::has_role(messages[1], "system")) {
+  if (Json& messages = conversation.chat.messages;
+      system != nullptr && messages.size() > 1 && text::has_role(messages[1], "system")) {
     if (messages[1]["content"] != messages[0]["content"]) row.put_back(*system);  // The chat's differs.
     messages.erase(0);
   }
@@ -227,12 +231,12 @@ Record read_record(const Json& row, const Layout& layout, const Columns& columns
   if (layout.shape == Shape::kChat || layout.shape == Shape::kPair) {
     Conversation conversation = read_conversation(tracked, layout);
     tracked.check_nothing_is_lost(layout, text::has_role(conversation.chat.messages.back(), "assistant"));
-    check_answers(conversation);
+    if (!columns.prompts_only()) check_answers(conversation);
     return conversation;
   }
   Record record =
       layout.shape == Shape::kText ? Record(text_of(tracked.take(layout.main))) : read_tokens(tracked, layout);
-  if (!tracked.take_training_mark()) record = Example();
+  if (!columns.prompts_only() && !tracked.take_training_mark()) record = Example();
   tracked.check_nothing_is_lost(layout, true);
   return record;
 }

@@ -60,6 +60,90 @@ void expand_mxfp4(const uint8_t* codes, uint8_t exponent, float* out) {
   }
 }
 
+// Each of the next functions expands one group of 32 values of a block of ggml's.
+constexpr int64_t kGgmlGroup = 32;
+
+HWY_INLINE float half_at(const uint8_t* bytes) {
+  hwy::float16_t half;
+  hwy::CopyBytes<2>(bytes, &half);
+  return hwy::F32FromF16(half);
+}
+
+// Returns `width` bits from each of kLanes bytes.
+HWY_INLINE auto bits_of(const uint8_t* bytes, int64_t shift, uint32_t width) {
+  return hn::And(hn::ShiftRightSame(load_bytes(bytes), static_cast<int>(shift)), hn::Set(kU32, (1U << width) - 1));
+}
+
+template <class Codes>
+HWY_INLINE V as_floats(Codes codes) {
+  return hn::ConvertTo(kF, hn::BitCast(hn::RebindToSigned<Floats>(), codes));
+}
+
+// An f16 scale, and then 32 signed bytes.
+HWY_INLINE void expand_q8_0(const uint8_t* block, int64_t /*group*/, float* out) {
+  const V scale = splat(half_at(block));
+  for (int64_t at = 0; at < kGgmlGroup; at += kLanes) {
+    const auto codes = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(block) + 2 + at);
+    hn::StoreU(hn::Mul(as_floats(hn::PromoteTo(hn::RebindToSigned<Floats>(), codes)), scale), kF, out + at);
+  }
+}
+
+// Two f16s, d and dmin; 12 bytes with a 6-bit s and m for each group; in Q5_K, 32 bytes of fifth bits; and then the
+// nibbles, of which two groups share each 32 bytes. A value is d s q - dmin m.
+template <bool kHasFifthBit>
+HWY_INLINE void expand_q4_k(const uint8_t* block, int64_t group, float* out) {
+  const uint8_t* packed = block + 4 + group % 4;
+  const int s = group < 4 ? packed[0] & 63 : (packed[8] & 15) | (packed[0] >> 6) << 4;
+  const int m = group < 4 ? packed[4] & 63 : (packed[8] >> 4) | (packed[4] >> 6) << 4;
+  const V scale = splat(half_at(block) * static_cast<float>(s)),
+          least = splat(half_at(block + 2) * static_cast<float>(m));
+  const uint8_t* nibbles = block + (kHasFifthBit ? 48 : 16) + group / 2 * kGgmlGroup;
+  for (int64_t at = 0; at < kGgmlGroup; at += kLanes) {
+    auto codes = bits_of(nibbles + at, group % 2 * 4, 4);
+    if constexpr (kHasFifthBit) codes = hn::Or(codes, hn::ShiftLeft<4>(bits_of(block + 16 + at, group, 1)));
+    hn::StoreU(hn::MulSub(as_floats(codes), scale, least), kF, out + at);
+  }
+}
+
+// 128 bytes of low nibbles, 64 bytes of high pairs of bits, a signed byte s for each 16 values, and an f16 d. Each half
+// of the block has half of each. A value is d s (q - 32).
+HWY_INLINE void expand_q6_k(const uint8_t* block, int64_t group, float* out) {
+  const uint8_t* low = block + group / 4 * 64 + group % 2 * kGgmlGroup;
+  const uint8_t* high = block + 128 + group / 4 * kGgmlGroup;
+  const float d = half_at(block + 208);
+  for (int64_t at = 0; at < kGgmlGroup; at += kLanes) {
+    const auto codes =
+        hn::Or(bits_of(low + at, group % 4 / 2 * 4, 4), hn::ShiftLeft<4>(bits_of(high + at, group % 4 * 2, 2)));
+    const float scale = d * static_cast<float>(static_cast<int8_t>(block[192 + 2 * group + at / 16]));
+    hn::StoreU(hn::Mul(hn::Sub(as_floats(codes), splat(32)), splat(scale)), kF, out + at);
+  }
+}
+
+void expand_ggml(const RowEncoding& encoding, const uint8_t* row, int64_t column, int64_t count, float* out) {
+  const auto by_groups = [&](auto groups_in_block, const auto& expand) HWY_ATTR {
+    expand_groups(kGgmlGroup, column, count, out, [&](int64_t group, float* into) HWY_ATTR {
+      const auto index = static_cast<uint64_t>(group);
+      expand(row + index / groups_in_block * encoding.block_bytes, index % groups_in_block, into);
+    });
+  };
+  constexpr std::integral_constant<uint64_t, 1> kOne;
+  constexpr std::integral_constant<uint64_t, 8> kEight;
+  switch (encoding.ggml_type) {
+    case RowEncoding::GgmlType::kQ8_0:
+      return by_groups(kOne, [](auto... arguments) HWY_ATTR { expand_q8_0(arguments...); });
+    case RowEncoding::GgmlType::kQ4_K:
+      return by_groups(kEight, [](auto... arguments) HWY_ATTR { expand_q4_k<false>(arguments...); });
+    case RowEncoding::GgmlType::kQ5_K:
+      return by_groups(kEight, [](auto... arguments) HWY_ATTR { expand_q4_k<true>(arguments...); });
+    case RowEncoding::GgmlType::kQ6_K:
+      return by_groups(kEight, [](auto... arguments) HWY_ATTR { expand_q6_k(arguments...); });
+    case RowEncoding::GgmlType::kOther:
+      return expand_groups(encoding.block_values, column, count, out, [&](int64_t block, float* into) {
+        encoding.expand_blocks(row + block * encoding.block_bytes, into, encoding.block_values);
+      });
+  }
+}
+
 // Expands consecutive stored values of one row.
 void expand_stored(const Stored& matrix, int64_t row, int64_t column, int64_t count, float* out) {
   const RowEncoding& encoding = *matrix.encoding;
@@ -80,9 +164,7 @@ void expand_stored(const Stored& matrix, int64_t row, int64_t column, int64_t co
         expand_mxfp4(bytes + block * kMxfp4Block / 2, exponent, into);
       });
     case RowEncoding::Kind::kGgml:
-      return expand_groups(size, column, count, out, [&](int64_t block, float* into) {
-        encoding.expand_blocks(bytes + block * encoding.block_bytes, into, size);
-      });
+      return expand_ggml(encoding, bytes, column, count, out);
   }
 }
 

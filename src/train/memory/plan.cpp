@@ -47,6 +47,13 @@ class Planner {
   Planner(const model::Decoder& decoder, const model::Adapter& adapter, int64_t budget)
       : decoder_(decoder), adapter_(adapter), budget_(budget), blocks_(decoder.config.blocks) {}
 
+  bool has_plan(const Workload& workload, const FixedChoices& fixed) const {
+    return with_choices(fixed_bytes(decoder_, adapter_, workload), workload,
+                        std::max(workload.longest_row, fixed.micro_batch_tokens.value_or(0)),
+                        std::min(blocks_, fixed.recomputed_blocks.value_or(blocks_)))
+               .peak_bytes() <= budget_;
+  }
+
   MemoryPlan plan(const Workload& workload, const FixedChoices& fixed) const {
     const int64_t fewest = std::max(workload.longest_row, fixed.micro_batch_tokens.value_or(0));
     const auto overhead =
@@ -140,7 +147,10 @@ class Planner {
 
 MemoryPlan plan_memory(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload,
                        int64_t budget_bytes, const FixedChoices& fixed) {
-  return Planner(decoder, adapter, budget_bytes).plan(workload, fixed);
+  // The estimate may be 2% low, so that much of the budget is left free if any plan allows it.
+  const Planner cautious(decoder, adapter, budget_bytes - budget_bytes / 50);
+  return (cautious.has_plan(workload, fixed) ? cautious : Planner(decoder, adapter, budget_bytes))
+      .plan(workload, fixed);
 }
 
 }  // namespace graft::train

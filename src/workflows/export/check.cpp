@@ -53,13 +53,6 @@ DataSpec with_run_settings(DataSpec given, const fs::path& run) {
   return given;
 }
 
-// Training has already read a pipe to its end, and reading it again might block for ever.
-bool is_stream(const std::string& source) {
-  std::error_code missing;
-  return source == "/dev/stdin" || source.starts_with("/dev/fd/") || source.starts_with("/proc/") ||
-         fs::is_other(source, missing);
-}
-
 // Returns a question in the model's chat format, or arbitrary ids if it has no tokenizer.
 std::vector<int32_t> prompt_for(const TunedModel& tuned) {
   constexpr size_t kArbitraryIds = 8;
@@ -106,7 +99,7 @@ void report_drift(const exporting::Drift& drift, Report& report) {
 }  // namespace
 
 std::vector<data::Example> rows_to_check(const ExportSpec& spec, const TunedModel& tuned) {
-  const fs::path& run = tuned.peft ? tuned.adapter_folder : tuned.base_folder;
+  const fs::path& run = tuned.run_folder();
   const auto load = [&](DataSpec& input, data::Split split) {
     const int64_t vocabulary = tuned.decoder.vocabulary_size(tuned.adapter);
     return sample_of(

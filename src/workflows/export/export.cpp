@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "base/home_paths.h"
 #include "base/log.h"
 #include "base/plural.h"
 #include "base/spelling.h"
@@ -224,6 +225,7 @@ class Exporter {
     exporting::write_gguf_model(source, dtype.gguf, folder / "model.gguf");
     report_model(tuned, fs::path(spec_.output) / "model.gguf", dtype);
     if (is_checked) check(tuned, rows, exporting::merged_replica(exporting::gguf_model_as_stored(source, dtype.gguf)));
+    write_modelfile(exporting::ollama_modelfile(source, "./model.gguf", ""), folder, "");
   }
 
   void write_gguf_adapter(const TunedModel& tuned, const fs::path& folder) {
@@ -246,6 +248,22 @@ class Exporter {
                                tuned.nf4 ? " that is exported with " + spell("quantization", "nf4") : "");
     if (dtype.type != at::kFloat || !spec_.data.sources.empty())
       check(tuned, rows_to_check(spec_, tuned), {tuned.decoder, exporting::gguf_adapter_as_stored(source, dtype.gguf)});
+    const std::optional<fs::path> base_file = importing::gguf_file_in(tuned.base_folder);
+    write_modelfile(exporting::ollama_modelfile(source, base_file ? without_home_folders(*base_file) : "./base.gguf",
+                                                "./adapter.gguf"),
+                    folder, base_file ? "" : ", put that GGUF beside it as base.gguf, and then");
+  }
+
+  void write_modelfile(const std::optional<std::string>& text, const fs::path& folder, std::string_view first_step) {
+    const std::string file = (fs::path(spec_.output) / "Modelfile").string();
+    report_.json["modelfile"] = text ? Json(file) : Json();
+    if (!text) {
+      report_.text +=
+          "\nNo Modelfile was written for Ollama, which needs a chat template with fixed text around each turn.";
+      return;
+    }
+    write_file(folder / "Modelfile", *text);
+    report_.text += fmt::format("\nFor Ollama{}: ollama create NAME -f {}", first_step, shell_word(file));
   }
 
   void write_vllm(const fs::path& folder, bool with_checkpoints) {

@@ -25,10 +25,7 @@ Options ExportSpec::options() {
        .help = "merged: the largest size of one file of weights (default: 5GB)",
        .placeholder = "SIZE"}};
   model.declare(options);
-  data.declare(options);
-  Option& rows = *std::ranges::find(options, "data", &Option::name);
-  rows.required = false;
-  rows.help = "Rows to measure the export's loss on (default: the run's own, if they can still be read)";
+  data.declare(options, "Rows to measure the export's loss on (default: the run's own, if they can still be read)");
   compute.declare(options);
   return options;
 }

@@ -106,6 +106,7 @@ std::string model_card_of(const FineTuneSpec& spec, const LoadedModel& model, co
   const std::optional<data::TextFormat>& format = model.text.format;
   return ModelCard{.base_name = public_model_name(model.base.name),
                    .base_repository = model.base.revision.empty() ? "" : model.base.repository(),
+                   .data_sources = spec.data.sources,
                    .base_is_gguf = importing::gguf_file_in(model.base.path).has_value(),
                    .method = spec.method,
                    .rows = data.training.examples.size(),

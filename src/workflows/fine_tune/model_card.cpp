@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/json.h"
 #include "base/plural.h"
 
@@ -49,18 +51,31 @@ std::string using_elsewhere(const ModelCard& card) {
                      card.has_tokenizer ? generating_in_python(card) : "");
 }
 
+// The hub refuses a card whose base_model is a local path.
+std::string origins_on_hub(const ModelCard& card) {
+  std::string lines;
+  if (!card.base_repository.empty()) {
+    lines = fmt::format("base_model: {}\nbase_model_relation: {}\n", Json(card.base_repository).dump(),
+                        card.is_adapter ? "adapter" : "finetune");
+  }
+  std::set<std::string> data_sets;
+  for (std::string_view source : card.data_sources) {
+    if (!source.starts_with("hf://")) continue;
+    source.remove_prefix(source.starts_with("hf://datasets/") ? 14 : 5);
+    data_sets.emplace(source.substr(0, source.find_first_of("/@", source.find('/') + 1)));
+  }
+  return data_sets.empty() ? lines : fmt::format("{}datasets: {}\n", lines, Json(data_sets).dump());
+}
+
 }  // namespace
 
 std::string ModelCard::markdown() const {
-  // The hub refuses a card whose base_model is a local path.
-  const std::string origin =
-      base_repository.empty() ? "" : fmt::format("base_model: {}\n", Json(base_repository).dump());
   return fmt::format(
       "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
       "Fine-tuned with Graft ({}) on {}, from:\n\n    {}\n\n"
       "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n{}",
-      origin, is_adapter ? "peft" : "transformers", method, method, counted(rows, "row"), Json(base_name).dump(),
-      using_elsewhere(*this));
+      origins_on_hub(*this), is_adapter ? "peft" : "transformers", method, method, counted(rows, "row"),
+      Json(base_name).dump(), using_elsewhere(*this));
 }
 
 }  // namespace graft::workflows

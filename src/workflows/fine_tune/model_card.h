@@ -3,12 +3,14 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace graft::workflows {
 
 struct ModelCard {
   std::string base_name;
-  std::string base_repository;  // Empty if the base is not on the hub.
+  std::string base_repository;            // Empty if the base is not on the hub.
+  std::vector<std::string> data_sources;  // Only those on the hub are named.
   bool base_is_gguf = false;
   std::string method;
   size_t rows = 0;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/spelling.h"
+#include "base/system.h"
 #include "kernels/cpu/simd.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/device.h"
@@ -62,6 +63,11 @@ std::unique_ptr<ops::Backend> start_gpu(Compute& compute) {
 
 }  // namespace
 
+int64_t cache_budget(const ops::Backend& backend) {
+  if (backend.device().is_cuda()) return ops::cuda::memory_of(backend.device()).free / 2;
+  return std::min(usable_memory() - resident_memory(), address_space_left().value_or(INT64_MAX)) / 2;
+}
+
 int64_t Compute::gpu_count() {
   return std::ranges::count_if(ops::cuda::gpus(), [](const auto& gpu) { return gpu.capability >= kOldestGpu; });
 }
@@ -82,7 +88,7 @@ void Compute::declare(Options& options) {
        {.name = "precision",
         .target = &precision,
         .help = "The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train "
-                "takes the fastest that errs no more than bf16, and eval takes int16 if that is faster",
+                "takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is faster",
         .choices = precision_choices()}});
 }
 

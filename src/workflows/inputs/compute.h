@@ -49,4 +49,7 @@ struct Compute {
   std::unique_ptr<ops::Backend> start(Work work);
 };
 
+// The most that a command which generates may take for its KV cache: half of the device's free memory.
+int64_t cache_budget(const ops::Backend& backend);
+
 }  // namespace graft::workflows

@@ -13,16 +13,23 @@
 
 namespace graft::workflows {
 
-void DataSpec::declare(Options& options) {
+bool is_stream(const std::string& source) {
+  std::error_code missing;
+  return source == "/dev/stdin" || source.starts_with("/dev/fd/") || source.starts_with("/proc/") ||
+         fs::is_other(source, missing);
+}
+
+void DataSpec::declare(Options& options, const std::string& help_if_optional) {
   // A resumed run compares the tokenised rows instead of most of these options, so that the data may move.
   options.insert(
       options.end(),
       {{.name = "data",
         .target = &sources,
-        .help =
-            "JSON, Parquet, Arrow, CSV, xlsx or text: files, folders, globs, hf://owner/name[/path] or s3://bucket/key",
+        .help = !help_if_optional.empty() ? help_if_optional
+                                          : "JSON, Parquet, Arrow, CSV, xlsx or text: files, folders, globs, "
+                                            "hf://owner/name[/path] or s3://bucket/key",
         .placeholder = "PATH",
-        .required = true,
+        .required = help_if_optional.empty(),
         .affects_result = false},
        {.name = "columns",
         .target = &columns,
@@ -100,6 +107,24 @@ void DataSpec::remember(const fs::path& run) {
   columns_are_remembered = !names_columns;
 }
 
+data::DatasetOptions DataSpec::dataset_options(data::Split split, const model::Config& config, int64_t vocabulary,
+                                               int threads) const {
+  return {.columns = columns,
+          .prompt_template = prompt_template,
+          .completion_template = completion_template,
+          .columns_are_optional = columns_are_remembered,
+          .ignore_columns = ignore_columns,
+          .encoding = encoding,
+          .train_on = train_on == "all" ? data::TrainOn::kAll : data::TrainOn::kAnswers,
+          .max_length = max_length,
+          .model_length = config.max_positions,
+          .vocabulary_size = vocabulary,
+          .skip_bad_rows = skip_bad_rows,
+          .threads = threads,
+          .split = split,
+          .cache = data::token_cache_folder()};
+}
+
 data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
                              int64_t vocabulary, const std::optional<data::TextFormat>& format, int threads) const {
   // RoPE has an angle for any position, so a longer context can be trained. Learned position embeddings have a fixed
@@ -108,21 +133,7 @@ data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split 
     throw InputError("{}: the model has only {} positions", spell("max-length", *max_length), config.max_positions);
   }
   data::Dataset dataset =
-      data::load_dataset(paths, format ? &*format : nullptr,
-                         {.columns = columns,
-                          .prompt_template = prompt_template,
-                          .completion_template = completion_template,
-                          .columns_are_optional = columns_are_remembered,
-                          .ignore_columns = ignore_columns,
-                          .encoding = encoding,
-                          .train_on = train_on == "all" ? data::TrainOn::kAll : data::TrainOn::kAnswers,
-                          .max_length = max_length,
-                          .model_length = config.max_positions,
-                          .vocabulary_size = vocabulary,
-                          .skip_bad_rows = skip_bad_rows,
-                          .threads = threads,
-                          .split = split,
-                          .cache = data::token_cache_folder()});
+      data::load_dataset(paths, format ? &*format : nullptr, dataset_options(split, config, vocabulary, threads));
   const size_t listed = std::min(dataset.bad.size(), most_bad_rows_listed);
   for (size_t row = 0; row < listed; ++row) log::warn("skipped {}", dataset.bad[row]);
   if (listed < dataset.bad.size()) {

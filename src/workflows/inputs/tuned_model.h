@@ -26,6 +26,9 @@ struct ModelFolders {
   // Whether the base is to be in NF4. `config` is the base's, and `quantization` is the option of that name.
   bool is_nf4(const model::Config& config, const std::string& quantization) const;
 
+  // The folder that has a run.yaml, if the model is a run's result.
+  const fs::path& run_folder() const { return peft ? adapter_folder : base_folder; }
+
   fs::path base_folder, adapter_folder;
   std::optional<formats::PeftAdapter> peft;
 };
@@ -42,6 +45,7 @@ struct TunedModel : ModelFolders {
   std::optional<data::TextFormat> format;
   std::vector<int32_t> stops;
 
+  int64_t vocabulary() const { return decoder.vocabulary_size(adapter); }
   const data::TextFormat& text() const;  // Throws if there is no tokenizer.
 
  private:

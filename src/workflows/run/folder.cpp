@@ -15,6 +15,7 @@
 #include "options/yaml_checksum.h"
 #include "text/own_files.h"
 #include "train/checkpoints.h"
+#include "workflows/run/card_results.h"
 
 namespace graft::workflows {
 namespace {
@@ -117,6 +118,7 @@ bool RunFolder::would_lose_an_edit(const fs::path& name, const std::string& byte
   const fs::path path = folder_ / name;
   if (!fs::exists(path) || holds_bytes(path, bytes)) return false;
   if (name == "run.yaml" && matches_its_checksum(read_file(path))) return false;
+  if (name == "README.md" && is_unedited_card(read_file(path))) return false;
   return !written_before_.contains(name.string()) || written_before_[name.string()] != file_checksum(path);
 }
 

@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "base/spelling.h"
 #include "options/option_file.h"
+#include "workflows/run/card_results.h"
 #include "workflows/run/execute.h"
 #include "workflows/run/folder.h"
 
@@ -69,8 +70,14 @@ void write_first_files(const Plan& plan, RunFolder& folder) {
   folder.replace("run.yaml", plan.files.run_yaml);
 }
 
+Files files_to_save(const Plan& plan) {
+  Files files = plan.files.all();
+  files["README.md"] = card_with_results(plan.files.model_card, plan.spec.output, plan.loop.patience > 0);
+  return files;
+}
+
 void write_checkpoint_files(const Plan& plan, const fs::path& checkpoint_folder) {
-  for (const auto& [name, bytes] : plan.files.all()) {
+  for (const auto& [name, bytes] : files_to_save(plan)) {
     fs::create_directories((checkpoint_folder / name).parent_path());
     write_file(checkpoint_folder / name, bytes);
   }
@@ -78,7 +85,7 @@ void write_checkpoint_files(const Plan& plan, const fs::path& checkpoint_folder)
 
 void write_result_files(const Plan& plan, const RunFolder& folder) {
   constexpr const char* kAdapterConfig = "adapter_config.json";
-  for (const auto& [name, bytes] : plan.files.all()) folder.write_unless_edited(name, bytes);
+  for (const auto& [name, bytes] : files_to_save(plan)) folder.write_unless_edited(name, bytes);
   // The adapter's config must match its weights, so an edited one can't stay. The last checkpoint has the right one.
   const train::Checkpoints checkpoints(plan.spec.output, plan.spec.keep);
   if (const std::vector<int64_t> steps = checkpoints.steps(); plan.model.peft && !steps.empty())

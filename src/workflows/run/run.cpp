@@ -1,8 +1,13 @@
 #include "workflows/run/run.h"
 
+#include <set>
+
 #include "base/checksum.h"
+#include "base/events.h"
+#include "base/log.h"
 #include "base/spelling.h"
 #include "jobs/status_report.h"
+#include "tracking/tracker.h"
 #include "workflows/run/execute.h"
 #include "workflows/run/folder.h"
 #include "workflows/run/folder_observer.h"
@@ -32,17 +37,36 @@ Observer job_status_observer(int64_t steps) {
           .on_success = [status] { (*status)->finish(); }};
 }
 
+Observer tracker_observer(const std::string& name, const fs::path& folder) {
+  const auto tracker = std::make_shared<std::unique_ptr<tracking::Tracker>>();
+  const auto start = [=] {
+    try {
+      *tracker = tracking::start_tracker(name, folder);
+    } catch (const std::exception& error) {
+      log::warn("{} can't start ({}); training goes on", spell("report-to", name), error.what());
+    }
+  };
+  const auto finish = [tracker] {
+    if (*tracker) (*tracker)->mark_finished();
+  };
+  return {.on_start = start, .on_success = finish};
+}
+
 }  // namespace
 
 Outcome run(Plan& plan, const Host& host, std::vector<Observer> observers) {
   const RunSpec& spec = plan.spec;
   if (!spec.output.empty() && !plan.start.continues_output && !spec.state_only)
     check_files_are_free(spec.output, plan.files.all(), spec.resume);
+  const std::set<std::string> trackers(spec.report_to.begin(), spec.report_to.end());
+  if (host.groups.all.rank() == 0) std::ranges::for_each(trackers, tracking::check_tracker);
   check_ranks_agree(plan, host.groups.all);
   if (spec.dry_run) return {.report = describe_plan(plan, host.groups)};
   if (host.groups.all.rank() == 0) {
     observers.insert(observers.begin(), job_status_observer(plan.loop.steps));
     observers.insert(observers.begin(), folder_observer(plan));
+    for (const std::string& name : trackers) observers.push_back(tracker_observer(name, spec.output));
+    observers.push_back({.on_metrics = [](const Json& line) { events::send("metrics", line); }});
   }
   return execute(plan, host, std::move(observers));
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/spelling.h"
+#include "tracking/tracker.h"
 
 namespace graft::workflows {
 
@@ -20,6 +21,9 @@ void RunSpec::declare_recorded(Options& options) {
        .placeholder = "N", .least = 1, .affects_result = false},
       {.name = "keep", .target = &keep, .help = "Checkpoints to keep", .placeholder = "N", .least = 1,
        .affects_result = false},
+      {.name = "report-to", .target = &report_to,
+       .help = "Also send the settings and curves to these trackers, which their usual variables set up",
+       .choices = tracking::tracker_names(), .affects_result = false},
 
       {.name = "nproc", .target = &nproc, .help = "Start this many ranks on this machine", .placeholder = "N",
        .least = 1, .below = 1025, .affects_result = false},

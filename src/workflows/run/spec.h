@@ -20,6 +20,7 @@ struct RunSpec {
   double clip_grad = 1;
   std::optional<int64_t> save_every;
   int64_t keep = 2;
+  std::vector<std::string> report_to;
 
   std::optional<int64_t> nproc;
   int64_t tensor_parallel_size = 1;

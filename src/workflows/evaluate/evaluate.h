@@ -8,14 +8,18 @@ namespace graft::workflows {
 
 struct EvaluateSpec {
   ModelSpec model;
-  DataSpec data;
+  DataSpec data;  // Without sources, the rows are the run's own validation rows.
   bool generate = false;
+  std::string output;
+  int64_t worst = 3;
+  bool no_base = false;
   Compute compute;
 
   Options options();
 };
 
-// Measures the mean loss over the data's trained tokens; with `generate`, also the share of answers that match exactly.
+// Measures the mean loss over the data's trained tokens; with `generate`, also the share of answers that are right. A
+// tuned model's base is measured on the same rows.
 Report evaluate(EvaluateSpec spec);
 
 }  // namespace graft::workflows

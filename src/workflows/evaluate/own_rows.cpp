@@ -1,0 +1,90 @@
+#include "workflows/evaluate/own_rows.h"
+
+#include <set>
+
+#include "base/random.h"
+#include "train/checkpoints.h"
+#include "workflows/fine_tune/spec.h"
+#include "workflows/inputs/run_settings.h"
+
+namespace graft::workflows {
+namespace {
+
+FineTuneSpec settings_of(const fs::path& run) {
+  FineTuneSpec spec;
+  Options options = spec.recorded_options();
+  // pretrain writes a run.yaml too, in which some other keys have other meanings.
+  std::erase_if(options, [](const Option& option) { return option.name == "schedule" || option.name == "precision"; });
+  read_run_settings(run, options);
+  return spec;
+}
+
+// `run` may itself be a checkpoint.
+Json fingerprints_of(const fs::path& run) {
+  const train::Checkpoints checkpoints(run, 1);
+  const std::vector<int64_t> steps = checkpoints.steps();
+  const fs::path file = (steps.empty() ? run : checkpoints.folder_of(steps.front())) / "checkpoint.json";
+  if (!fs::exists(file)) throw InputError("{}: has no checkpoint to say which rows were its own", run.string());
+  return read_json(file).value(Json::json_pointer("/state/run/fingerprints"), Json::object());
+}
+
+// Rows that Python gave are kept in the run's folder, which may have moved since.
+void follow_kept_rows(std::vector<std::string>& sources, const fs::path& run) {
+  for (std::string& source : sources) {
+    const fs::path path = source, kept = run / "rows" / path.filename();
+    if (path.parent_path().filename() == "rows" && fs::is_regular_file(kept)) source = kept.string();
+  }
+}
+
+data::Dataset with_its_cut_rows(data::Dataset part, const data::Stored<std::string>& all_cut) {
+  std::set<std::string> places;
+  for (std::string place : part.places()) places.insert(std::move(place));
+  std::vector<bool> marks;
+  for (const std::string& place : all_cut) marks.push_back(places.contains(place));
+  part.cut = all_cut.where(marks, true);
+  return part;
+}
+
+}  // namespace
+
+bool has_validation_rows(const fs::path& run) {
+  const FineTuneSpec spec = settings_of(run);
+  return !spec.eval_data.empty() || spec.eval_split.value_or(0) > 0;
+}
+
+data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads) {
+  const fs::path& run = tuned.run_folder();
+  const Json fingerprints = fingerprints_of(run);
+  FineTuneSpec spec = settings_of(run);
+  const bool is_validation = split == data::Split::kValidation;
+  const bool has_own_files = is_validation && !spec.eval_data.empty();
+  std::vector<std::string>& sources = has_own_files ? spec.eval_data : spec.data.sources;
+  follow_kept_rows(sources, run);
+  if (std::ranges::any_of(sources, is_stream)) throw InputError("{}: its rows came from a pipe", run.string());
+  data::Dataset rows = spec.data.load(sources, has_own_files ? split : data::Split::kTrain, tuned.decoder.config,
+                                      tuned.vocabulary(), tuned.format, threads);
+  if (!has_own_files && spec.eval_split.value_or(0) > 0) {
+    data::Dataset held_out = hold_out(rows, *spec.eval_split, derive(spec.seed, "split"));
+    if (is_validation) rows = with_its_cut_rows(std::move(held_out), rows.cut);
+  }
+  if (survey(rows, tuned.vocabulary()).fingerprint !=
+      fingerprints.value(is_validation ? "validation data" : "training data", ""))
+    throw InputError("{}: no longer gives the rows that {} had", sources.at(0), run.string());
+  return rows;
+}
+
+bool has_base_model(const TunedModel& tuned) { return tuned.peft || settings_of(tuned.run_folder()).full(); }
+
+void with_base_model(TunedModel& tuned, const ops::Backend& backend,
+                     const std::function<void(const model::Decoder&)>& use) {
+  const auto use_if_whole = [&, needed = tuned.vocabulary()](const model::Decoder& base) {
+    if (base.config.vocabulary < needed) throw InputError("it lacks the run's new tokens");
+    use(base);
+  };
+  if (tuned.peft) return use_if_whole(tuned.decoder);
+  const ModelSpec spec{.model = settings_of(tuned.run_folder()).model};
+  tuned.decoder = {};
+  use_if_whole(TunedModel(spec, backend, {.read_once = false}).decoder);
+}
+
+}  // namespace graft::workflows

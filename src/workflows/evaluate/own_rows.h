@@ -1,0 +1,24 @@
+// Finds a finished run's own rows again, and the model that it started from.
+#pragma once
+
+#include "workflows/fine_tune/training_data.h"
+#include "workflows/inputs/tuned_model.h"
+
+namespace graft::workflows {
+
+// Reads the files that the run's run.yaml names, and splits them as the run did. Throws an InputError unless the rows
+// have the fingerprint that a checkpoint recorded: held-out rows of a changed file may have been trained on, and a
+// downloaded run.yaml may name any file.
+data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads);
+
+bool has_validation_rows(const fs::path& run);
+
+// Calls `use` with the model before its tuning. Throws an InputError if that can't be loaded, or lacks some of the
+// tuned model's tokens. For a fully tuned model, it first frees the tuned weights.
+void with_base_model(TunedModel& tuned, const ops::Backend& backend,
+                     const std::function<void(const model::Decoder& base)>& use);
+
+// Whether there is such a model.
+bool has_base_model(const TunedModel& tuned);
+
+}  // namespace graft::workflows
