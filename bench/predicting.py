@@ -77,7 +77,7 @@ def measure(model: Path, work: Path, rounds: int) -> list[list[object]]:
         lines = output_of(GRAFT, "generate", "--adapter", adapter, "--data", rows, "--max-tokens", MOST_TOKENS)
         seconds.setdefault("Graft", []).append(time.perf_counter() - start)
         replies["Graft"] = [json.loads(line)["prediction"] for line in lines.splitlines()]
-        for size in (32, 128):
+        for size in (16, 32):  # Batches of 128 took 1.6 times as long.
             name = f"peer, {dtype}, batches of {size}"
             report = json.loads(
                 output_of(sys.executable, __file__, adapter, rows, size, dtype, env={"GLIBC_TUNABLES": TUNED_MALLOC})

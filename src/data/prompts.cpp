@@ -56,7 +56,8 @@ Prompts read_prompts(const std::vector<std::string>& sources, const TextFormat& 
     const Columns* columns = nullptr;
     while (std::optional<Row> row = reader->next()) {
       try {
-        if (columns == nullptr) columns = options.columns_are_optional ? &named.or_else(usual, row->columns) : &named;
+        if (columns == nullptr)
+          columns = options.columns_are_optional && named.yields_to(usual, row->columns) ? &usual : &named;
         std::vector<int32_t> ids = prompt_ids(prompt_record(row->columns, *columns), format, raw);
         if (ids.empty()) throw InputError("the prompt is empty");
         if (std::ssize(ids) >= options.model_length)

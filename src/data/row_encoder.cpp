@@ -136,7 +136,9 @@ class RowEncoder {
       std::optional<Row> row = reader_->next();
       if (!row) return false;
       if (file_columns_ == nullptr)
-        file_columns_ = options_.columns_are_optional ? &columns_.or_else(usual_columns_, row->columns) : &columns_;
+        file_columns_ = options_.columns_are_optional && columns_.yields_to(usual_columns_, row->columns)
+                            ? &usual_columns_
+                            : &columns_;
       for (const Field& field : row->columns.get_ref<const Json::object_t&>()) {
         std::erase_if(unseen_,
                       [&](const Columns::Named& named) { return same_name(named.column, trimmed(field.first)); });

@@ -3,8 +3,8 @@
 
 #include <ggml.h>
 
+#include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "base/checksum.h"
 
@@ -28,9 +28,9 @@ class HeaderReader {
 
   template <class T>
   T number() {
-    T value{};
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
-    return value;
+    std::array<char, sizeof(T)> bytes{};
+    std::copy_n(take(sizeof(T)).begin(), sizeof(T), bytes.begin());
+    return std::bit_cast<T>(bytes);
   }
 
   uint64_t count(uint64_t most, std::string_view what) {

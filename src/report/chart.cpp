@@ -149,7 +149,7 @@ std::string draw_chart(const Curve& curve, std::span<const History> runs) {
       svg += fmt::format("\n<g class=\"run{}{}\">{}</g>", i, kind, draw_run(runs[i].points(curves[line]), x, y));
   }
   const std::string notes =
-      fmt::format("{}{}", has_validation ? " <small>training is faint, validation is dashed</small>" : "",
+      fmt::format("{}{}", has_validation ? " <small>(training is faint, and validation dashed)</small>" : "",
                   logarithmic ? " <small>log scale</small>" : "");
   return fmt::format(
       "<figure><figcaption>{0}{1}</figcaption><svg role=\"img\" aria-label=\"{0}\" viewBox=\"0 0 {2} {3}\">{4}</svg>"

@@ -67,7 +67,7 @@ class MlflowApi {
       request.bearer_token = variables["MLFLOW_TRACKING_TOKEN"];
     }
     net::Response response = client_.send(request);
-    const Json reply = Json::parse(response.read_all(), nullptr, /*allow_exceptions=*/false);
+    Json reply = Json::parse(response.read_all(), nullptr, /*allow_exceptions=*/false);
     is_silent = response.failure() == net::Failure::kTimeout;
     if (response.failure() != net::Failure::kNone) throw Error("{}", response.failure_summary());
     if (reply.is_object() && reply.value("error_code", Json()) == "RESOURCE_DOES_NOT_EXIST" && body.is_null())

@@ -14,6 +14,7 @@ from harness import (
     read_metrics,
     write_rows,
 )
+from megatron_harness import write_corpus
 from tiny_configs import FAMILIES, LLAMA3, MIXED_LAYERS
 from training import compare_training
 
@@ -209,6 +210,7 @@ def test_logits_on_both_kinds_of_kernel(graft, tiny, family):
         assert logit_error(graft, load_model(tiny(family)), model=tiny(family), kernels=kernels) < 1e-4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["lora", "full"])
 @pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"llama", "gpt2"}))
 def test_twenty_steps(graft, tmp_path, tiny, family, method):
@@ -220,6 +222,7 @@ def test_twenty_steps(graft, tmp_path, tiny, family, method):
 OTHER_MIXERS = ["gemma4_text", "lfm2", "qwen3_5_text", "falcon_h1", "olmo3", "glm4"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["dora", "qlora", "qdora"])
 @pytest.mark.parametrize("family", OTHER_MIXERS)
 def test_the_other_methods(graft, tmp_path, tiny, family, method):
@@ -236,6 +239,19 @@ def test_integer_precisions_track_fp32(graft, tmp_path, tiny, rows_file, family)
     exact = losses("fp32")
     assert losses("int16") == pytest.approx(exact, rel=1e-3)
     assert losses("int8") == pytest.approx(exact, rel=3e-2)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "nemotron_h", "gemma4_text"])
+def test_it_learns_from_scratch(graft, tmp_path, tiny, family):
+    corpus = write_corpus(tmp_path / "corpus", [list(range(3 + start % 7, 40)) for start in range(200)])
+    options = {"data_path": corpus, "split": "1,0,0", "seq_length": 32, "micro_batch_size": 4, "train_iters": 30}
+    graft("pretrain", model=tiny(family), from_scratch=True, output=tmp_path / "run", lr=1e-2, **options)
+    losses = [line["loss"] for line in read_metrics(tmp_path / "run")]
+    assert losses[-1] < losses[0] / 3
+    trained = load_model(tmp_path / "run")
+    rates = [each for name, each in trained.named_parameters() if name.endswith("A_log")]
+    assert family == "gemma4_text" or rates[0].std() > 0.1
+    assert logit_error(graft, trained, model=tmp_path / "run") < 1e-4
 
 
 def test_the_padding_tokens_embedding_takes_no_gradient_from_the_input(graft, tmp_path):

@@ -2,8 +2,7 @@
 
 import pytest
 import torch
-from harness import load_model, logit_error, make_adapter, make_model, make_rows, read_metrics
-from megatron_harness import write_corpus
+from harness import load_model, logit_error, make_adapter, make_model, make_rows
 from safetensors.torch import load_file, save_file
 from serving_harness import serve
 from test_serving import LAYOUTS, Family, check_until_mixed
@@ -46,15 +45,6 @@ def test_what_other_tools_could_not_use_is_refused(graft, tmp_path, tiny, rows_f
     adapter = make_adapter(tmp_path / "adapter", tiny(FAMILY))
     refused = graft("export", 2, adapter=adapter, to="gguf", output=tmp_path / "gguf")
     assert "per_layer_model_projection, which llama.cpp would ignore" in refused.stderr
-
-
-def test_it_learns_from_scratch(graft, tmp_path, tiny):
-    corpus = write_corpus(tmp_path / "corpus", [list(range(3 + start % 7, 40)) for start in range(200)])
-    options = {"data_path": corpus, "split": "1,0,0", "seq_length": 32, "micro_batch_size": 4, "train_iters": 30}
-    graft("pretrain", model=tiny(FAMILY), from_scratch=True, output=tmp_path / "run", lr=1e-2, **options)
-    losses = [line["loss"] for line in read_metrics(tmp_path / "run")]
-    assert losses[-1] < losses[0] / 3
-    assert logit_error(graft, load_model(tmp_path / "run"), model=tmp_path / "run") < 1e-4
 
 
 @pytest.fixture(scope="module")

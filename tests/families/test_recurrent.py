@@ -3,8 +3,7 @@
 import random
 
 import pytest
-from harness import family_of, load_model, logit_error, make_adapter, make_model, mean_loss, read_metrics, write_rows
-from megatron_harness import write_corpus
+from harness import family_of, load_model, logit_error, make_adapter, make_model, mean_loss, write_rows
 from serving_harness import serve
 from test_serving import LAYOUTS, Family, check_until_mixed
 from tiny_configs import VOCABULARY
@@ -46,17 +45,6 @@ def test_the_convolution_trains_only_in_full(graft, tmp_path, tiny, rows_file):
     assert "trains only with --method full" in refused.stderr
     adapter = make_adapter(tmp_path / "adapter", tiny(FAMILY), modules_to_save=["conv1d"])
     assert "conv1d.weight can't be applied" in graft("eval", 2, adapter=adapter, **options).stderr
-
-
-def test_it_learns_from_scratch(graft, tmp_path, tiny):
-    corpus = write_corpus(tmp_path / "corpus", [list(range(3 + start % 7, 40)) for start in range(200)])
-    options = {"data_path": corpus, "split": "1,0,0", "seq_length": 32, "micro_batch_size": 4, "train_iters": 30}
-    graft("pretrain", model=tiny(FAMILY), from_scratch=True, output=tmp_path / "run", lr=1e-2, **options)
-    losses = [line["loss"] for line in read_metrics(tmp_path / "run")]
-    assert losses[-1] < losses[0] / 3
-    trained = load_model(tmp_path / "run")
-    assert trained.model.layers[0].linear_attn.A_log.std() > 0.1
-    assert logit_error(graft, trained, model=tmp_path / "run") < 1e-4
 
 
 @pytest.fixture(scope="module", params=FAMILIES)

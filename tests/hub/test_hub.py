@@ -63,6 +63,15 @@ def tls_hub(authority, user):
 
 
 class TestModels:
+    def test_of_a_repository_of_gguf_files_only_the_named_one_is_fetched(self, user, hub):
+        commit = hub.publish("acme/tiny", {"tiny-Q8_0.gguf": b"eight", "small/tiny-Q4_0.gguf": b"four"})
+        file, pinned = user.run("hf://acme/tiny/small/tiny-Q4_0.gguf")
+        assert Path(file).read_bytes() == b"four" and len(hub.downloads()) == 1
+        assert pinned == f"hf://acme/tiny@{commit}/small/tiny-Q4_0.gguf"
+        assert user.run(pinned, HF_HUB_OFFLINE=1)[0] == file
+        assert "missing.gguf" in user.error(BAD_INPUT, "hf://acme/tiny/missing.gguf")
+        assert ".gguf" in user.error(BAD_INPUT, "acme/tiny")
+
     @pytest.mark.parametrize(
         "files", [MODEL, SHARDED, {"adapter_config.json": b"{}", "adapter_model.safetensors": b"low rank"}]
     )

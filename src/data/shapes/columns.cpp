@@ -219,7 +219,7 @@ const Layout* Columns::recognise_prompt(const Json& row) const {
   return found;
 }
 
-const Columns& Columns::or_else(const Columns& usual, const Json& row) const {
+bool Columns::yields_to(const Columns& usual, const Json& row) const {
   const auto recognises = [&](const Columns& columns) {
     try {
       Json prepared = row;
@@ -230,7 +230,7 @@ const Columns& Columns::or_else(const Columns& usual, const Json& row) const {
       return false;
     }
   };
-  return !recognises(*this) && recognises(usual) ? usual : *this;
+  return !recognises(*this) && recognises(usual);
 }
 
 const Layout& Columns::recognise(const Json& row) const {

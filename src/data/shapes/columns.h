@@ -62,9 +62,9 @@ class Columns {
   void prepare(Json& row) const;
   // Returns the first layout whose required columns have values in a prepared row.
   const Layout& recognise(const Json& row) const;
-  // Returns `usual` if only that recognises the row. A run's remembered options don't apply to a file of a known shape
+  // Whether only `usual` recognises the row. A run's remembered options don't apply to a file of a known shape
   // that lacks their columns.
-  const Columns& or_else(const Columns& usual, const Json& row) const;
+  bool yields_to(const Columns& usual, const Json& row) const;
   bool prompts_only() const { return prompts_only_; }
 
  private:

@@ -126,8 +126,8 @@ Tensor LatentAttention::attend_expanded(const MixerCall& call, const Inputs& inp
        joined_heads({rotary_keys, keys_and_values[0]}, heads.size), joined_heads({keys_and_values[1]}, heads.size)},
       1);
   if (config_.rope) qkv = pass.backend.rope(qkv, heads, pass.rope_table(*config_.rope));
-  const Tensor mixed = attend_without_cache(call, describe_attention(call, config_, heads),
-                                            with_grown_queries(pass, config_, heads, qkv));
+  Tensor mixed = attend_without_cache(call, describe_attention(call, config_, heads),
+                                      with_grown_queries(pass, config_, heads, qkv));
   if (latent_.value_size == heads.size) return mixed;
   return mixed.unflatten(1, {count, heads.size}).slice(2, 0, latent_.value_size).flatten(1).contiguous();
 }

@@ -64,6 +64,7 @@ std::vector<formats::PlannedTensor> in_saved_layout(std::vector<formats::Planned
     TORCH_INTERNAL_ASSERT(stack.modules.size() == 1);
     if (!by_name.contains(stack.name_for(0, 0))) continue;
     std::vector<formats::PlannedTensor> parts;
+    parts.reserve(config.mixture.experts);
     for (int64_t expert = 0; expert < config.mixture.experts; ++expert)
       parts.push_back(std::move(by_name.extract(stack.name_for(expert, 0)).mapped()));
     std::vector<int64_t> shape = parts[0].shape;

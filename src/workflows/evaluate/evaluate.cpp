@@ -34,6 +34,10 @@ void check_own_rows_can_be_scored(EvaluateSpec spec) {
     throw InputError("{} is required, since {} is not a run with validation rows", spell("data"),
                      spec.model.adapter.empty() ? spec.model.model : spec.model.adapter);
   }
+  if (spec.generate && trained_on_prompts_too(folders.run_folder())) {
+    throw InputError("{} needs answers to compare with, but the run had {}; give {}", spell("generate"),
+                     spell("train-on", "all"), spell("data"));
+  }
   DataSpec untouched;
   Options given, defaults;
   spec.data.declare(given);
@@ -82,7 +86,7 @@ Report evaluate(EvaluateSpec spec) {
   const Scores scores = score(tuned.decoder, tuned.adapter, *backend, "");
   std::optional<Scores> base;
   try {
-    if (!spec.no_base && has_base_model(tuned))
+    if (!spec.no_base && (tuned.peft || is_tuned_model(tuned.run_folder())))
       with_base_model(tuned, *backend, [&](const model::Decoder& decoder) {
         base = score(decoder, model::no_adapter(), *backend, "base: ");
       });

@@ -3,8 +3,11 @@
 #include <set>
 
 #include "base/random.h"
+#include "base/system.h"
+#include "data/names.h"
 #include "train/checkpoints.h"
 #include "workflows/fine_tune/spec.h"
+#include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/run_settings.h"
 
 namespace graft::workflows {
@@ -73,7 +76,23 @@ data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads) 
   return rows;
 }
 
-bool has_base_model(const TunedModel& tuned) { return tuned.peft || settings_of(tuned.run_folder()).full(); }
+bool trained_on_prompts_too(const fs::path& run) { return settings_of(run).data.train_on == "all"; }
+
+bool is_tuned_model(const fs::path& run) {
+  return fs::exists(run / "config.json") ? settings_of(run).full() : formats::holds_adapter(run);
+}
+
+void check_base_is_at_hand(const fs::path& run) {
+  const std::string name = settings_of(run).model;
+  if (name.empty()) throw InputError("{}: has no run.yaml that names its base", run.string());
+  uintmax_t bytes = 0;
+  for (const auto& entry : fs::directory_iterator(find_model(name, hub::ModelFiles::kWithoutWeights).path)) {
+    if (data::is_one_of(entry.path().extension().string(), {".safetensors", ".bin", ".gguf"}))
+      bytes += entry.file_size();
+  }
+  if (bytes == 0) throw InputError("{} is not on this machine; `graft fetch` downloads it", name);
+  if (std::cmp_greater(bytes, usable_memory() / 4 * 3)) throw InputError("{} would take most of the memory", name);
+}
 
 void with_base_model(TunedModel& tuned, const ops::Backend& backend,
                      const std::function<void(const model::Decoder&)>& use) {
@@ -82,6 +101,7 @@ void with_base_model(TunedModel& tuned, const ops::Backend& backend,
     use(base);
   };
   if (tuned.peft) return use_if_whole(tuned.decoder);
+  check_base_is_at_hand(tuned.run_folder());
   const ModelSpec spec{.model = settings_of(tuned.run_folder()).model};
   tuned.decoder = {};
   use_if_whole(TunedModel(spec, backend, {.read_once = false}).decoder);

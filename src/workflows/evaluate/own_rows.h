@@ -12,13 +12,18 @@ namespace graft::workflows {
 data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads);
 
 bool has_validation_rows(const fs::path& run);
+bool trained_on_prompts_too(const fs::path& run);
 
 // Calls `use` with the model before its tuning. Throws an InputError if that can't be loaded, or lacks some of the
 // tuned model's tokens. For a fully tuned model, it first frees the tuned weights.
 void with_base_model(TunedModel& tuned, const ops::Backend& backend,
                      const std::function<void(const model::Decoder& base)>& use);
 
-// Whether there is such a model.
-bool has_base_model(const TunedModel& tuned);
+// Whether the folder holds an adapter, or the result of full fine-tuning.
+bool is_tuned_model(const fs::path& run);
+
+// Throws an InputError if the run's base would have to be downloaded, or would take most of the memory. Work that the
+// user didn't ask for by name mustn't cost that much.
+void check_base_is_at_hand(const fs::path& run);
 
 }  // namespace graft::workflows

@@ -9,10 +9,11 @@ namespace graft::workflows {
 
 report::Samples sample_replies(const fs::path& run, int64_t count, Compute compute) {
   constexpr int64_t kLongestReply = 128;
-  if (count == 0 || (!formats::holds_adapter(run) && !fs::exists(run / "config.json"))) return {};
+  if (count == 0 || !is_tuned_model(run)) return {};
+  check_base_is_at_hand(run);
   const auto backend = compute.start(Work::kGeneration);
   TunedModel tuned({.adapter = fs::absolute(run).string()}, *backend, {.read_once = false});
-  if (!tuned.format || !has_base_model(tuned)) return {};
+  if (!tuned.format) return {};
   report::Samples samples{.are_held_out = has_validation_rows(run)};
   const data::Dataset rows =
       own_rows(tuned, samples.are_held_out ? data::Split::kValidation : data::Split::kTrain, compute.thread_count());
