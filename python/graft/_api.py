@@ -81,7 +81,10 @@ def train(
     if not output and not options.get("dry_run") and not (names_files(data) and names_files(eval_data)):
         raise InputError("--output is required: the folder for the run's files")
     result = _call(
-        "train", {"data": data, "eval_data": eval_data, **options}, Path(output) if output else None, on_step
+        "train",
+        {"data": data, "eval_data": eval_data, **options},
+        Path(output).expanduser() if output else None,
+        on_step,
     )
     return Run(Path(result.get("output") or options.get("output") or ""), result)
 

@@ -16,6 +16,8 @@ def _word(keyword: str, value: Any) -> str:
     if isinstance(value, list | tuple | set | Mapping):
         raise InputError(f"{keyword}: takes one value, not a {type(value).__name__}")
     word = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if keyword in ("output", "config"):  # No shell has expanded these.
+        word = os.path.expanduser(word)
     if not word or "\0" in word:
         raise InputError(f"{keyword}: the value is empty, or holds a NUL character")
     return word

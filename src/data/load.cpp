@@ -1,9 +1,6 @@
 #include "data/load.h"
 
-#include <fmt/chrono.h>
 #include <unistd.h>
-
-#include <ctime>
 
 #include "base/checksum.h"
 #include "base/spelling.h"
@@ -26,13 +23,6 @@ bool is_worth_caching(const std::vector<fs::path>& files, const TextFormat* form
   return bytes >= kLeastCachedBytes;
 }
 
-std::string local_date() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  localtime_r(&now, &parts);
-  return fmt::format("{:%F}", parts);
-}
-
 // Hashes everything that decides the tokens, the counts and the messages. That includes the program, which spells the
 // options in the stored messages. It also hashes the user's id, since only the file's owner can read it.
 std::string cache_key(const std::vector<fs::path>& files, const TextFormat* format, const DatasetOptions& options) {
@@ -44,8 +34,8 @@ std::string cache_key(const std::vector<fs::path>& files, const TextFormat* form
                   file_checksum("/proc/self/exe"), geteuid(), columns, prompt, completion, optional, ignored, encoding,
                   static_cast<int>(train_on), max_length.value_or(0), model_length, vocabulary, skips);
   if (format != nullptr) {
-    all +=
-        fmt::format(" {} {}", *format->files_checksum, format->clock == TextFormat::Clock::kDate ? local_date() : "");
+    const std::string date = format->date.empty() ? local_date() : format->date;
+    all += fmt::format(" {} {}", *format->files_checksum, format->clock == TextFormat::Clock::kDate ? date : "");
   }
   for (const fs::path& file : files) {
     all += fmt::format("\n{:?} {} {}", format_extension(file.string()), fs::file_size(file), file_checksum(file));

@@ -1,8 +1,10 @@
 #include "data/text_format.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "base/checksum.h"
 #include "text/text_files.h"
@@ -28,12 +30,20 @@ Clock clock_of(const std::optional<text::TemplateSource>& source) {
 
 }  // namespace
 
+std::string local_date() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  return fmt::format("{:%F}", parts);
+}
+
 TextFormat::TextFormat(text::Tokenizer its_tokenizer, const text::TemplateFiles& templates,
                        std::vector<int32_t> model_stops)
     : tokenizer(std::move(its_tokenizer)),
       system(templates.system),
       stops(std::move(model_stops)),
-      clock(std::max(clock_of(templates.standard), clock_of(templates.tool_use))) {
+      clock(std::max(clock_of(templates.standard), clock_of(templates.tool_use))),
+      date(templates.date) {
   if (!templates.empty()) {
     chat_template.emplace(templates, tokenizer, stops);
     std::ranges::copy(chat_template->stop_tokens(), std::back_inserter(stops));

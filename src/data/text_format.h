@@ -28,7 +28,10 @@ struct TextFormat {
   std::vector<std::string> stop_texts;  // The texts of the stop tokens that are added tokens.
   std::optional<uint64_t> files_checksum;  // Hashes the source files. Without it, no tokens are cached.
   Clock clock = Clock::kNone;
+  std::string date;  // See TemplateFiles::date.
 };
+
+std::string local_date();  // YYYY-MM-DD
 
 // Returns the ids of the prompt for the next assistant turn. Training puts exactly these before each answer. Throws an
 // InputError if a part of the chat would be left out. `check_text` sees the text before it is tokenised, and may throw.

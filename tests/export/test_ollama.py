@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 import transformers
-from export_harness import export, make_chat_model
+from export_harness import BASE_TEMPLATE, export, make_chat_model
 from harness import make_model, write_rows
 from integrations import free_port, programs, request, running, variables_for
+from test_gguf_text import BYTE_LEVEL, byte_level, finish
 from test_real_templates import TEMPLATES, Model
 
 STANDARD = "gemma gemma3 gemma4 llama3 llama3_2 mistral mistral_v3 phi3 phi3_5 phi4 qwen2_5 qwen3 qwen3_5_think"
@@ -108,3 +109,11 @@ def test_ollama_gives_grafts_reply_from_the_same_prompt(graft, tmp_path, smollm,
             )
         rendered = ask(chat, _debug_render_only=True)["_debug_info"]["rendered_template"]
         assert rendered == tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+
+
+@pytest.mark.slow
+def test_a_prompt_has_one_bos(graft, tmp_path, ollama):
+    model = finish(tmp_path / "model", byte_level(*BYTE_LEVEL["llama-bpe"]))
+    (model / "chat_template.jinja").write_text("{{ bos_token }}" + BASE_TEMPLATE)
+    ids = transformers.AutoTokenizer.from_pretrained(model).apply_chat_template(CHATS[0], add_generation_prompt=True)
+    assert ollama(export(graft, model, "gguf")[0])(CHATS[0])["prompt_eval_count"] == len(ids["input_ids"])

@@ -21,6 +21,7 @@ def served(request, tmp_path_factory):
     return Family(folder, make_model(folder / "model", request.param), kinds)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["one", "fully-sharded"])
 def test_mixed_batches_and_reused_prefixes(build, served, layout):
     with serve(build, served.model, served.adapters, max_num_batched_tokens=29, **LAYOUTS[layout]) as server:
@@ -40,6 +41,9 @@ def test_dora_on_latent_attention(graft, tmp_path, tiny):
     compare_training(graft, tmp_path, tiny("deepseek_v3"), "dora", make_rows(8), steps=6, adapter=adapter)
 
 
-def test_a_gguf_adapter_that_llama_cpp_would_ignore_is_refused(graft, tmp_path, tiny):
-    message = refusal(graft, make_adapter(tmp_path / "adapter", tiny("deepseek_v3"), target_modules=["kv_b_proj"]))
-    assert "kv_b_proj" in message and "--merge" in message
+@pytest.mark.parametrize(
+    ("family", "target"), [("deepseek_v3", "kv_b_proj"), ("glm4", "down_proj"), ("glm4_moe", "o_proj")]
+)
+def test_a_gguf_adapter_that_llama_cpp_would_ignore_or_crash_on_is_refused(graft, tmp_path, tiny, family, target):
+    message = refusal(graft, make_adapter(tmp_path / "adapter", tiny(family), target_modules=[target]))
+    assert target in message and "--merge" in message

@@ -45,6 +45,7 @@ def test_stacked_experts_and_separate_ones_are_the_same_model(graft, tmp_path, t
 
 
 # PEFT raises an error on Nemotron's all-linear.
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", sorted(set(MIXTURES) - {"nemotron_h"}))
 def test_all_linear_adapts_what_peft_adapts(graft, tmp_path, tiny, rows_file, family):
     graft("train", model=tiny(family), data=rows_file, output=tmp_path / "run", max_steps=1, lora_rank=3)
@@ -87,6 +88,7 @@ def test_stacks_that_are_adapted_by_name(graft, tmp_path, tiny, family):
     assert (logits_of(load_model(tmp_path / "merged"), IDS[:40]) - expected).abs().max() < 1e-4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["lora", "full"])
 @pytest.mark.parametrize(
     ("family", "settings"),
@@ -142,6 +144,7 @@ def test_the_routers_weights_apply_to_each_experts_lora_bias(graft, tmp_path, ti
     assert logit_error(graft, expected, adapter=adapter) < 1e-4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", [SHARED, "gpt_oss", "granitemoehybrid", "nemotron_h"])
 def test_dora_beside_the_experts(graft, tmp_path, tiny, family):
     compare_training(graft, tmp_path, tiny(family), "dora", make_rows(8), steps=6)

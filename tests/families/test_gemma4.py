@@ -44,7 +44,7 @@ def test_what_other_tools_could_not_use_is_refused(graft, tmp_path, tiny, rows_f
     assert "can't grow" in graft("train", 2, embedding_multiple=8, **options).stderr
     adapter = make_adapter(tmp_path / "adapter", tiny(FAMILY))
     refused = graft("export", 2, adapter=adapter, to="gguf", output=tmp_path / "gguf")
-    assert "per_layer_model_projection, which llama.cpp would ignore" in refused.stderr
+    assert "per_layer_model_projection, which llama.cpp can't apply" in refused.stderr
 
 
 @pytest.fixture(scope="module")

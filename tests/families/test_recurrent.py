@@ -26,6 +26,7 @@ def test_other_shapes(graft, tmp_path, settings):
     assert logit_error(graft, load_model(model), model=model) < 1e-4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("kernels", ["fused", "reference"])
 def test_long_rows_that_are_packed_together_equal_each_row_alone(graft, tmp_path, tiny, family, kernels):
@@ -54,6 +55,7 @@ def served(request, tmp_path_factory):
     return Family(folder, make_model(folder / "model", request.param), kinds)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["one", "fully-sharded"])
 def test_mixed_batches_and_reused_prefixes(build, served, layout):
     if layout != "one" and family_of(served.model) == "granitemoehybrid":

@@ -81,7 +81,7 @@ def real_file(build, smollm, tmp_path_factory):
     return to_gguf(Graft(build, folder), smollm, "base", merge=True, dtype="bf16")[0]
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_K_M", "IQ4_XS"])
 def test_a_real_models_loss_is_transformers(graft, tmp_path, smollm, real_file, kind):

@@ -54,6 +54,7 @@ def check_merge(graft, model, **settings):
     assert report["logit_drift"]["max"] < 1e-4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_merges(graft, tiny, family):
     check_merge(graft, tiny(family))

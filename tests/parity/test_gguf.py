@@ -47,6 +47,8 @@ def gguf_targets(family):
     """Returns --lora-targets for an adapter that llama.cpp applies in full."""
     if "kv_lora_rank" in FAMILIES[family]:
         return "o_proj,gate_proj,up_proj,down_proj"
+    if family.startswith("glm4"):
+        return "q_proj,k_proj,v_proj"
     return "q_proj,o_proj,up_proj,per_layer_projection" if family == "gemma4_text" else None
 
 
@@ -58,10 +60,12 @@ def adapted(model, adapter):
     return peft.PeftModel.from_pretrained(load_model(model), adapter)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 def test_adapter_and_merged_model(graft, tmp_path, family):
     model = model_of(tmp_path / "model", family)
-    adapter = make_adapter(tmp_path / "peft", model, exclude_modules=IGNORED + ["q_proj"] * (family == "deepseek_v2"))
+    left_out = {"deepseek_v2": ["q_proj"], "glm4": ["o_proj", "down_proj"], "glm4_moe": ["o_proj"]}.get(family, [])
+    adapter = make_adapter(tmp_path / "peft", model, exclude_modules=IGNORED + left_out)
     expected = logits_of(adapted(model, adapter), IDS)
     with Model(to_gguf(graft, model, "base", merge=True)[0]) as base:
         assert distance(base.logits(IDS), logits_of(load_model(model), IDS)) < tolerance(family)

@@ -98,6 +98,7 @@ def assert_renders(model):
     return rendered
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", sorted(path.stem for path in TEMPLATES.glob("*.jinja") if "training" not in path.stem))
 def test_every_template_renders_as_in_transformers(build, tmp_path, name):
     rendered = assert_renders(Model(build, tmp_path, TEMPLATES / f"{name}.jinja"))

@@ -100,10 +100,19 @@ def test_a_refused_start_leaves_an_earlier_runs_rows(tmp_path, model):
     kept = list((run.path / "rows").iterdir())
     for rows in (ROWS, ROWS[:5]):
         with pytest.raises(api.InputError, match="already holds a run"):
-            api.train(model=model, data=rows, output=run)
+            api.train(model=model, data=rows, output=run, resume=False)
         assert list((run.path / "rows").iterdir()) == kept
     with pytest.raises(api.InputError, match="takes one value"):
         api.train(model=model, data=ROWS, output=run, lr=[1e-3, 1e-4])
+
+
+def test_dicts_and_a_home_folder(tmp_path, model, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    rows = [{"q": "Why?", "a": "So."}]
+    keywords = {"columns": {"prompt": "q", "completion": "a"}, "rank_pattern": {"q_proj": 3, "v_proj": 5}}
+    run = api.train(model=model, data=rows, output="~/run", max_steps=1, layers_to_transform=range(1), **keywords)
+    assert run.path == tmp_path / "run" and (run.path / "rows").is_dir()
+    assert json.loads((run.path / "adapter_config.json").read_text())["rank_pattern"] == keywords["rank_pattern"]
 
 
 def training_script(model, output, **options):
@@ -111,6 +120,7 @@ def training_script(model, output, **options):
     return [sys.executable, "-c", f"import graft; graft.train(**{keywords!r})"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("nproc", [None, 2])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupt_saves_a_checkpoint_and_leaves_no_process(tmp_path, model, stop, nproc):
@@ -166,6 +176,7 @@ def test_the_keywords_are_those_of_the_program(build):
     assert "lora_rank" in inspect.signature(api.train).parameters and "lr: AdamW's peak" in api.train.__doc__
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_the_example_notebook(tmp_path, smollm):
     """Its last cell checks that transformers and PEFT, in the same process, give Graft's replies."""

@@ -9,7 +9,7 @@ import subprocess
 import peft
 import pytest
 import yaml
-from export_harness import make_chat_model, prompt_ids, reply
+from export_harness import BASE_TEMPLATE, make_chat_model, prompt_ids, reply
 from harness import Graft, load_model, mean_loss, write_rows
 from serving_harness import wait_for
 
@@ -157,6 +157,22 @@ def test_the_default_is_the_runs_own_validation_rows(graft, tmp_path, run, metho
     assert "--system needs --data" in graft("eval", 2, adapter=own, system="Be brief").stderr
     write_rows(validation, [{"prompt": "new", "completion": "row"}, *lines_of(validation)])
     assert "no longer gives the rows" in graft("eval", 2, adapter=own).stderr
+
+
+@pytest.mark.parametrize("clock", ["%d %b %Y", "%F %H:%M:%S.%f"])
+def test_a_template_with_the_date_gives_the_same_rows_on_another_day(graft, tmp_path, run, monkeypatch, clock):
+    template = tmp_path / "dated.jinja"
+    template.write_text(
+        f"{{% if strftime_now is defined %}}{{{{ strftime_now('{clock}') }}}}{{% endif %}}" + BASE_TEMPLATE
+    )
+    data = write_rows(tmp_path / "rows.jsonl", [{"prompt": f"{n}?", "completion": "Yes"} for n in range(10)])
+    options = {"model": run.parent / "model", "data": data, "chat_template": template, "eval_split": 0.2}
+    options |= {"output": tmp_path / "run", "resume": True, "precision": "fp32"}
+    monkeypatch.setenv("TZ", "WEST+12")
+    graft("train", max_steps=2, **options)
+    monkeypatch.setenv("TZ", "EAST-14")  # It is 26 hours later there.
+    trained = graft.json("train", max_steps=3, **options)
+    assert graft.json("eval", adapter=tmp_path / "run", precision="fp32")["loss"] == pytest.approx(trained["eval_loss"])
 
 
 def test_without_validation_rows_it_asks_for_data(graft, run):

@@ -52,7 +52,7 @@ void check_slot(const gguf::Slot& slot, const std::string& module, bool tied_hea
   // A tied model has one tensor for both tables, and llama.cpp would apply a LoRA on it to both.
   if (tied_head && (slot.kind == Kind::kTokens || slot.kind == Kind::kHead))
     refuse(fmt::format("a LoRA on {} while the head is tied to the embedding", module));
-  if (!slot.takes_lora) refuse(fmt::format("a LoRA on {}, which llama.cpp would ignore", module));
+  if (!slot.takes_lora) refuse(fmt::format("a LoRA on {}, which llama.cpp can't apply", module));
   if (slot.kind == Kind::kPositions || slot.kind == Kind::kExpert) refuse(fmt::format("a LoRA on {}", module));
 }
 

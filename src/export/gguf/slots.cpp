@@ -254,7 +254,13 @@ Slots slots_outside_blocks(const model::Config& config) {
 }
 
 Slots slots_of_block(const model::Config& config, const Architecture& architecture, int64_t block) {
-  return BlockSlots(config, architecture, block).run();
+  Slots slots = BlockSlots(config, architecture, block).run();
+  // GLM's graphs raise the precision of these products, in a way that fails an assertion if they have a LoRA.
+  for (auto& [module, slot] : slots) {
+    const bool is_raised = slot.name.ends_with(".attn_output") || slot.name.ends_with(".ffn_down");
+    if (is_raised && architecture.name.starts_with("glm4")) slot.takes_lora = false;
+  }
+  return slots;
 }
 
 Slots slots_of(const model::Config& config, const Architecture& architecture) {

@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "text/chat/answers.h"
 #include "text/chat/coverage.h"
+#include "text/chat/jinja/builtins.h"
 #include "text/chat/template_defaults.h"
 
 namespace graft::text {
@@ -23,6 +24,7 @@ Renderer::Tokens token_variables(const TemplateFiles& files, const Tokenizer& to
   add("pad_token", special.pad);
   add("unk_token", special.unk);
   for (const auto& [name, token] : files.tokens) add(name, token);
+  if (!files.date.empty()) tokens.emplace_back(jinja::kClockName, jinja::clock_stopped_on(files.date));
   return tokens;
 }
 

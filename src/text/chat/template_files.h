@@ -25,6 +25,7 @@ struct TemplateFiles {
   std::vector<std::pair<std::string, std::string>> tokens;  // Named special tokens: sep_token, image_token ...
   // The default system prompt, for a model that has no template to hold it.
   std::string system;
+  std::string date;  // If it is set, as YYYY-MM-DD, the templates take it for today.
 
   bool empty() const { return !standard && !tool_use; }
 };

@@ -28,7 +28,7 @@ data::Dataset rows_to_score(EvaluateSpec& spec, const TunedModel& tuned) {
 }
 
 // The run's own rows are read as the run read them, so an option that would read them otherwise has no effect.
-void check_own_rows_can_be_scored(EvaluateSpec spec) {
+void prepare_for_own_rows(EvaluateSpec& spec) {
   const ModelFolders folders(spec.model.model, spec.model.adapter);
   if (!has_validation_rows(folders.run_folder())) {
     throw InputError("{} is required, since {} is not a run with validation rows", spell("data"),
@@ -38,6 +38,7 @@ void check_own_rows_can_be_scored(EvaluateSpec spec) {
     throw InputError("{} needs answers to compare with, but the run had {}; give {}", spell("generate"),
                      spell("train-on", "all"), spell("data"));
   }
+  spec.model.text.date = date_of_run(folders.run_folder());
   DataSpec untouched;
   Options given, defaults;
   spec.data.declare(given);
@@ -72,7 +73,7 @@ Options EvaluateSpec::options() {
 Report evaluate(EvaluateSpec spec) {
   if (spec.generate && spec.data.train_on == "all")
     throw InputError("{} needs answers to compare with; leave out {}", spell("generate"), spell("train-on", "all"));
-  if (spec.data.sources.empty()) check_own_rows_can_be_scored(spec);
+  if (spec.data.sources.empty()) prepare_for_own_rows(spec);
 
   const auto backend = spec.compute.start(Work::kEvaluation);
   TunedModel tuned(spec.model, *backend, {.read_once = false});

@@ -22,13 +22,13 @@ FineTuneSpec settings_of(const fs::path& run) {
   return spec;
 }
 
-// `run` may itself be a checkpoint.
-Json fingerprints_of(const fs::path& run) {
+// Returns what the newest checkpoint says of the run (see identify_run), or an empty object if there is none. `run` may
+// itself be a checkpoint.
+Json identity_of_run(const fs::path& run) {
   const train::Checkpoints checkpoints(run, 1);
   const std::vector<int64_t> steps = checkpoints.steps();
   const fs::path file = (steps.empty() ? run : checkpoints.folder_of(steps.front())) / "checkpoint.json";
-  if (!fs::exists(file)) throw InputError("{}: has no checkpoint to say which rows were its own", run.string());
-  return read_json(file).value(Json::json_pointer("/state/run/fingerprints"), Json::object());
+  return fs::exists(file) ? read_json(file).value(Json::json_pointer("/state/run"), Json::object()) : Json::object();
 }
 
 // Rows that Python gave are kept in the run's folder, which may have moved since.
@@ -50,6 +50,8 @@ data::Dataset with_its_cut_rows(data::Dataset part, const data::Stored<std::stri
 
 }  // namespace
 
+std::string date_of_run(const fs::path& run) { return identity_of_run(run).value("date", ""); }
+
 bool has_validation_rows(const fs::path& run) {
   const FineTuneSpec spec = settings_of(run);
   return !spec.eval_data.empty() || spec.eval_split.value_or(0) > 0;
@@ -57,7 +59,8 @@ bool has_validation_rows(const fs::path& run) {
 
 data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads) {
   const fs::path& run = tuned.run_folder();
-  const Json fingerprints = fingerprints_of(run);
+  const Json fingerprints = identity_of_run(run).value("fingerprints", Json());
+  if (!fingerprints.is_object()) throw InputError("{}: has no checkpoint to say which rows were its own", run.string());
   FineTuneSpec spec = settings_of(run);
   const bool is_validation = split == data::Split::kValidation;
   const bool has_own_files = is_validation && !spec.eval_data.empty();

@@ -12,7 +12,8 @@ report::Samples sample_replies(const fs::path& run, int64_t count, Compute compu
   if (count == 0 || !is_tuned_model(run)) return {};
   check_base_is_at_hand(run);
   const auto backend = compute.start(Work::kGeneration);
-  TunedModel tuned({.adapter = fs::absolute(run).string()}, *backend, {.read_once = false});
+  TunedModel tuned({.adapter = fs::absolute(run).string(), .text = {.date = date_of_run(run)}}, *backend,
+                   {.read_once = false});
   if (!tuned.format) return {};
   report::Samples samples{.are_held_out = has_validation_rows(run)};
   const data::Dataset rows =

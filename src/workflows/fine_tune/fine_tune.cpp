@@ -155,6 +155,9 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   spec.run.check();
   Start start = find_start(spec.run);
   const Json inherited = inherit_settings(spec, start);
+  // A template may write the date. The run keeps its first day's, or its rows would differ when it is resumed.
+  spec.text.date = data::local_date();
+  if (start.checkpoint) spec.text.date = start.checkpoint->state.at("run").value("date", spec.text.date);
   spec.run.compute.place_on(host.launch);
   auto backend = spec.run.compute.start(spec.full() ? Work::kTrainedWeights : Work::kFrozenWeights);
 
@@ -170,6 +173,7 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   train_unlearned_tokens(model, training, spec, start);
   check_planned_export(spec, model);
   files.model_card = model_card_of(spec, model, *data);
+  const bool writes_date = model.text.format && model.text.format->clock != data::TextFormat::Clock::kNone;
   model.text.format.reset();  // The tokenizer is large, and must not count in the memory plan.
 
   std::optional<int64_t> earlier_steps;
@@ -177,13 +181,14 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   const std::string length_note = choose_length(spec, *data, earlier_steps);
   const train::LoopSettings loop = resolve_schedule(spec, data->steps_per_epoch, inherited);
 
-  const Json identity = identify_run(kTrainCommand, spec.recorded_options(),
-                                     {{"model", model.base_fingerprint},
-                                      {"starting adapter", model.starting_adapter_checksum},
-                                      {"training data", training.fingerprint},
-                                      {"validation data", survey(data->validation, vocabulary).fingerprint},
-                                      {"recipe", recipe_fingerprint(spec, data->steps_per_epoch)}},
-                                     loop.steps);
+  Json identity = identify_run(kTrainCommand, spec.recorded_options(),
+                               {{"model", model.base_fingerprint},
+                                {"starting adapter", model.starting_adapter_checksum},
+                                {"training data", training.fingerprint},
+                                {"validation data", survey(data->validation, vocabulary).fingerprint},
+                                {"recipe", recipe_fingerprint(spec, data->steps_per_epoch)}},
+                               loop.steps);
+  if (writes_date) identity["date"] = spec.text.date;
   if (start.checkpoint) check_same_run(identity, *start.checkpoint, spec.run.wording);
   if (earlier_steps && *earlier_steps != loop.steps) {
     log::warn("the run had {} and now has {}; from here the learning rate follows the new length",

@@ -163,6 +163,7 @@ ModelText load_model_text(const fs::path& base, const fs::path& adapter, const T
     tokenizer = text::Tokenizer::load(text.folder);
   }
   text::TemplateFiles templates = text::read_template_files(text.folder);
+  templates.date = spec.date;
   // Errors name the template that the user knows, and not its temporary copy.
   if (templates.standard && chosen.files.standard) templates.standard->place = chosen.files.standard->place;
   if (templates.tool_use && chosen.files.tool_use) templates.tool_use->place = chosen.files.tool_use->place;

@@ -14,6 +14,7 @@ struct TextSpec {
   std::string system;
   std::vector<std::string> add_tokens;
   std::string pad_token;
+  std::string date;                   // See TemplateFiles::date. No option sets it.
   bool adds_template_tokens = false;  // Whether the tokenizer gains the special tokens that the template needs.
 
   void declare_template(Options& options);

@@ -50,10 +50,12 @@ Value raise_exception(const Value& /*self*/, Arguments& arguments) {
 }
 
 // Formats as Python's datetime.now() does: %z and %Z are empty, since it has no time zone, and %f is microseconds.
-Value strftime_now(const Value& /*self*/, Arguments& arguments) {
+Value strftime_now(const Value& stopped_at, Arguments& arguments) {
   const Value format = arguments.take("format");
   const std::string_view given = format.as_text().view();
-  const auto now = std::chrono::system_clock::now();
+  const auto now = stopped_at.kind() == Kind::kUndefined
+                       ? std::chrono::system_clock::now()
+                       : std::chrono::system_clock::from_time_t(stopped_at.as_integer());
   // strftime returns 0 both for a failure and for an empty result. This prefix rules out the latter.
   std::string pattern = "_";
   for (size_t i = 0; i < given.size(); ++i) {
@@ -75,11 +77,8 @@ Value strftime_now(const Value& /*self*/, Arguments& arguments) {
 }
 
 constexpr Builtin kGlobals[] = {
-    {"dict", dict},
-    {"namespace", dict},
-    {"raise_exception", raise_exception},
-    {"range", range},
-    {"strftime_now", strftime_now},
+    {"dict", dict},   {"namespace", dict},        {"raise_exception", raise_exception},
+    {"range", range}, {kClockName, strftime_now},
 };
 
 }  // namespace
@@ -139,8 +138,16 @@ Value find_global(const Value& name) {
   return global != nullptr ? Value(Function{{}, global->name}) : Value::undefined(name);
 }
 
-Value call_global(std::string_view name, Arguments& arguments) {
-  return find_builtin(kGlobals, name)->call({}, arguments);
+Value call_global(std::string_view name, Arguments& arguments, const Value& self) {
+  return find_builtin(kGlobals, name)->call(self, arguments);
+}
+
+Value clock_stopped_on(const std::string& date) {
+  std::tm noon{};
+  noon.tm_hour = 12;
+  noon.tm_isdst = -1;
+  if (strptime(date.c_str(), "%F", &noon) == nullptr) throw InputError("{:?} is not a date", date);
+  return Value(Function{Value::integer(std::mktime(&noon)), kClockName});
 }
 
 }  // namespace graft::jinja

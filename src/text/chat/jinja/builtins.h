@@ -57,7 +57,11 @@ Value call_method(const Function& method, Arguments& arguments);
 // Returns an undefined value if there is no such function.
 Value find_global(const Value& name);
 // For `namespace`, this returns a dict of the attributes, from which the interpreter makes the namespace.
-Value call_global(std::string_view name, Arguments& arguments);
+Value call_global(std::string_view name, Arguments& arguments, const Value& self = {});
+
+inline constexpr std::string_view kClockName = "strftime_now";
+// Returns a form of that function for which it is always noon on `date`, which is written YYYY-MM-DD.
+Value clock_stopped_on(const std::string& date);
 
 template <class Table>
 const Builtin* find_builtin(const Table& table, std::string_view name) {

@@ -212,6 +212,7 @@ std::optional<Value> find_method(const Value& self, const Value& name) {
 }
 
 Value call_method(const Function& method, Arguments& arguments) {
+  if (method.name == kClockName) return call_global(kClockName, arguments, method.self);
   return find_builtin(methods_of(method.self), method.name)->call(method.self, arguments);
 }
 
