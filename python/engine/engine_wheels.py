@@ -24,9 +24,13 @@ from wheel.wheelfile import WheelFile
 ROOT = Path(__file__).resolve().parents[2]
 (VERSION,) = re.findall(r"project\(graft VERSION ([0-9.]+)", (ROOT / "CMakeLists.txt").read_text())
 TAG = f"py3-none-manylinux_2_34_{platform.machine()}"
-# The ending of each further wheel's name, and how the names of its libraries start.
-PARTS = {"libtorch": ("libtorch", "libc10"), "mkl": ("libmkl_core", "libmkl_intel", "libmkl_gnu", "libmkl_seq")}
-PARTS |= {"mkl-kernels": ("libmkl_",)}
+# The ending of each further wheel's name, and how its libraries' names start. The first that fits a file takes it.
+PARTS = {
+    "libtorch": ("libtorch", "libc10"),
+    "mkl": ("libmkl_core", "libmkl_intel", "libmkl_gnu", "libmkl_sequential", "libmkl_def"),
+    "mkl-vml": ("libmkl_vml",),
+    "mkl-kernels": ("libmkl_",),
+}
 
 Files = dict[str, Path]  # By their paths in the package.
 

@@ -15,6 +15,7 @@
 #include "data/row_writer.h"
 #include "data/shapes/fields.h"
 #include "infer/generator.h"
+#include "text/detokenizer.h"
 
 namespace graft::workflows {
 namespace {
@@ -94,8 +95,12 @@ void answer_rows(const GenerateSpec& spec, const TunedModel& tuned, const ops::B
   const parallel::Group one_rank;
   infer::Model model(tuned.decoder, tuned.adapter, backend, one_rank);
   Progress progress("generate", std::ssize(prompts.ids), Progress::Unit::kItems, std::ssize(done));
+  const text::Detokenizer fresh(tuned.text().tokenizer);
   const auto on_reply = [&](size_t index, const infer::Reply& reply) {
-    const Prediction& made = done[rows[index]] = {tuned.text().tokenizer.decode(reply.tokens), reply.stopped};
+    text::Detokenizer detokenizer = fresh;
+    Prediction& made = done[rows[index]] = {.stopped = reply.stopped};
+    for (const int32_t id : reply.tokens) made.text += detokenizer.add(id);
+    made.text += detokenizer.finish();
     if (journal != nullptr) journal->add(rows[index], made);
     progress.update(std::ssize(done));
   };

@@ -211,6 +211,8 @@ def test_training_from_s3_equals_training_from_disk(store, user, tiny, rows_file
     assert json.loads(ours["adapter_config.json"])["base_model_name_or_path"] == model
 
     adapter = store.put("adapter", {name: ours[name] for name in ["adapter_config.json", "adapter_model.safetensors"]})
-    loss = user.command("eval", "--adapter", adapter, "--data", rows, "--json", "--threads", 1)
-    assert loss == user.command("eval", "--adapter", "disk", "--data", rows_file, "--json", "--threads", 1)
+    loss = user.command("eval", "--adapter", adapter, "--data", rows, "--json", "--threads", 1, "--worst", 0)
+    assert loss == user.command(
+        "eval", "--adapter", "disk", "--data", rows_file, "--json", "--threads", 1, "--worst", 0
+    )
     assert "not a local folder" in user.command("export", adapter, "--to", "vllm", "--in-place", status=BAD_INPUT)

@@ -391,8 +391,7 @@ REFUSED = {
     "more than a process": shell(words=["true", "a" * (1 << 17)]),
     "must be a list": shell(words="python train.py"),
     "not a program on PATH": shell(words=["no-such-program"]),
-    "install Graft's conda package": shell(words=["graft"])
-    | {"runtime_config": t.RuntimeConfig(env={"PATH": "/none"})},
+    "pip install 'graft-llm": shell(words=["graft"]) | {"runtime_config": t.RuntimeConfig(env={"PATH": "/none"})},
     "start of another program": shell(t.MPITrainer, ["echo", ":"]),
     "both a function and a command": shell(func=workers.jax_worker, func_args={"rows": []}),
     "needs a function or a command": shell(words=None),

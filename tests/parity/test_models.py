@@ -69,6 +69,7 @@ def test_eval(graft, tmp_path, tiny):
     result = graft.json("eval", model=tiny("llama"), data=write_rows(tmp_path / "rows.jsonl", rows), precision="fp32")
     loss = mean_loss(load_model(tiny("llama")), rows)
     trained = sum(label != -100 for row in rows for label in row["labels"])
+    assert len(result.pop("worst")) == 3
     assert result == pytest.approx(
         {"loss": loss.item(), "perplexity": loss.exp().item(), "trained_tokens": trained}, rel=1e-5
     )

@@ -167,7 +167,7 @@ def test_eval_reads_rows_as_the_run_did(graft, tmp_path):
         **templates,
     )
     plain = write_rows(tmp_path / "b.jsonl", [{"prompt": "Řeka?", "completion": "[x]"}])
-    assert graft.json("eval", adapter=run, data=table) == graft.json("eval", adapter=run, data=plain)
+    assert graft.json("eval", adapter=run, data=table, worst=0) == graft.json("eval", adapter=run, data=plain, worst=0)
 
 
 def test_rows_are_whole_unless_cut_and_answers_are_scored_whole(graft, tmp_path):

@@ -175,6 +175,13 @@ def test_a_template_with_the_date_gives_the_same_rows_on_another_day(graft, tmp_
     assert graft.json("eval", adapter=tmp_path / "run", precision="fp32")["loss"] == pytest.approx(trained["eval_loss"])
 
 
+def test_a_random_models_bytes_become_valid_text(graft, tmp_path, run):
+    data = write_rows(tmp_path / "in.jsonl", [{"prompt": f"{n}?", "completion": "é" * 9} for n in range(5)])
+    for command, options in [("generate", {"max_tokens": 20}), ("eval", {"generate": True})]:
+        graft(command, model=run.parent / "model", data=data, output=tmp_path / "out.csv", **options)
+        assert "\ufffd" in (tmp_path / "out.csv").read_text()
+
+
 def test_without_validation_rows_it_asks_for_data(graft, run):
     assert "--data is required" in graft("eval", 2, adapter=run).stderr
     assert "--data is required" in graft("eval", 2, model=run.parent / "model").stderr

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/plural.h"
-#include "data/names.h"
 
 namespace graft::workflows {
 namespace {
@@ -128,7 +127,7 @@ Findings describe_scores(const data::Dataset& dataset, const std::optional<data:
     if (format) {
       const Question question = last_question(dataset.examples[index], format->stops);
       row["prompt"] = (*prompt_text)(question.prompt);
-      row["answer"] = data::trimmed(format->tokenizer.decode(question.answer));
+      row["answer"] = readable_text(format->tokenizer, question.answer);
     }
     add_score(tuned.rows[index], has_predictions, "", row);
     if (base) add_score(base->rows[index], has_predictions, "base_", row);

@@ -1,6 +1,5 @@
 #include "workflows/evaluate/samples.h"
 
-#include "data/names.h"
 #include "infer/generator.h"
 #include "workflows/evaluate/own_rows.h"
 #include "workflows/evaluate/scoring.h"
@@ -27,8 +26,7 @@ report::Samples sample_replies(const fs::path& run, int64_t count, Compute compu
     const Question question = last_question(rows.examples[i * rows.examples.size() / count], tuned.stops);
     const bool is_plain_text = question.prompt.size() < 2;
     if (is_plain_text || std::ssize(question.prompt) >= tuned.decoder.config.max_positions) continue;
-    samples.rows.push_back(
-        {prompt_text(question.prompt), std::string(data::trimmed(tokenizer.decode(question.answer)))});
+    samples.rows.push_back({prompt_text(question.prompt), readable_text(tokenizer, question.answer)});
     requests.push_back({.prompt = question.prompt, .max_tokens = kLongestReply, .stop_tokens = tuned.stops});
   }
   const auto answer = [&](const model::Decoder& decoder, const model::Adapter& adapter,
@@ -36,8 +34,7 @@ report::Samples sample_replies(const fs::path& run, int64_t count, Compute compu
     const parallel::Group one_rank;
     infer::Model model(decoder, adapter, *backend, one_rank);
     const auto on_reply = [&](size_t index, const infer::Reply& made) {
-      samples.rows[index].*reply =
-          fmt::format("{}{}", data::trimmed(tokenizer.decode(made.tokens)), made.stopped ? "" : "…");
+      samples.rows[index].*reply = fmt::format("{}{}", readable_text(tokenizer, made.tokens), made.stopped ? "" : "…");
     };
     infer::generate(model, requests, cache_budget(*backend), {.on_reply = on_reply});
   };

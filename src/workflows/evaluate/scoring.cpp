@@ -8,6 +8,7 @@
 #include "data/names.h"
 #include "data/sequences.h"
 #include "infer/generator.h"
+#include "text/detokenizer.h"
 #include "train/step.h"
 
 namespace graft::workflows {
@@ -59,7 +60,7 @@ void add_predictions(const Scoring& scoring, infer::Model& model, int64_t cache_
         truncated_places.contains(scoring.dataset.places()[row]))
       continue;
     Question question = last_question(example, scoring.stops);
-    answers.emplace_back(row, scoring.format->tokenizer.decode(question.answer));
+    answers.emplace_back(row, readable_text(scoring.format->tokenizer, question.answer));
     // The model may write the same text with more tokens, or the same JSON with more spaces.
     requests.push_back({.prompt = std::move(question.prompt),
                         .max_tokens = 2 * std::ssize(question.answer) + kSpareTokens,
@@ -71,7 +72,7 @@ void add_predictions(const Scoring& scoring, infer::Model& model, int64_t cache_
   int64_t done = 0;
   const auto on_reply = [&](size_t index, const infer::Reply& reply) {
     RowScore& row = scores.rows[answers[index].first];
-    row.prediction = data::trimmed(scoring.format->tokenizer.decode(reply.tokens));
+    row.prediction = readable_text(scoring.format->tokenizer, reply.tokens);
     row.is_right = reply.stopped && is_same_answer(*row.prediction, answers[index].second);
     progress.update(++done);
   };
@@ -103,6 +104,10 @@ Question last_question(const data::Example& row, std::span<const int32_t> stops)
   return question;
 }
 
+std::string readable_text(const text::Tokenizer& tokenizer, const std::vector<int32_t>& ids) {
+  return text::with_valid_utf8(std::string(data::trimmed(tokenizer.decode(ids))));
+}
+
 PromptText::PromptText(const data::TextFormat& format) : tokenizer_(format.tokenizer) {
   constexpr std::string_view kMark = "QUESTION";
   text::Chat chat;
@@ -122,7 +127,7 @@ std::string PromptText::operator()(const std::vector<int32_t>& prompt) const {
   std::string text = tokenizer_.decode(prompt);
   if (text.starts_with(before_)) text.erase(0, before_.size());
   if (text.ends_with(after_)) text.resize(text.size() - after_.size());
-  return text;
+  return text::with_valid_utf8(std::move(text));
 }
 
 bool is_same_answer(std::string_view prediction, std::string_view answer) {

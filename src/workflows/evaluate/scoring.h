@@ -14,6 +14,9 @@ struct Question {
 
 Question last_question(const data::Example& row, std::span<const int32_t> stops);
 
+// Decodes tokens as valid UTF-8, without the space around them.
+std::string readable_text(const text::Tokenizer& tokenizer, const std::vector<int32_t>& ids);
+
 // Gives prompts as a person would read them: without the text that the chat template puts around every question.
 class PromptText {
  public:
