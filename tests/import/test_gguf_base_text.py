@@ -1,7 +1,6 @@
 """The tokenizer and the template of a GGUF base, against llama.cpp with the same file."""
 
 import json
-import os
 import subprocess
 import unicodedata
 from pathlib import Path
@@ -103,12 +102,11 @@ def test_a_real_models_loss_is_transformers(graft, tmp_path, smollm, real_file, 
 def test_the_demo_learns_and_llama_server_gives_its_replies(graft, build, tmp_path, real_file, kind):
     file, work = quantize(real_file, kind), tmp_path / "demo"
     script = Path(__file__).resolve().parents[2] / "examples" / "demo" / "run.sh"
-    environment = os.environ | {"OMP_WAIT_POLICY": "active"}
-    subprocess.run([script, build, work, file], env=environment, check=True, capture_output=True)
+    subprocess.run([script, build, work, file], check=True, capture_output=True)
     scores = graft.json("eval", adapter=work / "run", data=work / "test.jsonl", generate=True)
     print(kind, scores)
     assert scores["exact_match"] >= 0.95
-    orders = [json.loads(line)["messages"][0]["content"] for line in (work / "test.jsonl").read_text().splitlines()]
+    orders = [json.loads(line)["prompt"] for line in (work / "test.jsonl").read_text().splitlines()]
     with serve(file, "--lora", to_gguf(graft, work / "run", "adapter")[0]) as server:
         for order in orders[:20]:
             ours = graft.json("generate", adapter=work / "run", prompt=order, max_tokens=64)
