@@ -26,8 +26,9 @@ def cloned_from() -> str | None:
     origin = git("remote", "get-url", "origin")
     if "://" not in origin or not git("branch", "--remotes", "--contains", "HEAD", "origin/*"):
         return None
-    without_credentials = re.sub(r"^(https?://)[^/]*@", r"\1", origin)
-    return f"git+{without_credentials}@{git('rev-parse', 'HEAD')}"
+    url = re.sub(r"^(https?://)[^/]*@", r"\1", origin)  # The wheel's metadata must hold no credentials.
+    url = url.replace("file:///", "file://localhost/")  # Before 24.1, pip refuses a requirement with no host.
+    return f"git+{url}@{git('rev-parse', 'HEAD')}"
 
 
 def requirement(name: str, folder: str) -> str:
