@@ -78,7 +78,6 @@ def installed(tmp_path_factory):
         after = subprocess.check_output([folder / "engine wheels/bin/pip", "freeze"], text=True).splitlines()
         assert [line for line in after if not line.startswith("graft")] == before
         assert all(wheel.stat().st_size < 100e6 for wheel in clone.glob("dist/*.whl"))
-        pip_install(folder / "engine from git", "3.11", f"graft-llm[train] @ git+{clone.as_uri()}")
         shutil.rmtree(gone)
         yield folder
     finally:
@@ -131,8 +130,21 @@ assert graft.export(run, to="gguf", merge=True, output="gguf")["modelfile"]
 """
 
 
-@pytest.mark.parametrize("way", ["engine wheels", "engine from git"])
-def test_the_python_api(installed, way, tmp_path):
+def test_the_python_api(installed, tmp_path):
+    use_the_python_api(installed, "engine wheels", tmp_path)
+
+
+def test_the_engine_from_a_git_url(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    run("git", "clone", "--quiet", ROOT.as_uri(), folder / "gone")
+    pip_install(folder / "engine from git", "3.11", f"graft-llm[train] @ git+file://localhost{folder}/gone")
+    shutil.rmtree(folder / "gone")
+    use_the_python_api(folder, "engine from git", tmp_path_factory.mktemp("home"))
+    fine_tune_and_serve(folder, "engine from git", tmp_path_factory.mktemp("home"))
+    shutil.rmtree(folder)
+
+
+def use_the_python_api(installed, way, tmp_path):
     user = User(tmp_path, installed / way)
     if way == "engine wheels":  # Its libraries have the names of the engine's own.
         (user.variables["LD_LIBRARY_PATH"],) = installed.glob(f"{way}/lib/*/site-packages/torch/lib")
@@ -151,8 +163,12 @@ def test_wheels_of_two_builds_are_one_clear_error(installed, tmp_path):
         mark.write_text(build)
 
 
-@pytest.mark.parametrize("way", ["conda", "a tree", "engine wheels", "engine from git"])
+@pytest.mark.parametrize("way", ["conda", "a tree", "engine wheels"])
 def test_the_programs_fine_tune_and_serve(installed, way, tmp_path):
+    fine_tune_and_serve(installed, way, tmp_path)
+
+
+def fine_tune_and_serve(installed, way, tmp_path):
     user = User(tmp_path, installed / way)
     user.run("graft", "train", "--model", MODEL, "--data", "rows.jsonl", "--output", "run", "--max-steps", "2")
     assert (tmp_path / "run/adapter_model.safetensors").exists()
