@@ -1,6 +1,7 @@
 """Measures Graft beside its peers and prints Markdown tables. docs/performance.md has the method and the figures."""
 
 import argparse
+import itertools
 import os
 import statistics
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from typing import Any
 import accuracy
 import gguf_bases
 import large_data
+import objectives
 import overlap
 import predicting
 import pretraining
@@ -27,9 +29,8 @@ FP32_PEER = peer("--pack", 4096)
 
 
 def table(header: list[str], rows: Iterable[list[object]]) -> None:
-    lines: list[Iterable[object]] = [header, ["---"] * len(header), *rows]
-    for row in lines:
-        print("| " + " | ".join(map(str, row)) + " |")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print(flush=True)
 
 
@@ -274,21 +275,35 @@ def gradients(loads: Workloads, rounds: int) -> None:
     by_model(lambda size: accuracy.gradient_errors(loads, size))
 
 
+def dpo(loads: Workloads, rounds: int) -> None:
+    print_speeds(objectives.dpo_speed(loads, rounds))
+
+
+def grpo(loads: Workloads, rounds: int) -> None:
+    print_speeds(objectives.grpo_speed(loads, rounds))
+
+
+def learning(loads: Workloads, objective: str) -> None:
+    rows = objectives.grpo_learning(loads) if objective == "grpo" else objectives.learning_beside_trl(loads, objective)
+    table(["on held-out rows", "seed", "at the start", "Graft", "TRL"], rows)
+
+
 def main() -> None:
     timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, experts, rows_512, rows_2048]
     timed += [gguf, full, threads, memory, long_rows, gradients, start, tokenizer, many_rows, pretrain, domino]
-    timed += [predict, serve, serve_many, serve_bias]
+    timed += [dpo, grpo, predict, serve, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
+    untimed = ["convergence", "soak", "dpo_learns", "distill_learns", "grpo_learns"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "sections", nargs="*", help=f"any of {', '.join(sections)} (the default is all), convergence or soak"
+        "sections", nargs="*", help=f"any of {', '.join(sections)} (the default is all), or {', '.join(untimed)}"
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--convergence-batch-size", type=int, default=8)
     parser.add_argument("--soak-seconds", type=float, default=300)
     parser.add_argument("--gsm8k", type=Path, default=ROOT.parent / "shared" / "data" / "gsm8k")
     args = parser.parse_args()
-    if unknown := set(args.sections) - {*sections, "convergence", "soak"}:
+    if unknown := set(args.sections) - {*sections, *untimed}:
         parser.error(f"no such section: {', '.join(unknown)}")
 
     # With the token cache, a later round would start sooner than the first.
@@ -298,6 +313,8 @@ def main() -> None:
         print(f"## {name}\n", flush=True)
         if name == "convergence":
             by_model(lambda size: accuracy.validation_losses(loads, size, args.convergence_batch_size))
+        elif name.endswith("_learns"):
+            learning(loads, name.removesuffix("_learns"))
         elif name == "soak":
             table(*soak.measure(loads, args.soak_seconds))
         else:

@@ -14,7 +14,7 @@ INTRODUCTION = '''\
 
 # fmt: off
 # ruff: noqa: E501
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from graft._arguments import Text
@@ -43,6 +43,8 @@ def form_of(option: Option) -> str:
 
 
 def type_of(option: Option) -> str:
+    if option["name"] == "reward":
+        return "Text | Callable[..., Any] | Sequence[Text | Callable[..., Any]]"
     if option["choices"]:
         choice = f"Literal{json.dumps(option['choices'])}"
         return f"{choice} | Sequence[{choice}]" if option["type"] == "list" else choice

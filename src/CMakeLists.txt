@@ -6,6 +6,7 @@ if(NOT GRAFT_CORE_ONLY)
   add_subdirectory(kernels/cpu)
   add_subdirectory(text/tokenizer)
   add_subdirectory(text/chat)
+  add_subdirectory(text/grammar)
   add_subdirectory(hub)
   add_subdirectory(data)
   add_subdirectory(jobs)
@@ -56,6 +57,8 @@ graft_library(graft_core
           train/memory/estimate.cpp train/memory/plan.cpp train/objectives/load_balancing.cpp
           train/objectives/objective.cpp train/optim/flat_parameters.cpp train/optim/megatron_schedule.cpp
           train/optim/optimizer.cpp
+  SOURCES train/objectives/answer_sums.cpp train/objectives/distillation.cpp train/objectives/grpo.cpp
+          train/objectives/kto.cpp train/objectives/pairs.cpp
   SOURCES infer/adapter_files.cpp infer/adapter_pool.cpp infer/channel.cpp infer/engine.cpp infer/generator.cpp
           infer/model.cpp infer/page_pool.cpp infer/sampler.cpp infer/scheduler.cpp infer/state_pool.cpp
   PUBLIC graft_base graft_parallel torch OpenMP::OpenMP_CXX)

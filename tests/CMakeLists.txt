@@ -37,7 +37,8 @@ endif()
 
 graft_test(core_test SOURCES base/arena_test.cpp formats/path_pattern_test.cpp formats/safetensors_test.cpp
                              formats/weights_file_test.cpp infer/scheduler_test.cpp model/mixed_adapters_test.cpp
-                             model/toy_mixer_test.cpp train/toy_objective_test.cpp train/training_test.cpp
+                             model/toy_mixer_test.cpp train/grpo_test.cpp train/toy_objective_test.cpp
+                             train/training_test.cpp
            LIBRARIES graft_core)
 
 add_subdirectory(cuda)
@@ -56,5 +57,6 @@ if(NOT GRAFT_CORE_ONLY)
   add_subdirectory(hub)
   add_subdirectory(data)
   add_subdirectory(fuzz)
+  graft_test(rewards_test SOURCES workflows/rewards_test.cpp LIBRARIES graft_workflows_text)
   graft_test(jobs_test SOURCES jobs/jobs_test.cpp LIBRARIES graft_jobs)
 endif()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 from graft._arguments import Text, flags_of
 from graft._errors import InputError
 from graft._keywords import FORMS, EvalOptions, ExportOptions, GenerateOptions, TrainOptions
+from graft._rewards import serving
 from graft._rows import names_files, save_rows
 from graft._run import Run
 from graft._worker import OnMetrics, run_command
@@ -52,11 +53,18 @@ def _call(
 ) -> dict[str, Any]:
     """Rows that are in memory go into the run's folder if there is one, and otherwise into a temporary file."""
     in_memory = [keyword for keyword in ("data", "eval_data") if not names_files(options.get(keyword))]
-    with _kept_in_run(run) if run and in_memory else tempfile.TemporaryDirectory() as folder:
+    with (
+        _kept_in_run(run) if run and in_memory else tempfile.TemporaryDirectory() as folder,
+        serving(options.get("reward")) as (reward, variables),
+    ):
         files = {keyword: save_rows(keyword, options[keyword], Path(folder)) for keyword in in_memory}
-        words = [command, *flags_of({**options, **files}, FORMS[command]), "--json"]
+        words = [
+            command,
+            *flags_of({**options, **files, **({"reward": reward} if variables else {})}, FORMS[command]),
+            "--json",
+        ]
         result: dict[str, Any] = json.loads(
-            run_command(words, {str(file): key for key, file in files.items()}, on_metrics)
+            run_command(words, {str(file): key for key, file in files.items()}, on_metrics, variables)
         )
         return result
 
@@ -69,6 +77,8 @@ def train(
     **options: Unpack[TrainOptions],
 ) -> Run:
     """Fine-tunes a model. An interrupt saves a checkpoint, from which `resume=True` continues.
+
+    `reward` also takes functions with TRL's signature, which are called on a thread of this process.
 
     Args:
         data: Paths or addresses, a list of dicts, a datasets.Dataset, a pandas frame or an Arrow table. Rows that are

@@ -54,7 +54,9 @@ def check_version(program: str) -> None:
 
 
 class Worker:
-    def __init__(self, words: Sequence[str], names: Mapping[str, str], on_metrics: OnMetrics | None) -> None:
+    def __init__(
+        self, words: Sequence[str], names: Mapping[str, str], on_metrics: OnMetrics | None, variables: Mapping[str, str]
+    ) -> None:
         program = find_program()
         check_version(program)
         self._names, self._on_metrics, self._display = names, on_metrics, Display()
@@ -67,7 +69,7 @@ class Worker:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={"GRAFT_PYTHON": sys.executable, **os.environ, "GRAFT_EVENTS": "1"},
+            env={"GRAFT_PYTHON": sys.executable, **os.environ, **variables, "GRAFT_EVENTS": "1"},
             start_new_session=True,
         )
         self._unread = {self._process.stdout: b"", self._process.stderr: b""}
@@ -137,9 +139,12 @@ class Worker:
 
 
 def run_command(
-    words: Sequence[str], names: Mapping[str, str] | None = None, on_metrics: OnMetrics | None = None
+    words: Sequence[str],
+    names: Mapping[str, str] | None = None,
+    on_metrics: OnMetrics | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> str:
     """Returns the last line that the command prints. `names` says what to call files that the caller didn't name."""
-    worker = Worker(words, names or {}, on_metrics)
+    worker = Worker(words, names or {}, on_metrics, variables or {})
     worker.finish()
     return worker.last_line

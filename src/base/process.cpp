@@ -135,4 +135,12 @@ std::optional<ChildProcess::End> ChildProcess::end() {
   return end_;
 }
 
+ChildProcess::Command python_command(const std::string& code) {
+  Variables variables = environment();
+  const std::string python = variables.contains("GRAFT_PYTHON") ? variables["GRAFT_PYTHON"] : "python3";
+  // With -c, Python would import from the current folder, whose files may have the names of packages.
+  const std::string safe_code = "import sys; sys.path[:] = filter(None, sys.path)\n" + code;
+  return {.program = "/usr/bin/env", .arguments = {python, "-c", safe_code}, .variables = std::move(variables)};
+}
+
 }  // namespace graft

@@ -72,4 +72,8 @@ class ChildProcess {
   std::optional<End> end_;
 };
 
+// The command that runs this Python code, in the interpreter that GRAFT_PYTHON names, or else in python3. The Python
+// API and the wheel's commands set that variable to their own interpreter.
+ChildProcess::Command python_command(const std::string& code);
+
 }  // namespace graft

@@ -5,6 +5,7 @@
 #include "base/plural.h"
 #include "cli/commands.h"
 #include "cli/printing.h"
+#include "data/sequences.h"
 #include "workflows/preview_data.h"
 
 namespace graft::cli {
@@ -35,6 +36,26 @@ std::string marked(const data::Example& example, const std::optional<data::TextF
   return text;
 }
 
+// `side` is empty unless the example is one side of a preference row.
+void show(const data::Example& example, const std::string& place, const std::string& side,
+          const workflows::ModelText& text, bool json) {
+  const bool is_prompt = example.size() > 0 && example.trained_tokens() == 0;
+  const std::vector<data::Example> sequences = is_prompt ? std::vector{example} : example.sequences();
+  for (size_t number = 1; const data::Example& sequence : sequences) {
+    if (json) {
+      fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]{}}}\n", fmt::join(sequence.ids, ","),
+                 fmt::join(sequence.labels, ","), side.empty() ? "" : fmt::format(R"(,"side":"{}")", side));
+      continue;
+    }
+    const std::string which =
+        sequences.size() > 1 ? fmt::format(", sequence {} of {}", number++, sequences.size()) : "";
+    fmt::print("--- {}{}{}{}: {}, {}\n{}\n", place, side.empty() ? "" : ", ", side, which,
+               counted(sequence.size(), "token"),
+               is_prompt ? "which the model will answer" : fmt::format("{} trained", sequence.trained_tokens()),
+               marked(sequence, text.format));
+  }
+}
+
 }  // namespace
 
 int data_command(Arguments arguments) {
@@ -54,18 +75,14 @@ int data_command(Arguments arguments) {
   const data::Dataset& dataset = preview.training;
   const int64_t rows = std::ssize(dataset.examples);
   for (int64_t i = 0; i < std::min(rows, limit.value_or(rows)); ++i) {
-    const std::vector<data::Example> sequences = dataset.examples[i].sequences();
-    for (size_t number = 1; const data::Example& sequence : sequences) {
-      if (json) {
-        fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(sequence.ids, ","),
-                   fmt::join(sequence.labels, ","));
-        continue;
-      }
-      const std::string which =
-          sequences.size() > 1 ? fmt::format(", sequence {} of {}", number++, sequences.size()) : "";
-      fmt::print("--- {}{}: {}, {} trained\n{}\n", dataset.places()[i], which, counted(sequence.size(), "token"),
-                 sequence.trained_tokens(), marked(sequence, preview.text.format));
+    const data::Example example = dataset.examples[i];
+    if (!data::is_preference(spec.objective.row_kind())) {
+      show(example, dataset.places()[i], "", preview.text, json);
+      continue;
     }
+    for (const auto& [answer, name] :
+         {std::pair(data::kLearnedPrompt, "prompt"), {data::kChosen, "chosen"}, {data::kRejected, "rejected"}})
+      show(data::answer_of(example, answer), dataset.places()[i], name, preview.text, json);
   }
   if (json) {
     log::info("{}", preview.summary);

@@ -28,6 +28,11 @@ constexpr Heading kHeadings[] = {
      "method lora-rank lora-alpha lora-dropout lora-targets layers-to-transform rank-pattern alpha-pattern rslora "
      "lora-bias train-bias modules-to-save ensure-weight-tying init-adapter lora-modules adapter-dir enable-lora "
      "enable-lora-bias max-loras max-cpu-loras max-lora-rank"},
+    {"Objectives",
+     "objective beta loss-type loss-weights label-smoothing simpo-gamma cpo-alpha desirable-weight undesirable-weight "
+     "teacher kd-ratio reward reward-weights reward-timeout num-generations num-iterations epsilon epsilon-high "
+     "scale-rewards importance-sampling-level mask-truncated-completions"},
+    {"Sampling", "max-completion-length max-tokens temperature top-k top-p"},
     {"Optimisation",
      "batch-size epochs max-steps no-shuffle lr schedule warmup-steps decay-steps weight-decay hidden-dropout "
      "attention-dropout clip-grad micro-batch-size global-batch-size train-iters min-lr lr-warmup-init lr-warmup-iters "

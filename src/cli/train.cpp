@@ -14,7 +14,7 @@ int train_command(Arguments arguments) {
   const Options options = with_option(spec.options(), json_switch(json, "Print the result, or the plan, as JSON"));
   const Usage usage{"train", "Fine-tunes a model with LoRA, QLoRA, DoRA, QDoRA or in full.",
                     "graft train --model HuggingFaceTB/SmolLM2-135M-Instruct --data train.jsonl --output runs/first",
-                    "model data output method lora-rank batch-size epochs lr eval-split resume dry-run"};
+                    "model data output objective method lora-rank batch-size epochs lr eval-split resume dry-run"};
   if (!parse_options(usage, options, arguments, workflows::FineTuneSpec::precedences())) return 0;
   spec.check();
   if (const auto status = launch_ranks(usage.command, arguments, spec.run)) return *status;

@@ -13,6 +13,7 @@ graft_library(graft_data
   SOURCES encode.cpp exchange_tokens.cpp sequences.cpp shapes/columns.cpp shapes/content_parts.cpp shapes/dialects.cpp
           shapes/ignored_columns.cpp shapes/metadata.cpp shapes/record.cpp shapes/tool_dialects.cpp
           shapes/unread_columns.cpp
+  SOURCES objective_rows.cpp shapes/implicit_prompts.cpp shapes/preferences.cpp
   SOURCES readers/csv.cpp readers/csv_rows.cpp readers/rows.cpp readers/table.cpp readers/text_file.cpp
           readers/totals.cpp readers/xlsx/cell_format.cpp readers/xlsx/cell_text.cpp readers/xlsx/date_format.cpp
           readers/xlsx/digit_format.cpp readers/xlsx/format_code.cpp readers/xlsx/workbook.cpp

@@ -73,10 +73,13 @@ struct Dataset {
 
   Stored<std::string> places() const { return examples.texts(); }  // "train.jsonl:41"
   std::vector<int64_t> source_sizes() const;                       // The number of examples from each source.
+  // Returns one side of preference rows as supervised ones. Rows that lack that side are left out.
+  Dataset side(PreferenceAnswer answer) const;
   // Moves the marked examples to a data set of their own. Both keep their order.
   Dataset take(const std::vector<bool>& marks);
 
-  Stored<Example> examples;  // In file order. Each has a trained token.
+  Stored<Example> examples;  // In file order. Each has a trained token, unless it is a prompt for the model to answer.
+  Stored<std::string> reward_inputs;  // With RowKind::kPrompts, the JSON of each example's RewardInputs.
   Totals totals;
   std::vector<size_t> source_ends;  // For each source that was read, the number of examples up to its end.
   Stored<std::string> cut;          // The places of the rows that were truncated to max_length, and kept.
@@ -88,7 +91,8 @@ struct Dataset {
   std::vector<fs::path> files;  // The files that were read.
 };
 
-// Hashes the ids, the labels and any branches. Checkpoints store the result, so the method must never change.
+// Hashes the ids, the labels, any branches and their answers' numbers. Checkpoints store the result, so the method must
+// never change.
 uint64_t checksum_of(const Example& example, uint64_t seed = 0);
 
 }  // namespace graft::data

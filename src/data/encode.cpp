@@ -138,7 +138,8 @@ Example encode_shape(Record record, const TextFormat* format, const DatasetOptio
   if (const auto* raw = std::get_if<std::string>(&record)) return encode_text(*format, *raw, kind);
   auto& conversation = std::get<Conversation>(record);
   remove_written_stops(conversation.chat.messages, *format);
-  if (!format->chat_template) return encode_without_template(conversation, *format);
+  if (!format->chat_template || conversation.joining == Conversation::Joining::kPlainText)
+    return encode_without_template(conversation, *format);
   return encode_chat(std::move(conversation), *format, options, prompts);
 }
 

@@ -28,11 +28,11 @@ bool is_worth_caching(const std::vector<fs::path>& files, const TextFormat* form
 std::string cache_key(const std::vector<fs::path>& files, const TextFormat* format, const DatasetOptions& options) {
   // A new member of the options breaks this line, so that it isn't forgotten.
   const auto& [columns, prompt, completion, optional, ignored, encoding, train_on, max_length, model_length, vocabulary,
-               skips, threads, split, cache] = options;
-  std::string all =
-      fmt::format("{} {} {} {:?} {:?} {:?} {} {:?} {:?} {} {} {} {} {}", kTokenFileVersion,
-                  file_checksum("/proc/self/exe"), geteuid(), columns, prompt, completion, optional, ignored, encoding,
-                  static_cast<int>(train_on), max_length.value_or(0), model_length, vocabulary, skips);
+               skips, threads, split, cache, kind] = options;
+  std::string all = fmt::format("{} {} {} {:?} {:?} {:?} {} {:?} {:?} {} {} {} {} {} {}", kTokenFileVersion,
+                                file_checksum("/proc/self/exe"), geteuid(), columns, prompt, completion, optional,
+                                ignored, encoding, static_cast<int>(train_on), max_length.value_or(0), model_length,
+                                vocabulary, skips, static_cast<int>(kind));
   if (format != nullptr) {
     const std::string date = format->date.empty() ? local_date() : format->date;
     all += fmt::format(" {} {}", *format->files_checksum, format->clock == TextFormat::Clock::kDate ? date : "");
@@ -82,8 +82,10 @@ Dataset load_dataset(const std::vector<std::string>& sources, const TextFormat* 
     throw InputError("{} is {}, but must be at least 2: a token and the next", spell("max-length"),
                      options.length_limit());
   }
-  const Columns columns(
-      {options.columns, options.prompt_template, options.completion_template, options.ignore_columns});
+  const Columns columns({.map = options.columns,
+                         .prompt_template = options.prompt_template,
+                         .completion_template = options.completion_template,
+                         .ignored = options.ignore_columns});
   if (sources.empty())
     throw InputError("no data was given; name a file, a folder or an hf:// or s3:// address with {}", spell("data"));
   std::vector<fs::path> files;

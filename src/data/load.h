@@ -9,6 +9,19 @@ namespace graft::data {
 
 enum class TrainOn { kAnswers, kAll };
 
+// What an objective needs of each row.
+enum class RowKind {
+  kAnswers,
+  kPairs,             // A chosen and a rejected answer, in one example.
+  kPairsWithPrompts,  // The same, with the prompt's tokens trained too.
+  kJudgedAnswers,     // One answer that is good or bad. A pair makes two examples.
+  kAnswersOrPrompts,  // A row that has no answer is a prompt.
+  kPrompts,           // Any other columns are kept for the rewards.
+};
+
+constexpr bool is_pair(RowKind kind) { return kind == RowKind::kPairs || kind == RowKind::kPairsWithPrompts; }
+constexpr bool is_preference(RowKind kind) { return is_pair(kind) || kind == RowKind::kJudgedAnswers; }
+
 // An option that changes the result must be part of cache_key() in load.cpp.
 struct DatasetOptions {
   std::string columns;  // "prompt=question,completion=answer"
@@ -26,6 +39,7 @@ struct DatasetOptions {
   int threads = 1;
   Split split = Split::kTrain;  // The files to take from a folder whose files are named by split.
   fs::path cache;               // A folder, or empty for none.
+  RowKind kind = RowKind::kAnswers;
 
   int64_t length_limit() const { return max_length.value_or(model_length); }
 };

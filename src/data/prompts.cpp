@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/spelling.h"
 #include "data/exchange_tokens.h"
-#include "data/shapes/record.h"
 
 namespace graft::data {
 namespace {
@@ -17,7 +16,7 @@ std::vector<int32_t> before_last_answer(Example example) {
   return std::move(example.ids);
 }
 
-std::vector<int32_t> prompt_ids(Record record, const TextFormat& format, bool raw) {
+std::vector<int32_t> unchecked_prompt_ids(Record record, const TextFormat& format, bool raw) {
   if (auto* tokens = std::get_if<Example>(&record)) return before_last_answer(std::move(*tokens));
   text::Chat chat;
   if (auto* conversation = std::get_if<Conversation>(&record)) {
@@ -25,8 +24,7 @@ std::vector<int32_t> prompt_ids(Record record, const TextFormat& format, bool ra
   } else {
     chat.messages.push_back({{"role", "user"}, {"content", std::get<std::string>(record)}});
   }
-  while (!chat.messages.empty() && text::has_role(chat.messages.back(), "assistant"))
-    chat.messages.erase(chat.messages.size() - 1);
+  take_last_answer(chat);
   if (chat.messages.empty()) throw InputError("the row has no prompt");
   if (!raw) return encode_prompt(format, std::move(chat));
   if (chat.messages.size() > 1 || !chat.tools.is_null())
@@ -35,18 +33,32 @@ std::vector<int32_t> prompt_ids(Record record, const TextFormat& format, bool ra
   return format.tokenizer.encode(text, text::Tokenizer::Specials::kAutomatic).ids;
 }
 
-Record prompt_record(Json row, const Columns& columns) {
-  columns.prepare(row);
-  return read_record(row, columns.recognise(row), columns);
+}  // namespace
+
+std::optional<std::string> take_last_answer(text::Chat& chat) {
+  std::optional<std::string> answer;
+  while (!chat.messages.empty() && text::has_role(chat.messages.back(), "assistant")) {
+    if (const Json content = chat.messages.back().value("content", Json()); !answer && content.is_string())
+      answer = content;
+    chat.messages.erase(chat.messages.size() - 1);
+  }
+  return answer;
 }
 
-}  // namespace
+std::vector<int32_t> prompt_ids(Record record, const TextFormat& format, const DatasetOptions& options, bool raw) {
+  std::vector<int32_t> ids = unchecked_prompt_ids(std::move(record), format, raw);
+  if (ids.empty()) throw InputError("the prompt is empty");
+  if (std::ssize(ids) >= options.model_length)
+    throw InputError("the prompt has {} tokens, but the model takes {}", ids.size(), options.model_length);
+  if (std::ranges::any_of(ids, [&](int32_t id) { return id < 0 || id >= options.vocabulary_size; }))
+    throw InputError("the prompt has a token outside the model's vocabulary of {}", options.vocabulary_size);
+  return ids;
+}
 
 Prompts read_prompts(const std::vector<std::string>& sources, const TextFormat& format, const DatasetOptions& options,
                      bool raw) {
-  const Columns named({options.columns, options.prompt_template, options.completion_template, options.ignore_columns,
-                       /*prompts_only=*/true});
-  const Columns usual({.ignored = options.ignore_columns, .prompts_only = true});
+  const Columns named({options.columns, options.prompt_template, options.completion_template, options.ignore_columns});
+  const Columns usual({.ignored = options.ignore_columns});
   const auto is_known = [&](std::string_view name) {
     return named.is_known(name) || (options.columns_are_optional && usual.is_known(name));
   };
@@ -57,14 +69,13 @@ Prompts read_prompts(const std::vector<std::string>& sources, const TextFormat& 
     while (std::optional<Row> row = reader->next()) {
       try {
         if (columns == nullptr)
-          columns = options.columns_are_optional && named.yields_to(usual, row->columns) ? &usual : &named;
-        std::vector<int32_t> ids = prompt_ids(prompt_record(row->columns, *columns), format, raw);
-        if (ids.empty()) throw InputError("the prompt is empty");
-        if (std::ssize(ids) >= options.model_length)
-          throw InputError("the prompt has {} tokens, but the model takes {}", ids.size(), options.model_length);
-        if (std::ranges::any_of(ids, [&](int32_t id) { return id < 0 || id >= options.vocabulary_size; }))
-          throw InputError("the prompt has a token outside the model's vocabulary of {}", options.vocabulary_size);
-        prompts.ids.push_back(std::move(ids));
+          columns =
+              options.columns_are_optional && named.yields_to(usual, row->columns, Wanted::kPrompt) ? &usual : &named;
+        Json prepared = row->columns;
+        columns->prepare(prepared, Wanted::kPrompt);
+        const Layout& layout = columns->recognise(prepared, Wanted::kPrompt);
+        prompts.ids.push_back(
+            prompt_ids(read_record(prepared, layout, *columns, Wanted::kPrompt), format, options, raw));
       } catch (const InputError& error) {
         throw InputError("{}: {}", row->place, error.what());
       }

@@ -77,9 +77,9 @@ std::string spread_line(std::string_view label, const Histogram& sizes, size_t r
 std::string summarize(const Dataset& dataset) {
   const auto [tokens, trained, longest, most_together] = dataset.totals;
   const size_t rows = dataset.examples.size();
-  std::string summary =
-      fmt::format("{} row{}, {} tokens ({:.0f}% trained), longest {}", with_commas(rows), rows == 1 ? "" : "s",
-                  with_commas(tokens), 100.0 * trained / std::max<int64_t>(tokens, 1), with_commas(longest));
+  const std::string share = trained == 0 ? "all prompts" : fmt::format("{:.0f}% trained", 100.0 * trained / tokens);
+  std::string summary = fmt::format("{} row{}, {} tokens ({}), longest {}", with_commas(rows), rows == 1 ? "" : "s",
+                                    with_commas(tokens), share, with_commas(longest));
   const auto add = [&](const Places& places, const std::string& what) {
     if (!places.empty()) summary += fmt::format("; {} {}", with_commas(places.size()), what);
   };

@@ -9,7 +9,7 @@
 #include <variant>
 
 #include "base/spelling.h"
-#include "data/encode.h"
+#include "data/objective_rows.h"
 #include "data/readers/rows.h"
 #include "data/sources/data_files.h"
 
@@ -23,16 +23,14 @@ struct SkippedRow {
   std::string message;
 };
 
-struct EncodedRow {
-  EncodedRecord record;
+struct PlacedRow : EncodedRow {
   std::string place;
-  const Layout* layout = nullptr;
 };
 
 // Consecutive rows of one file, encoded by one thread.
 struct Chunk {
   size_t file = 0;
-  std::vector<std::variant<Row, EncodedRow, SkippedRow>> rows;
+  std::vector<std::variant<Row, PlacedRow, SkippedRow>> rows;
   const Columns* columns = nullptr;
   std::vector<Notice> notices;  // The notices that the reader gave for these rows.
   std::exception_ptr error;     // The first error in this chunk.
@@ -164,16 +162,12 @@ class RowEncoder {
     }
   }
 
-  EncodedRow encode(Row& row, const Chunk& chunk, PromptEncoder& prompts) const {
-    return at_place(row, [&]() -> EncodedRow {
-      chunk.columns->prepare(row.columns);
-      const Layout& layout = chunk.columns->recognise(row.columns);
-      TextKind kind = row.is_continued ? TextKind::kUnfinishedRunningText : TextKind::kRunningText;
-      if (layout.shape != Shape::kText || format_extension(files_[chunk.file].string()) != ".txt")
-        kind = TextKind::kRow;
-      EncodedRecord record =
-          encode_record(read_record(row.columns, layout, *chunk.columns), format_, options_, kind, prompts);
-      return {std::move(record), std::move(row.place), &layout};
+  PlacedRow encode(Row& row, const Chunk& chunk, PromptEncoder& prompts) const {
+    TextKind kind = row.is_continued ? TextKind::kUnfinishedRunningText : TextKind::kRunningText;
+    if (format_extension(files_[chunk.file].string()) != ".txt") kind = TextKind::kRow;
+    return at_place(row, [&]() -> PlacedRow {
+      return {encode_row(std::move(row.columns), *chunk.columns, format_, options_, kind, prompts),
+              std::move(row.place)};
     });
   }
 
@@ -186,16 +180,19 @@ class RowEncoder {
         writer_.add_text(Entry::kBad, fault->message, chunk.file);
         continue;
       }
-      const auto& row = std::get<EncodedRow>(entry);
-      note_layout(row, chunk.file);
-      for (const Example& example : row.record.examples)
-        writer_.add_row(example, row.record.was_cut, row.place, chunk.file);
+      const auto& row = std::get<PlacedRow>(entry);
+      if (row.is_prompt) {
+        writer_.add_prompt(row.examples[0], row.reward_inputs, row.place, chunk.file);
+        continue;
+      }
+      if (row.layout != nullptr) note_layout(row, chunk.file);
+      for (const Example& example : row.examples) writer_.add_row(example, row.was_cut, row.place, chunk.file);
     }
   }
 
   // Warns if a row has a simpler layout than its file's first row. All of it is trained, but it may be damaged: a row
   // that has lost its instruction still reads as input + output.
-  void note_layout(const EncodedRow& row, size_t file) {
+  void note_layout(const PlacedRow& row, size_t file) {
     if (first_layout_.second == nullptr || first_layout_.first != file) first_layout_ = {file, row.layout};
     if (row.layout == first_layout_.second || !is_one_of(row.layout->main, {"input", "text"})) return;
     const std::string wording = fmt::format("this row is read as {}, but the file's first as {}", row.layout->name(),
@@ -211,10 +208,13 @@ class RowEncoder {
   [[noreturn]] void refuse_empty() const {
     if (!first_fault_.empty()) throw InputError("no row is left after skipping the bad ones: {}", first_fault_);
     if (writer_.count(Entry::kDropped) > 0) {
-      throw InputError("{}: nothing to learn: every answer starts beyond the limit of {} tokens; raise {}",
-                       files_name(), options_.length_limit(), spell("max-length"));
+      throw InputError("{}: nothing to learn: every answer starts{} beyond the limit of {} tokens; raise {}",
+                       files_name(), is_pair(options_.kind) ? ", or first differs from its pair's other," : "",
+                       options_.length_limit(), spell("max-length"));
     }
     if (writer_.count(Entry::kBlank) > 0) {
+      if (is_pair(options_.kind))
+        throw InputError("{}: nothing to learn: every pair's answers are the same", files_name());
       throw InputError("{}: nothing to learn: every row is blank or has no trained token after its first",
                        files_name());
     }

@@ -11,6 +11,9 @@ namespace graft::data {
 // `sequences` are in the order of their answers. If one is a prefix of a later one, its labels are merged into that.
 Example join_sequences(std::vector<Example> sequences);
 
+// Returns one of a row's answers as a row of its own. It is empty if the row has no such answer.
+Example answer_of(const Example& example, int32_t answer);
+
 // Returns the example with each of its sequences truncated to `length` tokens.
 Example cut_to(const Example& example, int64_t length);
 

@@ -3,15 +3,14 @@
 #include <list>
 #include <numeric>
 
-#include "infer/engine.h"
-
 namespace graft::infer {
 namespace {
 
 constexpr size_t kSubmittedTogether = 64;
 
-// Gives the model a cache for a full batch of the longest requests, or as much of that as `room` bytes hold.
-Limits make_room(Model& model, const std::vector<Request>& requests, int64_t room) {
+}  // namespace
+
+Limits reserve_cache(Model& model, const std::vector<Request>& requests, int64_t cache_bytes) {
   constexpr int64_t kSnapshots = 2;  // These are enough for a prefix that the requests share.
   Limits limits{.waiting = std::ssize(requests)};
   std::vector<int64_t> pages;
@@ -22,20 +21,21 @@ Limits make_room(Model& model, const std::vector<Request>& requests, int64_t roo
   }
   std::ranges::sort(pages, std::greater());
   limits.running = std::min(limits.running, std::ssize(requests));
-  if (model.state_bytes() > 0) limits.running = std::clamp<int64_t>(room / 2 / model.state_bytes(), 1, limits.running);
+  if (model.state_bytes() > 0)
+    limits.running = std::clamp<int64_t>(cache_bytes / 2 / model.state_bytes(), 1, limits.running);
   const int64_t slots = model.state_bytes() > 0 ? limits.running + kSnapshots : 0;
-  const int64_t affordable = (room - slots * model.state_bytes()) / std::max<int64_t>(model.page_bytes(), 1);
+  const int64_t affordable = (cache_bytes - slots * model.state_bytes()) / std::max<int64_t>(model.page_bytes(), 1);
   const int64_t wanted = std::clamp(affordable, pages[0], std::reduce(pages.begin(), pages.begin() + limits.running));
-  if (wanted > model.pages() || slots > model.state_slots()) model.make_cache(wanted, slots);
+  // An earlier cache is kept only if it would lead to the same batches as a new one, and so to the same rounding.
+  if (wanted > model.pages() || model.pages() > std::max(wanted, affordable) || slots != model.state_slots())
+    model.make_cache(wanted, slots);
   return limits;
 }
-
-}  // namespace
 
 std::vector<Reply> generate(Model& model, std::vector<Request> requests, int64_t cache_bytes,
                             const GenerationHooks& hooks) {
   if (requests.empty()) return {};
-  Engine engine(model, make_room(model, requests, cache_bytes));
+  Engine engine(model, reserve_cache(model, requests, cache_bytes));
   std::vector<Reply> replies(requests.size());
   struct Submitted {
     size_t first, unfinished;
@@ -56,6 +56,8 @@ std::vector<Reply> generate(Model& model, std::vector<Request> requests, int64_t
       for (const Replies::Piece& piece : each.replies.take({})) {
         Reply& reply = replies[each.first + piece.index];
         reply.stopped = piece.token.finish == Finish::kStop;
+        reply.sampled_logprob += piece.token.sampled_logprob;
+        if (reply.stopped) reply.stop_token = piece.token.chosen.id;
         if (!reply.stopped) reply.tokens.push_back(piece.token.chosen.id);
         if (!reply.stopped && hooks.on_token) hooks.on_token(piece.token.chosen.id);
         if (piece.token.finish == Finish::kNotYet) continue;

@@ -7,6 +7,7 @@
 #include "model/adapters/packing.h"
 #include "model/weights/placing.h"
 #include "ops/collectives.h"
+#include "parallel/broadcast.h"
 
 namespace graft::infer {
 
@@ -75,6 +76,16 @@ Model::Model(model::Decoder whole, model::Adapter usual, const ops::Backend& bac
   }
   model::pack_for_serving(usual, base_, settings.fully_sharded);
   adapters_.emplace(0, std::move(usual));
+}
+
+void Model::use_weights(const model::Decoder& decoder, model::Adapter adapter) {
+  const at::NoGradGuard no_grad;
+  base_ = decoder;
+  vocabulary_ = base_.vocabulary_size(adapter);
+  model::make_ready_to_decode(base_);
+  adapters_.clear();
+  model::pack_for_serving(adapter, base_, /*fully_sharded=*/false);
+  adapters_.emplace(0, std::move(adapter));
 }
 
 int64_t Model::cached_values(const model::Stage& stage) const {
@@ -164,15 +175,7 @@ std::vector<Tensor> Model::logits(const Step& step) {
   return rows;
 }
 
-// Broadcasts by all-reduce: the other ranks contribute zeros. The size goes first, and then the bytes.
-Json Model::broadcast(const Json& order) const {
-  std::vector<uint8_t> bytes = leads() ? Json::to_cbor(order) : std::vector<uint8_t>();
-  const Tensor size = at::tensor(std::ssize(bytes));
-  group_.all_reduce(size);
-  bytes.resize(size.item<int64_t>());
-  group_.all_reduce(at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte));
-  return leads() ? Json() : Json::from_cbor(bytes);
-}
+Json Model::broadcast(Json order) const { return parallel::broadcast(group_, std::move(order)); }
 
 void Model::keep_followers() const {
   if (leads()) broadcast(Json::object());

@@ -22,7 +22,12 @@ class Model {
   Model(model::Decoder whole, model::Adapter usual, const ops::Backend& backend, const parallel::Group& group,
         const ModelSettings& settings = {});
 
-  const model::Config& config() const { return whole_.config; }
+  // A model that samples from one that is being trained. Call `use_weights` before each use.
+  Model(const ops::Backend& backend, const parallel::Group& group) : backend_(backend), group_(group) {}
+  // Takes this rank's shards, which are ready on the device already. The base's tensors are shared, not copied.
+  void use_weights(const model::Decoder& decoder, model::Adapter adapter);
+
+  const model::Config& config() const { return base_.config; }
   int64_t vocabulary() const { return vocabulary_; }  // For requests that name no adapter.
   int64_t page_bytes() const;
   int64_t pages() const { return pages_; }
@@ -45,7 +50,7 @@ class Model {
 
  private:
   bool leads() const { return group_.size() > 1 && group_.rank() == 0; }
-  Json broadcast(const Json& order) const;
+  Json broadcast(Json order) const;
   std::vector<int64_t> state_values() const;
   int64_t cached_values(const model::Stage& stage) const;
 
@@ -54,7 +59,7 @@ class Model {
   ModelSettings settings_;
   model::Decoder whole_;  // The base as its files have it. Adapters are read against it, which touches few pages.
   model::Decoder base_;
-  int64_t vocabulary_;
+  int64_t vocabulary_ = 0;
   std::map<uint64_t, model::Adapter> adapters_;  // By fingerprint. The usual one has 0.
   int64_t pages_ = 0;
   std::vector<Tensor> cache_;              // One for each stage: see Batch::cache.

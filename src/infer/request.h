@@ -56,6 +56,7 @@ struct Token {
   std::vector<Scored> likeliest;    // In falling order.
   Finish finish = Finish::kNotYet;  // With kStop, `chosen` is the stop token.
   int64_t cached_tokens = 0;        // The prompt's tokens that came from the cache.
+  float sampled_logprob = 0;        // Under the distribution that it was drawn from. It is 0 for a greedy choice.
 };
 
 }  // namespace graft::infer

@@ -67,21 +67,24 @@ float least_kept(const Tensor& row, const Sampling& sampling) {
   return least;
 }
 
-int32_t choose(const Tensor& logits, const Sampling& sampling, uint64_t key) {
+// The log-probability is that of the draw.
+Scored choose(const Tensor& logits, const Sampling& sampling, uint64_t key) {
   const auto peak = logits.amax().item<float>();  // NaN if any is.
   if (!std::isfinite(peak)) throw Error("the model's output is not finite; check its weights");
   const std::span<const float> values = values_of(logits);
   const auto likeliest = static_cast<int32_t>(std::ranges::find(values, peak) - values.begin());
-  if (sampling.temperature < kGreedyBelow) return likeliest;
+  if (sampling.temperature < kGreedyBelow) return {likeliest};
 
   logits.sub_(peak).div_(sampling.temperature).exp_();
   const float least = least_kept(logits, sampling);
-  double left = sum_from(values, least) * static_cast<double>(key >> 11) * 0x1p-53;
+  const double total = sum_from(values, least);
+  const auto drawn = [&](int32_t id) { return Scored{id, static_cast<float>(std::log(values[id] / total))}; };
+  double left = total * static_cast<double>(key >> 11) * 0x1p-53;
   for (int32_t id = 0; id < std::ssize(values); ++id) {
     if (values[id] >= least) left -= values[id];
-    if (left < 0) return id;
+    if (left < 0) return drawn(id);
   }
-  return likeliest;  // Rounding left a sliver.
+  return drawn(likeliest);  // Rounding left a sliver.
 }
 
 }  // namespace
@@ -90,7 +93,8 @@ Token sample(const Tensor& logits, const Request& request, std::span<const int32
   const Tensor logprobs = request.logprobs ? logits.log_softmax(0) : Tensor();
   adjust(values_of(logits), request, tokens);
   const Sampling& sampling = request.sampling;
-  Token token{{choose(logits, sampling, derive(sampling.seed, tokens.size() - request.prompt.size()))}};
+  const Scored drawn = choose(logits, sampling, derive(sampling.seed, tokens.size() - request.prompt.size()));
+  Token token{.chosen = {drawn.id}, .sampled_logprob = drawn.logprob};
   if (!request.logprobs) return token;
   token.chosen.logprob = values_of(logprobs)[token.chosen.id];
   const auto [values, ids] = logprobs.topk(std::min(*request.logprobs, logprobs.numel()));

@@ -81,7 +81,7 @@ std::vector<std::vector<Row>> pack_in_pairs(const std::vector<Row>& rows, const 
 // A batch's tensors, while they are being filled.
 struct BatchColumns {
   // Adds tokens [begin, end) of the row. The first of them has this position.
-  void add(const Row& row, int64_t begin, int64_t end, int64_t first_position, const Packing& packing) {
+  void add(const Row& row, int64_t begin, int64_t end, int64_t first_position, int32_t answer, const Packing& packing) {
     const data::Example& example = *row.example;
     int64_t origin = 0;
     for (int64_t at = begin; at < end; ++at) {
@@ -97,6 +97,7 @@ struct BatchColumns {
         outputs.push_back(std::ssize(ids));
         labels.push_back(example.labels[at + 1]);
         output_rows.push_back(row.index);
+        output_answers.push_back(answer);
       }
       ids.push_back(example.ids[at]);
       positions.push_back(position - origin);
@@ -111,16 +112,16 @@ struct BatchColumns {
     for (const data::Example::Branch& branch : example.branches)
       trunk_length = std::max<int64_t>(trunk_length, branch.shared);
     if (trunk_length > 0) segments.push_back({trunk_begin, trunk_length});
-    add(row, 0, trunk_length, 0, packing);
+    add(row, 0, trunk_length, 0, example.answer, packing);
     for (size_t index = 0; index < example.branches.size(); ++index) {
-      const auto [begin, shared] = example.branches[index];
+      const auto [begin, shared, answer] = example.branches[index];
       const int64_t end = before_last_target(example, begin, example.end_of_branch(index));
       segments.push_back({std::ssize(ids), end - begin, trunk_begin, shared});
-      add(row, begin, end, shared, packing);
+      add(row, begin, end, shared, answer, packing);
     }
   }
 
-  std::vector<int64_t> ids, positions, row_lengths, dropout_seeds, outputs, labels, output_rows;
+  std::vector<int64_t> ids, positions, row_lengths, dropout_seeds, outputs, labels, output_rows, output_answers;
   std::vector<ops::Segment> segments;
 };
 
@@ -132,7 +133,7 @@ Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Pa
       const int64_t length = held_tokens(row, packing);
       const int64_t shared = columns.ids.empty() && prefix.role != Role::kMiddle ? 0 : prefix.length;
       columns.segments.push_back({std::ssize(columns.ids), length - shared, 0, shared});
-      columns.add(row, shared, length, shared, packing);
+      columns.add(row, shared, length, shared, row.example->answer, packing);
     } else {
       columns.add_with_branches(row, packing);
     }
@@ -148,6 +149,8 @@ Batch make_batch(std::span<const Row> rows, const SharedPrefix& prefix, const Pa
               .outputs = at::tensor(columns.outputs),
               .labels = at::tensor(columns.labels),
               .output_rows = std::move(columns.output_rows),
+              .output_answers = std::move(columns.output_answers),
+              .temperature = packing.temperature,
               .prefix = prefix};
   batch.use(*packing.adapter);
   return batch;
@@ -166,9 +169,10 @@ std::vector<data::Example> split_by_branches(const data::Example& example, int64
       trunk_length = needed;
     }
     data::Example piece = example.context(trunk_length);
+    piece.answer = example.answer;
     if (pieces.empty()) std::copy_n(example.labels.begin(), trunk_length, piece.labels.begin());
     for (; first < last; ++first) {
-      piece.branches.push_back({static_cast<int32_t>(piece.size()), example.branches[first].shared});
+      piece.branches.emplace_back(example.branches[first]).begin = static_cast<int32_t>(piece.size());
       piece.append(example, example.branches[first].begin, example.end_of_branch(first));
     }
     pieces.push_back(std::move(piece));
@@ -220,6 +224,7 @@ int64_t common_prefix(std::span<const Row> rows) {
     const data::Example& example = *row.example;
     if (!example.branches.empty()) return 0;
     int64_t same = 0;
+    length = std::min(length, example.size() - 1);
     while (same < length && example.ids[same] == first[same] && example.labels[same + 1] == data::kIgnored) ++same;
     length = same;
   }

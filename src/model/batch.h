@@ -35,11 +35,15 @@ struct Batch {
   Tensor row_lengths;    // int64 [tokens]: the number of positions that each token's row spans.
   Tensor dropout_seeds;  // int64 [tokens]. If it is undefined, dropout is off.
   std::vector<ops::Segment> segments;
-  Tensor bounds;                     // See ops::Attention.
-  Tensor outputs;                    // int64: the indices of the tokens whose predictions are wanted.
-  Tensor labels;                     // int64: the token that each output should predict. Undefined when generating.
-  std::vector<int64_t> output_rows;  // The Row::index of each output. Empty when generating.
-  std::vector<AdapterRun> adapters;  // The runs cover the batch, in order. Their adapters must outlive it.
+  Tensor bounds;                        // See ops::Attention.
+  Tensor outputs;                       // int64: the indices of the tokens whose predictions are wanted.
+  Tensor labels;                        // int64: the token that each output should predict. Undefined when generating.
+  std::vector<int64_t> output_rows;     // The Row::index of each output. Empty when generating.
+  std::vector<int64_t> output_answers;  // Which of its row's answers each output belongs to.
+  std::vector<AdapterRun> adapters;     // The runs cover the batch, in order. Their adapters must outlive it.
+
+  double temperature = 1;  // The labels' log-probabilities are those of the logits divided by this.
+  int64_t number = 0;      // Tells a step's batches apart, and is the same in each pass over the step.
 
   SharedPrefix prefix;
   Routing* routing = nullptr;  // This is set while the load of a mixture of experts is being balanced.
@@ -90,6 +94,7 @@ struct Packing {
   bool shares_trunks = false;   // A row's branches attend to its trunk. Otherwise each branch repeats the trunk.
   bool ends_in_target = false;  // A row's last token is not an input, as in a pretraining sample.
   const Adapter* adapter = &no_adapter();
+  double temperature = 1;
 };
 
 // Divides the rows into `count` parts of about the same number of tokens.

@@ -120,17 +120,18 @@ std::string draw_run(std::span<const Point> points, const Axis& x, const Axis& y
 }  // namespace
 
 std::string draw_chart(const Curve& curve, std::span<const History> runs) {
-  const auto is_there = [&](const Curve& each) {
+  const auto is_there = [&](const std::string& each) {
     return std::ranges::any_of(runs, [&](const History& run) { return !run.points(each).empty(); });
   };
-  const bool has_validation = curve.key == std::string_view(kLoss.key) && is_there(kValidationLoss);
-  if (!is_there(curve) && !has_validation) return "";
-  const std::vector<Curve> curves = has_validation ? std::vector{curve, kValidationLoss} : std::vector{curve};
+  const std::string validation = kValidationPrefix + curve.key;
+  const bool has_validation = is_there(validation);
+  if (!is_there(curve.key) && !has_validation) return "";
+  const std::vector<std::string> curves = has_validation ? std::vector{curve.key, validation} : std::vector{curve.key};
   Extent steps{0, 1}, values;
   for (const History& run : runs) {
     // Every chart spans all the training steps, so that the charts line up.
     if (!run.points(kLoss).empty()) steps.add(run.points(kLoss).back().step);
-    for (const Curve& each : curves) {
+    for (const std::string& each : curves) {
       for (const Point& point : run.points(each)) {
         steps.add(point.step);
         if (is_drawable(point.value)) values.add(point.value);

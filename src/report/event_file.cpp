@@ -79,7 +79,7 @@ EventFile::EventFile(const fs::path& folder, int64_t first_step)
 
 void EventFile::record(const Json& line) {
   std::string summary;
-  for (const Curve& curve : kCurves) {
+  for (const Curve& curve : curves_for(line)) {
     if (const std::optional<double> value = curve.value_in(line)) {
       summary += bytes_field(kSummaryValue,
                              bytes_field(kValueTag, curve.tag) + float_field(kValueNumber, static_cast<float>(*value)));

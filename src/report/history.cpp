@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include <set>
 #include <sstream>
 
 #include "base/error.h"
@@ -36,13 +37,41 @@ void add_metrics(const fs::path& path, History& history) {
     if (line.is_discarded() && lines.eof()) break;  // The last line is still being written, or was truncated.
     if (!line.contains("step") || !line["step"].is_number_unsigned())
       throw InputError("{}:{}: must be a JSON object with a whole number as its `step`", path.string(), number);
-    for (const Curve& curve : kCurves) {
+    for (const Curve& curve : curves_for(line)) {
+      if (std::ranges::count(history.curves, curve.key, &Curve::key) == 0) history.curves.push_back(curve);
       if (const std::optional<double> value = curve.value_in(line))
-        history.curves[curve.key].push_back({line["step"].get<double>(), *value});
+        history.values[curve.key].push_back({line["step"].get<double>(), *value});
     }
     history.skipped_steps += line.contains("skipped") ? 1 : 0;
     history.tokens += Curve{.key = "tokens"}.value_in(line).value_or(0);
     history.seconds += Curve{.key = "seconds"}.value_in(line).value_or(0);
+  }
+}
+
+RewardedGroup group_of(const Json& line) {
+  const Json& prompt = line.at("prompt");
+  const Json& question = prompt.is_array() && !prompt.empty() ? prompt.back().at("content") : prompt;
+  RewardedGroup group{line.at("step"), question.is_string() ? question.get<std::string>() : ""};
+  for (const Json& each : line.at("completions")) {
+    group.completions.push_back(
+        {each.at("text").get<std::string>() + (each.at("truncated").get<bool>() ? "…" : ""),
+         each.at("reward").is_null() ? std::nullopt : std::optional(each["reward"].get<double>())});
+  }
+  return group;
+}
+
+void add_groups(const fs::path& path, History& history) {
+  const std::string text = read_file(path);
+  std::istringstream whole_lines(text.substr(0, text.rfind('\n') + 1));
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(whole_lines, line);) lines.push_back(std::move(line));
+  if (lines.empty()) return;
+  for (const size_t index : std::set<size_t>{0, lines.size() / 2, lines.size() - 1}) {
+    try {
+      history.groups.push_back(group_of(Json::parse(lines[index])));
+    } catch (const Json::exception&) {
+      throw InputError("{}:{}: is not a step's completions; remove the line", path.string(), index + 1);
+    }
   }
 }
 
@@ -52,7 +81,6 @@ History History::read_metrics(const fs::path& folder) {
   if (!fs::is_regular_file(folder / "metrics.jsonl"))
     throw InputError("{}: has no metrics.jsonl; name the folder that was a run's {}", folder.string(), spell("output"));
   History history{.name = without_home_folders(folder.string())};
-  for (const Curve& curve : kCurves) history.curves[curve.key] = {};
   add_metrics(folder / "metrics.jsonl", history);
   return history;
 }
@@ -60,6 +88,7 @@ History History::read_metrics(const fs::path& folder) {
 History History::read(const fs::path& folder) {
   History history = read_metrics(folder);
   if (fs::exists(folder / "run.yaml")) read_settings(folder / "run.yaml", history);
+  if (fs::exists(folder / kCompletionsFile)) add_groups(folder / kCompletionsFile, history);
   return history;
 }
 

@@ -24,10 +24,26 @@ struct Samples {
   bool has_before = true;
 };
 
+// Each of its lines has a step's first prompt, and that prompt's completions with their rewards.
+inline constexpr const char* kCompletionsFile = "completions.jsonl";
+
+struct RewardedGroup {
+  struct Completion {
+    std::string text;
+    std::optional<double> reward;
+  };
+
+  int64_t step = 0;
+  std::string prompt;
+  std::vector<Completion> completions;
+};
+
 struct History {
   std::string name;
   std::vector<std::pair<std::string, std::string>> settings;  // The non-null settings, in run.yaml's order.
-  std::map<std::string, std::vector<Point>> curves;           // These are indexed by Curve::key.
+  std::vector<Curve> curves;
+  std::map<std::string, std::vector<Point>> values;  // These are indexed by Curve::key.
+  std::vector<RewardedGroup> groups;                 // Those of the first, the middle and the last step.
   int64_t skipped_steps = 0;
   double tokens = 0;
   double seconds = 0;
@@ -37,7 +53,9 @@ struct History {
   static History read(const fs::path& folder);
   static History read_metrics(const fs::path& folder);  // It leaves out the settings.
 
-  const std::vector<Point>& points(const Curve& curve) const { return curves.at(curve.key); }
+  std::vector<Point> points(const std::string& key) const {
+    return values.contains(key) ? values.at(key) : std::vector<Point>();
+  }
 };
 
 }  // namespace graft::report

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
+#include <utility>
+
 #include "report/chart.h"
 
 namespace graft::report {
@@ -87,14 +90,32 @@ std::string summary_table(std::span<const History> runs) {
   return table("runs", rows);
 }
 
+std::string cell(const std::string& text, size_t rows = 1) {
+  constexpr size_t kLongestText = 1000;
+  const std::string start = fmt::format("{:.{}}", text, kLongestText);
+  return fmt::format("<td{}>{}{}</td>", rows > 1 ? fmt::format(" rowspan=\"{}\"", rows) : "", escaped(start),
+                     start.size() < text.size() ? "…" : "");
+}
+
+std::string completions_table(const History& run, size_t index) {
+  if (run.groups.empty()) return "";
+  std::string rows =
+      R"(<tr><th style="width: 3em">Step<th style="width: 30%">Prompt<th>Completion<th style="width: 4em">Reward</tr>)";
+  for (const RewardedGroup& group : run.groups) {
+    const size_t count = group.completions.size();
+    for (std::string opening = cell(std::to_string(group.step), count) + cell(group.prompt, count);
+         const auto& [text, reward] : group.completions)
+      rows += fmt::format("<tr>{}{}{}</tr>\n", std::exchange(opening, ""), cell(text),
+                          cell(reward ? fmt::format("{:.3g}", *reward) : "none"));
+  }
+  return fmt::format(
+      "<section class=\"samples\"><h2>Completions of <span class=\"run{}\">{}</span></h2>\n{}</section>\n", index,
+      escaped(run.name), table(fmt::format("completions{}", index), rows));
+}
+
 std::string samples_table(const History& run, size_t index) {
-  static constexpr size_t kLongestText = 1000;
   const Samples& samples = run.samples;
   if (samples.rows.empty()) return "";
-  const auto cell = [](const std::string& text) {
-    const std::string start = fmt::format("{:.{}}", text, kLongestText);
-    return fmt::format("<td>{}{}</td>", escaped(start), start.size() < text.size() ? "…" : "");
-  };
   std::string rows =
       fmt::format("<tr><th>Prompt<th>The row's answer{}<th>After</tr>\n", samples.has_before ? "<th>Before" : "");
   for (const Sample& sample : samples.rows) {
@@ -151,11 +172,14 @@ std::string draw_page(std::span<const History> runs) {
                         colour_of(i));
   }
   html += "</style>\n<h1>Graft report</h1>\n" + summary_table(runs) + "<main>\n";
-  for (const Curve& curve : kCurves) {
-    if (curve.key != std::string_view(kValidationLoss.key)) html += draw_chart(curve, runs);
+  std::set<std::string> drawn;
+  for (const History& run : runs) {
+    for (const Curve& curve : run.curves) {
+      if (!curve.key.starts_with(kValidationPrefix) && drawn.insert(curve.key).second) html += draw_chart(curve, runs);
+    }
   }
   html += "</main>\n";
-  for (size_t i = 0; i < runs.size(); ++i) html += samples_table(runs[i], i);
+  for (size_t i = 0; i < runs.size(); ++i) html += samples_table(runs[i], i) + completions_table(runs[i], i);
   return html + settings_tables(runs) + "</html>\n";
 }
 

@@ -187,7 +187,7 @@ class Mlflow final : public Tracker {
 
   void add_metrics(const Json& line, Json& metrics) const {
     const auto step = line.at("step").get<int64_t>();
-    for (const report::Curve& curve : report::kCurves) {
+    for (const report::Curve& curve : report::curves_for(line)) {
       const std::optional<double> value = curve.value_in(line);
       if (!value || (last_steps_.contains(curve.tag) && step <= last_steps_.at(curve.tag))) continue;
       metrics.push_back({{"key", curve.tag},

@@ -19,27 +19,18 @@ constexpr const char* kRelay =
 constexpr double kSecondsToStart = 10;   // From its own start. Python takes a few seconds to import the package.
 constexpr double kSecondsToFinish = 15;  // From the run's end, if W&B has answered.
 
-// The Python API and the wheel's commands set GRAFT_PYTHON to their own interpreter.
-ChildProcess::Command python_command(const std::string& code) {
-  Variables variables = environment();
-  const std::string python = variables.contains("GRAFT_PYTHON") ? variables["GRAFT_PYTHON"] : "python3";
-  // With -c, Python would import from the current folder, where W&B keeps a folder named wandb.
-  const std::string safe_code = "import sys; sys.path[:] = filter(None, sys.path)\n" + code;
-  return {.program = "/usr/bin/env", .arguments = {python, "-c", safe_code}, .variables = std::move(variables)};
-}
-
 void wait_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
 
 class Wandb final : public Tracker {
  public:
   explicit Wandb(const TrackedRun& run) {
     Json curves;
-    for (const report::Curve& curve : report::kCurves)
-      curves.push_back({curve.tag, curve.key, curve.divisor != nullptr ? curve.divisor : ""});
+    for (const report::Curve& curve : report::common_curves()) curves.push_back({curve.tag, curve.key, curve.divisor});
     const Json described = {{"id", run.id},
                             {"name", run.name},
                             {"settings", run.settings},
                             {"curves", curves},
+                            {"bookkeeping", report::kBookkeeping},
                             {"metrics", (run.folder / "metrics.jsonl").string()}};
     if (!tell(described.dump(-1, ' ', true, Json::error_handler_t::replace))) throw Error("out of memory");
     ChildProcess::Command command = python_command(kRelay);

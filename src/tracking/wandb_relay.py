@@ -18,10 +18,15 @@ def given_lines() -> list[str]:
     return os.pread(0, 1 << 24, 0).decode().splitlines()
 
 
-def point_of(line: dict[str, Any], curves: list[list[str]]) -> dict[str, float]:
+def point_of(line: dict[str, Any], curves: list[list[str]], bookkeeping: list[str]) -> dict[str, float]:
+    """The common curves have tags of their own, and an objective's metrics keep their names."""
+    known = {key for _, key, _ in curves} | set(bookkeeping)
+    own = [
+        [f"eval/{key[5:]}" if key.startswith("eval_") else f"train/{key}", key, ""] for key in line if key not in known
+    ]
     return {
         tag: float(line[key]) / (float(line[divisor]) or float("nan") if divisor else 1)
-        for tag, key, divisor in curves
+        for tag, key, divisor in curves + own
         if key in line and (not divisor or divisor in line)
     }
 
@@ -43,7 +48,7 @@ def main() -> None:
             *lines, text = (text + metrics.read()).split("\n")
             for line in map(json.loads, lines):
                 if line["step"] > last_step:
-                    run.log(point_of(line, given["curves"]) | {STEP: line["step"]})
+                    run.log(point_of(line, given["curves"], given["bookkeeping"]) | {STEP: line["step"]})
             if ending:
                 break
             time.sleep(0.2)

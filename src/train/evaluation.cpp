@@ -7,12 +7,13 @@ namespace {
 
 constexpr size_t kRowsAtOnce = 256;  // Packing takes time that is quadratic in the rows.
 
-// Reads the next rows, as whole groups, and advances `next` past them.
-std::vector<data::Example> next_rows(const Examples& examples, size_t& next, size_t group_size, int64_t most_tokens) {
+// Reads the next rows, as whole groups, and advances `next` past them. The number of ranks has no say in
+// where they end, because some objectives compare the rows of one step with each other.
+std::vector<data::Example> next_rows(const Examples& examples, size_t& next, size_t group_size) {
   std::vector<data::Example> rows;
   int64_t tokens = 0;
   while (next < examples.count &&
-         ((rows.size() < kRowsAtOnce && tokens < most_tokens) || rows.size() % group_size != 0)) {
+         ((rows.size() < kRowsAtOnce && tokens < kChunkTokens) || rows.size() % group_size != 0)) {
     rows.push_back(examples.at(next++));
     tokens += rows.back().size();
   }
@@ -29,7 +30,7 @@ Evaluation evaluate(const model::Schedule& schedule, const Examples& examples, c
   double divisor = 0;
   Evaluation result;
   for (size_t next = 0; next < examples.count;) {
-    const StepRows rows(next_rows(examples, next, group_size, kChunkTokens * data.size()), [](size_t) { return 0; });
+    const StepRows rows(next_rows(examples, next, group_size), [](size_t) { return 0; });
     const Step step(rows, packing, objective.rows_together(), schedule.backend, data);
     const StepSums sums(objective, objective.begin_step(step, schedule), schedule.backend);
     for (size_t chunk = 0; chunk < step.chunks(); ++chunk) {
@@ -38,7 +39,7 @@ Evaluation evaluate(const model::Schedule& schedule, const Examples& examples, c
       const int64_t rounds = agreed_signal ? ops::max_over(data, std::ssize(batches)) : std::ssize(batches);
       for (int64_t round = 0; round < rounds; ++round) {
         if (const int signal = agreed_signal ? agreed_signal() : 0; signal != 0) return {.signal = signal};
-        if (round < std::ssize(batches)) sums.add(batches[round], schedule.log_probabilities(batches[round]));
+        if (round < std::ssize(batches)) sums.add_loss(schedule.loss(batches[round], sums.batch_loss()));
       }
     }
     totals.add_(sums.sums());

@@ -5,8 +5,6 @@
 
 namespace graft::train {
 
-using Metrics = std::vector<std::pair<std::string, double>>;
-
 struct Evaluation {
   double loss = 0;
   int64_t trained_tokens = 0;

@@ -20,6 +20,11 @@ std::optional<double> optional_of(const Json& value) {
   return value.is_null() ? std::nullopt : std::optional(value.get<double>());
 }
 
+std::optional<double> metric_named(const Metrics& metrics, const std::string& name) {
+  const auto found = std::ranges::find(metrics, name, &Metrics::value_type::first);
+  return found != metrics.end() && std::isfinite(found->second) ? std::optional(found->second) : std::nullopt;
+}
+
 }  // namespace
 
 bool awaits_validation(const Checkpoint& checkpoint) { return checkpoint.state.value("validation_pending", false); }
@@ -41,7 +46,8 @@ std::vector<std::pair<std::string, Tensor>> Loop::optimizer_buffers() const {
   return buffers;
 }
 
-void Loop::save() const {
+void Loop::save() {
+  saved_step_ = state_.step;
   const FlatParameters& parameters = trainer_.parameters();
   if (!std::isfinite(parameters.norm(parameters.weights()).item<double>())) {
     throw Error("the weights overflowed by step {}, so they weren't saved; lower {}", state_.step, spell("lr"));
@@ -57,6 +63,8 @@ void Loop::save() const {
                 {"evaluations_since_best", state_.evaluations_since_best},
                 {"start_loss", or_null(state_.start_loss)},
                 {"start_eval_loss", or_null(state_.start_eval_loss)},
+                {"eval_headline", or_null(state_.eval_headline)},
+                {"start_eval_headline", or_null(state_.start_eval_headline)},
                 {"validation_pending", state_.validation_pending},
                 {"run", hooks_.run_state}};
   if (const auto& scaler = settings_.scaler)
@@ -86,7 +94,10 @@ void Loop::restore(const Checkpoint& checkpoint) {
             saved.at("evaluations_since_best"),
             optional_of(saved.value("start_loss", Json())),
             optional_of(saved.value("start_eval_loss", Json())),
+            optional_of(saved.value("eval_headline", Json())),
+            optional_of(saved.value("start_eval_headline", Json())),
             awaits_validation(checkpoint)};
+  saved_step_ = state_.step;
   if (auto& scaler = settings_.scaler) {
     scaler->scale = saved.at("scaler").at("scale");
     scaler->clean_steps = saved.at("scaler").at("clean_steps");
@@ -111,7 +122,7 @@ bool Loop::finished() const {
 // Packs the next step's rows while the device works on this step.
 void Loop::prepare_next() {
   next_.reset();
-  if (state_.step >= settings_.steps) return;
+  if (state_.step >= settings_.steps || settings_.steps_per_rollout > 0) return;
   try {
     next_ = trainer_.prepare(hooks_.rows(state_.step + 1));
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
@@ -124,8 +135,8 @@ std::string Loop::take_step() {
   const Stopwatch watch;
   kernels::AdamWStep update = settings_.update(state_.step, state_.updates);
   update.step = state_.updates + 1;
+  const Step prepared = next_ ? *std::move(next_) : trainer_.prepare(hooks_.rows(state_.step + 1));
   const int64_t step = ++state_.step;
-  const Step prepared = next_ ? *std::move(next_) : trainer_.prepare(hooks_.rows(step));
   state_.consumed_samples += prepared.rows();
   std::optional<LossScaler>& scaler = settings_.scaler;
   const QueuedStep queued =
@@ -164,22 +175,29 @@ std::string Loop::take_step() {
           step, state_.skipped_in_a_row, spell("lr"));
     }
   }
-  return fmt::format("loss {:.4f}  {:.0f} tokens/s", report.loss, static_cast<double>(report.tokens) / seconds);
+  const std::optional<double> headline = metric_named(report.metrics, settings_.headline);
+  return fmt::format("loss {:.4f}{}  {:.0f} tokens/s", report.loss,
+                     headline ? fmt::format("  {} {:.3f}", settings_.headline, *headline) : "",
+                     static_cast<double>(report.tokens) / seconds);
 }
 
 // Returns the signal that cut the validation short, or 0.
 int Loop::validate() {
-  const Evaluation evaluation = trainer_.evaluate(hooks_.validation(state_.step), hooks_.signal);
+  const Evaluation evaluation = hooks_.validate(state_.step);
   if (evaluation.signal != 0) return evaluation.signal;
   const double loss = evaluation.loss;
   Json line = {{"step", state_.step}, {"eval_loss", number(loss)}};
   for (const auto& [name, value] : evaluation.metrics) line["eval_" + name] = number(value);
   hooks_.record(std::move(line));
-  log::info("step {}: validation loss {:.4f}", state_.step, loss);
+  const std::optional<double> headline = metric_named(evaluation.metrics, settings_.headline);
+  log::info("step {}: validation loss {:.4f}{}", state_.step, loss,
+            headline ? fmt::format(", {} {:.3f}", settings_.headline, *headline) : "");
+  if (!best_weights_.defined()) state_.eval_headline = headline;
   state_.validation_pending = false;
   state_.eval_loss = std::isfinite(loss) ? std::optional(loss) : std::nullopt;
   if (state_.step == 0) {
     state_.start_eval_loss = state_.best_eval_loss = state_.eval_loss;
+    state_.start_eval_headline = state_.eval_headline = headline;
     return 0;
   }
   if (!state_.eval_loss && !(best_weights_.defined() && state_.best_eval_loss)) {
@@ -190,6 +208,7 @@ int Loop::validate() {
   if (!state_.eval_loss || (state_.best_eval_loss && loss >= *state_.best_eval_loss)) return 0;
   state_.best_eval_loss = loss;
   state_.best_step = state_.step;
+  state_.eval_headline = headline;
   state_.evaluations_since_best = 0;
   if (best_weights_.defined()) best_weights_.copy_(trainer_.parameters().weights());
   return 0;
@@ -213,8 +232,20 @@ void Loop::take_best_weights() {
 }
 
 int Loop::run() {
+  try {
+    return take_steps();
+  } catch (const RolloutError& error) {
+    if (state_.step == 0) throw;
+    if (saved_step_ != state_.step) save();
+    trainer_.agree_on_signal(0);  // A rank that failed now would end the first one before it had finished saving.
+    throw Error("{}. The checkpoint of step {} is saved, and {} continues from it", error.what(), state_.step,
+                spell("resume"));
+  }
+}
+
+int Loop::take_steps() {
   // A signal here needs no checkpoint: either no step has been taken, or the run has just been restored from one.
-  if (state_.step == 0 && settings_.validates_start && hooks_.validation) {
+  if (state_.step == 0 && settings_.validates_start && hooks_.validate) {
     if (const int signal = validate(); signal != 0) return signal;
   } else if (state_.validation_pending) {
     if (const int signal = finish_step(); signal != 0) return signal;
@@ -226,11 +257,12 @@ int Loop::run() {
   while (!finished()) {
     const std::string note = take_step();
     progress.update(state_.step, note);
-    state_.validation_pending = hooks_.validation && (due(settings_.eval_every) || finished());
+    state_.validation_pending = hooks_.validate && (due(settings_.eval_every) || finished());
     if (const int signal = finish_step(); signal != 0) {
       save();
       return signal;
     }
+    if (settings_.steps_per_rollout > 1 && !due(settings_.steps_per_rollout) && !finished()) continue;
     // Signals and clocks are each rank's own, but all must stop and save at one step.
     const bool overdue = settings_.save_every == 0 && since_save.seconds() > kSecondsBetweenSaves;
     const Tensor agreed = at::tensor({hooks_.signal(), overdue ? 1 : 0});

@@ -18,14 +18,19 @@ struct LoopSettings {
   int64_t save_every = 0;  // 0 means every ten minutes.
   bool ends_with_checkpoint = true;
   bool validates_start = false;  // Also validate before step 1. The starting weights can then be the best.
+  // If it isn't 0, the model samples its own rows, and this many steps train on each sample. Checkpoints come only
+  // between samples, so the intervals above must be multiples of it.
+  int64_t steps_per_rollout = 0;
+  std::string headline;  // The metric, if any, that is shown beside the loss.
 };
 
 // Where the loop gets its rows, and where its results go.
 struct LoopHooks {
-  // The rows are a function of the step alone, so the step number is all the data state that a checkpoint needs.
+  // The rows are a function of the step and the weights alone, so the step number is all the data state that a
+  // checkpoint needs.
   std::function<StepRows(int64_t step)> rows;
   std::function<std::string(int64_t step)> name_rows;
-  std::function<Examples(int64_t step)> validation;  // It may be empty.
+  std::function<Evaluation(int64_t step)> validate;  // It may be empty.
   std::function<void(Json line)> record;
   // It may be empty. Every rank calls it, after the step's validation and before its checkpoint.
   std::function<void(const Trainer& trainer, int64_t step)> after_step;
@@ -58,7 +63,8 @@ class Loop {
     int64_t evaluations_since_best = 0;
     std::optional<double> start_loss;       // Step 1's loss, which is that of the starting weights.
     std::optional<double> start_eval_loss;  // The validation loss before step 1.
-    bool validation_pending = false;        // A signal came before this step's validation was finished.
+    std::optional<double> eval_headline, start_eval_headline;
+    bool validation_pending = false;  // A signal came before this step's validation was finished.
   };
 
   Loop(Trainer& trainer, const Checkpoints& checkpoints, const LoopSettings& settings, LoopHooks hooks);
@@ -71,12 +77,13 @@ class Loop {
 
  private:
   bool finished() const;
+  int take_steps();
   std::string take_step();
   void prepare_next();
   int validate();
   int finish_step();
   void take_best_weights();
-  void save() const;
+  void save();
   std::vector<std::pair<std::string, Tensor>> optimizer_buffers() const;
 
   Trainer& trainer_;
@@ -84,6 +91,7 @@ class Loop {
   LoopSettings settings_;
   LoopHooks hooks_;
   State state_;
+  int64_t saved_step_ = 0;
   std::optional<Step> next_;
   Tensor best_weights_;  // These are kept only with a patience.
 };

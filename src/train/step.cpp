@@ -40,8 +40,15 @@ std::vector<model::Batch> Step::pack(const std::vector<data::Example>& examples,
   }
   std::vector<model::Batch> batches =
       model::make_batches(model::divide_evenly(rows, data_->size())[data_->rank()], packing_);
-  for (model::Batch& batch : batches) batch.upload(*backend_);
+  for (auto number = static_cast<int64_t>(first_row) << 32; model::Batch& batch : batches) {
+    batch.number = number++;
+    batch.upload(*backend_);
+  }
   return batches;
+}
+
+Step Step::with_examples(Examples others) const {
+  return {{std::move(others), rows_.dropout_seed}, packing_, rows_together_, *backend_, *data_};
 }
 
 std::vector<model::Batch> Step::batches(size_t chunk) const {

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "model/schedule/schedule.h"
+#include "train/rollouts.h"
 
 namespace graft::train {
 
@@ -35,6 +36,7 @@ struct StepRows {
 
   Examples examples;
   DropoutSeed dropout_seed;
+  std::shared_ptr<Rollouts> rollouts;  // It is null unless the model sampled the answers.
 };
 
 // A large step is divided into chunks of consecutive rows. Only the first and one other are in memory at a time, so
@@ -52,6 +54,13 @@ class Step {
   int64_t rows() const { return static_cast<int64_t>(rows_.examples.count); }
   int64_t tokens() const { return tokens_; }
   int64_t trained_tokens() const { return trained_tokens_; }
+
+  const Examples& examples() const { return rows_.examples; }
+  const std::shared_ptr<Rollouts>& rollouts() const { return rows_.rollouts; }
+  const model::Adapter& adapter() const { return *packing_.adapter; }
+  const parallel::Group& data_group() const { return *data_; }
+  // Returns a step of other rows, which is packed and divided as this one is.
+  Step with_examples(Examples others) const;
 
   size_t chunks() const { return chunk_ends_.size(); }
   // This rank's micro-batches of a chunk, on their way to the device. There may be none. They must be run in order.

@@ -23,6 +23,7 @@ model::Packing Trainer::packing(bool training) const {
   packing.in_pairs = training && settings_.overlap.batches;
   packing.documents = settings_.documents;
   packing.ends_in_target = settings_.rows_end_in_target;
+  settings_.objective->adjust(packing);
   return packing;
 }
 
@@ -74,23 +75,26 @@ QueuedStep Trainer::queue(const Step& step, const kernels::AdamWStep& update, do
   const Tensor loss_and_metrics = sums.sums() / sums.divisor();
   const Tensor loss = loss_and_metrics.slice(0, 0, 1);
   if (auxiliary.defined()) loss.add_(auxiliary);
-  const Tensor norm = parameters_.norm(parameters_.gradients()) / scale;
+  const double unscaling = scale / sums.gradient_factor();
+  const Tensor norm = parameters_.norm(parameters_.gradients()) / unscaling;
   std::vector<Tensor> figures = {loss_and_metrics, norm};
   if (settings_.counts_zeros) figures.push_back(parameters_.zeros(parameters_.gradients()));
 
   // This is the factor of PyTorch's clip_grad_norm_.
   const Tensor clipping = clip > 0 ? (clip / (norm + 1e-6)).clamp_max(1) : norm.new_ones({1});
   const Tensor skipped = (loss + norm).isfinite().logical_not();
-  optimizer_.step(update, (clipping / scale).masked_fill(skipped, NAN).to(at::kFloat));
+  optimizer_.step(update, (clipping / unscaling).masked_fill(skipped, NAN).to(at::kFloat));
   weights_changed();
-  return {step.tokens(), step.trained_tokens(), objective.metric_names(), at::cat(figures)};
+  return {step.tokens(), step.trained_tokens(), objective.metric_names(),
+          step.rollouts() ? step.rollouts()->metrics : Metrics(), at::cat(figures)};
 }
 
 StepReport QueuedStep::report() const {
   const Tensor on_host = figures.cpu();
   const std::span values(on_host.data_ptr<double>(), on_host.numel());
   size_t next = 0;
-  StepReport report{.loss = values[next++], .tokens = tokens, .trained_tokens = trained_tokens};
+  StepReport report{
+      .loss = values[next++], .tokens = tokens, .trained_tokens = trained_tokens, .metrics = known_metrics};
   for (const std::string& name : metric_names) report.metrics.emplace_back(name, values[next++]);
   report.gradient_norm = values[next++];
   report.applied = std::isfinite(report.loss + report.gradient_norm);

@@ -21,7 +21,8 @@ struct QueuedStep {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   std::vector<std::string> metric_names;
-  Tensor figures;  // Doubles: the loss, the metrics, the gradient's norm, and perhaps its number of zeros.
+  Metrics known_metrics;  // Those that didn't need the device.
+  Tensor figures;         // Doubles: the loss, the metrics, the gradient's norm, and perhaps its number of zeros.
 
   StepReport report() const;  // This waits for the device.
 };
@@ -60,6 +61,8 @@ class Trainer {
   int agree_on_signal(int own_signal) const;
 
   const model::Decoder& decoder() const { return decoder_; }
+  const model::Adapter& adapter() const { return adapter_; }
+  const ops::Backend& backend() const { return backend_; }
   const FlatParameters& parameters() const { return parameters_; }
   const AdamW& optimizer() const { return optimizer_; }
   parallel::Groups groups() const { return groups_; }

@@ -9,7 +9,7 @@ struct Margin {
   double absolute;
 
   // A loss that is NaN has risen by any margin.
-  bool is_exceeded(double start, double end) const { return !(end <= start * (1 + relative) + absolute); }
+  bool is_exceeded(double start, double end) const { return !(end <= start + std::abs(start) * relative + absolute); }
 };
 
 constexpr Margin kWorse{0.01, 0.005};
@@ -26,7 +26,8 @@ Verdict judge(const Trainer& trainer, const Loop::State& state, const LoopSettin
     if (*state.eval_loss < start) return {};
     if (kWorse.is_exceeded(start, *state.eval_loss)) verdict = {Kind::kWorseOnValidation, start, *state.eval_loss};
   }
-  if (!state.start_loss) return verdict;
+  // Sampled answers change with the weights, so there are no fixed rows to measure again.
+  if (!state.start_loss || settings.steps_per_rollout > 0) return verdict;
 
   // Losses of different steps differ by their rows, so the result is measured on the rows of step 1.
   const double start = *state.start_loss;

@@ -20,6 +20,7 @@ Options PreviewSpec::options() {
   data.declare_weights(all);
   text.declare_template(all);
   text.declare_tokens(all);
+  objective.declare_name(all);
   all.push_back({.name = "eval-data",
                  .target = &eval_data,
                  .help = "Validation data, to check and to compare with " + spell("data"),
@@ -28,7 +29,8 @@ Options PreviewSpec::options() {
   return all;
 }
 
-DataPreview preview_data(const PreviewSpec& spec) {
+DataPreview preview_data(PreviewSpec spec) {
+  spec.data.kind = spec.objective.row_kind();
   const fs::path folder = find_model(spec.model, hub::ModelFiles::kWithoutWeights).path;
   const model::Config config = model::read_config(folder);
   DataPreview preview{.text = load_model_text(folder, {}, spec.text)};

@@ -1,6 +1,7 @@
 // Reads and tokenises data as a fine-tuning run would, without the model's weights.
 #pragma once
 
+#include "workflows/fine_tune/objective_spec.h"
 #include "workflows/inputs/data_spec.h"
 #include "workflows/inputs/model_text.h"
 
@@ -10,6 +11,7 @@ struct PreviewSpec {
   std::string model;
   DataSpec data{.most_bad_rows_listed = SIZE_MAX};
   TextSpec text;
+  ObjectiveSpec objective;
   std::vector<std::string> eval_data;
   std::optional<int64_t> threads;
 
@@ -22,6 +24,6 @@ struct DataPreview {
   std::string summary;  // The totals, the sources' shares, and any overlap with the validation data.
 };
 
-DataPreview preview_data(const PreviewSpec& spec);
+DataPreview preview_data(PreviewSpec spec);
 
 }  // namespace graft::workflows

@@ -55,14 +55,19 @@ def test_built_in_configs_have_torchtunes_values(tune, real):
         listed.append((recipe, name))
     models = ("llama3_2/", "llama3_3/", "qwen2_5/1.5B")
     recipes = [name for name in files if re.fullmatch("(lora|full)_finetune_(single_device|distributed)", name)]
-    assert set(listed) == {(each, name) for each in recipes for name in files[each] if name.startswith(models)}
+    wanted = {(each, name) for each in recipes for name in files[each] if name.startswith(models)}
+    post_training = [name for name in files if "dpo" in name or "distillation" in name]
+    assert set(listed) == wanted | {
+        (each, name) for each in post_training for name in files[each] if name.startswith("llama3")
+    }
 
     ours = tune.probe({"arguments": [recipe, "--config", name]} for recipe, name in listed)
     from_files = tune.probe({"arguments": [recipe, "--config", files[recipe][name]]} for recipe, name in listed)
     theirs = real("resolve", [(Path(files[recipe][name]).read_text(), []) for recipe, name in listed])
     for built_in, from_file, expected in zip(ours, from_files, theirs, strict=True):
         assert from_file["config"] == expected
-        expected["profiler"] = {key: expected["profiler"][key] for key in ("_component_", "enabled")}
+        if "profiler" in expected:
+            expected["profiler"] = {key: expected["profiler"][key] for key in ("_component_", "enabled")}
         assert built_in["config"] == expected
 
 
@@ -279,3 +284,73 @@ def test_training_is_torchtunes(tune, real, models, data, tmp_path, case):
             # The keys' bias has almost no gradient, so Adam magnifies rounding there.
             if not key.endswith("k_proj.bias"):
                 assert (own[key] - value).norm() <= share * (value - before[key]).norm(), key
+
+
+PAIRS = [
+    "dataset=torchtune.datasets.preference_dataset",
+    "dataset.source=json",
+    "dataset.data_files={folder}/pairs.jsonl",
+]
+STACK_EXCHANGE = ["dataset.source=json", "dataset.data_files={folder}/pairs.jsonl"]
+DPO = ["lora_dpo_single_device", "--config", "llama3_1/8B_lora_dpo_single_device", "checkpointer.model_type=LLAMA3_2"]
+DPO += ["model._component_=torchtune.models.llama3_2.lora_llama3_2_1b", "gradient_accumulation_steps=2"]
+DISTIL = ["knowledge_distillation_single_device", "--config", "llama3_2/8B_to_1B_KD_lora_single_device", *ALPACA]
+DISTIL += ["teacher_model._component_=torchtune.models.llama3_2.llama3_2_1b", "gradient_accumulation_steps=1"]
+DISTIL += ["teacher_checkpointer.checkpoint_dir={teacher}", "teacher_checkpointer.checkpoint_files=[model.safetensors]"]
+DISTIL += ["checkpointer.model_type=LLAMA3_2", "teacher_checkpointer.model_type=LLAMA3_2"]
+POST_TRAINING = {
+    "dpo": [*DPO, *PAIRS, "loss.beta=0.05", "loss.label_smoothing=0.1"],
+    "rso": [*DPO, *STACK_EXCHANGE, "loss=torchtune.rlhf.loss.RSOLoss", "loss.gamma=0.02"],
+    "forward": [*DISTIL, "clip_grad_norm=0.002"],
+    "symmetric": [
+        *DISTIL,
+        "kd_loss=torchtune.modules.loss.SymmetricKLWithChunkedOutputLoss",
+        "kd_loss.sym_kd_ratio=0.3",
+    ],
+    "reverse": [*DISTIL, "kd_loss=torchtune.modules.loss.ReverseKLWithChunkedOutputLoss", "kd_ratio=0.8"],
+}
+
+
+@pytest.mark.parametrize("case", POST_TRAINING)
+def test_dpo_and_distillation_are_torchtunes(tune, real, models, data, tmp_path, case):
+    def pair(row, other):
+        chats = [
+            [{"role": "user", "content": row["instruction"]}, {"role": "assistant", "content": each["output"]}]
+            for each in (row, other)
+        ]
+        texts = {"question": row["instruction"], "response_j": row["output"], "response_k": other["output"]}
+        return {"chosen": chats[0], "rejected": chats[1]} if case == "dpo" else texts
+
+    write_rows(tmp_path / "pairs.jsonl", map(pair, alpaca_rows(80), alpaca_rows(80, seed=1)))
+    model, teacher = models["llama"], make_llama(tmp_path / "teacher", deviation=0.09)
+    command = ["run", *(word.format(data=data, folder=tmp_path, teacher=teacher) for word in POST_TRAINING[case])]
+    command += [
+        *model_overrides(model),
+        "checkpointer.checkpoint_files=[model.safetensors]",
+        *ADAPTER,
+        "optimizer.lr=3e-4",
+    ]
+    command += ["batch_size=2", "max_steps_per_epoch=20", "device=cpu", "dtype=fp32"]
+    ours, theirs, start = tmp_path / "ours", tmp_path / "theirs", tmp_path / "start" / "epoch_0" / "adapter_model.pt"
+    tune(*command, f"output_dir={ours}")
+    tune(*command, f"output_dir={tmp_path}/start", "optimizer.lr=0", "max_steps_per_epoch=1")
+    real(
+        "run",
+        [*command, f"tokenizer.special_tokens_path={model}/special_tokens.json", f"output_dir={theirs}"],
+        model,
+        start,
+    )
+
+    log, expected = read_log(ours), read_log(theirs)
+    assert len(log) == 20 and list(log[0]) == [name for name in expected[0] if not name.startswith("logits/")]
+    for line, other in zip(log, expected, strict=True):
+        for name in line.keys() & {"loss", "class_loss", "kd_loss", "lr"}:
+            assert line[name] == pytest.approx(other[name], abs=1e-4), line
+        assert line.get("grad_norm") == pytest.approx(other.get("grad_norm"), rel=1e-3)
+    before, own, other = (
+        torch.load(each) for each in (start, *(run / "epoch_0" / start.name for run in (ours, theirs)))
+    )
+    for key, value in other.items():
+        assert (own[key] - value).abs().max() <= 1e-3 and (own[key] - value).norm() <= 0.02 * (
+            value - before[key]
+        ).norm(), key

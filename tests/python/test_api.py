@@ -193,3 +193,27 @@ def test_the_example_notebook(tmp_path, smollm):
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert scores["exact_match"] >= 0.9 and scores["base"]["exact_match"] == 0
     assert (tmp_path / "tickets-gguf" / "Modelfile").exists()
+
+
+def test_a_reward_may_be_a_function_of_the_caller(tmp_path, model):
+    steps = []
+
+    def length(completions, trainer_state, **_):
+        steps.append(trainer_state.global_step)
+        return [len(text) / (2 - len(steps) % 3) for text in completions]
+
+    options = {
+        "model": model,
+        "data": ROWS,
+        "output": tmp_path / "run",
+        "objective": "grpo",
+        "max_completion_length": 4,
+    }
+    options |= {"max_steps": 2, "batch_size": 2, "reward": [length, "exact"]}
+    with pytest.raises(
+        api.Error, match=r"(?s)the reward length failed on data.*ZeroDivisionError.*checkpoint of step 1"
+    ):
+        api.train(**options)
+    steps[:] = [0, 0]
+    run = api.train(resume=True, **options)
+    assert steps[2:] == [1] and {"rewards/length/mean", "rewards/exact/mean"} <= run.metrics[-1].keys()

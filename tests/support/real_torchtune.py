@@ -89,7 +89,7 @@ def run(arguments, model, start):
     def shrunk(builder, **fixed):
         def build(**settings):
             built = builder(**shape, **fixed, **settings)
-            if start:
+            if start and torchtune.modules.peft.get_adapter_params(built):  # A teacher has no adapter.
                 weights = torch.load(start, weights_only=True, mmap=True)
                 assert set(weights) == set(torchtune.modules.peft.get_adapter_params(built))
                 built.load_state_dict(weights, strict=False)

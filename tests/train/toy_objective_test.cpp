@@ -116,7 +116,7 @@ TEST_F(ToyObjective, TheLoopTrainsValidatesAndRecordsIt) {
       trainer, checkpoints,
       {.steps = 10, .update = [](int64_t, int64_t) { return kernels::AdamWStep{0.01}; }, .ends_with_checkpoint = false},
       {.rows = [&](int64_t) { return rows; },
-       .validation = [&](int64_t) { return examples; },
+       .validate = [&](int64_t) { return trainer.evaluate(examples); },
        .record = [&](const Json& line) { lines.push_back(line); },
        .signal = [] { return 0; }})
       .run();

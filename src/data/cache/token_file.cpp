@@ -23,6 +23,7 @@ struct RecordHead {
   uint32_t ids;
   uint32_t labels;
   uint32_t branches;
+  int32_t answer;
   uint32_t trained;
   uint32_t longest_sequence;
   uint32_t text_bytes;
@@ -90,6 +91,7 @@ Example TokenFile::example_at(uint64_t offset) const {
   Example example{std::vector<int32_t>(head.ids), std::vector<int32_t>(head.ids)};
   const size_t bytes = head.ids * sizeof(int32_t);
   std::memcpy(example.ids.data(), &record[sizeof head], bytes);
+  example.answer = head.answer;
   example.branches.resize(head.branches);
   std::ranges::copy(record.substr(head.branches_offset(), head.text_offset() - head.branches_offset()),
                     reinterpret_cast<char*>(example.branches.data()));
@@ -145,6 +147,12 @@ void TokenWriter::add_row(const Example& example, bool was_cut, std::string_view
   add(Entry::kExample, example, place, file);
 }
 
+void TokenWriter::add_prompt(const Example& prompt, std::string_view reward_inputs, std::string_view place,
+                             size_t file) {
+  add(Entry::kExample, prompt, place, file);
+  if (!reward_inputs.empty()) add_text(Entry::kRewardInputs, reward_inputs, file);
+}
+
 void TokenWriter::add(Entry entry, const Example& example, std::string_view text, size_t file) {
   const bool is_named = file < label_.files.size() && text.starts_with(label_.files[file]);
   if (is_named) text.remove_prefix(label_.files[file].size());
@@ -155,6 +163,7 @@ void TokenWriter::add(Entry entry, const Example& example, std::string_view text
                         .ids = ids,
                         .labels = has_own_labels(example) ? ids : 0,
                         .branches = static_cast<uint32_t>(example.branches.size()),
+                        .answer = example.answer,
                         .trained = static_cast<uint32_t>(example.trained_tokens()),
                         .longest_sequence = static_cast<uint32_t>(example.longest_sequence()),
                         .text_bytes = static_cast<uint32_t>(text.size())};

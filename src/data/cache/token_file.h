@@ -15,7 +15,7 @@
 
 namespace graft::data {
 
-inline constexpr int kTokenFileVersion = 2;
+inline constexpr int kTokenFileVersion = 3;
 
 // The kind of a record. Every record has a text, and an example also has tokens.
 enum class Entry : uint32_t {
@@ -23,7 +23,8 @@ enum class Entry : uint32_t {
   kCut,
   kDropped,
   kBlank,
-  kBad,  // The text says what is wrong with a skipped row.
+  kBad,           // The text says what is wrong with a skipped row.
+  kRewardInputs,  // The text is JSON that belongs to the example before it.
   kNotice,
   kWarning,
   kEnd,  // The last record, which is followed by the checksum.
@@ -95,6 +96,8 @@ class TokenWriter {
   void add_text(Entry entry, std::string_view text, size_t file = 0) { add(entry, {}, text, file); }
   // Adds the row as an example, unless it has nothing to learn. `was_cut` says that it was truncated.
   void add_row(const Example& example, bool was_cut, std::string_view place, size_t file = 0);
+  // Adds an example that has no trained token. `reward_inputs` may be empty.
+  void add_prompt(const Example& prompt, std::string_view reward_inputs, std::string_view place, size_t file);
   int64_t count(Entry entry) const { return counts_[static_cast<size_t>(entry)]; }
   std::shared_ptr<const TokenFile> finish() &&;
 

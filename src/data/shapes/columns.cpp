@@ -75,7 +75,7 @@ Choice parse_choice(std::string_view entry) {
   }
   throw InputError(
       "{}: unknown key {:?}; write KEY=COLUMN, where KEY is prompt, input, completion, system, messages, tools, "
-      "history, reasoning, text, input_ids or labels",
+      "history, reasoning, text, input_ids, labels, chosen, rejected or label",
       spell("columns"), key);
 }
 
@@ -135,7 +135,7 @@ bool has_value(const Json& row, const std::string& name) { return find_value(row
 
 }  // namespace
 
-Columns::Columns(const ColumnOptions& options) : prompts_only_(options.prompts_only), ignored_(options.ignored) {
+Columns::Columns(const ColumnOptions& options) : ignored_(options.ignored) {
   std::vector<Choice> template_choices;
   if (!options.prompt_template.empty()) {
     const std::string column = rendered_prompt_column();
@@ -147,7 +147,7 @@ Columns::Columns(const ColumnOptions& options) : prompts_only_(options.prompts_o
     templates_.emplace_back(column, text::RowTemplate(options.completion_template, column));
     template_choices.push_back({"completion", column, &Layout::answer, Shape::kPair});
   }
-  const std::vector<Choice> choices = parse_choices(options.map, template_choices);
+  const std::vector<Choice> choices = parse_choices(take_preference_columns(options.map), template_choices);
   for (const Choice& choice : choices | std::views::drop(template_choices.size()))
     named_.push_back({choice.column, spell("columns")});
   for (const auto& [option, row_template] : templates_) {
@@ -167,26 +167,63 @@ Columns::Columns(const ColumnOptions& options) : prompts_only_(options.prompts_o
   }
 }
 
+// Returns the entries of the option that are left.
+std::string Columns::take_preference_columns(std::string_view map) {
+  const std::pair<std::string_view, PreferencePart> keys[] = {
+      {"chosen", PreferencePart::kChosen}, {"rejected", PreferencePart::kRejected}, {"label", PreferencePart::kLabel}};
+  std::string rest;
+  for (const auto piece : std::views::split(map, ',')) {
+    const std::string_view entry(piece.begin(), piece.end());
+    const size_t equals = entry.find('=');
+    const std::string column(equals == std::string_view::npos ? "" : trimmed(entry.substr(equals + 1)));
+    const auto* key = std::ranges::find_if(
+        keys, [&](const auto& each) { return same_name(each.first, trimmed(entry.substr(0, equals))); });
+    if (key == std::end(keys) || column.empty()) {
+      rest.append(entry).append(",");
+      continue;
+    }
+    if (!preference_columns_.emplace(key->second, column).second)
+      throw InputError("{}: {:?} is given twice", spell("columns"), key->first);
+    named_.push_back({column, spell("columns")});
+  }
+  return rest;
+}
+
+const Field* Columns::find(const Json& row, PreferencePart part) const {
+  if (const auto named = preference_columns_.find(part); named != preference_columns_.end())
+    return find_value(row, {named->second});
+  if (part == PreferencePart::kLabel) return find_value(row, {"label", "kto_tag"});
+  if (part == PreferencePart::kChosen)
+    return find_value(row, {"chosen", "chosen_response", "preferred_output", "chosen_ids"});
+  return find_value(row, {"rejected", "rejected_response", "non_preferred_output", "rejected_ids"});
+}
+
+bool Columns::has_completion_template() const {
+  return !templates_.empty() && templates_.back().first == rendered_completion_column();
+}
+
 bool Columns::is_known(std::string_view name) const {
   name = trimmed(name);
   const auto uses = [&](const Layout& layout) {
     return std::ranges::any_of(kParts, [&](Part part) { return same_name(layout.*part, name); });
   };
-  return !name.empty() && (std::ranges::any_of(layouts_, uses) || is_read_by_template(name) ||
-                           is_one_of(name, {"context", "system_prompt", "chosen", "rejected"}));
+  const auto is_named = [&](const Named& named) { return same_name(named.column, name); };
+  return !name.empty() &&
+         (std::ranges::any_of(layouts_, uses) || std::ranges::any_of(named_, is_named) || is_read_by_template(name) ||
+          is_one_of(name, {"context", "system_prompt", "chosen", "rejected"}));
 }
 
 bool Columns::is_read_by_template(std::string_view name) const {
   return std::ranges::any_of(templates_, [&](const auto& entry) { return entry.second.reads(name); });
 }
 
-void Columns::prepare(Json& row) const {
+void Columns::prepare(Json& row, Wanted wanted) const {
   for (Field& field : row.get_ref<Json::object_t&>()) {
     if (ignored_.names(field.first)) field.second = nullptr;
   }
   std::vector<std::string> rendered;
   for (const auto& [option, row_template] : templates_) {
-    if (prompts_only_ && option == rendered_completion_column()) continue;  // It is the last.
+    if (wanted == Wanted::kPrompt && option == rendered_completion_column()) continue;  // It is the last.
     for (const Field& field : row.get_ref<const Json::object_t&>()) {
       if (field.second.is_binary() && row_template.reads(field.first)) text_of(field);  // Throws, with the cause.
     }
@@ -219,12 +256,12 @@ const Layout* Columns::recognise_prompt(const Json& row) const {
   return found;
 }
 
-bool Columns::yields_to(const Columns& usual, const Json& row) const {
+bool Columns::yields_to(const Columns& usual, const Json& row, Wanted wanted) const {
   const auto recognises = [&](const Columns& columns) {
     try {
       Json prepared = row;
-      columns.prepare(prepared);
-      columns.recognise(prepared);
+      columns.prepare(prepared, wanted);
+      columns.recognise(prepared, wanted);
       return true;
     } catch (const InputError&) {
       return false;
@@ -233,8 +270,8 @@ bool Columns::yields_to(const Columns& usual, const Json& row) const {
   return !recognises(*this) && recognises(usual);
 }
 
-const Layout& Columns::recognise(const Json& row) const {
-  if (prompts_only_) {
+const Layout& Columns::recognise(const Json& row, Wanted wanted) const {
+  if (wanted == Wanted::kPrompt) {
     if (const Layout* layout = recognise_prompt(row)) return *layout;
     throw InputError("no prompt in a row with {}; fill it in, or name its column with {}, or make it with {}",
                      list_columns(row), spell("columns", "prompt=COLUMN"), spell("prompt-template"));

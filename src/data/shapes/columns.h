@@ -1,6 +1,8 @@
 // Which columns of a row mean what.
 #pragma once
 
+#include <map>
+
 #include <string>
 #include <vector>
 
@@ -39,8 +41,12 @@ struct ColumnOptions {
   std::string prompt_template;
   std::string completion_template;
   std::string ignored;
-  bool prompts_only = false;  // Rows are to be answered, so their own answers may be missing, and are never read.
 };
+
+// With kPrompt, a row is to be answered, so its own answer may be missing, and is never read.
+enum class Wanted { kAnswer, kPrompt };
+
+enum class PreferencePart { kChosen, kRejected, kLabel };
 
 class Columns {
  public:
@@ -59,18 +65,22 @@ class Columns {
   const std::vector<Named>& named() const { return named_; }
 
   // Empties the columns that are ignored, and adds what the templates make of the rest as columns of their own.
-  void prepare(Json& row) const;
+  void prepare(Json& row, Wanted wanted = Wanted::kAnswer) const;
   // Returns the first layout whose required columns have values in a prepared row.
-  const Layout& recognise(const Json& row) const;
+  const Layout& recognise(const Json& row, Wanted wanted = Wanted::kAnswer) const;
+  // Returns the layout of a prepared row's prompt, or null if it has none.
+  const Layout* recognise_prompt(const Json& row) const;
+  // Returns the field that holds a part of a preference row, or null.
+  const Field* find(const Json& row, PreferencePart part) const;
+  bool has_completion_template() const;
   // Whether only `usual` recognises the row. A run's remembered options don't apply to a file of a known shape
   // that lacks their columns.
-  bool yields_to(const Columns& usual, const Json& row) const;
-  bool prompts_only() const { return prompts_only_; }
+  bool yields_to(const Columns& usual, const Json& row, Wanted wanted = Wanted::kAnswer) const;
 
  private:
-  const Layout* recognise_prompt(const Json& row) const;
+  std::string take_preference_columns(std::string_view map);
 
-  bool prompts_only_;
+  std::map<PreferencePart, std::string> preference_columns_;  // Only those that the `columns` option names.
   IgnoredColumns ignored_;
   std::vector<std::pair<std::string, text::RowTemplate>> templates_;  // Each has the name of its option.
   std::vector<Layout> layouts_;

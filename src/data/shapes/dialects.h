@@ -15,6 +15,7 @@ struct Conversation {
     kNeedsTemplate,  // The row is not a single prompt and answer.
     kAsWritten,      // A completion continues its prompt.
     kOnNewLine,
+    kPlainText,  // It is one text in two parts, so it gets no template even if the model has one.
   };
 
   text::Chat chat;

@@ -125,4 +125,10 @@ bool only_repeats(const Json& value, const std::vector<std::string_view>& texts)
   return true;
 }
 
+void add_texts(const Json& value, std::vector<std::string_view>& texts) {
+  if (value.is_string()) texts.emplace_back(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return;
+  for (const Json& item : value) add_texts(item, texts);
+}
+
 }  // namespace graft::data

@@ -15,4 +15,7 @@ bool is_metadata(const Field& field);
 // and a prompt format's own words, as Alpaca's `text` is.
 bool only_repeats(const Json& value, const std::vector<std::string_view>& texts);
 
+// Adds every string that the value holds, at any depth.
+void add_texts(const Json& value, std::vector<std::string_view>& texts);
+
 }  // namespace graft::data

@@ -5,6 +5,7 @@
 
 #include "base/spelling.h"
 #include "data/shapes/content_parts.h"
+#include "data/shapes/metadata.h"
 #include "data/shapes/unread_columns.h"
 
 namespace graft::data {
@@ -13,7 +14,7 @@ namespace {
 // A row that remembers which of its columns were used, and the text that they held.
 class TrackedRow {
  public:
-  TrackedRow(const Json& row, const Columns& columns) : row_(row), columns_(columns) {
+  TrackedRow(const Json& row, const Columns& columns, Wanted wanted) : row_(row), columns_(columns), wanted_(wanted) {
     for (const Field& field : row.get_ref<const Json::object_t&>()) {
       if (!is_empty(field.second) && !columns.is_read_by_template(field.first)) unread_.push_back(&field);
     }
@@ -21,7 +22,7 @@ class TrackedRow {
 
   const IgnoredColumns& ignored() const { return columns_.ignored(); }
 
-  bool prompts_only() const { return columns_.prompts_only(); }
+  bool prompts_only() const { return wanted_ == Wanted::kPrompt; }
 
   // Returns one of the layout's required columns, and marks it as read.
   const Field& take(std::string_view name) { return use(find_value(row_, {name})); }
@@ -48,7 +49,7 @@ class TrackedRow {
   }
 
   void check_nothing_is_lost(const Layout& layout, bool ends_in_answer) const {
-    if (unread_.empty() || prompts_only()) return;  // A prediction is saved beside all of its row's columns.
+    if (unread_.empty() || prompts_only()) return;
     RowUse use{layout, unread_, {}, ends_in_answer};
     for (const Field* field : used_) add_texts(field->second, use.texts);
     check_unread_columns(use, row_, ignored());
@@ -61,36 +62,12 @@ class TrackedRow {
     return *field;
   }
 
-  static void add_texts(const Json& value, std::vector<std::string_view>& texts) {
-    if (value.is_string()) texts.emplace_back(value.get_ref<const std::string&>());
-    if (!value.is_structured()) return;
-    for (const Json& item : value) add_texts(item, texts);
-  }
-
   const Json& row_;
   const Columns& columns_;
+  Wanted wanted_;
   std::vector<const Field*> unread_;
   std::vector<const Field*> used_;
 };
-
-std::vector<int32_t> integers_of(const Field& field) {
-  const auto& [name, stored] = field;
-  const bool is_packed = stored.is_string() && trimmed(stored.get_ref<const std::string&>()).starts_with('[');
-  const Json parsed = is_packed ? parse_embedded_json(text_of(field), fmt::format("{:?}", name)) : Json();
-  const Json& list = is_packed ? parsed : stored;
-  if (!list.is_array()) throw InputError("{:?} is {}, but must be a list of integers", name, describe(list));
-  std::vector<int32_t> integers;
-  integers.reserve(list.size());
-  for (const Json& item : list) {
-    const double value = item.is_number() ? item.get<double>() : item.is_boolean() ? item.get<bool>() : NAN;
-    if (value != std::trunc(value) || std::abs(value) > std::numeric_limits<int32_t>::max()) {
-      throw InputError("{:?}[{}] is {}, but must be a 32-bit integer", name, integers.size(),
-                       item.is_number() ? item.dump() : std::string(describe(item)));
-    }
-    integers.push_back(static_cast<int32_t>(value));
-  }
-  return integers;
-}
 
 Example read_tokens(TrackedRow& row, const Layout& layout) {
   const Field& ids_field = row.take(layout.main);
@@ -130,11 +107,6 @@ Example read_tokens(TrackedRow& row, const Layout& layout) {
     }
   }
   return example;
-}
-
-bool holds_turns(const Json& value) {
-  const Json& first = value.is_array() && !value.empty() ? value[0] : value;
-  return first.is_object() && find_value(first, {"role", "from", "speaker"}) != nullptr;
 }
 
 void add_prompt(Conversation& conversation, TrackedRow& row, const Layout& layout) {
@@ -226,17 +198,41 @@ Conversation read_conversation(TrackedRow& row, const Layout& layout) {
 
 }  // namespace
 
-Record read_record(const Json& row, const Layout& layout, const Columns& columns) {
-  TrackedRow tracked(row, columns);
+std::vector<int32_t> integers_of(const Field& field) {
+  const auto& [name, stored] = field;
+  const bool is_packed = stored.is_string() && trimmed(stored.get_ref<const std::string&>()).starts_with('[');
+  const Json parsed = is_packed ? parse_embedded_json(text_of(field), fmt::format("{:?}", name)) : Json();
+  const Json& list = is_packed ? parsed : stored;
+  if (!list.is_array()) throw InputError("{:?} is {}, but must be a list of integers", name, describe(list));
+  std::vector<int32_t> integers;
+  integers.reserve(list.size());
+  for (const Json& item : list) {
+    const double value = item.is_number() ? item.get<double>() : item.is_boolean() ? item.get<bool>() : NAN;
+    if (value != std::trunc(value) || std::abs(value) > std::numeric_limits<int32_t>::max()) {
+      throw InputError("{:?}[{}] is {}, but must be a 32-bit integer", name, integers.size(),
+                       item.is_number() ? item.dump() : std::string(describe(item)));
+    }
+    integers.push_back(static_cast<int32_t>(value));
+  }
+  return integers;
+}
+
+bool holds_turns(const Json& value) {
+  const Json& first = value.is_array() && !value.empty() ? value[0] : value;
+  return first.is_object() && find_value(first, {"role", "from", "speaker"}) != nullptr;
+}
+
+Record read_record(const Json& row, const Layout& layout, const Columns& columns, Wanted wanted) {
+  TrackedRow tracked(row, columns, wanted);
   if (layout.shape == Shape::kChat || layout.shape == Shape::kPair) {
     Conversation conversation = read_conversation(tracked, layout);
     tracked.check_nothing_is_lost(layout, text::has_role(conversation.chat.messages.back(), "assistant"));
-    if (!columns.prompts_only()) check_answers(conversation);
+    if (wanted == Wanted::kAnswer) check_answers(conversation);
     return conversation;
   }
   Record record =
       layout.shape == Shape::kText ? Record(text_of(tracked.take(layout.main))) : read_tokens(tracked, layout);
-  if (!columns.prompts_only() && !tracked.take_training_mark()) record = Example();
+  if (wanted == Wanted::kAnswer && !tracked.take_training_mark()) record = Example();
   tracked.check_nothing_is_lost(layout, true);
   return record;
 }

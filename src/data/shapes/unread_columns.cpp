@@ -99,9 +99,9 @@ void refuse_preferences(const Json& row, const RowUse* use, const IgnoredColumns
     advice = spell("columns", shell_quoted(map)) + (names.empty() ? "" : " " + ignored.option_with(names));
   }
   throw UnreadPart(
-      "this is preference data, with {:?}, and supervised training can't learn from a comparison. To train "
+      "this is preference data, with {:?}, and supervised training can't learn from a comparison. Give {}; or to train "
       "on one answer alone, give {}",
-      chosen != nullptr ? chosen->first : names.front(), advice);
+      chosen != nullptr ? chosen->first : names.front(), spell("objective", "dpo"), advice);
 }
 
 void check_unread_columns(const RowUse& use, const Json& row, const IgnoredColumns& ignored) {
@@ -112,8 +112,8 @@ void check_unread_columns(const RowUse& use, const Json& row, const IgnoredColum
     if (use.layout.shape != Shape::kText && marks_answer_as_bad(*field)) {
       throw UnreadPart(
           "{:?} marks this answer as bad, so this is preference data, and supervised training would teach "
-          "the bad answers too. Keep only the good rows; or if the column means something else, give {}",
-          field->first, ignored.option_with({field->first}));
+          "the bad answers too. Give {}, or keep only the good rows; or if the column means something else, give {}",
+          field->first, spell("objective", "kto"), ignored.option_with({field->first}));
     }
     if (!has_no_members(field->second) && would_change(*field, use)) names.push_back(field->first);
   }

@@ -129,9 +129,16 @@ workflows::Observer metric_logger(const Recipe& recipe, const workflows::Plan& p
       log::info("{}|{}|Loss: {}", (step - 1) / steps_per_epoch + 1, step, python_text(line.at("loss")));
     if (step % recipe.log_every != 0) return;
     const double tokens_per_second = line.at("trained_tokens").get<double>() / line.at("seconds").get<double>();
-    Json values = {{"loss", line.at("loss")},
-                   {"lr", plan.loop.update(step, step).lr},  // torchtune logs the next step's rate.
-                   {"tokens_per_second_per_gpu", tokens_per_second / static_cast<double>(ranks)}};
+    Json values = {{"loss", line.at("loss")}};
+    if (recipe.kind.learning == Learning::kDistillation)
+      values.update({{"class_loss", line.at("class_loss")}, {"kd_loss", line.at("kd_loss")}});
+    values["lr"] = plan.loop.update(step, step).lr;  // torchtune logs the next step's rate.
+    values["tokens_per_second_per_gpu"] = tokens_per_second / static_cast<double>(ranks);
+    if (recipe.kind.learning == Learning::kDpo) {
+      for (const char* name : {"rewards/chosen", "rewards/rejected", "rewards/accuracies", "rewards/margins"})
+        values[name] = line.at(name);
+      values.update({{"log_probs/rejected", line.at("logps/rejected")}, {"log_probs/chosen", line.at("logps/chosen")}});
+    }
     if (recipe.optimizer.clip > 0) values["grad_norm"] = line.at("grad_norm");
     (*metrics)->write(step, values);
   };

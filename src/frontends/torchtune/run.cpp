@@ -95,7 +95,26 @@ workflows::FineTuneSpec spec_of(const Recipe& recipe, workflows::TrainingData da
   spec.recipe =
       workflows::RecipeSpec{.data = std::move(data),
                             .adam = {.beta1 = optimizer.beta1, .beta2 = optimizer.beta2, .epsilon = optimizer.epsilon},
-                            .cosine_cycles = optimizer.cycles};
+                            .cosine_cycles = optimizer.cycles,
+                            .objective = recipe.objective};
+  const std::string consulted = recipe.consulted_dir.empty() ? "" : fs::absolute(recipe.consulted_dir).string();
+  if (!consulted.empty() && !fs::exists(recipe.consulted_dir / "config.json")) {
+    throw InputError("{}.checkpoint_dir: {} has no config.json; `tune download` fetches a model",
+                     recipe.kind.full ? "ref_checkpointer" : "teacher_checkpointer", recipe.consulted_dir.string());
+  }
+  // The options record the objective, so that a resumed run is checked against it.
+  if (const auto* dpo = std::get_if<train::PairSettings>(&recipe.objective)) {
+    const bool is_hinge = dpo->terms[0].loss == train::PairSettings::Loss::kHinge;
+    spec.objective = {.name = "dpo",
+                      .beta = dpo->beta,
+                      .loss_types = {is_hinge ? "hinge" : "sigmoid"},
+                      .label_smoothing = dpo->label_smoothing};
+    spec.recipe->reference_model = consulted;
+  } else if (auto* distillation = std::get_if<train::DistillationSettings>(&*spec.recipe->objective)) {
+    spec.objective = {
+        .name = "distill", .beta = distillation->beta, .teacher = consulted, .kd_ratio = distillation->ratio};
+    distillation->torchtune_micro_batches = recipe.accumulation * data_ranks;
+  }
   return spec;
 }
 

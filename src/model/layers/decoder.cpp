@@ -9,9 +9,6 @@
 namespace graft::model {
 namespace {
 
-// An adapted head forms whole rows of logits. This many rows keep them small, and still repay reading the head.
-constexpr int64_t kLogitRows = 128;
-
 Tensor scaled(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
 
 Tensor finish_logits(const Config& config, const Tensor& product) {
@@ -127,15 +124,32 @@ ops::TokenLosses Decoder::losses(const Pass& outputs, const Tensor& x, int64_t f
   const ops::Range rows{first, x.size(0)};
   const Pass pass = outputs.over(adapter, rows.count, rows_of(outputs.dropout_seeds, rows));
   const Tensor labels = rows_of(pass.batch.labels, rows);
-  ops::HeadLoss loss{.cap = config.logit_cap, .weights = rows_of(weights, rows)};
-  if (!vocabulary.has_plain_head(adapter))
-    return ops::TokenLosses::of(at::cross_entropy_loss(logits(pass, x)[0], labels, {}, at::Reduction::None), loss);
-  const Tensor normed = scaled(final_norm(pass, x).value, config.logit_scale);
+  // With a temperature T, cap * tanh(z / cap) / T is the same as z / T under a cap of cap / T.
+  const double temperature = pass.batch.temperature;
+  ops::HeadLoss loss{.cap = config.logit_cap / temperature, .weights = rows_of(weights, rows)};
+  if (!vocabulary.has_plain_head(adapter)) {
+    const Tensor whole_rows = scaled(logits(pass, x)[0], 1 / temperature);
+    return ops::TokenLosses::of(at::cross_entropy_loss(whole_rows, labels, {}, at::Reduction::None), loss);
+  }
+  const Tensor normed = scaled(final_norm(pass, x).value, config.logit_scale / temperature);
   const ops::Weight head = vocabulary.head_under(adapter).weight;
   if (!vocabulary.is_sharded(adapter)) return pass.backend.head_loss(normed, head, labels, loss);
   loss.shards = &pass.group;
   return pass.backend.head_loss(ops::copy_to_shards(pass.group, normed), head,
                                 labels - vocabulary.embedding.partition.first_input(), loss);
+}
+
+Tensor Decoder::logits_of_rows(const Pass& outputs, const Tensor& x, int64_t first) const {
+  TORCH_INTERNAL_ASSERT(outputs.runs.size() == 1);
+  const ops::Range rows{first, x.size(0)};
+  return logits(outputs.over(*outputs.runs[0].adapter, rows.count, rows_of(outputs.dropout_seeds, rows)), x)[0];
+}
+
+bool Decoder::has_frozen_head(const Adapter& adapter) const {
+  const ops::Norm norm = final_norm.under(adapter);
+  const auto trains = [](const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); };
+  return vocabulary.has_plain_head(adapter) && !trains(vocabulary.head_under(adapter).weight.values) &&
+         !trains(norm.gain) && !trains(norm.bias);
 }
 
 int64_t Decoder::loss_chunk(const Adapter& adapter) const {

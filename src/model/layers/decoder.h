@@ -19,6 +19,9 @@ struct BasicParameter {
 using Parameter = BasicParameter<Tensor>;
 using ConstParameter = BasicParameter<const Tensor>;
 
+// Where whole rows of logits are formed, this many rows keep them small, and still repay reading the head.
+inline constexpr int64_t kLogitRows = 128;
+
 struct Decoder {
   Config config;
   Vocabulary vocabulary;
@@ -39,6 +42,10 @@ struct Decoder {
   ops::TokenLosses losses(const Pass& outputs, const Tensor& x, int64_t first, const Tensor& weights = {}) const;
   // For each of the batch's adapter runs, returns [its outputs, its vocabulary], or nothing if it has no outputs.
   std::vector<Tensor> logits(const Pass& outputs, const Tensor& x) const;
+  // The logits of such rows, [rows, vocabulary], which are differentiable.
+  Tensor logits_of_rows(const Pass& outputs, const Tensor& x, int64_t first) const;
+  // Whether the loss is fused, and nothing after the last stage trains.
+  bool has_frozen_head(const Adapter& adapter) const;
   int64_t loss_chunk(const Adapter& adapter) const;
 
   // The projections in the blocks.

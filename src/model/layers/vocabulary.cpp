@@ -63,10 +63,17 @@ Tensor Vocabulary::embed(const Pass& pass, const Adapter& adapter, const Tensor&
 Tensor Vocabulary::table_logits(const Pass& pass, const ops::Activation& x) const {
   const Adapter& adapter = *pass.runs.at(0).adapter;
   const AdaptedProjection table = head_under(adapter);
-  const Tensor logits = table.low_rank || at::GradMode::is_enabled()
-                            ? Linear{{{head.name, table.weight}}}(pass, x).value
-                            : pass.backend.project(x.value, std::array{&table.weight});
-  return is_sharded(adapter) ? head.partition.of_weight(/*transposed=*/true).gather(logits, pass.group) : logits;
+  const auto product = [&](const ops::Activation& input) {
+    return table.low_rank || at::GradMode::is_enabled() ? Linear{{{head.name, table.weight}}}(pass, input).value
+                                                        : pass.backend.project(input.value, std::array{&table.weight});
+  };
+  if (!is_sharded(adapter)) return product(x);
+  const Split by_column = head.partition.of_weight(/*transposed=*/true);
+  const Tensor shard = product(ops::copy_to_shards(pass.group, x.value));
+  return ops::differentiable(by_column.gather(data_of(shard), pass.group), {shard},
+                             [by_column, &group = pass.group](const Tensor& d_logits) {
+                               return std::vector{by_column.shard_of(d_logits, group)};
+                             });
 }
 
 Tensor Vocabulary::with_token_rows(const Pass& pass, const Adapter& adapter, const Tensor& x,

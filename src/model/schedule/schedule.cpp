@@ -42,12 +42,22 @@ class TrainingPass {
   // Runs the head forward and backward. Returns the loss, and keeps the gradient of the last stage's result.
   Tensor run_head(const BatchLoss& loss, double loss_scale) {
     const Tensor x = output_of(runs_.size() - 1).x;
-    if (!loss) return backpropagate_cross_entropy(x, {}, loss_scale);
-    // By the chain rule, any loss has the gradient of a cross-entropy that weighs token t by -d loss / d log p_t.
-    const Tensor log_probabilities = label_log_probabilities(schedule_.decoder, passes_.outputs, x).requires_grad_();
-    const Tensor value = loss(passes_.tokens.batch, log_probabilities);
+    if (loss.of_logits) return backpropagate_logits(x, loss.of_logits(passes_.tokens.batch), loss_scale);
+    if (!loss.of_labels) return backpropagate_cross_entropy(x, {}, loss_scale).sum;
+
+    // By the chain rule, any loss has the gradient of a cross-entropy that weighs token t by -d loss / d log p_t. If
+    // the head is frozen, that only scales row t of x's gradient, so the weights can be applied after a single pass.
+    const bool is_frozen = schedule_.decoder.has_frozen_head(*passes_.outputs.runs[0].adapter);
+    const Tensor log_probabilities = is_frozen ? backpropagate_cross_entropy(x, {}, loss_scale).each.neg()
+                                               : label_log_probabilities(schedule_.decoder, passes_.outputs, x);
+    const Tensor value = loss.of_labels(passes_.tokens.batch, log_probabilities.requires_grad_());
     value.backward();
-    backpropagate_cross_entropy(x, log_probabilities.grad().neg(), loss_scale);
+    const Tensor weights = log_probabilities.grad().neg();
+    if (is_frozen) {
+      x_.mul_(weights.unsqueeze(1));
+    } else {
+      backpropagate_cross_entropy(x, weights, loss_scale);
+    }
     return data_of(value);
   }
 
@@ -71,19 +81,39 @@ class TrainingPass {
     return runs_[i].finish_forward(/*feeds_next=*/true);
   }
 
-  Tensor backpropagate_cross_entropy(const Tensor& x, const Tensor& weights, double loss_scale) {
-    const Decoder& decoder = schedule_.decoder;
-    const int64_t chunk = decoder.loss_chunk(*passes_.outputs.runs[0].adapter);
-    std::vector<Tensor> losses, gradients;
+  // Calls backward(rows, first) for each run of x's rows, and collects their gradients in x_.
+  template <class Backward>
+  void backpropagate_by_rows(const Tensor& x, int64_t chunk, const Backward& backward) {
+    std::vector<Tensor> gradients;
     for (const Tensor& rows : x.split(chunk)) {
       ops::Inlet inlet;
-      const Tensor attached = inlet.attach(rows, schedule_.backend);
-      const Tensor sum = decoder.losses(passes_.outputs, attached, std::ssize(losses) * chunk, weights).sum;
-      (sum * loss_scale).backward();
-      losses.push_back(data_of(sum).view(1));
+      backward(inlet.attach(rows, schedule_.backend), std::ssize(gradients) * chunk);
       gradients.push_back(inlet.take_gradient());
     }
     x_ = gradients.size() == 1 ? gradients[0] : at::cat(gradients);
+  }
+
+  ops::TokenLosses backpropagate_cross_entropy(const Tensor& x, const Tensor& weights, double loss_scale) {
+    const Decoder& decoder = schedule_.decoder;
+    std::vector<Tensor> each, sums;
+    backpropagate_by_rows(x, decoder.loss_chunk(*passes_.outputs.runs[0].adapter),
+                          [&](const Tensor& rows, int64_t first) {
+                            const ops::TokenLosses losses = decoder.losses(passes_.outputs, rows, first, weights);
+                            (losses.sum * loss_scale).backward();
+                            each.push_back(losses.each);
+                            sums.push_back(data_of(losses.sum).view(1));
+                          });
+    return {each.size() == 1 ? each[0] : at::cat(each), at::cat(sums).sum()};
+  }
+
+  Tensor backpropagate_logits(const Tensor& x, const BatchLoss::OfLogits& loss_of, double loss_scale) {
+    std::vector<Tensor> losses;
+    backpropagate_by_rows(x, kLogitRows, [&](const Tensor& rows, int64_t first) {
+      const Tensor logits = schedule_.decoder.logits_of_rows(passes_.outputs, rows, first);
+      const auto [loss, gradient] = loss_of(first, data_of(logits));
+      logits.backward(loss_scale == 1 ? gradient : gradient.mul_(loss_scale));
+      losses.push_back(loss.view(1));
+    });
     return at::cat(losses).sum();
   }
 
@@ -134,6 +164,28 @@ Tensor Schedule::train(std::span<const Batch> batches, const BatchLoss& loss, do
   for (TrainingPass& pass : passes) pass.finish();
   if (block_done) block_done(0);
   return at::cat(losses).sum();
+}
+
+Tensor Schedule::loss(const Batch& batch, const BatchLoss& loss) const {
+  if (loss.of_labels) return loss.of_labels(batch, log_probabilities(batch));
+  if (!loss.of_logits) return log_probabilities(batch).sum().neg();
+  const BatchLoss::OfLogits loss_of = loss.of_logits(batch);
+  const auto logits_of = deferred_logits(batch);
+  std::vector<Tensor> losses;
+  const int64_t outputs = batch.outputs.numel();
+  for (int64_t first = 0; first < outputs; first += kLogitRows)
+    losses.push_back(loss_of(first, logits_of({first, std::min(kLogitRows, outputs - first)})).loss.view(1));
+  return at::cat(losses).sum();
+}
+
+std::function<Tensor(ops::Range)> Schedule::deferred_logits(Batch batch) const {
+  const at::NoGradGuard no_grad;
+  const auto kept = std::make_shared<const Batch>(std::move(batch));
+  const auto passes = std::make_shared<const BatchPasses>(*this, *kept);
+  return [&model = decoder, kept, passes, x = run_stages(*this, *passes)](ops::Range outputs) {
+    const at::NoGradGuard still_no_grad;
+    return model.logits_of_rows(passes->outputs, rows_of(x, outputs), outputs.first);
+  };
 }
 
 Tensor Schedule::log_probabilities(const Batch& batch) const {

@@ -15,10 +15,20 @@ struct Overlap {
   bool weights = false;  // A stage's last product is split by output, and each piece is all-reduced during the next.
 };
 
-// A batch's loss, as a differentiable scalar, from the log-probabilities of its labels: f32 [outputs].
-// An empty function stands for minus their sum, the cross-entropy. Its gradient is known in advance, so it takes one
-// pass through the head, where any other loss takes two.
-using BatchLoss = std::function<Tensor(const Batch& batch, const Tensor& log_probabilities)>;
+// A batch's loss. At most one of the functions is set, and with neither it is the summed cross-entropy.
+struct BatchLoss {
+  // The loss of consecutive outputs, from the one numbered `first`, and its gradient with respect to their logits.
+  struct OfRows {
+    Tensor loss, gradient;
+  };
+  using OfLogits = std::function<OfRows(int64_t first, const Tensor& logits)>;
+
+  // Returns a differentiable scalar, from the log-probabilities of the batch's labels: f32 [outputs].
+  std::function<Tensor(const Batch& batch, const Tensor& log_probabilities)> of_labels;
+  // For a loss that is a sum over outputs and needs whole rows of logits. What it returns is called for a few rows at a
+  // time, so that the batch's logits are never held at once.
+  std::function<OfLogits(const Batch& batch)> of_logits;
+};
 
 struct Schedule {
   using BlockDone = std::function<void(int64_t block)>;
@@ -37,6 +47,9 @@ struct Schedule {
                const BlockDone& block_done = {}) const;
 
   // The rest compute no gradients.
+  Tensor loss(const Batch& batch, const BatchLoss& loss) const;
+  // Runs the stages now. The result computes the logits of any consecutive outputs, and keeps a copy of the batch.
+  std::function<Tensor(ops::Range outputs)> deferred_logits(Batch batch) const;
   Tensor log_probabilities(const Batch& batch) const;    // Of the labels: f32 [outputs].
   std::vector<Tensor> logits(const Batch& batch) const;  // See Decoder::logits.
   void route(const Batch& batch) const;                  // This only adds to the sums in batch.routing.

@@ -150,9 +150,9 @@ void copy_to_huge_pages(Decoder& decoder) {
   }
 }
 
-// A packed weight stays packed, since it was chosen to save memory.
-bool is_preparable(const Projection& projection, const Adapter& adapter) {
-  return !is_replaced(projection, adapter) && !projection.weight.is_packed();
+// A packed weight stays packed, since it was chosen to save memory. Decoding needs an absorbed weight's own values.
+bool is_preparable(const Linear& linear, const Projection& part, const Adapter& adapter) {
+  return !is_replaced(part, adapter) && !part.weight.is_packed() && !linear.is_absorbed;
 }
 
 bool has_preparable_head(const Vocabulary& vocabulary, const Adapter& adapter) {
@@ -160,11 +160,15 @@ bool has_preparable_head(const Vocabulary& vocabulary, const Adapter& adapter) {
 }
 
 void prepare_frozen_weights(Decoder& decoder, const Adapter& adapter, const ops::Backend& backend) {
-  for (Projection* projection : decoder.projections()) {
-    if (!is_preparable(*projection, adapter)) continue;
-    const Tensor stored = projection->weight.values;
-    projection->weight = backend.prepare(projection->weight, /*replaces_values=*/true);
-    formats::release_pages(stored);
+  for (Stage& stage : decoder.stages) {
+    for (Linear* linear : stage.mixer->modules().linears) {
+      for (Projection& part : linear->parts) {
+        if (!is_preparable(*linear, part, adapter)) continue;
+        const Tensor stored = part.weight.values;
+        part.weight = backend.prepare(part.weight, /*replaces_values=*/true);
+        formats::release_pages(stored);
+      }
+    }
   }
   Vocabulary& vocabulary = decoder.vocabulary;
   if (!has_preparable_head(vocabulary, adapter)) return;
@@ -177,8 +181,12 @@ void prepare_frozen_weights(Decoder& decoder, const Adapter& adapter, const ops:
 
 std::vector<PreparableWeight> preparable_weights(const Decoder& decoder, const Adapter& adapter) {
   std::vector<PreparableWeight> all;
-  for (const Projection* projection : decoder.projections()) {
-    if (is_preparable(*projection, adapter)) all.push_back({projection->weight, true});
+  for (const Stage& stage : decoder.stages) {
+    for (const Linear* linear : stage.mixer.linears()) {
+      for (const Projection& part : linear->parts) {
+        if (is_preparable(*linear, part, adapter)) all.push_back({part.weight, true});
+      }
+    }
   }
   const Vocabulary& vocabulary = decoder.vocabulary;
   if (has_preparable_head(vocabulary, adapter)) all.push_back({vocabulary.head_under(adapter).weight, false});
@@ -211,6 +219,8 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
   }
   formats::read_into_memory(frozen);
 }
+
+void make_ready_to_decode(Decoder& decoder) { expand_absorbed_weights(decoder); }
 
 void make_ready_beside(Adapter& adapter, const Decoder& base, const Decoder& whole, const ops::Backend& backend,
                        const parallel::Group& group) {

@@ -25,6 +25,9 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
 void make_ready_beside(Adapter& adapter, const Decoder& base, const Decoder& whole, const ops::Backend& backend,
                        const parallel::Group& group);
 
+// Lets a copy of a decoder that was made ready for training decode too. Nearly all of its weights stay shared.
+void make_ready_to_decode(Decoder& decoder);
+
 // A frozen weight that WeightUse::prepared prepares.
 struct PreparableWeight {
   ops::Weight weight;

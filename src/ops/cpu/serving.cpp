@@ -19,8 +19,10 @@ cpu::Stored matrix_at(const float* values, int64_t rows, int64_t columns) {
 }  // namespace
 
 Tensor CpuBackend::project(const Tensor& x, std::span<const Weight* const> weights) const {
-  if (x.size(0) >= cpu::kManyRows || std::ranges::any_of(weights, &Weight::transposed))
-    return Backend::project(x, weights);
+  const auto needs_tiles = [](const Weight* weight) {
+    return weight->transposed || weight->prepared.forward.defined();
+  };
+  if (x.size(0) >= cpu::kManyRows || std::ranges::any_of(weights, needs_tiles)) return Backend::project(x, weights);
   int64_t width = 0;
   for (const Weight* weight : weights) width += weight->out;
   Tensor y = empty({x.size(0), width});

@@ -10,6 +10,7 @@ graft_library(graft_tokenizer
           files/added_words.cpp files/config.cpp files/convert.cpp files/load.cpp files/save.cpp files/sentencepiece.cpp
           files/source.cpp files/tiktoken.cpp
   SOURCES files/sentencepiece_model.cpp
+  SOURCES ../regex.cpp
   PUBLIC graft_base
   PRIVATE graft_base64 sentencepiece simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 target_compile_definitions(graft_tokenizer PRIVATE PCRE2_CODE_UNIT_WIDTH=8)

@@ -101,6 +101,8 @@ int64_t head_floats(const model::Decoder& decoder, const model::Adapter& adapter
     floats += (config.hidden + std::min(tokens, kRowsForWeightGradient)) * vocabulary / workload.tensor_ranks;
   if (!decoder.vocabulary.has_plain_head(adapter))
     floats += 4 * std::min(tokens, decoder.loss_chunk(adapter)) * vocabulary;
+  floats += workload.logit_buffers * std::min(tokens, model::kLogitRows) * vocabulary;
+  floats += 2 * std::min(workload.sampled_sequences, model::kLogitRows) * vocabulary;
   return floats;
 }
 
@@ -164,6 +166,10 @@ int64_t activation_bytes(const model::Decoder& decoder, const model::Adapter& ad
   auto [stored, working, lent, working_for_batch] =
       stage_values(decoder, adapter, workload.tensor_ranks, recomputed_blocks);
   if (workload.half_precision && !workload.on_gpu) stored += stored / 2;  // Each product keeps its rounded input.
+  if (const model::Decoder* frozen = workload.frozen_decoder) {  // It may run while the stored values are held.
+    const auto own = stage_values(*frozen, *workload.frozen_adapter, workload.tensor_ranks, frozen->config.blocks);
+    working = std::max(working, own.working + own.lent);
+  }
   const int64_t values =
       (stored + lent) * tokens * workload.batches_at_once + working * std::max(tokens, workload.longest_validation_row);
   const int64_t kept_blocks = config.blocks - recomputed_blocks + 1;
@@ -211,6 +217,17 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
   const AdapterValues of_adapter(adapter);
   plan.trained_parameters += of_adapter.resident + of_adapter.magnitudes;
 
+  if (workload.frozen_decoder != nullptr) {
+    const Workload frozen{.quantized = workload.frozen_is_quantized,
+                          .half_precision = workload.half_precision,
+                          .on_gpu = workload.on_gpu,
+                          .tensor_ranks = workload.tensor_ranks};
+    plan.frozen_bytes += fixed_bytes(*workload.frozen_decoder, *workload.frozen_adapter, frozen).frozen_bytes;
+  }
+  // The reference keeps the adapter as it started, and rollouts use a copy that is packed for decoding.
+  const int64_t adapter_copies = (workload.keeps_starting_adapter ? 1 : 0) + (workload.sampled_sequences > 0 ? 1 : 0);
+  plan.frozen_bytes += adapter_copies * of_adapter.resident * kFloat;
+
   const int64_t waiting_tokens =
       std::min(workload.step_tokens * workload.batches_at_once, kChunkTokens) * kChunksAtOnce;
   // The process's size includes the adapter, which moves to the optimiser's buffer.
@@ -222,6 +239,17 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
   const int64_t moments = 2 * buffer / workload.optimizer_ranks;
   plan.trained_bytes = weights_and_gradients + moments + gathered * kFloat;
   return plan;
+}
+
+int64_t cache_bytes(const model::Decoder& decoder, const Workload& workload, int64_t sequences, int64_t tokens) {
+  constexpr int64_t kPartialPages = 2;  // Where a sequence leaves its shared prompt, and at its end.
+  int64_t bytes = 0;
+  for (const model::Stage& stage : decoder.stages) {
+    const model::MixerTraits traits = stage.mixer->traits();
+    bytes += (tokens + sequences * kPartialPages * kernels::kPageTokens) * traits.cached_values * value_bytes(workload);
+    bytes += 2 * sequences * traits.state_values * kFloat;  // infer::generate gives states at most half of its cache.
+  }
+  return bytes / workload.tensor_ranks;
 }
 
 int64_t preparation_bytes(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload) {

@@ -48,7 +48,7 @@ class Planner {
       : decoder_(decoder), adapter_(adapter), budget_(budget), blocks_(decoder.config.blocks) {}
 
   bool has_plan(const Workload& workload, const FixedChoices& fixed) const {
-    return with_choices(fixed_bytes(decoder_, adapter_, workload), workload,
+    return with_choices(with_cache(workload, fixed), workload,
                         std::max(workload.longest_row, fixed.micro_batch_tokens.value_or(0)),
                         std::min(blocks_, fixed.recomputed_blocks.value_or(blocks_)))
                .peak_bytes() <= budget_;
@@ -68,7 +68,7 @@ class Planner {
              (1 + 0.5 * static_cast<double>(plan.recomputed_blocks) / static_cast<double>(blocks_));
     };
     std::optional<MemoryPlan> best;
-    MemoryPlan plan = fixed_bytes(decoder_, adapter_, workload);
+    MemoryPlan plan = with_cache(workload, fixed);
     for (int64_t tokens = most;; tokens = std::max(fewest, tokens - kTokenStep)) {
       const int64_t last = std::min(blocks_, fixed.recomputed_blocks.value_or(blocks_));
       for (int64_t recomputed = fixed.recomputed_blocks ? last : 0; recomputed <= last; ++recomputed) {
@@ -89,6 +89,18 @@ class Planner {
   }
 
  private:
+  // Rollouts get a cache for all of a step's sequences, or else half of what the smallest plan leaves free. They need
+  // room for one sequence at least, and the others then wait their turn.
+  MemoryPlan with_cache(const Workload& workload, const FixedChoices& fixed) const {
+    MemoryPlan plan = fixed_bytes(decoder_, adapter_, workload);
+    if (workload.sampled_sequences == 0) return plan;
+    const int64_t spare = budget_ - with_choices(plan, workload, workload.longest_row, blocks_).peak_bytes();
+    const int64_t wanted = cache_bytes(decoder_, workload, workload.sampled_sequences, workload.sampled_tokens);
+    plan.cache_bytes = fixed.cache_bytes.value_or(
+        std::max(cache_bytes(decoder_, workload, 1, workload.longest_sampled), std::min(wanted, spare / 2)));
+    return plan;
+  }
+
   MemoryPlan with_choices(MemoryPlan plan, const Workload& workload, int64_t tokens, int64_t recomputed_blocks) const {
     plan.micro_batch_tokens = tokens;
     plan.recomputed_blocks = recomputed_blocks;
@@ -98,8 +110,7 @@ class Planner {
 
   // Whether the smallest plan fits: one row at a time, with every block recomputed.
   bool can_fit(const Workload& workload) const {
-    const MemoryPlan fixed = fixed_bytes(decoder_, adapter_, workload);
-    return with_choices(fixed, workload, workload.longest_row, blocks_).peak_bytes() <= budget_;
+    return with_choices(with_cache(workload, {}), workload, workload.longest_row, blocks_).peak_bytes() <= budget_;
   }
 
   std::vector<std::string> lighter_settings(const Workload& workload) const {
@@ -111,8 +122,9 @@ class Planner {
       shorter.longest_validation_row = std::min(shorter.longest_validation_row, shorter.longest_row);
     }
     const int64_t length = shorter.longest_row;
-    if (can_fit(shorter))
+    if (can_fit(shorter) && workload.sampled_sequences == 0)
       ways.push_back(workload.pretraining ? spell("seq-length", length) : spell("max-length", length));
+    if (workload.sampled_sequences > 0) ways.push_back("a smaller " + spell("max-completion-length"));
     if (workload.pretraining) return ways;
     Workload lighter = workload;
     lighter.full = false;

@@ -27,6 +27,17 @@ struct Workload {
   int64_t shared_prefix = 0;
   int64_t step_tokens = 0;    // The average over the steps.
   int64_t process_bytes = 0;  // The program, the data and the adapter.
+
+  // A second model that only runs forward: a teacher, or full tuning's reference.
+  const model::Decoder* frozen_decoder = nullptr;
+  const model::Adapter* frozen_adapter = nullptr;
+  bool frozen_is_quantized = false;
+  bool keeps_starting_adapter = false;
+  int64_t logit_buffers = 0;  // Each has model::kLogitRows whole rows.
+  // The sequences that the model samples at once, and their lengths. Each prompt is counted once.
+  int64_t sampled_sequences = 0;
+  int64_t sampled_tokens = 0;
+  int64_t longest_sampled = 0;
 };
 
 struct MemoryPlan {
@@ -39,14 +50,16 @@ struct MemoryPlan {
   int64_t frozen_bytes = 0;
   int64_t trained_bytes = 0;  // This includes their gradients and the optimiser's state.
   int64_t activation_bytes = 0;
+  int64_t cache_bytes = 0;  // The keys, values and states of rollouts.
 
-  int64_t peak_bytes() const { return program_bytes + frozen_bytes + trained_bytes + activation_bytes; }
+  int64_t peak_bytes() const { return program_bytes + frozen_bytes + trained_bytes + activation_bytes + cache_bytes; }
 };
 
 // Choices that the user or a checkpoint has already made.
 struct FixedChoices {
   std::optional<int64_t> micro_batch_tokens;
   std::optional<int64_t> recomputed_blocks;
+  std::optional<int64_t> cache_bytes;
 };
 
 // Returns the fastest plan that fits, with the fewest tokens in a micro-batch that come within 3% of the best speed.

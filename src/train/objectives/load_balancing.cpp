@@ -14,7 +14,7 @@ Tensor balance_load(const Step& step, const model::Schedule& schedule, const par
     }
   }
   data.all_reduce(sums);
-  const Tensor rows = routing.choices.sum() / mixture.chosen;
+  const Tensor rows = (routing.choices.sum() / mixture.chosen).clamp_min(1);
   const Tensor slope = routing.choices * mixture.experts * mixture.balancing_weight / rows.square();
   // Every tensor-parallel rank adds this to the router's gradient, which is then all-reduced over them.
   routing.gradient = (slope * gradient_scale / schedule.group.size()).to(at::kFloat);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "workflows/fine_tune/objective_spec.h"
 #include "workflows/inputs/data_spec.h"
 #include "workflows/inputs/tuned_model.h"
 #include "workflows/report.h"
@@ -8,7 +9,8 @@ namespace graft::workflows {
 
 struct EvaluateSpec {
   ModelSpec model;
-  DataSpec data;  // Without sources, the rows are the run's own validation rows.
+  ObjectiveSpec objective;  // Only its name counts, which says how the rows are read.
+  DataSpec data;            // Without sources, the rows are the run's own validation rows.
   bool generate = false;
   std::string output;
   int64_t worst = 3;

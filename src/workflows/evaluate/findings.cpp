@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/plural.h"
+#include "workflows/evaluate/same_answer.h"
 
 namespace graft::workflows {
 namespace {

@@ -19,6 +19,7 @@ FineTuneSpec settings_of(const fs::path& run) {
   // pretrain writes a run.yaml too, in which some other keys have other meanings.
   std::erase_if(options, [](const Option& option) { return option.name == "schedule" || option.name == "precision"; });
   read_run_settings(run, options);
+  spec.data.kind = spec.objective.row_kind();
   return spec;
 }
 
@@ -52,6 +53,8 @@ data::Dataset with_its_cut_rows(data::Dataset part, const data::Stored<std::stri
 
 std::string date_of_run(const fs::path& run) { return identity_of_run(run).value("date", ""); }
 
+data::RowKind row_kind_of(const fs::path& run) { return settings_of(run).data.kind; }
+
 bool has_validation_rows(const fs::path& run) {
   const FineTuneSpec spec = settings_of(run);
   return !spec.eval_data.empty() || spec.eval_split.value_or(0) > 0;
@@ -73,8 +76,10 @@ data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads) 
     data::Dataset held_out = hold_out(rows, *spec.eval_split, derive(spec.seed, "split"));
     if (is_validation) rows = with_its_cut_rows(std::move(held_out), rows.cut);
   }
-  if (survey(rows, tuned.vocabulary()).fingerprint !=
-      fingerprints.value(is_validation ? "validation data" : "training data", ""))
+  const DataSurvey found = survey(rows, tuned.vocabulary());
+  if (found.prompts > 0)
+    throw InputError("{}: its rows are prompts, and metrics.jsonl has what they scored", run.string());
+  if (found.fingerprint != fingerprints.value(is_validation ? "validation data" : "training data", ""))
     throw InputError("{}: no longer gives the rows that {} had", sources.at(0), run.string());
   return rows;
 }

@@ -13,6 +13,7 @@ data::Dataset own_rows(const TunedModel& tuned, data::Split split, int threads);
 
 // Returns the date that the run's chat template wrote, if it wrote one. `tuned` above must have been loaded with it.
 std::string date_of_run(const fs::path& run);
+data::RowKind row_kind_of(const fs::path& run);
 bool has_validation_rows(const fs::path& run);
 bool trained_on_prompts_too(const fs::path& run);
 

@@ -8,15 +8,16 @@ namespace graft::workflows {
 
 report::Samples sample_replies(const fs::path& run, int64_t count, Compute compute) {
   constexpr int64_t kLongestReply = 128;
-  if (count == 0 || !is_tuned_model(run)) return {};
+  if (count == 0 || !is_tuned_model(run) || row_kind_of(run) == data::RowKind::kPrompts) return {};
   check_base_is_at_hand(run);
   const auto backend = compute.start(Work::kGeneration);
   TunedModel tuned({.adapter = fs::absolute(run).string(), .text = {.date = date_of_run(run)}}, *backend,
                    {.read_once = false});
   if (!tuned.format) return {};
   report::Samples samples{.are_held_out = has_validation_rows(run)};
-  const data::Dataset rows =
+  data::Dataset rows =
       own_rows(tuned, samples.are_held_out ? data::Split::kValidation : data::Split::kTrain, compute.thread_count());
+  if (data::is_preference(row_kind_of(run))) rows = rows.side(data::kChosen);
 
   const text::Tokenizer& tokenizer = tuned.format->tokenizer;
   const PromptText prompt_text(*tuned.format);

@@ -10,6 +10,7 @@
 #include "infer/generator.h"
 #include "text/detokenizer.h"
 #include "train/step.h"
+#include "workflows/evaluate/same_answer.h"
 
 namespace graft::workflows {
 namespace {
@@ -79,18 +80,6 @@ void add_predictions(const Scoring& scoring, infer::Model& model, int64_t cache_
   infer::generate(model, std::move(requests), cache_bytes, {.on_reply = on_reply});
 }
 
-// Returns a discarded value unless the text is a JSON object or array. Deep nesting would overflow the stack in the
-// comparison.
-nlohmann::json structured_value(std::string_view text) {
-  constexpr int kDeepest = 100;
-  bool is_deep = false;
-  const auto watch = [&](int depth, nlohmann::json::parse_event_t, nlohmann::json&) {
-    return !(is_deep |= depth > kDeepest);
-  };
-  nlohmann::json value = nlohmann::json::parse(text, watch, /*allow_exceptions=*/false);
-  return value.is_structured() && !is_deep ? value : nlohmann::json(nlohmann::json::value_t::discarded);
-}
-
 }  // namespace
 
 Question last_question(const data::Example& row, std::span<const int32_t> stops) {
@@ -128,12 +117,6 @@ std::string PromptText::operator()(const std::vector<int32_t>& prompt) const {
   if (text.starts_with(before_)) text.erase(0, before_.size());
   if (text.ends_with(after_)) text.resize(text.size() - after_.size());
   return text::with_valid_utf8(std::move(text));
-}
-
-bool is_same_answer(std::string_view prediction, std::string_view answer) {
-  if (data::trimmed(prediction) == data::trimmed(answer)) return true;
-  const nlohmann::json expected = structured_value(answer);
-  return !expected.is_discarded() && expected == structured_value(prediction);
 }
 
 RowScore Scores::total() const {

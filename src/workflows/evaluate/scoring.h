@@ -28,10 +28,6 @@ class PromptText {
   std::string before_, after_;
 };
 
-// Space around an answer is ignored. JSON objects and arrays are compared as values, so spacing and the order of keys
-// don't matter either.
-bool is_same_answer(std::string_view prediction, std::string_view answer);
-
 struct RowScore {
   double summed_loss = 0;
   int64_t trained_tokens = 0;             // It is 0 if the row's answers all lie past the length limit.

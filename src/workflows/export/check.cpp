@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "hub/hub.h"
 #include "train/sampler.h"
+#include "workflows/evaluate/own_rows.h"
 #include "workflows/inputs/model_folder.h"
 #include "workflows/inputs/run_settings.h"
 
@@ -112,6 +113,8 @@ std::vector<data::Example> rows_to_check(const ExportSpec& spec, const TunedMode
   // The settings of a downloaded run name somebody else's files.
   if (const hub::ModelFolder named = find_model(spec.run_name()); named.name != named.path) return {};
   try {
+    // Only supervised training lowers the loss of its rows, so other runs are checked on generated text.
+    if (row_kind_of(run) != data::RowKind::kAnswers) return {};
     DataSpec input = with_run_settings(spec.data, run);
     if (input.sources.empty() || std::ranges::any_of(input.sources, is_stream)) return {};
     return load(input, data::Split::kTrain);

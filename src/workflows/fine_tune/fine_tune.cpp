@@ -12,9 +12,13 @@
 #include "options/option_file.h"
 #include "train/sampler.h"
 #include "workflows/export/after_training.h"
+#include "workflows/fine_tune/consulted_model.h"
 #include "workflows/fine_tune/model.h"
 #include "workflows/fine_tune/model_card.h"
 #include "workflows/fine_tune/schedule.h"
+#include "workflows/fine_tune/workload.h"
+#include "workflows/rollouts/rewards.h"
+#include "workflows/rollouts/sampled_rows.h"
 #include "workflows/run/memory.h"
 #include "workflows/run/planning.h"
 #include "workflows/run/resuming.h"
@@ -43,6 +47,46 @@ void make_absolute(std::vector<std::string>& sources) {
   }
 }
 
+// The options that the objective decides, unless the user has.
+void apply_objective(FineTuneSpec& spec) {
+  ObjectiveSpec& objective = spec.objective;
+  spec.data.kind = objective.row_kind();
+  if (!spec.lr) spec.lr = objective.usual_lr(spec.full());
+  std::ranges::transform(objective.rewards, objective.rewards.begin(), absolute_reward);
+  if (objective.is_supervised()) {
+    spec.run.recorded_instead["objective"] = "sft";
+    return;
+  }
+  // With dropout, the policy would differ from its own reference and from the sampler.
+  spec.run.hidden_dropout = spec.run.hidden_dropout.value_or(0);
+  spec.run.attention_dropout = spec.run.attention_dropout.value_or(0);
+}
+
+void check_objective_suits_rows(const FineTuneSpec& spec, const TrainingData& data, const DataSurvey& training) {
+  const ObjectiveSpec& objective = spec.objective;
+  const int64_t bad = training.rejected_rows, good = std::ssize(data.training.examples) - bad;
+  // KTO's authors advise that the good rows' total weight be 1 to 4/3 times the bad rows'.
+  if (objective.name == "kto" && (std::min(good, bad) == 0 || std::max(good, bad) > 2 * std::min(good, bad)) &&
+      objective.desirable_weight == objective.undesirable_weight) {
+    log::warn("{} answers are good and {} are bad; {} and {} can give both kinds the same total weight", good, bad,
+              spell("desirable-weight"), spell("undesirable-weight"));
+  }
+  if (objective.name == "distill" && training.prompts > 0 && objective.kd_ratio < 1) {
+    throw InputError("{} would teach the student its own samples, since {} no answer; leave it out",
+                     spell("kd-ratio", *objective.kd_ratio),
+                     training.prompts == 1 ? "a row has" : fmt::format("{} rows have", training.prompts));
+  }
+}
+
+SamplingSettings sampling_of(const ObjectiveSpec& objective, const ModelText& text, int64_t max_length) {
+  return {.sampling = {.temperature = objective.temperature.value(),
+                       .top_k = objective.top_k.value(),
+                       .top_p = objective.top_p.value()},
+          .stops = text.stops,
+          .max_completion_length = objective.max_completion_length.value(),
+          .max_length = max_length};
+}
+
 TrainingData read_training_data(FineTuneSpec& spec, const LoadedModel& model) {
   const std::vector<double> shares = spec.data.shares();
   const auto load = [&](std::vector<std::string>& sources, data::Split split) {
@@ -56,8 +100,9 @@ TrainingData read_training_data(FineTuneSpec& spec, const LoadedModel& model) {
   if (spec.eval_split.value_or(0) > 0)
     data.validation = hold_out(data.training, *spec.eval_split, derive(spec.seed, "split"));
   const auto sample_with = [&](auto sampler) {
-    data.steps_per_epoch = sampler.steps_per_epoch();
-    data.rows_of = [sampler](int64_t step) mutable { return sampler.rows_of(step); };
+    const int64_t repeats = spec.objective.num_iterations.value_or(1);
+    data.steps_per_epoch = sampler.steps_per_epoch() * repeats;
+    data.rows_of = [sampler, repeats](int64_t step) mutable { return sampler.rows_of((step - 1) / repeats + 1); };
   };
   const uint64_t key = derive(spec.seed, "order");
   if (shares.empty()) {
@@ -109,6 +154,7 @@ std::string model_card_of(const FineTuneSpec& spec, const LoadedModel& model, co
                    .data_sources = spec.data.sources,
                    .base_is_gguf = importing::gguf_file_in(model.base.path).has_value(),
                    .method = spec.method,
+                   .objective = spec.objective.name,
                    .rows = data.training.examples.size(),
                    .is_adapter = model.trained.peft.has_value(),
                    .on_nf4 = model.trained.quantized,
@@ -136,10 +182,14 @@ std::string recipe_fingerprint(const FineTuneSpec& spec, int64_t steps_per_epoch
 
 Report describe_fine_tuning(const FineTuneSpec& spec, const LoadedModel& model, const TrainingData& data, int64_t steps,
                             const std::string& length_note) {
-  std::string lines = fmt::format("model:   {} ({}), by {}\ndata:    {}\n", model.base.name,
-                                  model.trained.decoder.config.family, spec.method, data::summarize(data.training));
+  std::string lines = fmt::format(
+      "model:   {} ({}), by {}{}\ndata:    {}\n", model.base.name, model.trained.decoder.config.family, spec.method,
+      spec.objective.is_supervised() ? "" : " and " + spec.objective.name, data::summarize(data.training));
   if (!data.validation.examples.empty()) lines += fmt::format("eval:    {}\n", data::summarize(data.validation));
-  lines += fmt::format("steps:   {} of {}{}{}\n", steps, counted(spec.batch_size, "row"),
+  lines += fmt::format("steps:   {} of {}{}{}\n", steps,
+                       counted(spec.batch_size, data::is_pair(spec.data.kind)               ? "pair"
+                                                : spec.data.kind == data::RowKind::kPrompts ? "prompt"
+                                                                                            : "row"),
                        length_note.empty() ? "" : ": ", length_note);
   return {.json = {{"rows", data.training.examples.size()},
                    {"epochs", static_cast<double>(steps) / static_cast<double>(data.steps_per_epoch)},
@@ -153,6 +203,7 @@ Report describe_fine_tuning(const FineTuneSpec& spec, const LoadedModel& model, 
 Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   spec.check();
   spec.run.check();
+  apply_objective(spec);
   Start start = find_start(spec.run);
   const Json inherited = inherit_settings(spec, start);
   // A template may write the date. The run keeps its first day's, or its rows would differ when it is resumed.
@@ -170,22 +221,34 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   const auto data = std::make_shared<const TrainingData>(spec.recipe ? std::move(spec.recipe->data)
                                                                      : read_training_data(spec, model));
   const DataSurvey training = survey(data->training, vocabulary);
+  const DataSurvey validation = survey(data->validation, vocabulary);
+  train::ObjectiveSettings objective =
+      spec.objective.resolve(data->training.totals.trained_tokens > 0, data->training.max_length);
+  if (spec.recipe && spec.recipe->objective) objective = *spec.recipe->objective;
+  check_objective_suits_rows(spec, *data, training);
   train_unlearned_tokens(model, training, spec, start);
+  Consulted consulted = load_consulted_model(
+      spec, objective, model,
+      std::max(longest_sequence(spec, data->training, training), longest_sequence(spec, data->validation, validation)),
+      host.groups);
   check_planned_export(spec, model);
   files.model_card = model_card_of(spec, model, *data);
   const bool writes_date = model.text.format && model.text.format->clock != data::TextFormat::Clock::kNone;
-  model.text.format.reset();  // The tokenizer is large, and must not count in the memory plan.
+  // The tokenizer is large, and must not count in the memory plan unless rewards need it.
+  if (spec.objective.rewards.empty()) model.text.format.reset();
 
   std::optional<int64_t> earlier_steps;
   if (start.checkpoint) earlier_steps = start.checkpoint->state.at("run").at("steps").get<int64_t>();
   const std::string length_note = choose_length(spec, *data, earlier_steps);
-  const train::LoopSettings loop = resolve_schedule(spec, data->steps_per_epoch, inherited);
+  const bool samples = training.prompts + validation.prompts > 0;
+  const train::LoopSettings loop = resolve_schedule(spec, data->steps_per_epoch, samples, inherited);
 
   Json identity = identify_run(kTrainCommand, spec.recorded_options(),
                                {{"model", model.base_fingerprint},
                                 {"starting adapter", model.starting_adapter_checksum},
                                 {"training data", training.fingerprint},
-                                {"validation data", survey(data->validation, vocabulary).fingerprint},
+                                {"validation data", validation.fingerprint},
+                                {"teacher or reference", consulted.fingerprint},
                                 {"recipe", recipe_fingerprint(spec, data->steps_per_epoch)}},
                                loop.steps);
   if (writes_date) identity["date"] = spec.text.date;
@@ -197,24 +260,33 @@ Plan plan_fine_tuning(FineTuneSpec spec, const Host& host) {
   record_template_copy(spec, files.tokenizer_and_config);
   files.run_yaml = to_yaml(spec.recorded_options(), spec.run.recorded_instead);
 
-  const model::Packing packing = model.trained.decoder.packing(model.trained.adapter, 0, /*training=*/true);
-  const bool shares_prefix = spec.batch_size > 2 && packing.shares_prefix;
-  const train::Workload workload{.longest_row = data->training.totals.most_together,
-                                 .longest_validation_row = data->validation.totals.most_together,
-                                 .shared_prefix = shares_prefix ? training.shared_prefix : 0,
-                                 .step_tokens = data->training.totals.tokens / data->steps_per_epoch};
   const Report description = describe_fine_tuning(spec, model, *data, loop.steps, length_note);
   Plan plan{.spec = spec.run,
             .start = std::move(start),
             .backend = std::move(backend),
             .model = std::move(model.trained),
+            .objective = objective,
+            .consulted = std::move(consulted.model),
             .rows = row_source_of(data, spec.seed),
             .trainer = trainer_settings_of(spec.run),
             .loop = loop,
             .identity = identity,
             .files = std::move(files),
             .description = description};
-  plan_memory(plan, host, {workload, spec.micro_batch_tokens, spec.run.memory_budget()});
+  plan_memory(
+      plan, host,
+      {workload_of(spec, plan, *data, training, validation), spec.micro_batch_tokens, spec.run.memory_budget()});
+  if (!samples) return plan;
+
+  SamplingSettings sampling = sampling_of(spec.objective, model.text,
+                                          std::min(data->training.max_length, plan.model.decoder.config.max_positions));
+  sampling.cache_bytes = plan.memory.cache_bytes;
+  if (spec.objective.rewards.empty()) {
+    answer_prompts(plan.rows, sampling, spec.seed);
+  } else {
+    reward_completions(plan.rows, sampling, spec, data, model.text.format.value().tokenizer, loop.steps,
+                       host.groups.all);
+  }
   return plan;
 }
 

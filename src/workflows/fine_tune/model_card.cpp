@@ -70,11 +70,12 @@ std::string origins_on_hub(const ModelCard& card) {
 }  // namespace
 
 std::string ModelCard::markdown() const {
+  const std::string how = objective.empty() ? method : method + ", " + objective;
   return fmt::format(
       "---\n{}library_name: {}\npipeline_tag: text-generation\ntags: [graft, {}]\n---\n\n"
       "Fine-tuned with Graft ({}) on {}, from:\n\n    {}\n\n"
       "`run.yaml` has every setting. To try it, run this in its folder:\n\n    graft generate --model .\n\n{}",
-      origins_on_hub(*this), is_adapter ? "peft" : "transformers", method, method, counted(rows, "row"),
+      origins_on_hub(*this), is_adapter ? "peft" : "transformers", how, how, counted(rows, "row"),
       Json(base_name).dump(), using_elsewhere(*this));
 }
 

@@ -13,6 +13,7 @@ struct ModelCard {
   std::vector<std::string> data_sources;  // Only those on the hub are named.
   bool base_is_gguf = false;
   std::string method;
+  std::string objective;  // Empty for supervised training.
   size_t rows = 0;
   bool is_adapter = false;
   bool on_nf4 = false;

@@ -43,7 +43,7 @@ std::string choose_length(FineTuneSpec& spec, const TrainingData& data, std::opt
                      spell("epochs"));
 }
 
-train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch, const Json& inherited) {
+train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch, bool samples, const Json& inherited) {
   const int64_t steps = spec.max_steps.value_or(spec.epochs.value_or(1) * steps_per_epoch);
   // run.yaml leaves out a count that was derived from the run's length, so that it is derived again for a new length.
   const auto resolve_count = [&](const char* name, std::optional<int64_t>& count, int64_t usual) {
@@ -64,7 +64,7 @@ train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch
                      spell("decay-steps", *spec.decay_steps), counted(steps, "step"));
   }
 
-  train::LearningRate rate{shape_of(spec.schedule), spec.lr, steps, warmup_steps, spec.decay_steps.value_or(0)};
+  train::LearningRate rate{shape_of(spec.schedule), spec.lr.value(), steps, warmup_steps, spec.decay_steps.value_or(0)};
   if (spec.recipe) rate.cycles = spec.recipe->cosine_cycles;
   kernels::AdamWStep adam = spec.recipe ? spec.recipe->adam : kernels::AdamWStep();
   adam.weight_decay = spec.weight_decay;
@@ -73,14 +73,17 @@ train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch
     next.lr = rate.after(steps_done);
     return next;
   };
+  const int64_t iterations = spec.objective.num_iterations.value_or(1);
   return {.steps = steps,
           .update = update,
           .scaler = spec.run.compute.precision == "fp16" ? std::optional(train::LossScaler()) : std::nullopt,
           .clip = spec.run.clip_grad,
-          .eval_every = spec.eval_every.value_or(steps_per_epoch),
+          .eval_every = kernels::round_up(spec.eval_every.value_or(steps_per_epoch), iterations),
           .patience = spec.patience.value_or(0),
-          .save_every = spec.run.save_every.value_or(0),
-          .validates_start = !spec.recipe};
+          .save_every = kernels::round_up(spec.run.save_every.value_or(0), iterations),
+          .validates_start = !spec.recipe,
+          .steps_per_rollout = samples ? iterations : 0,
+          .headline = spec.objective.headline()};
 }
 
 }  // namespace graft::workflows

@@ -11,7 +11,8 @@ namespace graft::workflows {
 std::string choose_length(FineTuneSpec& spec, const TrainingData& data, std::optional<int64_t> earlier_steps);
 
 // Resolves the lengths of the warm-up and the decay in `spec`. Where it leaves them open, they are those in
-// `inherited`, which has the settings of the run that is being resumed, or is null.
-train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch, const Json& inherited);
+// `inherited`, which has the settings of the run that is being resumed, or is null. `samples` says whether
+// the model writes answers of its own.
+train::LoopSettings resolve_schedule(FineTuneSpec& spec, int64_t steps_per_epoch, bool samples, const Json& inherited);
 
 }  // namespace graft::workflows

@@ -24,8 +24,9 @@ Options FineTuneSpec::recorded_options() {
        .choices = {"lora", "qlora", "dora", "qdora", "full"}}});
   adapter.declare(options);
   options.push_back(allow_different_base_option(allow_different_base));
+  objective.declare(options);
   options.insert(options.end(), {
-      {.name = "batch-size", .target = &batch_size, .help = "Rows in one optimiser step", .placeholder = "N", .least = 1},
+      {.name = "batch-size", .target = &batch_size, .help = "Rows in one optimiser step: answers, pairs or prompts", .placeholder = "N", .least = 1},
       {.name = "epochs", .target = &epochs,
        .help = "Passes over the data (default: 1, or for small data enough for 100 steps)", .placeholder = "N", .least = 1,
        .below = 1e9, .affects_result = false},
@@ -34,7 +35,8 @@ Options FineTuneSpec::recorded_options() {
       {.name = "seed", .target = &seed, .help = "Seeds the adapter's first weights, the order of the rows and dropout",
        .placeholder = "N", .below = 1e19},
       {.name = "no-shuffle", .target = &no_shuffle, .help = "Take the rows in their order"},
-      {.name = "lr", .target = &lr, .help = "AdamW's peak learning rate", .placeholder = "X"},
+      {.name = "lr", .target = &lr, 
+       .help = "AdamW's peak learning rate (default: 0.0002 for sft; each objective has its own)", .placeholder = "X"},
       {.name = "schedule", .target = &schedule, .help = "What the rate does after the warm-up",
        .choices = {"cosine", "linear", "constant", "inverse-sqrt", "wsd"}},
       {.name = "warmup-steps", .target = &warmup_steps, .help = "The length of the warm-up (default: 3% of the steps)",
@@ -81,6 +83,8 @@ std::vector<Precedence> FineTuneSpec::precedences() {
   for (const std::string schedule : {"cosine", "linear", "constant", "inverse-sqrt"})
     all.push_back({"schedule=" + schedule, {"decay-steps"}});
 
+  std::ranges::move(ObjectiveSpec::precedences(), std::back_inserter(all));
+
   Precedence full_tuning{"method=full", {}};
   for (const PrecisionTraits& precision : kPrecisions) {
     if (precision.auto_may_choose && !precision.trains_weights)
@@ -104,6 +108,11 @@ void FineTuneSpec::check() const {
   for (const Option& option : adapter_options) {
     if (full() && !option.value().is_null())
       throw InputError("{} trains no adapter; leave out {}", spell("method", "full"), spell(option.name));
+  }
+  objective.check();
+  if (objective.name == "kto" && batch_size < 2) {
+    throw InputError("{} compares each row with another of its step, so it needs a {} of 2 or more",
+                     spell("objective", "kto"), spell("batch-size"));
   }
   const bool splits = eval_split.value_or(0) > 0;
   if (splits && !eval_data.empty())

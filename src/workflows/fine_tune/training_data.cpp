@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/plural.h"
 #include "base/spelling.h"
@@ -55,9 +56,8 @@ data::Dataset hold_out(data::Dataset& training, double share, uint64_t key) {
     throw InputError("{} leaves none of the {} to train on", spell("eval-split", share), counted(rows, "row"));
   const std::vector<int64_t> ranks = train::permutation(rows, key);
   // Chats that start with the same prompt may repeat an answer, so rows are grouped by their first prompt. If that
-  // can't
-  // split the data, as when every chat opens with "Hello", they are grouped by their last prompt, and then by the whole
-  // row.
+  // can't split the data, as when every chat opens with "Hello", they are grouped by their last prompt, and then by the
+  // whole row.
   for (const auto checksum_of : {data::first_prompt_checksum, data::last_prompt_checksum, whole_row_checksum}) {
     const std::vector<bool> marks = choose_groups(training, checksum_of, ranks, count);
     const int64_t marked = std::ranges::count(marks, true);
@@ -86,7 +86,16 @@ DataSurvey survey(const data::Dataset& dataset, int64_t vocabulary) {
     }
     const std::array<model::Row, 2> pair = {{{&first}, {&example}}};
     found.shared_prefix = std::min(found.shared_prefix, model::common_prefix(pair));
+    int64_t unshared = example.size();
+    for (const data::Example::Branch& branch : example.branches) unshared += branch.shared;
+    found.longest_unshared = std::max(found.longest_unshared, unshared);
+    found.rejected_rows += example.answer == data::kRejected ? 1 : 0;
+    if (example.trained_tokens() > 0) continue;
+    ++found.prompts;
+    found.prompt_tokens += example.size();
+    found.longest_prompt = std::max(found.longest_prompt, example.size());
   }
+  for (const std::string& inputs : dataset.reward_inputs) hash = checksum(inputs, hash);
   found.fingerprint = fmt::format("{:016x}", hash);
   return found;
 }

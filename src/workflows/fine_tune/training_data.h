@@ -24,6 +24,10 @@ struct DataSurvey {
   std::vector<int64_t> ids;      // Each token id that occurs, in the order of first occurrence.
   std::vector<bool> is_trained;  // For each id of the vocabulary, whether it is ever a label.
   int64_t shared_prefix = 0;     // The length of the prefix that all rows share, as model::common_prefix counts it.
+  int64_t longest_unshared = 0;  // The most tokens of a row whose sequences each repeat what they have in common.
+  int64_t rejected_rows = 0;     // The rows whose only answer is a bad one.
+  int64_t prompts = 0;           // The rows that have no answer, and their tokens.
+  int64_t prompt_tokens = 0, longest_prompt = 0;
 };
 
 DataSurvey survey(const data::Dataset& dataset, int64_t vocabulary);

@@ -122,11 +122,14 @@ data::DatasetOptions DataSpec::dataset_options(data::Split split, const model::C
           .skip_bad_rows = skip_bad_rows,
           .threads = threads,
           .split = split,
-          .cache = data::token_cache_folder()};
+          .cache = data::token_cache_folder(),
+          .kind = kind};
 }
 
 data::Dataset DataSpec::load(const std::vector<std::string>& paths, data::Split split, const model::Config& config,
                              int64_t vocabulary, const std::optional<data::TextFormat>& format, int threads) const {
+  if (train_on == "all" && (data::is_preference(kind) || kind == data::RowKind::kPrompts))
+    throw InputError("{} is for answers that are imitated, and not compared; leave it out", spell("train-on", "all"));
   // RoPE has an angle for any position, so a longer context can be trained. Learned position embeddings have a fixed
   // number of rows.
   if (config.has_learned_positions() && max_length > config.max_positions) {

@@ -19,6 +19,7 @@ struct DataSpec {
   std::optional<int64_t> max_length;
   bool skip_bad_rows = false;
   bool columns_are_remembered = false;  // See data::DatasetOptions::columns_are_optional.
+  data::RowKind kind = data::RowKind::kAnswers;
   size_t most_bad_rows_listed = 20;
 
   // The sources are required, unless `help_if_optional` is given to describe them.

@@ -64,14 +64,7 @@ void ModelSpec::declare(Options& options) {
 TunedModel::TunedModel(const ModelSpec& spec, const ops::Backend& backend, model::WeightUse use)
     : ModelFolders(spec.model, spec.adapter), decoder(load_base(base_folder)) {
   nf4 = is_nf4(decoder.config, spec.quantization);
-  if (peft) {
-    if (!spec.allow_different_base) check_not_applied_twice(*this);
-    const BaseInUse base{name_of_model_in(base_folder), model::identify(decoder),  nf4,
-                         !spec.quantization.empty(),    spec.allow_different_base, four_bit_format_of(base_folder)};
-    if (const auto difference = check_adapter_base(adapter_folder, base))
-      log::warn("{}: {}", adapter_folder.string(), *difference);
-    adapter = model::load_adapter(decoder, *peft);
-  }
+  adapter = load_adapter(spec, decoder);
   ModelText text = load_model_text(base_folder, adapter_folder, spec.text);
   format = std::move(text.format);
   stops = std::move(text.stops);
@@ -101,6 +94,17 @@ ModelFolders::ModelFolders(const std::string& model, const std::string& named_ad
 
   peft = formats::read_peft_adapter(adapter_folder);
   if (base.empty()) base = named_base_of(*peft, adapter_folder);
+}
+
+model::Adapter ModelFolders::load_adapter(const ModelSpec& spec, const model::Decoder& base) const {
+  if (!peft) return {};
+  if (!spec.allow_different_base) check_not_applied_twice(*this);
+  const BaseInUse in_use{
+      name_of_model_in(base_folder), model::identify(base),     is_nf4(base.config, spec.quantization),
+      !spec.quantization.empty(),    spec.allow_different_base, four_bit_format_of(base_folder)};
+  if (const auto difference = check_adapter_base(adapter_folder, in_use))
+    log::warn("{}: {}", adapter_folder.string(), *difference);
+  return model::load_adapter(base, *peft);
 }
 
 bool ModelFolders::is_nf4(const model::Config& config, const std::string& quantization) const {

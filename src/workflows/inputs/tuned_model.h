@@ -26,6 +26,9 @@ struct ModelFolders {
   // Whether the base is to be in NF4. `config` is the base's, and `quantization` is the option of that name.
   bool is_nf4(const model::Config& config, const std::string& quantization) const;
 
+  // Checks that the adapter is for this base, and loads it. The result is empty if there is no adapter.
+  model::Adapter load_adapter(const ModelSpec& spec, const model::Decoder& base) const;
+
   // The folder that has a run.yaml, if the model is a run's result.
   const fs::path& run_folder() const { return peft ? adapter_folder : base_folder; }
 

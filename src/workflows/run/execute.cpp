@@ -9,6 +9,7 @@
 #include "model/weights/expert_stacks.h"
 #include "model/weights/placing.h"
 #include "ops/cuda/device.h"
+#include "train/objectives/objectives.h"
 #include "workflows/run/summary.h"
 
 namespace graft::workflows {
@@ -38,6 +39,20 @@ std::vector<model::Parameter> load_onto_device(Plan& plan, parallel::Groups grou
       model.peft ? model::trained_parameters(model.decoder, model.adapter) : model.decoder.parameters();
   for (model::Parameter& parameter : parameters) parameter.decays |= plan.spec.decays_all;
   return parameters;
+}
+
+// Call this before the trainer takes the parameters. It gives them new memory, so the reference keeps the old.
+std::shared_ptr<const train::Objective> start_objective(Plan& plan, parallel::Groups groups) {
+  train::FrozenModel frozen;
+  if (std::optional<ModelToConsult>& consulted = plan.consulted; consulted && consulted->decoder) {
+    model::make_ready(*consulted->decoder, consulted->adapter, *plan.backend, groups.tensor,
+                      {.quantized = consulted->quantized});
+    frozen = {&*consulted->decoder, consulted->adapter};
+  } else if (consulted) {
+    frozen = {&plan.model.decoder, plan.model.adapter};
+    if (consulted->adapter_is_new) frozen.adapter.low_ranks.clear();
+  }
+  return std::visit([&](const auto& settings) { return train::make_objective(settings, frozen); }, plan.objective);
 }
 
 // Returns the number of trained parameters on each rank of the tensor-parallel group.
@@ -74,9 +89,17 @@ train::LoopHooks loop_hooks(Plan& plan, const train::Trainer& trainer, const Obs
     }
     notify(observers, &Observer::on_metrics, line);
   };
-  return {.rows = plan.rows.training,
-          .name_rows = plan.rows.name_rows,
-          .validation = plan.rows.validation,
+  const RowSource& rows = plan.rows;
+  const auto validate = [&](int64_t step) {
+    return rows.sample_validation ? rows.sample_validation(trainer, step, stop_signal)
+                                  : trainer.evaluate(rows.validation(step), stop_signal);
+  };
+  return {.rows =
+              [&](int64_t step) {
+                return rows.sample_training ? rows.sample_training(trainer, step) : rows.training(step);
+              },
+          .name_rows = rows.name_rows,
+          .validate = rows.validation ? std::function(validate) : nullptr,
           .record = record,
           .after_step = [&](const train::Trainer&,
                             int64_t step) { notify(observers, &Observer::after_step, trainer, step); },
@@ -109,7 +132,9 @@ Outcome execute(Plan& plan, const Host& host, std::vector<Observer> observers) {
 
   notify(listeners, &Observer::on_start);
   log::info("{}", describe_plan(plan, groups).text);
-  train::Trainer trainer(plan.model.decoder, plan.model.adapter, load_onto_device(plan, groups), *plan.backend, groups,
+  std::vector<model::Parameter> parameters = load_onto_device(plan, groups);
+  plan.trainer.objective = start_objective(plan, groups);
+  train::Trainer trainer(plan.model.decoder, plan.model.adapter, std::move(parameters), *plan.backend, groups,
                          plan.trainer);
   if (plan.model.initialize && !checkpoint) plan.model.initialize(plan.model.decoder, groups.tensor);
   malloc_trim(0);  // The parameters have moved to the optimiser's buffer.

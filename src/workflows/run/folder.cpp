@@ -13,6 +13,7 @@
 #include "base/process.h"
 #include "base/spelling.h"
 #include "options/yaml_checksum.h"
+#include "report/history.h"
 #include "text/own_files.h"
 #include "train/checkpoints.h"
 #include "workflows/run/card_results.h"
@@ -92,6 +93,8 @@ void check_files_are_free(const fs::path& folder, const Files& files, bool resum
     if (started_before && name == "run.yaml") continue;
     if (is_taken(folder / name) && !holds_bytes(folder / name, bytes)) refuse_to_overwrite(folder, name);
   }
+  if (!started_before && is_taken(folder / report::kCompletionsFile))
+    refuse_to_overwrite(folder, report::kCompletionsFile);
   for (const std::string_view name : text::kTextFiles) {
     if (files.contains(name) || !is_taken(folder / name)) continue;
     throw InputError(
@@ -142,15 +145,21 @@ void RunFolder::replace(const fs::path& name, const std::string& bytes) const {
 }
 
 void RunFolder::start_metrics_after(int64_t step, bool validates_again) {
+  const auto drop_later_lines = [&](const fs::path& file) {
+    std::istringstream lines(fs::exists(file) ? read_file(file) : "");
+    std::string kept;
+    for (std::string line; std::getline(lines, line);) {
+      const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);  // The last may be half written.
+      if (!entry.contains("step") || entry["step"] > step || entry.contains("test_loss")) continue;
+      if (!(validates_again && entry["step"] == step && entry.contains("eval_loss"))) kept += line + "\n";
+    }
+    write_file(file, kept);
+  };
   const fs::path path = folder_ / "metrics.jsonl";
-  std::istringstream lines(fs::exists(path) ? read_file(path) : "");
-  std::string kept;
-  for (std::string line; std::getline(lines, line);) {
-    const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);  // The last may be half written.
-    if (!entry.contains("step") || entry["step"] > step || entry.contains("test_loss")) continue;
-    if (!(validates_again && entry["step"] == step && entry.contains("eval_loss"))) kept += line + "\n";
-  }
-  write_file(path, kept);
+  // Only a folder that holds a run can have completions of its own.
+  if (fs::exists(path) && fs::exists(folder_ / report::kCompletionsFile))
+    drop_later_lines(folder_ / report::kCompletionsFile);
+  drop_later_lines(path);
   metrics_.emplace(path, O_WRONLY | O_APPEND);
   events_.emplace(folder_, step == 0 ? 0 : step + 1);
 }
@@ -158,6 +167,10 @@ void RunFolder::start_metrics_after(int64_t step, bool validates_again) {
 void RunFolder::record(const Json& line) {
   metrics_->write(line.dump() + "\n");
   events_->record(line);
+}
+
+void RunFolder::record_completions(const Json& line) const {
+  File(folder_ / report::kCompletionsFile, O_WRONLY | O_CREAT | O_APPEND).write(line.dump() + "\n");
 }
 
 void RunFolder::sync_metrics() {

@@ -39,6 +39,8 @@ class RunFolder {
   // checkpoint. With `validates_again`, it also drops that step's validation.
   void start_metrics_after(int64_t step, bool validates_again);
   void record(const Json& line);
+  // Adds a line to completions.jsonl, which loses its later steps as metrics.jsonl does.
+  void record_completions(const Json& line) const;
   void sync_metrics();
 
  private:

@@ -104,7 +104,13 @@ Observer folder_observer(const Plan& plan) {
     if (!plan.spec.state_only) check_disk_space(plan);
     write_or_say_how_to_resume([&] { write_first_files(plan, folder); });
   };
-  const auto on_metrics = [opened](const Json& line) { write_or_say_how_to_resume([&] { (*opened)->record(line); }); };
+  const auto on_metrics = [&plan, opened](const Json& line) {
+    const Json completions = plan.rows.take_completions ? plan.rows.take_completions() : Json();
+    write_or_say_how_to_resume([&] {
+      if (!completions.is_null()) (*opened)->record_completions(completions);
+      (*opened)->record(line);
+    });
+  };
   const auto on_save = [&plan, opened](const fs::path& into) {
     (*opened)->sync_metrics();
     into == plan.spec.output ? write_result_files(plan, **opened) : write_checkpoint_files(plan, into);

@@ -14,6 +14,15 @@ train::Workload completed(train::Workload workload, const Plan& plan, parallel::
   workload.full = !model.peft;
   workload.quantized = model.quantized;
   workload.keeps_best = plan.loop.patience > 0;
+  if (const std::optional<ModelToConsult>& consulted = plan.consulted; consulted && consulted->decoder) {
+    workload.frozen_decoder = &*consulted->decoder;
+    workload.frozen_adapter = &consulted->adapter;
+    workload.frozen_is_quantized = consulted->quantized;
+  } else if (consulted) {
+    workload.keeps_starting_adapter = !consulted->adapter_is_new;
+  }
+  workload.sampled_sequences = kernels::ceil_div(workload.sampled_sequences, groups.data.size());
+  workload.sampled_tokens /= groups.data.size();
   workload.reference_kernels = spec.compute.kernels == "reference";
   // Frozen weights aren't repacked for the kernels if they are in NF4, which the user chose to save memory, or under
   // `tune`, which needs the stored weights to merge them at each epoch's end.
@@ -51,13 +60,15 @@ void plan_memory(Plan& plan, const Host& host, const MemoryRequest& request) {
   if (const Json earlier = checkpoint ? checkpoint->state.at("run").at("plan") : Json::object();
       earlier.value("layout", Json()) == layout) {
     fixed = {fixed.micro_batch_tokens.value_or(earlier.at("micro_batch_tokens").get<int64_t>()),
-             fixed.recomputed_blocks.value_or(earlier.at("recomputed_blocks").get<int64_t>())};
+             fixed.recomputed_blocks.value_or(earlier.at("recomputed_blocks").get<int64_t>()),
+             earlier.value("cache_bytes", int64_t{0})};
   }
   plan.memory = train::plan_memory(plan.model.decoder, plan.model.adapter, workload, plan.memory_budget, fixed);
   plan.trainer.micro_batch_tokens = plan.memory.micro_batch_tokens;
   plan.trainer.recomputed_blocks = plan.memory.recomputed_blocks;
   plan.identity["plan"] = {{"micro_batch_tokens", plan.memory.micro_batch_tokens},
                            {"recomputed_blocks", plan.memory.recomputed_blocks},
+                           {"cache_bytes", plan.memory.cache_bytes},
                            {"layout", layout}};
 }
 

@@ -8,6 +8,7 @@
 #include "formats/peft.h"
 #include "train/loop.h"
 #include "train/memory/plan.h"
+#include "train/objectives/settings.h"
 #include "workflows/report.h"
 #include "workflows/run/saved_files.h"
 #include "workflows/run/spec.h"
@@ -34,6 +35,15 @@ struct ModelToTrain {
   int64_t vocabulary() const { return decoder.vocabulary_size(adapter); }
 };
 
+// The reference policy or the teacher.
+struct ModelToConsult {
+  // If it is empty, the model is the trained one's base, with the adapter as it is before the first step.
+  std::optional<model::Decoder> decoder;
+  model::Adapter adapter;
+  bool quantized = false;
+  bool adapter_is_new = false;  // The trained adapter's low-rank updates start at zero, so they needn't be computed.
+};
+
 // The rows of a run. Steps count from 1. Rows are a function of the step alone, so the step is all the data state that
 // a checkpoint needs. Each function owns the data that it reads.
 struct RowSource {
@@ -42,6 +52,12 @@ struct RowSource {
   std::function<train::Examples(int64_t step)> validation;  // May be empty.
   std::optional<train::Examples> test;                      // Evaluated once, after the last step.
   std::function<void(Json& line)> annotate_step;            // Adds to a step's metrics. May be empty.
+
+  // If the model writes its own answers, these take the place of `training` and `validation`. Every rank calls them.
+  std::function<train::StepRows(const train::Trainer& trainer, int64_t step)> sample_training;
+  std::function<train::Evaluation(const train::Trainer&, int64_t step, const train::SignalCheck&)> sample_validation;
+  // Returns some of the completions of the step just taken, for people to read, or null. May be empty.
+  std::function<Json()> take_completions;
 };
 
 struct Plan {
@@ -49,6 +65,8 @@ struct Plan {
   Start start;
   std::unique_ptr<ops::Backend> backend;
   ModelToTrain model;
+  train::ObjectiveSettings objective;
+  std::optional<ModelToConsult> consulted;
   RowSource rows;
   train::TrainerSettings trainer;
   train::LoopSettings loop;

@@ -56,10 +56,12 @@ Report describe_plan(const Plan& plan, parallel::Groups groups) {
     report.text += fmt::format("ranks:   {}: tensor parallel {} (overlap {}), data parallel {}; below, for each\n",
                                groups.all.size(), groups.tensor.size(), plan.spec.overlap, groups.data.size());
   }
-  report.text += fmt::format("memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, program {})\n",
-                             format_bytes(memory.peak_bytes()), format_bytes(plan.memory_budget),
-                             format_bytes(memory.frozen_bytes), format_bytes(memory.trained_bytes),
-                             format_bytes(memory.activation_bytes), format_bytes(memory.program_bytes));
+  report.text += fmt::format(
+      "memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, {}program {})\n",
+      format_bytes(memory.peak_bytes()), format_bytes(plan.memory_budget), format_bytes(memory.frozen_bytes),
+      format_bytes(memory.trained_bytes), format_bytes(memory.activation_bytes),
+      memory.cache_bytes > 0 ? fmt::format("rollouts {}, ", format_bytes(memory.cache_bytes)) : "",
+      format_bytes(memory.program_bytes));
   report.text +=
       fmt::format("compute: {}, {}", plan.backend->description(), counted(plan.spec.compute.thread_count(), "thread"));
   return report;
@@ -87,6 +89,14 @@ Report summarize_run(const Plan& plan, parallel::Groups groups, const RunResult&
   if (state.start_eval_loss) {
     report.json["start_eval_loss"] = *state.start_eval_loss;
     report.text += fmt::format(" ({:.4f} at the start)", *state.start_eval_loss);
+  }
+  if (const std::string& name = plan.loop.headline; state.eval_headline) {
+    report.json["eval_" + name] = *state.eval_headline;
+    report.text += fmt::format(", validation {} {:.3f}", name, *state.eval_headline);
+    if (state.start_eval_headline) {
+      report.json["start_eval_" + name] = *state.start_eval_headline;
+      report.text += fmt::format(" ({:.3f} at the start)", *state.start_eval_headline);
+    }
   }
   if (result.test_loss) {
     report.json["test_loss"] = *result.test_loss;

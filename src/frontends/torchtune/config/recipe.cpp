@@ -1,5 +1,6 @@
 #include "frontends/torchtune/config/recipe.h"
 
+#include "frontends/torchtune/config/losses.h"
 #include "frontends/torchtune/config/section.h"
 #include "frontends/torchtune/config/unused_keys.h"
 
@@ -186,16 +187,56 @@ DatasetSettings read_dataset(const Json& json, const std::string& key) {
   return dataset;
 }
 
-std::vector<DatasetSettings> read_datasets(Section& root, const std::string& key, const TokenizerSettings& tokenizer) {
+DatasetSettings read_preference_dataset(const Json& json, const std::string& key) {
+  using Kind = DatasetSettings::Kind;
+  Section section(json, key);
+  const std::string builder =
+      section.choice(kComponent, {"torchtune.datasets.preference_dataset", "torchtune.datasets.hh_rlhf_helpful_dataset",
+                                  "torchtune.datasets.stack_exchange_paired_dataset"});
+  const bool is_chat = !builder.ends_with("paired_dataset");
+  const bool has_map = section.has("column_map");
+  std::map<std::string, std::string> names = {{"chosen", "chosen"}, {"rejected", "rejected"}};
+  if (!is_chat && !has_map) names = {{"prompt", "question"}, {"chosen", "response_j"}, {"rejected", "response_k"}};
+  if (has_map) {
+    if (!is_chat) names["prompt"] = "prompt";
+    Section map = section.section("column_map");
+    for (auto& [standard, column] : names) column = map.optional_text(standard).value_or(column);
+    map.refuse_unread();
+  }
+  DatasetSettings dataset{.kind = is_chat ? Kind::kOpenAi : Kind::kInstruct,
+                          .rejected_column = names["rejected"],
+                          .has_column_map = has_map || !is_chat,
+                          .train_on_input = section.flag("train_on_input")};
+  dataset.columns[is_chat ? "messages" : "output"] = names["chosen"];
+  if (is_chat) {
+    dataset.system_prompt = section.optional_text("new_system_prompt");
+  } else {
+    dataset.columns["input"] = names["prompt"];
+  }
+  if (section.has("ignore_columns"))
+    dataset.ignored = data::IgnoredColumns(fmt::to_string(fmt::join(section.texts("ignore_columns"), ",")));
+  const bool is_helpful = builder.ends_with("helpful_dataset");
+  dataset.source = read_source(section, key,
+                               !is_chat     ? "lvwerra/stack-exchange-paired"
+                               : is_helpful ? "RLHFlow/HH-RLHF-Helpful-standard"
+                                            : "");
+  if (!is_chat && dataset.source.data_dir.empty()) dataset.source.data_dir = "data/rl";
+  section.only("packed", false);
+  section.only("filter_fn");
+  section.refuse_unread();
+  return dataset;
+}
+
+std::vector<DatasetSettings> read_datasets(Section& root, const std::string& key, const Recipe& recipe) {
+  const auto read_one = recipe.kind.learning == Learning::kDpo ? read_preference_dataset : read_dataset;
   const Json& given = root.at(key);
   root.checked(key, !given.empty(), "one data set or more");
   std::vector<DatasetSettings> datasets;
   for (size_t i = 0; i < (given.is_array() ? given.size() : 1); ++i) {
-    datasets.push_back(given.is_array() ? read_dataset(given[i], fmt::format("{}.{}", key, i))
-                                        : read_dataset(given, key));
+    datasets.push_back(given.is_array() ? read_one(given[i], fmt::format("{}.{}", key, i)) : read_one(given, key));
     if (datasets[i].packed != datasets[0].packed) throw InputError("{}: either all are packed, or none", key);
   }
-  if (datasets[0].packed && !tokenizer.max_seq_len)
+  if (datasets[0].packed && !recipe.tokenizer.max_seq_len)
     throw InputError("{}.packed needs the length of a pack; set tokenizer.max_seq_len", key);
   return datasets;
 }
@@ -246,12 +287,6 @@ void read_updates(Section& root, Recipe& recipe) {
     recipe.optimizer.cycles = schedule.number("num_cycles", 0.5);
     schedule.refuse_unread();
   }
-  Section loss = root.section("loss");
-  loss.choice(kComponent, {"torchtune.modules.loss.CEWithChunkedOutputLoss",
-                           "torchtune.modules.loss.LinearCrossEntropyLoss", "torch.nn.CrossEntropyLoss"});
-  loss.only("ignore_index", -100);
-  loss.accept({"num_output_chunks"});
-  loss.refuse_unread();
 }
 
 void read_steps(Section& root, Recipe& recipe) {
@@ -262,9 +297,9 @@ void read_steps(Section& root, Recipe& recipe) {
   recipe.max_steps_per_epoch = root.count("max_steps_per_epoch");
   recipe.shuffle = root.flag("shuffle", true);
   recipe.seed = root.count("seed", 0, std::numeric_limits<int64_t>::max()).value_or(0);
-  recipe.datasets = read_datasets(root, "dataset", recipe.tokenizer);
+  recipe.datasets = read_datasets(root, "dataset", recipe);
   recipe.validate_every = root.count("run_val_every_n_steps");
-  if (recipe.validate_every) recipe.validation = read_datasets(root, "dataset_val", recipe.tokenizer);
+  if (recipe.validate_every) recipe.validation = read_datasets(root, "dataset_val", recipe);
   root.only("collate_fn", "torchtune.data.padded_collate_sft");
   root.accept({"dataset_val", "batch_size_val"});
 }
@@ -327,6 +362,7 @@ Recipe read_recipe(const RecipeKind& kind, const Json& config, const YamlMapping
   recipe.tokenizer = read_tokenizer(root.section("tokenizer"));
   read_steps(root, recipe);
   read_updates(root, recipe);
+  read_losses(root, recipe);
   read_machine(root, recipe);
   read_output(root, recipe);
   refuse_unused_keys(root, config, file);

@@ -6,6 +6,7 @@
 #include "data/shapes/ignored_columns.h"
 #include "frontends/torchtune/config/built_in.h"
 #include "frontends/torchtune/config/yaml.h"
+#include "train/objectives/settings.h"
 
 namespace graft::torchtune {
 
@@ -40,6 +41,8 @@ struct DatasetSettings {
   Kind kind = Kind::kInstruct;
   DataSource source;
   std::map<std::string, std::string> columns;  // The file's names for instruction, input, output or messages.
+  // In a preference data set, the columns above give the chosen answer, and this one holds the rejected answer.
+  std::string rejected_column;
   // With a column_map the user has chosen the columns, and no other is read or asked about, as in torchtune.
   bool has_column_map = false;
   data::IgnoredColumns ignored;
@@ -73,6 +76,9 @@ struct Recipe {
   fs::path checkpoint_dir;
   std::vector<std::string> checkpoint_files;
   TokenizerSettings tokenizer;
+
+  train::ObjectiveSettings objective;
+  fs::path consulted_dir;  // The teacher's folder, or that of full DPO's reference.
 
   std::vector<DatasetSettings> datasets, validation;
   int64_t batch_size = 1;  // Counts the samples on one rank.

@@ -110,7 +110,8 @@ PromptLayout::Sample PromptLayout::encode(const std::vector<Turn>& turns) const 
   const bool llama = settings_.family == Family::kLlama;
   const int32_t end = special(llama ? "<|end_of_text|>" : "<|im_end|>");
   Sample sample;
-  auto& [ids, labels, no_branches] = sample.example;
+  Ids& ids = sample.example.ids;
+  Ids& labels = sample.example.labels;
   const auto label_the_rest = [&](bool trained) {
     while (labels.size() < ids.size()) labels.push_back(trained ? ids[labels.size()] : data::kIgnored);
   };

@@ -87,14 +87,31 @@ class SampleWriter {
     last_.reset();
   }
 
+  PromptLayout::Sample encode_turns(const Json& columns, const DatasetSettings& settings) const {
+    PromptLayout::Sample sample = layout_.encode(read_turns(columns, settings));
+    if (const int32_t largest = std::ranges::max(sample.example.ids); largest >= vocabulary_)
+      throw InputError("has token {}, but the model has only {}; tokenizer.path must be this model's", largest,
+                       vocabulary_);
+    return sample;
+  }
+
+  // A pair that is left with an empty answer has no trained token, and so is dropped.
+  PromptLayout::Sample encode_pair(const Json& columns, DatasetSettings settings) const {
+    PromptLayout::Sample chosen = encode_turns(columns, settings);
+    std::swap(settings.columns.at(settings.is_chat() ? "messages" : "output"), settings.rejected_column);
+    PromptLayout::Sample rejected = encode_turns(columns, settings);
+    chosen.example.labels[0] = rejected.example.labels[0] = data::kIgnored;
+    const bool cut = chosen.cut || rejected.cut;
+    if (chosen.example.trained_tokens() == 0 || rejected.example.trained_tokens() == 0)
+      return {chosen.example.context(1), cut};
+    chosen.example.add_answer(rejected.example, data::kRejected);
+    return {std::move(chosen.example), cut};
+  }
+
   PromptLayout::Sample encode(data::Row& row, const DatasetSettings& settings) const {
     try {
-      PromptLayout::Sample sample = layout_.encode(read_turns(std::exchange(row.columns, {}), settings));
-      if (const int32_t largest = std::ranges::max(sample.example.ids); largest >= vocabulary_) {
-        throw InputError("has token {}, but the model has only {}; tokenizer.path must be this model's", largest,
-                         vocabulary_);
-      }
-      return sample;
+      const Json columns = std::exchange(row.columns, {});
+      return settings.rejected_column.empty() ? encode_turns(columns, settings) : encode_pair(columns, settings);
     } catch (const InputError& error) {
       throw InputError("{}: {}", row.place, error.what());
     }

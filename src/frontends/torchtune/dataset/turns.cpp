@@ -127,6 +127,7 @@ void check_order(const std::vector<Turn>& turns) {
 std::vector<std::string> columns_to_read(const DatasetSettings& dataset) {
   const auto named = std::views::values(dataset.columns);
   std::vector<std::string> names(named.begin(), named.end());
+  if (!dataset.rejected_column.empty()) names.push_back(dataset.rejected_column);
   if (also_reads(dataset, "instruction")) names.emplace_back("instruction");
   for (const char* name : kSystemColumns) {
     if (also_reads(dataset, name)) names.emplace_back(name);

@@ -1,0 +1,125 @@
+#include "text/grammar/automaton.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+
+namespace graft::text {
+
+CharSet normalized(std::vector<CharRange> ranges) {
+  std::ranges::sort(ranges);
+  CharSet set;
+  for (const CharRange& range : ranges) {
+    if (!set.empty() && range.first <= set.back().last + 1) {
+      set.back().last = std::max(set.back().last, range.last);
+    } else {
+      set.push_back(range);
+    }
+  }
+  return set;
+}
+
+CharSet complement(const CharSet& set) {
+  CharSet gaps;
+  char32_t next = 0;
+  for (const CharRange& range : set) {
+    if (range.first > next) gaps.push_back({next, range.first - 1});
+    next = range.last + 1;
+  }
+  if (next <= kLastCodePoint) gaps.push_back({next, kLastCodePoint});
+  return gaps;
+}
+
+CharSet intersection(const CharSet& left, const CharSet& right) {
+  std::vector<CharRange> outside = complement(left);
+  std::ranges::copy(complement(right), std::back_inserter(outside));
+  return complement(normalized(std::move(outside)));
+}
+
+std::u32string code_points(std::string_view text) {
+  std::u32string points;
+  while (!text.empty()) {
+    utf8proc_int32_t point = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
+    if (size <= 0) throw InputError("holds text that is not valid UTF-8");
+    points += static_cast<char32_t>(point);
+    text.remove_prefix(size);
+  }
+  return points;
+}
+
+std::string utf8_of(char32_t code_point) {
+  std::array<uint8_t, 4> bytes{};
+  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<int32_t>(code_point), bytes.data())};
+}
+
+Automaton Automaton::of_length(int64_t least, std::optional<int64_t> most, Budget& budget) {
+  const int64_t last = most.value_or(least);
+  budget.spend(last);
+  Automaton made;
+  for (int32_t length = 0; length <= last; ++length) {
+    State& state = made.states.emplace_back(State{.accepts = length >= least});
+    if (length < last || !most) state.edges.push_back({{0, kLastCodePoint}, length < last ? length + 1 : length});
+  }
+  return made;
+}
+
+// It is the words' trie, with one more state for the texts that have left it.
+Automaton Automaton::of_anything_but(const std::vector<std::string>& words, Budget& budget) {
+  std::vector<std::map<char32_t, int32_t>> children(1);
+  Automaton made{{{.accepts = true}}};
+  for (const std::string& word : words) {
+    budget.spend(word.size());
+    int32_t node = 0;
+    for (const char32_t letter : code_points(word)) {
+      node = children[node].try_emplace(letter, static_cast<int32_t>(children.size())).first->second;
+      children.resize(std::max<size_t>(children.size(), node + 1));
+      made.states.resize(children.size(), {.accepts = true});
+    }
+    made.states[node].accepts = false;
+  }
+  const auto outside = static_cast<int32_t>(children.size());
+  children.emplace_back();
+  made.states.push_back({.accepts = true});
+  for (size_t node = 0; node < children.size(); ++node) {
+    char32_t next = 0;
+    for (const auto [letter, child] : children[node]) {
+      if (letter > next) made.states[node].edges.push_back({{next, letter - 1}, outside});
+      made.states[node].edges.push_back({{letter, letter}, child});
+      next = letter + 1;
+    }
+    if (next <= kLastCodePoint) made.states[node].edges.push_back({{next, kLastCodePoint}, outside});
+  }
+  return made;
+}
+
+Automaton Automaton::intersected(const Automaton& other, Budget& budget) const {
+  Automaton made;
+  StateNumbers<std::pair<int32_t, int32_t>> numbers;
+  for (numbers({0, 0}); made.states.size() < numbers.size();) {
+    const auto [own, others] = numbers.key(made.states.size());
+    const State &left = states[own], &right = other.states[others];
+    budget.spend(4 + left.edges.size() + right.edges.size());
+    State& both = made.states.emplace_back(State{.accepts = left.accepts && right.accepts});
+    for (auto a = left.edges.begin(), b = right.edges.begin(); a != left.edges.end() && b != right.edges.end();) {
+      const CharRange common{std::max(a->range.first, b->range.first), std::min(a->range.last, b->range.last)};
+      if (common.first <= common.last) both.edges.push_back({common, numbers({a->target, b->target})});
+      ++(a->range.last < b->range.last ? a : b);
+    }
+  }
+  return made;
+}
+
+bool Automaton::matches(std::string_view text) const {
+  const State* state = states.data();
+  for (const char32_t letter : code_points(text)) {
+    const auto edge =
+        std::ranges::lower_bound(state->edges, letter, {}, [](const Edge& each) { return each.range.last; });
+    if (edge == state->edges.end() || edge->range.first > letter) return false;
+    state = &states[edge->target];
+  }
+  return state->accepts;
+}
+
+}  // namespace graft::text
