@@ -80,7 +80,7 @@ bench: configure
 
 # Each of FUZZ for SECONDS, under libFuzzer: see docs/testing.md.
 .PHONY: fuzz
-fuzz: FUZZ ?= corpus csv gguf jinja overrides pickle requests safetensors tokenizer
+fuzz: FUZZ ?= corpus csv gguf jinja overrides pickle requests safetensors schema tokenizer
 fuzz: SECONDS ?= 600
 fuzz: configure
 	@JOBS=$(JOBS) scripts/fuzz.sh $(SECONDS) $(FUZZ)

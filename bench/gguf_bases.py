@@ -1,4 +1,4 @@
-"""Makes quantised GGUF files of Llama's shapes with llama.cpp, to train on."""
+"""Makes quantised GGUF files of Llama's shapes with llama.cpp, to train on and to serve."""
 
 import sys
 import tempfile
@@ -15,19 +15,30 @@ def convert(source: Path, target: Path, kind: str) -> Path:
     return target
 
 
-def in_q4_k_m(model: Path) -> Path:
-    target = WORK / f"{model.name}-Q4_K_M.gguf"
+def quantised(model: Path, kind: str = "Q4_K_M") -> Path:
+    target = WORK / f"{model.name}-{kind}.gguf"
     if not target.exists():
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
             output_of(GRAFT, "export", "--model", model, "--to", "gguf", "--merge", "--output", folder)
-            convert(Path(folder) / "model.gguf", target, "Q4_K_M")
+            convert(Path(folder) / "model.gguf", target, kind)
     return target
 
 
 def llama_1b(loads: Workloads) -> tuple[Path, Path]:
     """Returns the file in Q4_K_M, and the same weights in bf16."""
-    packed = in_q4_k_m(loads.llama_1b())
+    packed = quantised(loads.llama_1b())
     return packed, convert(packed, WORK / "llama-1b-dequantised.gguf", "BF16")
+
+
+def llama_1b_to_serve(loads: Workloads, kind: str) -> tuple[Path, Path]:
+    """Returns the file and an untrained adapter for it. llama-server needs a tokenizer, so it gets SmolLM2's."""
+    folder = WORK / "llama-1b-with-tokenizer"
+    folder.mkdir(exist_ok=True)
+    for source in [*loads.llama_1b().iterdir(), *loads.model.glob("tokenizer*.json")]:
+        if not (folder / source.name).exists():
+            (folder / source.name).symlink_to(source)
+    file = quantised(folder, kind)
+    return file, loads.fresh_adapter(file, f"start-1b-{kind}")
 
 
 def llama_8b(loads: Workloads) -> Path:
@@ -37,7 +48,7 @@ def llama_8b(loads: Workloads) -> Path:
         return target
     shape: dict[str, object] = {"vocab_size": 128256, "intermediate_size": 14336, "num_key_value_heads": 8}
     shape |= {"num_hidden_layers": 2, "tie_word_embeddings": False}
-    reader = gguf.GGUFReader(in_q4_k_m(loads.random_model("llama-8b-two-layers", "llama", shape)))
+    reader = gguf.GGUFReader(quantised(loads.random_model("llama-8b-two-layers", "llama", shape)))
     writer = gguf.GGUFWriter(target, "llama")
     for name, field in reader.fields.items():
         if not name.startswith("GGUF.") and name != "general.architecture":

@@ -257,6 +257,16 @@ def serve(loads: Workloads, rounds: int) -> None:
     table(*serving.beside_llama(loads, rounds))
 
 
+def serve_quantised(loads: Workloads, rounds: int) -> None:
+    for kind in ("Q4_K_M", "Q8_0"):
+        table(*serving.beside_llama(loads, rounds, kind))
+
+
+def serve_constraints(loads: Workloads, rounds: int) -> None:
+    for clients in (1, 16):
+        table(*serving.constraints(loads, rounds, clients))
+
+
 def serve_many(loads: Workloads, rounds: int) -> None:
     table(*serving.many_adapters(loads, rounds))
 
@@ -291,7 +301,7 @@ def learning(loads: Workloads, objective: str) -> None:
 def main() -> None:
     timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, experts, rows_512, rows_2048]
     timed += [gguf, full, threads, memory, long_rows, gradients, start, tokenizer, many_rows, pretrain, domino]
-    timed += [dpo, grpo, predict, serve, serve_many, serve_bias]
+    timed += [dpo, grpo, predict, serve, serve_quantised, serve_constraints, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     untimed = ["convergence", "soak", "dpo_learns", "distill_learns", "grpo_learns"]
     parser = argparse.ArgumentParser(description=__doc__)

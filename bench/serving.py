@@ -1,5 +1,5 @@
-"""Measures serving's output tokens a second and time to the first token: beside llama-server, over many adapters, and
-with biases."""
+"""Measures serving's output tokens a second and time to the first token: beside llama-server, over many adapters,
+with biases, and under constraints."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import gguf_bases
 from contenders import GRAFT, output_of
 from servers import COMPLETIONS, Body, Reply, Server, graft_serve, make_adapters, running
 from workloads import Workloads
@@ -34,6 +35,7 @@ class Load:
     requests: int = 1  # Each client sends this many, one after another.
     prompt_tokens: int = 64
     reply_tokens: int = 64
+    schema: Body | None = None  # It must keep a reply from ending early.
 
 
 BESIDE_LLAMA = {
@@ -44,6 +46,13 @@ BESIDE_LLAMA = {
 TRIAL = Load(4, 2, prompt_tokens=32, reply_tokens=24)  # Warms a server up, and picks llama-server's settings.
 MANY = Load(64, 64, prompt_tokens=16, reply_tokens=48)
 BIASED = Load(16, 8, prompt_tokens=16, reply_tokens=32)
+PERSON: Body = {"name": {"type": "string", "maxLength": 24}, "age": {"type": "integer", "minimum": 0, "maximum": 120}}
+PERSON |= {"role": {"enum": ["buyer", "seller"]}, "born": {"type": "string", "format": "date"}}
+PEOPLE = {
+    "type": "array",
+    "minItems": 50,
+    "items": {"type": "object", "properties": PERSON, "required": list(PERSON), "additionalProperties": False},
+}
 
 
 @dataclass
@@ -82,7 +91,8 @@ class Prompts:
 def run(side: Side, load: Load, prompts: list[list[int]]) -> Run:
     async def client(index: int) -> list[Reply]:
         body = side.naming(index % load.adapters if load.adapters else None)
-        body |= {"max_tokens": load.reply_tokens, "temperature": 0, "top_k": 1, "ignore_eos": True}
+        body |= {"max_tokens": load.reply_tokens, "temperature": 0, "top_k": 1}
+        body |= {"structured_outputs": {"json": load.schema}} if load.schema else {"ignore_eos": True}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         return [await side.server.post(COMPLETIONS, body | {"prompt": each}) for each in prompts[index :: load.clients]]
 
@@ -128,33 +138,30 @@ def first_token(runs: list[Run]) -> str:
 
 
 @contextlib.contextmanager
-def warm_graft(loads: Workloads, adapters: list[Path], prompts: Prompts, *flags: object) -> Iterator[Side]:
-    with graft_serve(loads.model, adapters, "--threads", THREADS, "--max-model-len", CONTEXT, *flags) as server:
+def warm_graft(model: Path, adapters: list[Path], prompts: Prompts, *flags: object) -> Iterator[Side]:
+    with graft_serve(model, adapters, "--threads", THREADS, "--max-model-len", CONTEXT, *flags) as server:
         side = Side(server, by_name)
         run(side, TRIAL, prompts.take(TRIAL))
         yield side
 
 
-def best_llama(stack: contextlib.ExitStack, loads: Workloads, adapters: list[Path], prompts: Prompts) -> Side:
-    """Starts llama-server with whichever 16-bit type and attention are fastest here. Adapters are f32 on both sides."""
+def exported(source: Path, output: Path, *flags: object) -> Path:
+    output_of(GRAFT, "export", source, "--to", "gguf", "--output", output, *flags)
+    return next(output.glob("*.gguf"))
 
-    def exported(source: Path, name: str, *flags: object) -> Path:
-        output = adapters[0].parent / f"gguf-{name}"
-        output_of(GRAFT, "export", source, "--to", "gguf", "--output", output, *flags)
-        return next(output.glob("*.gguf"))
 
+def best_llama(stack: contextlib.ExitStack, models: list[Path], adapters: list[Path], prompts: Prompts) -> Side:
+    """Starts llama-server with whichever of the files and attention are fastest here. Adapters are f32 on both sides."""
     slots = max(load.clients for load in BESIDE_LLAMA.values())
     command: list[object] = [LLAMA_SERVER, "--offline", "--device", "none", "--no-ui"]
     command += ["-t", THREADS, "-np", slots, "-c", slots * CONTEXT, "--cache-ram", 0, "--lora-init-without-apply"]
-    command += ["--lora", ",".join(str(exported(folder, folder.name)) for folder in adapters)]
+    command += ["--lora", ",".join(str(exported(each, each.with_name(f"gguf-{each.name}"))) for each in adapters)]
     trials = []
-    for dtype in ("bf16", "fp16"):
-        model = exported(loads.model, dtype, "--merge", "--dtype", dtype)
-        for flash in ("on", "off"):
-            side = Side(stack.enter_context(running(*command, "-m", model, "--flash-attn", flash)), by_scale)
-            trial = max(run(side, TRIAL, prompts.take(TRIAL)).speed for _ in range(2))
-            trials.append((trial, f"{dtype} weights and --flash-attn {flash}", side))
-            print(f"  llama-server, {trials[-1][1]}: {trial:.1f} tokens/s", file=sys.stderr, flush=True)
+    for model, flash in itertools.product(models, ("on", "off")):
+        side = Side(stack.enter_context(running(*command, "-m", model, "--flash-attn", flash)), by_scale)
+        trial = max(run(side, TRIAL, prompts.take(TRIAL)).speed for _ in range(2))
+        trials.append((trial, f"{model.parent.name}/{model.name} and --flash-attn {flash}", side))
+        print(f"  llama-server, {trials[-1][1]}: {trial:.1f} tokens/s", file=sys.stderr, flush=True)
     _, settings, best = max(trials, key=lambda trial: trial[0])
     print(f"llama-server is fastest with {settings}.\n")
     return best
@@ -170,14 +177,21 @@ def check_agreement(ours: list[str], theirs: list[str]) -> None:
     print(message + "\n")
 
 
-def beside_llama(loads: Workloads, rounds: int) -> tuple[list[str], Rows]:
+def beside_llama(loads: Workloads, rounds: int, quantised: str = "") -> tuple[list[str], Rows]:
+    """The model is the 135M in 16 bits, or else the 1B shape in that type of GGUF."""
     rows: Rows = []
     texts: tuple[list[str], list[str]] = [], []
     prompts = Prompts(loads)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        adapters = make_adapters(loads.adapter, Path(folder), max(load.adapters for load in BESIDE_LLAMA.values()))
-        llama = best_llama(stack, loads, adapters, prompts)
-        graft = stack.enter_context(warm_graft(loads, adapters, prompts))
+        if quantised:
+            model, fresh = gguf_bases.llama_1b_to_serve(loads, quantised)
+            files = [model]
+        else:
+            model, fresh = loads.model, loads.adapter
+            files = [exported(model, Path(folder) / each, "--merge", "--dtype", each) for each in ("bf16", "fp16")]
+        adapters = make_adapters(fresh, Path(folder), max(load.adapters for load in BESIDE_LLAMA.values()))
+        llama = best_llama(stack, files, adapters, prompts)
+        graft = stack.enter_context(warm_graft(model, adapters, prompts))
         for name, load in BESIDE_LLAMA.items():
             ours, theirs = alternate({"Graft": (graft, load), "llama-server": (llama, load)}, prompts, rounds)
             rows.append([name, speed(ours), speed(theirs), ratio(ours, theirs), first_token(ours), first_token(theirs)])
@@ -197,10 +211,22 @@ def many_adapters(loads: Workloads, rounds: int) -> tuple[list[str], Rows]:
     prompts = Prompts(loads)
     with tempfile.TemporaryDirectory() as folder:
         adapters = make_adapters(loads.adapter, Path(folder), MANY.adapters)
-        with warm_graft(loads, adapters, prompts) as graft:
+        with warm_graft(loads.model, adapters, prompts) as graft:
             one = replace(MANY, adapters=1)
             entries = {f"{each.clients} clients on {each.adapters}": (graft, each) for each in (one, MANY)}
             return against_first(entries, prompts, rounds)
+
+
+def constraints(loads: Workloads, rounds: int, clients: int) -> tuple[list[str], Rows]:
+    """The prompts ask for no JSON, so the mask overrules the model often. Each request compiles its schema."""
+    prompts = Prompts(loads)
+    free = Load(clients, 0, prompt_tokens=16, reply_tokens=96)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warm_graft(loads.model, make_adapters(loads.adapter, Path(folder), 2), prompts) as graft,
+    ):
+        entries = {f"{clients} at once, free": (graft, free), "under a schema": (graft, replace(free, schema=PEOPLE))}
+        return against_first(entries, prompts, 3 * rounds)
 
 
 def biases(loads: Workloads, rounds: int) -> tuple[list[str], Rows]:
@@ -210,8 +236,8 @@ def biases(loads: Workloads, rounds: int) -> tuple[list[str], Rows]:
         plain = make_adapters(loads.adapter, Path(folder) / "plain", BIASED.adapters)
         biased = make_adapters(loads.adapter, Path(folder) / "biased", BIASED.adapters, with_bias=True)
         with (
-            warm_graft(loads, plain, prompts) as without,
-            warm_graft(loads, biased, prompts, "--enable-lora-bias") as with_bias,
+            warm_graft(loads.model, plain, prompts) as without,
+            warm_graft(loads.model, biased, prompts, "--enable-lora-bias") as with_bias,
         ):
             entries = {"no bias": (without, BIASED), "a bias on every projection": (with_bias, BIASED)}
             return against_first(entries, prompts, 4 * rounds)

@@ -1,6 +1,7 @@
-"""Overloads a server with good requests, bad ones, clients that leave and adapter reloads, and checks every answer."""
+"""Overloads a server with plain, constrained and bad requests, clients that leave and adapter reloads, and checks every answer."""
 
 import asyncio
+import json
 import random
 import statistics
 import sys
@@ -10,6 +11,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+import jsonschema
 import psutil
 from servers import COMPLETIONS, Body, Reply, Server, graft_serve, make_adapters
 from serving import Load, Prompts, Rows
@@ -17,8 +19,17 @@ from workloads import Workloads
 
 CLIENTS = 20  # More than the batch and the queue hold.
 ADAPTERS = 6  # More than stay loaded.
-LIMITS = ["--max-num-seqs", 8, "--max-queue", 8, "--max-loras", 4, "--max-cpu-loras", 4, "--max-model-len", 256]
-LIMITS += ["--kv-cache-memory-bytes", "64MiB", "--max-body-size", "64KiB", "--precision", "fp32"]
+LIMITS = ["--max-num-seqs", 8, "--max-queue", 8, "--max-loras", 4, "--max-cpu-loras", 4, "--max-model-len", 288]
+LIMITS += [
+    "--kv-cache-memory-bytes",
+    "64MiB",
+    "--max-body-size",
+    "64KiB",
+    "--precision",
+    "fp32",
+    "--chat-template",
+    "chatml",
+]
 CASES = Load(4, 0, prompt_tokens=40, reply_tokens=12)
 TOLERANCE = 1e-3  # For a log-probability, whose rounding depends on the batch.
 MOST_GROWTH = 0.02
@@ -73,17 +84,49 @@ class Soak:
         case, oldest = self.rng.randrange(len(self.prompts)), self.settled
         reply = await self.server.post(COMPLETIONS, self.body(name, case))
         if reply.status == 429:
-            self.counts["valid requests told 429"] += 1
-            await asyncio.sleep(0.2)
-            return
+            return await self.wait_for_room()
         allowed = self.versions[oldest:] if name == "changing" else [weights or name]
         is_right = reply.status == 200 and any(agrees(reply, self.idle[each, case]) for each in allowed)
         self.record("valid requests answered as by the idle server", is_right, reply)
 
+    async def ask_for_json(self, name: str, as_call: bool) -> None:
+        """Each schema is new, so that nothing that is kept of one could go unnoticed."""
+        least = self.rng.randrange(10**6)
+        fields = {
+            "n": {"type": "integer", "minimum": least, "maximum": least + 99},
+            "s": {"type": "string", "maxLength": 3},
+        }
+        schema = {"type": "object", "properties": fields, "required": ["n", "s"], "additionalProperties": False}
+        body: Body = {
+            "model": name,
+            "messages": [{"role": "user", "content": "Go."}],
+            "stream": self.rng.random() < 0.5,
+        }
+        if as_call:
+            tool = {"type": "function", "function": {"name": "f", "strict": True, "parameters": schema}}
+            body |= {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False}
+        else:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "f", "schema": schema}}
+        reply = await self.server.post("/v1/chat/completions", body)
+        if reply.status == 429:
+            return await self.wait_for_room()
+        messages = [choice.get("delta") or choice["message"] for choice in reply.choices]
+        calls = [call["function"]["arguments"] for message in messages for call in message.get("tool_calls", [])]
+        text = "".join(calls if as_call else (message["content"] for message in messages))
+        is_whole = reply.status == 200 and reply.choices[-1]["finish_reason"] == ("tool_calls" if as_call else "stop")
+        is_right = is_whole and jsonschema.Draft202012Validator(schema).is_valid(json.loads(text))
+        self.record(f"{'tool calls' if as_call else 'JSON replies'} that their schemas accept", is_right, reply)
+
+    async def wait_for_room(self) -> None:
+        self.counts["valid requests told 429"] += 1
+        await asyncio.sleep(0.2)
+
     async def use(self) -> None:
         model = self.rng.choice(["base", "changing", "changing", *map(str, range(ADAPTERS))])
         kind = self.rng.random()
-        if kind < 0.7:
+        if kind < 0.2:
+            await self.ask_for_json(model, as_call=kind < 0.1)
+        elif kind < 0.7:
             await self.ask(model)
         elif kind < 0.85:
             body, status = self.rng.choice(BAD_REQUESTS)

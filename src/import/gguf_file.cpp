@@ -141,8 +141,12 @@ std::shared_ptr<const kernels::RowEncoding> encoding_of(uint32_t type, const std
   kernels::RowEncoding encoding{kernels::RowEncoding::Kind::kGgml, std::move(name), traits->blck_size,
                                 static_cast<int64_t>(traits->type_size), traits->to_float};
   using enum kernels::RowEncoding::GgmlType;
-  for (const auto& [theirs, ours] :
-       {std::pair(GGML_TYPE_Q8_0, kQ8_0), {GGML_TYPE_Q4_K, kQ4_K}, {GGML_TYPE_Q5_K, kQ5_K}, {GGML_TYPE_Q6_K, kQ6_K}}) {
+  for (const auto& [theirs, ours] : {std::pair(GGML_TYPE_Q4_0, kQ4_0),
+                                     {GGML_TYPE_Q5_0, kQ5_0},
+                                     {GGML_TYPE_Q8_0, kQ8_0},
+                                     {GGML_TYPE_Q4_K, kQ4_K},
+                                     {GGML_TYPE_Q5_K, kQ5_K},
+                                     {GGML_TYPE_Q6_K, kQ6_K}}) {
     if (type == theirs) encoding.ggml_type = ours;
   }
   return std::make_shared<const kernels::RowEncoding>(std::move(encoding));

@@ -31,6 +31,8 @@ void check(const Request& request, int64_t vocabulary, int64_t context) {
   };
   for (const int32_t id : request.prompt) check_token(id, "the prompt");
   for (const auto& [id, bias] : request.sampling.logit_bias) check_token(id, "logit_bias");
+  if (request.constraint && request.stop_tokens.empty())
+    throw InputError("the model has no end token, so a constrained reply couldn't end; set eos_token_id in its config");
 }
 
 void fail(Sequence& sequence, const std::exception_ptr& cause) {
@@ -59,7 +61,8 @@ struct Engine::State {
 
   Replies::Piece extend(Sequence& sequence, const Tensor& logits) const {
     const Request& request = sequence.request;
-    Token token = sample(logits, request, sequence.tokens);
+    if (request.constraint && !sequence.mask) sequence.mask = request.constraint();
+    Token token = sample(logits, request, sequence.tokens, sequence.mask.get());
     token.cached_tokens = sequence.reused_tokens;
     sequence.tokens.push_back(token.chosen.id);
     const int64_t length = std::ssize(sequence.tokens);
@@ -70,7 +73,29 @@ struct Engine::State {
     }
     sequence.done = token.finish != Finish::kNotYet;
     const auto now = Replies::Clock::now();
-    return {sequence.index, std::move(token), sequence.began.value_or(now), now};
+    return {sequence.index, std::move(token), sequence.began.value_or(now), now,
+            std::exchange(sequence.prompt_scores, {})};
+  }
+
+  // Scores the prompts' tokens that this step's logits predict. Returns the sequences that go on, with their logits.
+  static std::vector<std::pair<Sequence*, Tensor>> score_prompts(const Scheduler::Plan& plan,
+                                                                 std::span<const Tensor> logits) {
+    std::vector<std::pair<Sequence*, Tensor>> predicting;
+    for (size_t i = 0; i < plan.step.size(); logits = logits.subspan(plan.step[i++].outputs())) {
+      const Chunk& chunk = plan.step[i];
+      Sequence& sequence = *plan.sequences[i];
+      if (chunk.predicts()) predicting.emplace_back(&sequence, logits[chunk.outputs() - 1]);
+      if (!chunk.scores_all) continue;
+      sequence.prompt_scores.resize(chunk.length, {.chosen = {sequence.tokens[0], NAN}});
+      at::parallel_for(0, chunk.outputs() - int64_t{chunk.predicts()}, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; ++row) {
+          const int64_t next = chunk.earlier + row + 1;
+          sequence.prompt_scores[next] =
+              score(logits[row].tensor_data(), sequence.tokens[next], sequence.request.logprobs.value_or(0));
+        }
+      });
+    }
+    return predicting;
   }
 
   void take_in() {
@@ -106,13 +131,13 @@ struct Engine::State {
     for (const Chunk& chunk : plan.step) models.insert(chunk.adapter);
     adapters.touch(models);
 
-    const std::vector<Tensor> logits = model.logits(plan.step);
-    std::vector<std::pair<std::shared_ptr<Replies::Channel>, Replies::Piece>> made(logits.size());
-    at::parallel_for(0, std::ssize(logits), 1, [&](int64_t begin, int64_t end) {
+    const auto predicting = score_prompts(plan, model.logits(plan.step));
+    std::vector<std::pair<std::shared_ptr<Replies::Channel>, Replies::Piece>> made(predicting.size());
+    at::parallel_for(0, std::ssize(predicting), 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        Sequence& sequence = *plan.predicting[i];
+        Sequence& sequence = *predicting[i].first;
         try {
-          made[i] = {sequence.channel, extend(sequence, logits[i].tensor_data())};
+          made[i] = {sequence.channel, extend(sequence, predicting[i].second.tensor_data())};
         } catch (const Error&) {
           fail(sequence, std::current_exception());
         }

@@ -48,6 +48,9 @@ class Replies {
     size_t index = 0;  // The index of its request.
     Token token;
     Clock::time_point began, made;  // When the request left the queue, and when this token was chosen.
+    // With Request::scores_prompt, the first piece has one of these for each token of the prompt. Nothing predicts the
+    // prompt's first token, so its log-probability is NaN.
+    std::vector<Token> prompt_scores;
   };
 
   struct Channel;

@@ -11,7 +11,8 @@
 
 namespace graft::infer {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chunk, adapter, tokens, earlier, length, pages, state, restored_state, saved_state)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chunk, adapter, tokens, earlier, length, pages, state, restored_state, saved_state,
+                                   scores_all)
 
 namespace {
 
@@ -37,7 +38,7 @@ model::Batch make_batch(const Step& step, const std::map<uint64_t, model::Adapte
     if (batch.adapters.empty() || batch.adapters.back().adapter != adapter)
       batch.adapters.push_back({adapter, {std::ssize(ids)}, {std::ssize(outputs)}});
     batch.adapters.back().tokens.count += std::ssize(chunk.tokens);
-    batch.adapters.back().outputs.count += chunk.predicts() ? 1 : 0;
+    batch.adapters.back().outputs.count += chunk.outputs();
     batch.segments.push_back({std::ssize(ids), std::ssize(chunk.tokens), std::ssize(table), chunk.earlier});
     batch.state_slots.push_back(chunk.state);
     table.insert(table.end(), chunk.pages.begin(), chunk.pages.end());
@@ -47,7 +48,7 @@ model::Batch make_batch(const Step& step, const std::map<uint64_t, model::Adapte
       positions.push_back(position);
       rows.push_back(chunk.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
     }
-    if (chunk.predicts()) outputs.push_back(std::ssize(ids) - 1);
+    for (int64_t back = chunk.outputs(); back > 0; --back) outputs.push_back(std::ssize(ids) - back);
   }
   batch.ids = at::tensor(ids);
   batch.positions = at::tensor(positions);
@@ -69,7 +70,12 @@ Model::Model(model::Decoder whole, model::Adapter usual, const ops::Backend& bac
       vocabulary_(whole_.vocabulary_size(usual)) {
   const at::NoGradGuard no_grad;
   model::make_ready(base_, usual, backend, group,
-                    {.quantized = settings.nf4, .decodes = true, .streamed = settings.copies_weights});
+                    {.quantized = settings.nf4,
+                     .decodes = true,
+                     .streamed = settings.copies_weights,
+                     .interleaved = settings.interleaves_weights});
+  if (settings.interleaves_weights && group.size() == 1)
+    whole_.vocabulary = base_.vocabulary;  // This saves a copy of the head.
   // An adapter that is loaded later is compared with the whole tables, and may need them beside the shards.
   for (const model::Projection* table : whole_.tables()) {
     if (table->weight.values.defined()) formats::read_into_memory({table->weight.values});

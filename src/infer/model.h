@@ -12,7 +12,8 @@ struct ModelSettings {
   bool nf4 = false;
   bool fully_sharded = false;
   AdapterLimits adapters;
-  bool copies_weights = false;  // Copying them to huge pages makes the start slower, and steps on a CPU faster.
+  bool copies_weights = false;       // Copying them to huge pages makes the start slower, and steps on a CPU faster.
+  bool interleaves_weights = false;  // See WeightUse::interleaved.
 };
 
 // All ranks make one, and give it a cache. Rank 0 then drives it, and the others `follow`.
@@ -40,7 +41,7 @@ class Model {
   // Throws an InputError if its files have changed since they were checked.
   void load(const AdapterVersion& adapter);
   void unload(uint64_t fingerprint);
-  // Returns f32 [vocabulary] on the host, for each chunk that predicts.
+  // Returns f32 [vocabulary] on the host, for each output of each chunk.
   std::vector<Tensor> logits(const Step& step);
 
   // A rank can't wait in a collective for ever, so an idle rank 0 calls this now and then.

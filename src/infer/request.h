@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/token_mask.h"
 
 namespace graft::infer {
 
@@ -41,6 +42,8 @@ struct Request {
   Sampling sampling;
   std::optional<int64_t> logprobs;                // How many of the likeliest tokens to report with each.
   std::shared_ptr<const AdapterVersion> adapter;  // Null for the base.
+  MakeTokenMask constraint;    // It may be empty. With one, a stop token is chosen only where the mask is complete.
+  bool scores_prompt = false;  // The prompt's tokens get log-probabilities too, so none of it comes from the cache.
 };
 
 // The model's own log-probability: before any penalty or temperature.

@@ -87,21 +87,59 @@ Scored choose(const Tensor& logits, const Sampling& sampling, uint64_t key) {
   return drawn(likeliest);  // Rounding left a sliver.
 }
 
-}  // namespace
+bool is_stop(const Request& request, int32_t id) { return std::ranges::count(request.stop_tokens, id) > 0; }
 
-Token sample(const Tensor& logits, const Request& request, std::span<const int32_t> tokens) {
-  const Tensor logprobs = request.logprobs ? logits.log_softmax(0) : Tensor();
-  adjust(values_of(logits), request, tokens);
+void apply_mask(TokenMask& mask, std::span<float> logits, const Request& request) {
+  std::map<int32_t, float> stops;
+  for (const int32_t id : request.stop_tokens) {
+    if (id >= 0 && id < std::ssize(logits)) stops[id] = mask.is_complete() ? logits[id] : kNever;
+  }
+  mask.apply(logits);
+  for (const auto& [id, logit] : stops) logits[id] = logit;
+  if (std::ranges::all_of(logits, [](float logit) { return logit == kNever; }))
+    throw InputError("the constraint needs text that none of this model's tokens can write");
+}
+
+// Masking a whole vocabulary is slow, and a model usually keeps to a constraint by itself. So a token is first drawn
+// without the mask, and again with it only if that one isn't allowed. The two draws together have exactly the masked
+// distribution, unless the distribution is truncated, which must follow the mask.
+Scored choose_allowed(const Tensor& logits, const Request& request, uint64_t key, TokenMask& mask) {
   const Sampling& sampling = request.sampling;
-  const Scored drawn = choose(logits, sampling, derive(sampling.seed, tokens.size() - request.prompt.size()));
-  Token token{.chosen = {drawn.id}, .sampled_logprob = drawn.logprob};
-  if (!request.logprobs) return token;
-  token.chosen.logprob = values_of(logprobs)[token.chosen.id];
-  const auto [values, ids] = logprobs.topk(std::min(*request.logprobs, logprobs.numel()));
+  if (sampling.temperature < kGreedyBelow || (sampling.top_k == 0 && sampling.top_p >= 1 && sampling.min_p == 0)) {
+    const Scored drawn = choose(sampling.temperature < kGreedyBelow ? logits : logits.clone(), sampling, key);
+    if (is_stop(request, drawn.id) ? mask.is_complete() : mask.allows(drawn.id)) return drawn;
+  }
+  apply_mask(mask, values_of(logits), request);
+  return choose(logits, sampling, derive(key, 1));
+}
+
+Token scored_by(const Tensor& logprobs, int32_t id, int64_t likeliest) {
+  Token token{.chosen = {id, values_of(logprobs)[id]}};
+  const auto [values, ids] = logprobs.topk(std::min(likeliest, logprobs.numel()));
   token.likeliest.reserve(ids.numel());
   for (int64_t i = 0; i < ids.numel(); ++i)
     token.likeliest.push_back({static_cast<int32_t>(ids.data_ptr<int64_t>()[i]), values_of(values)[i]});
   return token;
+}
+
+}  // namespace
+
+Token sample(const Tensor& logits, const Request& request, std::span<const int32_t> tokens, TokenMask* mask) {
+  const Tensor logprobs = request.logprobs ? logits.log_softmax(0) : Tensor();
+  adjust(values_of(logits), request, tokens);
+  const size_t place = tokens.size() - request.prompt.size();
+  const uint64_t key = derive(request.sampling.seed, place);
+  if (mask != nullptr && place == 0) mask->start(choose(logits, {}, key).id);
+  const Scored drawn =
+      mask != nullptr ? choose_allowed(logits, request, key, *mask) : choose(logits, request.sampling, key);
+  if (mask != nullptr && !is_stop(request, drawn.id)) mask->advance(drawn.id);
+  Token token = request.logprobs ? scored_by(logprobs, drawn.id, *request.logprobs) : Token{.chosen = {drawn.id}};
+  token.sampled_logprob = drawn.logprob;
+  return token;
+}
+
+Token score(const Tensor& logits, int32_t id, int64_t likeliest) {
+  return scored_by(logits.log_softmax(0), id, likeliest);
 }
 
 }  // namespace graft::infer

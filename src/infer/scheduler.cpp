@@ -9,6 +9,9 @@ namespace {
 
 using kernels::kPageTokens;
 
+// A token whose logits are kept counts as this many in a step's budget, which bounds the memory of those logits.
+constexpr int64_t kScoredTokenCost = 4;
+
 const PageKey& key_of_page(Sequence& sequence, int64_t page) {
   std::copy_n(sequence.tokens.begin() + page * kPageTokens, kPageTokens, sequence.next_key.tokens.begin());
   return sequence.next_key;
@@ -71,7 +74,7 @@ bool Scheduler::start(Sequence& sequence) {
   if (is_recurrent && !sequence.state) return false;
   std::vector<uint64_t> serials;
   // The last token is always computed, since its logits aren't kept.
-  while (sequence.computed + kPageTokens < std::ssize(sequence.tokens)) {
+  while (!sequence.is_being_scored() && sequence.computed + kPageTokens < std::ssize(sequence.tokens)) {
     const auto found = pool_.share(key_of_page(sequence, std::ssize(sequence.pages)));
     if (!found) break;
     sequence.pages.push_back(found->page);
@@ -94,7 +97,8 @@ bool Scheduler::start(Sequence& sequence) {
 
 void Scheduler::schedule(Sequence& sequence) {
   const int64_t first = sequence.computed;
-  int64_t end = std::min(std::ssize(sequence.tokens), first + budget_);
+  const int64_t cost = sequence.is_being_scored() ? kScoredTokenCost : 1;
+  int64_t end = std::min(std::ssize(sequence.tokens), first + kernels::ceil_div(budget_, cost));
   for (const int64_t point : sequence.snapshot_points) {
     if (point > first) end = std::min(end, point);
   }
@@ -104,9 +108,11 @@ void Scheduler::schedule(Sequence& sequence) {
                              std::ssize(sequence.tokens),
                              {sequence.pages.begin(), sequence.pages.begin() + kernels::ceil_div(end, kPageTokens)},
                              sequence.state.value_or(-1),
-                             std::exchange(sequence.restored_state, std::nullopt).value_or(-1)},
+                             std::exchange(sequence.restored_state, std::nullopt).value_or(-1),
+                             -1,
+                             sequence.is_being_scored()},
                        &sequence);
-  budget_ -= end - first;
+  budget_ -= cost * (end - first);
   sequence.computed = end;
   if (!limits_.reuses_prefixes) return;
   // The pages are published before they are filled. Each block stores all of a step's keys before it attends, so
@@ -162,7 +168,7 @@ Scheduler::Plan Scheduler::next() {
   std::ranges::stable_sort(chunks_, {}, [](const auto& each) { return each.first.adapter; });
   Plan plan;
   for (auto& [chunk, sequence] : std::exchange(chunks_, {})) {
-    if (chunk.predicts()) plan.predicting.push_back(sequence);
+    plan.sequences.push_back(sequence);
     plan.step.push_back(std::move(chunk));
   }
   return plan;

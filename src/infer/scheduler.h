@@ -16,6 +16,8 @@ struct Sequence {
   size_t index = 0;             // Its index in the channel.
   std::vector<int32_t> tokens;  // The prompt and the reply so far.
   bool done = false;            // The next step drops it.
+  std::unique_ptr<TokenMask> mask;
+  std::vector<Token> prompt_scores;  // See Replies::Piece.
 
   // The scheduler owns the fields below.
   std::optional<Replies::Clock::time_point> began;
@@ -30,6 +32,7 @@ struct Sequence {
   std::array<int64_t, 2> snapshot_points{};
 
   uint64_t adapter() const { return request.adapter ? request.adapter->fingerprint : 0; }
+  bool is_being_scored() const { return request.scores_prompt && tokens.size() == request.prompt.size(); }
 };
 
 // First come, first served. When pages run out, the youngest sequence gives up its own and is computed again later.
@@ -40,7 +43,7 @@ class Scheduler {
 
   struct Plan {
     Step step;
-    std::vector<Sequence*> predicting;  // In the order of the chunks that predict.
+    std::vector<Sequence*> sequences;  // One for each chunk.
   };
 
   // The pages must hold limits.context tokens. `state_slots` is 0 unless the model is recurrent. A sequence longer than

@@ -16,8 +16,10 @@ struct Chunk {
   // For a recurrent model, these are slots of the states, or -1. The sequence's own starts as a copy of
   // `restored_state`, or as zeros if no tokens came before, and is copied to `saved_state` afterwards.
   int64_t state = -1, restored_state = -1, saved_state = -1;
+  bool scores_all = false;  // Each of these tokens gets its logits.
 
   bool predicts() const { return earlier + std::ssize(tokens) == length; }
+  int64_t outputs() const { return scores_all ? std::ssize(tokens) : int64_t{predicts()}; }
 };
 
 // Chunks with the same adapter are neighbours.

@@ -7,6 +7,7 @@
 #include <ATen/ops/stack.h>
 
 #include <cmath>
+#include <cstring>
 
 #include "kernels/types.h"
 #include "ops/upload.h"
@@ -72,15 +73,56 @@ Tensor expand_rows(const RowEncoding& encoding, const Tensor& bytes, const Tenso
   return runs.index_select(1, upload(at::tensor(encoding.stored_runs), stored.device())).flatten(1);
 }
 
+// Returns some rows of an interleaved weight, each in one stretch.
+Tensor gathered_rows(const Weight& weight, const Tensor& indices) {
+  const RowEncoding& encoding = *weight.encoding;
+  const Tensor wanted = indices.to(at::kLong).contiguous();
+  const int64_t row_bytes = weight.values.size(1);
+  Tensor rows = at::empty({wanted.numel(), row_bytes}, at::kByte);
+  const uint8_t* from = weight.values.const_data_ptr<uint8_t>();
+  at::parallel_for(0, wanted.numel(), kernels::kPanelRows, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = wanted.const_data_ptr<int64_t>()[i];
+      TORCH_INTERNAL_ASSERT(row >= 0 && row < weight.stored_rows());
+      uint8_t* to = rows.mutable_data_ptr<uint8_t>() + i * row_bytes;
+      encoding.for_each_piece(
+          row, row_bytes, 0, row_bytes / encoding.block_bytes,
+          [&](int64_t at, int64_t place, size_t size) { std::memcpy(to + at, from + place, size); });
+    }
+  });
+  return rows;
+}
+
 }  // namespace
 
+bool Weight::can_interleave() const {
+  return is_ggml() && !is_interleaved() && encoding->ggml_type != RowEncoding::GgmlType::kOther &&
+         encoding->stored_runs.empty() && stored_rows() % kernels::kPanelRows == 0;
+}
+
+Weight Weight::interleaved(const Tensor& room) const {
+  RowEncoding changed = *encoding;
+  changed.is_interleaved = true;
+  const int64_t row_bytes = values.size(1);
+  uint8_t* to = room.mutable_data_ptr<uint8_t>();
+  at::parallel_for(0, stored_rows(), kernels::kPanelRows, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const uint8_t* from = values.const_data_ptr<uint8_t>() + row * values.stride(0);
+      changed.for_each_piece(row, row_bytes, 0, row_bytes / changed.block_bytes,
+                             [&](int64_t at, int64_t place, size_t size) { std::memcpy(to + place, from + at, size); });
+    }
+  });
+  return {room, {}, out, in, transposed, code_values, std::make_shared<const RowEncoding>(std::move(changed))};
+}
+
 Tensor Weight::dense() const {
+  if (is_interleaved()) return rows_at(at::arange(stored_rows()));
   if (encoding) return expand_rows(*encoding, values, scales, stored_columns());
   return is_nf4() ? expand_nf4(*this) : values;
 }
 
 Tensor Weight::rows_at(const Tensor& indices) const {
-  const Tensor rows = values.index_select(0, indices);
+  const Tensor rows = is_interleaved() ? gathered_rows(*this, indices) : values.index_select(0, indices);
   if (!encoding) return rows.to(at::kFloat);
   return expand_rows(*encoding, rows, scales.defined() ? scales.index_select(0, indices) : scales, stored_columns());
 }

@@ -42,6 +42,12 @@ struct Weight {
   // The next two are not for NF4. The first returns some of the stored rows, in f32.
   Tensor rows_at(const Tensor& indices) const;
   Weight transpose() const { return {values, scales, in, out, !transposed, code_values, encoding}; }
+
+  // See RowEncoding::is_interleaved. A CPU multiplies by such a weight in 8-bit integers when it decodes.
+  bool is_interleaved() const { return encoding && encoding->is_interleaved; }
+  bool can_interleave() const;
+  // `room` has the shape and type of `values`, and becomes the result's.
+  Weight interleaved(const Tensor& room) const;
 };
 
 // What bitsandbytes' double quantisation leaves of NF4 scales: 8 bits each, in groups of 256, around their mean.

@@ -6,6 +6,7 @@
 #include "server/api/query.h"
 #include "server/metrics.h"
 #include "server/stop_strings.h"
+#include "text/chat/reply_parser.h"
 #include "text/detokenizer.h"
 
 namespace graft::server {
@@ -14,9 +15,10 @@ namespace graft::server {
 struct ChoiceDelta {
   size_t index = 0;
   bool is_first = true;
-  std::string text;
+  text::ReplyParts parts;  // A completion has only content. A chat's calls all come with its finish.
   // Filled only if the query reports tokens. They include a stop token, and those that spell a stop string.
   std::vector<infer::Token> tokens;
+  size_t echoed_tokens = 0;      // This many of them are the prompt's.
   std::vector<int64_t> offsets;  // For each token, how many characters of the reply come before it.
   infer::Finish finish = infer::Finish::kNotYet;
   Json stop_reason;  // The client's stop string or token, if one ended it.
@@ -51,6 +53,7 @@ class Generation {
   struct Choice {
     std::optional<text::Detokenizer> detokenizer;
     StopStrings stops;
+    std::optional<text::ReplyParser> parser;  // It is for chats.
     ChoiceDelta delta;
     ChoiceProgress progress;
     int64_t characters = 0;
@@ -60,7 +63,11 @@ class Generation {
   };
 
   void add(infer::Replies::Piece piece);
-  void add_text(Choice& choice, const infer::Token& token, bool may_stop) const;
+  void close(Choice& choice, infer::Finish finish);
+  void add_echo(Choice& choice, std::vector<infer::Token> prompt_scores) const;
+  // Returns the text that a token adds, up to any stop string.
+  std::string text_of(Choice& choice, const infer::Token& token, bool may_stop) const;
+  void add_text(Choice& choice, std::string_view text) const;
 
   const Query query_;
   Metrics& metrics_;

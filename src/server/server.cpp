@@ -6,6 +6,7 @@
 #include "server/adapter_paths.h"
 #include "server/api/body.h"
 #include "server/api/reply_format.h"
+#include "server/api/tokenizer_routes.h"
 #include "server/open_requests.h"
 #include "server/workers.h"
 
@@ -26,6 +27,10 @@ constexpr std::string_view kPagePolicy =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 HttpResponse plain_text(std::string text) { return {.type = "text/plain; charset=utf-8", .body = std::move(text)}; }
+
+HttpResponse client_has_left() {
+  return error_response(ApiError({.status = 499}, "the client closed its side of the connection"));
+}
 
 Settings checked(Settings settings) {
   if (std::ranges::count(settings.api_keys, "") > 0)
@@ -59,6 +64,21 @@ struct Server::State {
         {"/v1/models", {"GET", [this](Request) { return HttpResponse{.body = to_text(models->list())}; }}},
         {"/v1/completions", {"POST", [this](HttpRequest& request) { return complete(Route::kCompletions, request); }}},
         {"/v1/chat/completions", {"POST", [this](HttpRequest& request) { return complete(Route::kChat, request); }}},
+        {"/tokenize",
+         {"POST",
+          [this](Request request) {
+            return answer_on_reader(request, [&] { return tokenize(*request.body, find_model, engine->limits()); });
+          }}},
+        {"/detokenize",
+         {"POST",
+          [this](Request request) {
+            return answer_on_reader(request, [&] { return detokenize(*request.body, find_model); });
+          }}},
+        {"/tokenizer_info",
+         {"GET",
+          [this](Request request) {
+            return answer_on_reader(request, [&] { return tokenizer_info(find_model(""), engine->limits()); });
+          }}},
         {"/v1/load_lora_adapter",
          {"POST", [this](Request request) { return loader.run([&] { return load_adapter(request); }); }}},
         {"/v1/unload_lora_adapter",
@@ -134,25 +154,38 @@ struct Server::State {
             .body = metrics.report(models->base().name, engine->statistics(), engine->limits())};
   }
 
+  Workers& readers_for(const HttpRequest& request) {
+    return request.body && request.body->size() > kLargeBodyBytes ? large_readers : readers;
+  }
+
+  HttpResponse answer_on_reader(const HttpRequest& request, const std::function<Json()>& make_body) {
+    const OpenRequests::Ticket ticket = open.admit();
+    return {.body = readers_for(request).run([&] { return to_text(make_body()); })};
+  }
+
   HttpResponse complete(Route route, HttpRequest& request) {
     const auto arrived = Clock::now();
     const OpenRequests::Ticket ticket = open.admit();
-    const auto find_model = [&](const std::string& name) { return models->find(name); };
-    const auto generation = (request.body->size() > kLargeBodyBytes ? large_readers : readers).run([&] {
+    Query query = readers_for(request).run([&] {
       open.check_in_time();
-      return std::make_shared<Generation>(read_query(route, *request.body, find_model, engine->limits()), *engine,
-                                          metrics, arrived);
+      return read_query(route, *request.body, find_model, engine->limits());
     });
+    if (query.constraints.needs_grammar()) {
+      compilers.run([&] {
+        open.check_in_time();
+        if (!request.client_left()) compile_constraints(query);
+      });
+      if (!query.requests[0].constraint) return client_has_left();
+    }
     request.body.reset();
+    const auto generation = std::make_shared<Generation>(std::move(query), *engine, metrics, arrived);
     if (generation->query().stream) {
       return {.type = "text/event-stream",
               .stream = [this, ticket, generation, client_left = request.client_left](
                             const HttpResponse::Send& send) { stream(*generation, client_left, send); },
               .headers = {{"X-Accel-Buffering", "no"}}};  // Without this, nginx would buffer the events.
     }
-    if (!follow(*generation, request.client_left, [] { return true; })) {
-      return error_response(ApiError({.status = 499}, "the client closed its side of the connection"));
-    }
+    if (!follow(*generation, request.client_left, [] { return true; })) return client_has_left();
     return whole_reply(generation, ticket);
   }
 
@@ -233,8 +266,10 @@ struct Server::State {
   Metrics metrics;
   OpenRequests open;
   std::map<std::string, Endpoint> endpoints;
-  // Large requests and adapter loads have their own workers, so that an ordinary request never waits behind one.
-  Workers readers{2}, large_readers{2}, loader{1};
+  const FindModel find_model = [this](const std::string& name) { return models->find(name); };
+  // Large requests, constraints and adapter loads have their own workers, so that an ordinary request never waits
+  // behind one.
+  Workers readers{2}, large_readers{2}, compilers{4}, loader{1};
   HttpServer http;  // Declared last, since its threads use the other members.
 };
 

@@ -3,18 +3,10 @@
 
 #include <functional>
 
-#include "data/text_format.h"
 #include "infer/engine.h"
-#include "server/api/sampling_defaults.h"
+#include "server/text.h"
 
 namespace graft::server {
-
-// The tokenizer, chat template, stop tokens and sampling defaults of the base model or of an adapter.
-struct Text {
-  std::optional<data::TextFormat> format;  // Empty without a tokenizer: prompts must then be token ids.
-  std::vector<int32_t> stops;
-  SamplingDefaults defaults;
-};
 
 struct Settings {
   std::string host = "127.0.0.1";

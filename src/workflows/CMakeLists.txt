@@ -7,9 +7,10 @@ graft_library(graft_workflows_text
   SOURCES build_corpus.cpp preview_data.cpp inputs/data_spec.cpp inputs/model_folder.cpp inputs/model_text.cpp
           inputs/run_settings.cpp fine_tune/adapter_spec.cpp fine_tune/model_card.cpp pretrain/spec.cpp
           run/card_results.cpp run/folder.cpp run/resuming.cpp run/saved_files.cpp run/spec.cpp
-  SOURCES evaluate/same_answer.cpp fine_tune/objective_spec.cpp rollouts/advantages.cpp rollouts/python_rewards.cpp
-          rollouts/rewards.cpp
-  PUBLIC graft_core graft_grammar graft_corpus graft_data graft_hub graft_import graft_option_tables graft_report graft_tracking
+  SOURCES evaluate/same_answer.cpp fine_tune/objective_spec.cpp inputs/constraint_spec.cpp rollouts/advantages.cpp
+          rollouts/python_rewards.cpp rollouts/rewards.cpp
+  PUBLIC graft_core graft_corpus graft_data graft_grammar graft_hub graft_import graft_option_tables graft_report
+         graft_tracking
   PRIVATE yaml-cpp::yaml-cpp)
 target_include_directories(graft_workflows_text PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 

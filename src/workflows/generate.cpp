@@ -34,6 +34,7 @@ Options GenerateSpec::options() {
                .help = "The sampling temperature; 0 always takes the likeliest token",
                .placeholder = "T"},
               {.name = "seed", .target = &seed, .help = "The seed for sampling", .placeholder = "N"}});
+  constraint.declare(all);
   data.declare(all, "Rows to answer, in any form that training reads; their answers may be missing");
   std::erase_if(all, [](const Option& option) {
     return data::is_one_of(option.name, {"completion-template", "train-on", "max-length", "skip-bad-rows"});
@@ -64,6 +65,7 @@ Generator::Generator(GenerateSpec spec)
     : spec_(checked(std::move(spec))),
       backend_(spec_.compute.start(Work::kGeneration)),
       tuned_(spec_.model, *backend_),
+      masks_(spec_.constraint, tuned_.text(), spec_.raw),
       model_(tuned_.decoder, tuned_.adapter, *backend_, one_rank_) {}
 
 Report Generator::reply(const text::Chat& chat, const std::function<void(const std::string&)>& on_text) {
@@ -77,6 +79,7 @@ Report Generator::reply(const text::Chat& chat, const std::function<void(const s
   } else {
     request.prompt = data::encode_prompt(tuned_.text(), chat);
   }
+  request.constraint = masks_.after(request.prompt);
   text::Detokenizer detokenizer(tokenizer);
   std::string text;
   const auto append = [&](const std::string& piece) {

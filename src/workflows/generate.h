@@ -1,6 +1,7 @@
 #pragma once
 
 #include "infer/model.h"
+#include "workflows/inputs/constraint_spec.h"
 #include "workflows/inputs/data_spec.h"
 #include "workflows/inputs/tuned_model.h"
 #include "workflows/report.h"
@@ -16,6 +17,7 @@ struct GenerateSpec {
   int64_t max_tokens = 256;
   double temperature = 0;
   int64_t seed = 0;
+  ConstraintSpec constraint;
   Compute compute;
 
   Options options();
@@ -34,6 +36,7 @@ class Generator {
   GenerateSpec spec_;
   std::unique_ptr<ops::Backend> backend_;
   TunedModel tuned_;
+  ReplyMasks masks_;
   parallel::Group one_rank_;
   infer::Model model_;
 };

@@ -76,12 +76,17 @@ std::string identity_of(const GenerateSpec& spec, const TunedModel& tuned, const
   const Json settings = {spec.max_tokens, spec.temperature, spec.seed, spec.compute.precision,
                          tuned.nf4,       tuned.stops,      files};
   uint64_t hash = checksum(data::json_line(settings));
+  if (const ConstraintSpec& constraint = spec.constraint; !constraint.given().empty()) {
+    const Json schema = constraint.json_schema.empty() ? Json() : read_json(constraint.json_schema);
+    hash = checksum(data::json_line({schema, constraint.regex.value_or(""), constraint.choices}), hash);
+  }
   for (const std::vector<int32_t>& ids : prompts.ids) hash = data::checksum_of({.ids = ids}, hash);
   return fmt::format("{:016x}", hash);
 }
 
 void answer_rows(const GenerateSpec& spec, const TunedModel& tuned, const ops::Backend& backend,
                  const data::Prompts& prompts, const StopSignal& stop_signal, Journal* journal, Predictions& done) {
+  const ReplyMasks masks(spec.constraint, tuned.text(), spec.raw);
   std::vector<size_t> rows;
   std::vector<infer::Request> requests;
   for (size_t row = 0; row < prompts.ids.size(); ++row) {
@@ -90,7 +95,8 @@ void answer_rows(const GenerateSpec& spec, const TunedModel& tuned, const ops::B
     requests.push_back({.prompt = prompts.ids[row],
                         .max_tokens = spec.max_tokens,
                         .stop_tokens = tuned.stops,
-                        .sampling = {.temperature = spec.temperature, .seed = derive(spec.seed, row)}});
+                        .sampling = {.temperature = spec.temperature, .seed = derive(spec.seed, row)},
+                        .constraint = masks.after(prompts.ids[row])});
   }
   const parallel::Group one_rank;
   infer::Model model(tuned.decoder, tuned.adapter, backend, one_rank);

@@ -178,7 +178,7 @@ def test_the_grammar(tune):
     errors = {
         "does not support distributed": ["--nproc_per_node", "2", *LORA],
         "--config is required": LORA[:1],
-        "not a supported recipe": ["lora_dpo_single_device", *LORA[1:]],
+        "not a supported recipe": ["ppo_full_finetune_single_device", *LORA[1:]],
         "is for the full recipes": [*LORA[:2], FULL[2]],
         "key=value": [*LORA, "--epochs", "2"],
         "no such key": [*LORA, "~absent"],

@@ -17,19 +17,23 @@ if(GRAFT_FUZZ)
   graft_fuzzer(csv LIBRARIES graft_data)
   graft_fuzzer(gguf LIBRARIES graft_import graft_gguf graft_tokenizer)
   graft_fuzzer(jinja LIBRARIES graft_chat)
-  set(config_readers built_in.cpp config.cpp recipe.cpp unused_keys.cpp yaml.cpp)
+  set(config_readers built_in.cpp config.cpp losses.cpp recipe.cpp unused_keys.cpp yaml.cpp)
   list(TRANSFORM config_readers PREPEND frontends/torchtune/config/)
   graft_fuzzer(overrides FILES ${config_readers} options/suggestion.cpp data/shapes/ignored_columns.cpp
                LIBRARIES graft_tokenizer yaml-cpp::yaml-cpp)
   set(weights_readers formats/model_weights.cpp formats/pickle.cpp formats/safetensors.cpp formats/torch_load.cpp
                       formats/weights_file.cpp formats/zip_directory.cpp)
   graft_fuzzer(pickle FILES ${weights_readers} LIBRARIES torch)
-  graft_fuzzer(requests FILES server/api/body.cpp server/api/query.cpp server/api/reply_format.cpp LIBRARIES graft_data)
+  set(request_readers body.cpp constraints.cpp prompt_length.cpp prompts.cpp query.cpp reply_format.cpp)
+  list(TRANSFORM request_readers PREPEND server/api/)
+  graft_fuzzer(requests FILES ${request_readers} server/stop_strings.cpp server/text.cpp
+               LIBRARIES graft_data graft_grammar)
   graft_fuzzer(safetensors LIBRARIES graft_core)
+  graft_fuzzer(schema LIBRARIES graft_grammar)
   graft_fuzzer(tokenizer LIBRARIES graft_tokenizer)
 else()
   graft_test(replay_test SOURCES replay_test.cpp target.cpp corpus.cpp csv.cpp gguf.cpp jinja.cpp overrides.cpp
-                                 pickle.cpp requests.cpp safetensors.cpp tokenizer.cpp
+                                 pickle.cpp requests.cpp safetensors.cpp schema.cpp tokenizer.cpp
              LIBRARIES graft_server graft_core graft_corpus graft_import graft_gguf graft_torchtune_text)
   set_target_properties(replay_test PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Nothing builds it here. It lists the entry points for clang-tidy.

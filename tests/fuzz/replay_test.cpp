@@ -50,6 +50,7 @@ TEST(Replay, Overrides) { replay(overrides, 1000); }
 TEST(Replay, Pickle) { replay(pickle, 2000); }
 TEST(Replay, Requests) { replay(requests, 4000); }
 TEST(Replay, Safetensors) { replay(safetensors, 2000); }
+TEST(Replay, Schema) { replay(schema, 300); }
 TEST(Replay, Tokenizer) { replay(tokenizer, 1000); }
 
 }  // namespace

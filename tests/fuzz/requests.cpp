@@ -28,7 +28,7 @@ void write_reply(const server::Query& query) {
     if (delta.tokens.size() == 3) break;
   }
   server::StopStrings stops(query.stop_strings, query.keeps_stop);
-  for (const char* piece : {"a", "bé", "\n", "ab"}) delta.text += stops.found() ? "" : stops.add(piece);
+  for (const char* piece : {"a", "bé", "\n", "ab"}) delta.parts.content += stops.found() ? "" : stops.add(piece);
   std::string reply;
   format.write_whole({&delta, 1}, {}, [&](std::string_view bytes) { return !reply.append(bytes).empty(); });
   require(Json::accept(reply), "a reply is JSON");
@@ -48,7 +48,7 @@ Target requests(const fs::path& scratch) {
   put_chat_files(scratch);
   const text::Tokenizer tokenizer = text::Tokenizer::load(scratch);
   const auto model_with = [&](std::optional<data::TextFormat> format) {
-    const server::Text text{.format = std::move(format), .stops = {257}};
+    const server::Text text(std::move(format), {257});
     return server::ServedModel{
         .name = "m", .vocabulary = tokenizer.size(), .text = std::make_shared<server::Text>(text)};
   };
@@ -60,8 +60,9 @@ Target requests(const fs::path& scratch) {
   const auto run = [find_model](std::string_view bytes) {
     const bool is_chat = bytes.find("\"messages\"") != std::string_view::npos;
     try {
-      const server::Query query =
+      server::Query query =
           read_query(is_chat ? server::Route::kChat : server::Route::kCompletions, bytes, find_model, kServerLimits);
+      if (query.constraints.needs_grammar()) compile_constraints(query);
       require(!query.requests.empty() && query.requests.size() % query.n == 0, "each prompt has n choices");
       for (const infer::Request& request : query.requests) check_request(request, query.model.vocabulary);
       write_reply(query);
@@ -72,6 +73,10 @@ Target requests(const fs::path& scratch) {
   };
   return {run,
           split(R"({"prompt":["a é",[1,2]],"n":2,"max_tokens":5,"stop":["ab","\n"],"logprobs":2,"seed":-1,"user":"u"}
+@@
+{"prompt":"é","echo":true,"max_tokens":0,"logprobs":1,"structured_outputs":{"choice":["a","b"]}}
+@@
+{"messages":[{"role":"user","content":"q"}],"reasoning_effort":"low","response_format":{"type":"json_object"}}
 @@
 {"model":"ids","prompt":[3.0],"stop_token_ids":[1],"logit_bias":{"7":-100},"temperature":0.5,"top_p":0,"best_of":1}
 @@

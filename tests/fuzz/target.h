@@ -26,6 +26,7 @@ Target overrides(const fs::path& scratch);
 Target pickle(const fs::path& scratch);
 Target requests(const fs::path& scratch);
 Target safetensors(const fs::path& scratch);
+Target schema(const fs::path& scratch);
 Target tokenizer(const fs::path& scratch);
 
 // What must be true of any result that was not refused. Throws std::logic_error.

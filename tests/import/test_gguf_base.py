@@ -10,6 +10,7 @@ import torch
 import transformers
 from harness import IDS, Graft, load_model, logit_error, logits_of, make_model, read_metrics
 from llama_cpp_harness import Model, quantize, to_gguf
+from serving_harness import serve
 from test_gguf import LINEAR, YARN, gguf_targets, longrope, model_of, tolerance
 from tiny_configs import FAMILIES, GEMMA4_EXPERTS, LARGE_GEMMA4, MISTRAL4
 
@@ -80,6 +81,27 @@ def test_each_type_has_the_values_that_transformers_dequantises(graft, wide, kin
     theirs = transformers.AutoModelForCausalLM.from_pretrained(file.parent, gguf_file=file.name, dtype=torch.float32)
     for kernels in ("fused", "reference"):
         assert logit_error(graft, theirs, model=file, kernels=kernels) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "Q4_0"])
+def test_the_server_rounds_activations_no_worse_than_llama_cpp(build, wide, kind):
+    file, ids = quantize(wide, kind), IDS[:31]  # From 32 tokens on, this build of llama.cpp dequantises.
+    exact = logits_of(
+        transformers.AutoModelForCausalLM.from_pretrained(file.parent, gguf_file=file.name, dtype=torch.float32), ids
+    )
+
+    def error(scores):
+        return (
+            (torch.as_tensor(scores) - exact.log_softmax(-1)[range(len(ids) - 1), ids[1:]]).square().mean().sqrt()
+        )
+
+    def served(**options):
+        with serve(build, file, threads=1, kv_cache_memory_bytes="16MiB", **options) as server:
+            return server.complete(ids, echo=True, logprobs=0, max_tokens=0).logprobs.token_logprobs[1:]
+
+    with Model(file) as theirs:
+        assert error(served()) < 1.5 * error(theirs.logits(ids).log_softmax(-1)[range(len(ids) - 1), ids[1:]])
+    assert error(served(precision="fp32")) < 1e-4
 
 
 @pytest.mark.sampled

@@ -61,7 +61,9 @@ class Simulation {
     EXPECT_LE(tokens, limits_.batch_tokens);
     EXPECT_LE(std::ssize(plan.step), limits_.running);
     EXPECT_LE(std::ssize(adapters), limits_.batch_adapters);
-    for (Sequence* sequence : plan.predicting) {
+    for (size_t i = 0; i < plan.step.size(); ++i) {
+      if (!plan.step[i].predicts()) continue;
+      Sequence* sequence = plan.sequences[i];
       sequence->tokens.push_back(static_cast<int32_t>(keys_of(*sequence).back() % 2));
       sequence->done =
           std::ssize(sequence->tokens) >= std::ssize(sequence->request.prompt) + sequence->request.max_tokens;

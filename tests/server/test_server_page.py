@@ -21,7 +21,7 @@ def page(browser):
 def send(page, prompt, max_tokens):
     page.get_by_label("Prompt", exact=True).fill(prompt)
     page.get_by_label("Max tokens").fill(str(max_tokens))
-    page.get_by_role("button", name="Send").click()
+    page.get_by_role("button", name="Send", exact=True).click()
 
 
 def test_the_page_shows_replies_side_by_side_as_text(page, server, files):
@@ -49,6 +49,19 @@ def test_the_page_shows_replies_side_by_side_as_text(page, server, files):
     assert MARKUP in answer(names[2]) and page.locator("img, b, i").count() == 0 and page.title() == "Graft"
     boxes = [card.bounding_box() for card in page.get_by_role("article").all()]
     assert len({box["y"] for box in boxes}) == 1 and len({box["x"] for box in boxes}) == 3
+
+    with page.expect_request(
+        lambda request: request.method == "POST" and request.post_data_json["model"] == "a"
+    ) as asked:
+        send(page, "More", 6)
+    assert asked.value.post_data_json["messages"] == [
+        *HELLO,
+        {"role": "assistant", "content": answer("a")},
+        {"role": "user", "content": "More"},
+    ]
+    expect(page.locator("article[aria-busy=false] .reply")).to_have_count(6)
+    page.get_by_role("button", name="New chat").click()
+    expect(page.get_by_role("article")).to_have_count(0)
     assert all(url.startswith(server.url + "/") for url in fetched)
 
 
@@ -58,6 +71,7 @@ def test_the_page_asks_for_the_key_shows_errors_and_stops(page, small):
     page.get_by_label("API key").fill(KEY)
     send(page, "Hello", CONTEXT)
     expect(page.locator("article .error")).to_contain_text(["maximum context length"] * 2)
+    page.get_by_role("button", name="New chat").click()
     with contextlib.closing(small.send("/v1/completions", ENDLESS)):
         wait_for_load(small, 1)
         send(page, "Hello", 5)

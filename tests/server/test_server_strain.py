@@ -164,13 +164,13 @@ def test_oversized_prompts_are_refused_with_memory_flat_under_a_limit_on_address
 
 @pytest.mark.parametrize("letter", ["a", "é", "<end>"])
 def test_a_long_prompt_that_just_fits_is_not_refused(start, tokenizer, letter):
-    """The early estimate may split a character or a token. The unsupported `echo` is refused after that estimate and
+    """The early estimate may split a character or a token. The unsupported `suffix` is refused after that estimate and
     before any generation, which shows that the prompt passed."""
     context, prompt = 150_000, letter * 1000
     prompt *= context // len(tokenizer.encode(prompt))
     with start(max_model_len=context) as server:
-        assert error_of(server.request("/v1/completions", {"prompt": prompt, "echo": True}), 400)["param"] == "echo"
-        refusal = error_of(server.request("/v1/completions", {"prompt": prompt * 2, "echo": True}), 400)
+        assert error_of(server.request("/v1/completions", {"prompt": prompt, "suffix": "a"}), 400)["param"] == "suffix"
+        refusal = error_of(server.request("/v1/completions", {"prompt": prompt * 2, "suffix": "a"}), 400)
         assert refusal["code"] == "context_length_exceeded"
 
 

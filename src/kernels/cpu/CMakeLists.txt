@@ -2,8 +2,8 @@ find_package(hwy REQUIRED GLOBAL)
 
 graft_library(graft_cpu_kernels
   SOURCES activation.cpp adamw.cpp attention.cpp context.cpp cross_entropy.cpp decode_attention.cpp elementwise.cpp
-          few_rows.cpp gemm/amx.cpp matmul.cpp norm.cpp recurrent/convolution.cpp recurrent/delta_rule.cpp
-          recurrent/state_space.cpp row_encodings.cpp simd.cpp stored.cpp
+          few_rows.cpp gemm/amx.cpp interleaved.cpp matmul.cpp norm.cpp recurrent/convolution.cpp
+          recurrent/delta_rule.cpp recurrent/state_space.cpp row_encodings.cpp simd.cpp stored.cpp
   PUBLIC graft_base hwy::hwy)
 set_target_properties(graft_cpu_kernels PROPERTIES UNITY_BUILD OFF) # Highway includes each file again for each target.
 

@@ -1,5 +1,6 @@
 // Expands stretches of a matrix that is packed in a RowEncoding.
 #include <cmath>
+#include <cstring>
 
 #include "kernels/cpu/stored.h"
 
@@ -137,11 +138,24 @@ void expand_ggml(const RowEncoding& encoding, const uint8_t* row, int64_t column
       return by_groups(kEight, [](auto... arguments) HWY_ATTR { expand_q4_k<true>(arguments...); });
     case RowEncoding::GgmlType::kQ6_K:
       return by_groups(kEight, [](auto... arguments) HWY_ATTR { expand_q6_k(arguments...); });
-    case RowEncoding::GgmlType::kOther:
+    default:
       return expand_groups(encoding.block_values, column, count, out, [&](int64_t block, float* into) {
         encoding.expand_blocks(row + block * encoding.block_bytes, into, encoding.block_values);
       });
   }
+}
+
+// Gathers each block of an interleaved row before expanding it.
+void expand_interleaved(const Stored& matrix, int64_t row, int64_t column, int64_t count, float* out) {
+  const RowEncoding& encoding = *matrix.encoding;
+  const auto* bytes = static_cast<const uint8_t*>(matrix.data);
+  expand_groups(encoding.block_values, column, count, out, [&](int64_t index, float* into) HWY_ATTR {
+    HWY_ALIGN uint8_t block[kMostBlockValues];
+    encoding.for_each_piece(
+        row, encoding.byte_of(matrix.stride), index, 1,
+        [&](int64_t at, int64_t place, size_t size) { std::memcpy(block + at, bytes + place, size); });
+    expand_ggml(encoding, block, 0, encoding.block_values, into);
+  });
 }
 
 // Expands consecutive stored values of one row.
@@ -164,6 +178,7 @@ void expand_stored(const Stored& matrix, int64_t row, int64_t column, int64_t co
         expand_mxfp4(bytes + block * kMxfp4Block / 2, exponent, into);
       });
     case RowEncoding::Kind::kGgml:
+      if (encoding.is_interleaved) return expand_interleaved(matrix, row, column, count, out);
       return expand_ggml(encoding, bytes, column, count, out);
   }
 }

@@ -136,16 +136,31 @@ void expand_absorbed_weights(Decoder& decoder) {
 }
 
 // A step with few rows goes as fast as the weights stream from memory, and a mapped file's small pages slow that down.
-void copy_to_huge_pages(Decoder& decoder) {
+void copy_to_huge_pages(Decoder& decoder, bool interleaves) {
   std::vector<Projection*> streamed = decoder.projections();
   Vocabulary& vocabulary = decoder.vocabulary;
-  if (vocabulary.is_sharded(no_adapter()))  // read_into_memory puts a whole table in huge pages.
-    streamed.push_back(decoder.config.tied_head ? &vocabulary.embedding : &vocabulary.head);
+  Projection& head = decoder.config.tied_head ? vocabulary.embedding : vocabulary.head;
+  std::set<const Projection*> to_interleave;
+  const auto consider = [&](const Projection& each) {
+    if (interleaves && each.weight.can_interleave()) to_interleave.insert(&each);
+  };
+  consider(head);
+  for (const Stage& stage : decoder.stages) {
+    for (const Linear* linear : stage.mixer.linears()) {
+      if (!linear->stack) std::ranges::for_each(linear->parts, consider);
+    }
+  }
+  // Otherwise read_into_memory puts the whole table in huge pages.
+  if (vocabulary.is_sharded(no_adapter()) || to_interleave.contains(&head)) streamed.push_back(&head);
   const auto arena = std::make_shared<Arena>();
   for (Projection* projection : streamed) {
     const Tensor old = projection->weight.values;
-    projection->weight.values =
-        at::from_blob(arena->allocate(old.nbytes()), old.sizes(), [arena](void*) {}, old.options()).copy_(old);
+    const Tensor room = at::from_blob(arena->allocate(old.nbytes()), old.sizes(), [arena](void*) {}, old.options());
+    if (to_interleave.contains(projection)) {
+      projection->weight = projection->weight.interleaved(room);
+    } else {
+      projection->weight.values = room.copy_(old);
+    }
     formats::release_pages(old);
   }
 }
@@ -204,7 +219,7 @@ void make_ready(Decoder& decoder, Adapter& adapter, const ops::Backend& backend,
   }
   place(decoder, adapter, backend, use.all_train);
   place(adapter, backend);
-  if (use.streamed && backend.device().is_cpu()) copy_to_huge_pages(decoder);
+  if (use.streamed && backend.device().is_cpu()) copy_to_huge_pages(decoder, use.interleaved);
   refresh_dora(adapter, decoder, backend, group);  // It reads the stored values, which preparing lets go.
   if (use.prepared) prepare_frozen_weights(decoder, adapter, backend);
   if (use.read_once) return;

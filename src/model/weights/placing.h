@@ -7,12 +7,13 @@ namespace graft::model {
 
 // What the weights are for, which decides how they are held.
 struct WeightUse {
-  bool quantized = false;  // The blocks' weights become NF4.
-  bool all_train = false;  // The weights keep their type, and stay in their files until the optimiser takes them.
-  bool prepared = false;   // The backend prepares the frozen weights for training.
-  bool decodes = false;    // Products will have few rows.
-  bool streamed = false;   // Decoding will go on for long enough to repay a copy to huge pages.
-  bool read_once = false;  // The weights stay views of their files, as for an export.
+  bool quantized = false;    // The blocks' weights become NF4.
+  bool all_train = false;    // The weights keep their type, and stay in their files until the optimiser takes them.
+  bool prepared = false;     // The backend prepares the frozen weights for training.
+  bool decodes = false;      // Products will have few rows.
+  bool streamed = false;     // Decoding will go on for long enough to repay a copy to huge pages.
+  bool interleaved = false;  // While they are copied, weights in ggml's types are interleaved for 8-bit products.
+  bool read_once = false;    // The weights stay views of their files, as for an export.
 };
 
 // Quantises, shards, places and prepares a base and its adapter, in an order that never holds more than one whole

@@ -2,6 +2,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/few_rows.h"
+#include "kernels/cpu/interleaved.h"
 #include "ops/cpu/backend.h"
 #include "ops/cpu/views.h"
 
@@ -22,17 +23,20 @@ Tensor CpuBackend::project(const Tensor& x, std::span<const Weight* const> weigh
   const auto needs_tiles = [](const Weight* weight) {
     return weight->transposed || weight->prepared.forward.defined();
   };
-  if (x.size(0) >= cpu::kManyRows || std::ranges::any_of(weights, needs_tiles)) return Backend::project(x, weights);
+  const bool suits_tiles = x.size(0) >= cpu::kManyRows && std::ranges::none_of(weights, &Weight::is_interleaved);
+  if (suits_tiles || std::ranges::any_of(weights, needs_tiles)) return Backend::project(x, weights);
   int64_t width = 0;
   for (const Weight* weight : weights) width += weight->out;
   Tensor y = empty({x.size(0), width});
-  std::vector<cpu::PlainProduct> products;
+  std::vector<cpu::PlainProduct> products, interleaved;
   int64_t column = 0;
   for (const Weight* weight : weights) {
-    products.push_back({view(y).slice_columns(column, weight->out), view(x), stored(*weight)});
+    (weight->is_interleaved() ? interleaved : products)
+        .push_back({view(y).slice_columns(column, weight->out), view(x), stored(*weight)});
     column += weight->out;
   }
-  cpu::multiply_transposed(context_, products);
+  if (!products.empty()) cpu::multiply_transposed(context_, products);
+  if (!interleaved.empty()) cpu::multiply_interleaved(context_, interleaved);
   return y;
 }
 

@@ -13,6 +13,8 @@ class Body {
  public:
   explicit Body(std::string_view text);
 
+  Json whole() && { return std::move(json_); }
+
   // Returns null if the parameter is absent. This and the other getters mark the parameter as understood.
   const Json* find(const std::string& key);
   bool flag(const std::string& key, bool otherwise);

@@ -6,15 +6,11 @@
 #include <utility>
 
 #include "base/random.h"
-#include "data/shapes/dialects.h"
+#include "base/spelling.h"
 #include "server/api/api_error.h"
-#include "server/api/body.h"
-#include "server/api/prompt_length.h"
 
 namespace graft::server {
 namespace {
-
-using Tokens = std::vector<int32_t>;
 
 constexpr int64_t kMaxChoices = 128;
 constexpr int64_t kMaxLogprobs = 20;
@@ -28,34 +24,16 @@ constexpr int64_t kMaxLogprobBytes = 256 << 20;  // Log-probabilities are held i
 constexpr std::string_view kNeutralValues = R"({
     "add_generation_prompt": true, "add_special_tokens": false, "bad_words": [], "best_of": 1,
     "continue_final_message": false, "echo": false, "function_call": "none",
-    "functions": [], "length_penalty": 1, "modalities": ["text"], "priority": 0, "response_format": {"type": "text"},
+    "functions": [], "length_penalty": 1, "modalities": ["text"], "priority": 0,
     "spaces_between_special_tokens": true, "suffix": "", "tools": [], "use_beam_search": false})";
 
 void accept_ignorable_parameters(Body& body) {
-  for (const char* key : {"metadata", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_retention", "request_id",
-                          "safety_identifier", "service_tier", "store", "user"}) {
+  for (const char* key : {"metadata", "prompt_cache_key", "prompt_cache_retention", "request_id", "safety_identifier",
+                          "service_tier", "store", "user"}) {
     body.find(key);
   }
   static const Json neutral_values = parse_json(kNeutralValues, "neutral values");
   for (const auto& [key, neutral] : neutral_values.items()) body.allow(key, neutral);
-}
-
-const data::TextFormat& format_for(const ServedModel& model, const char* param) {
-  if (model.text->format) return *model.text->format;
-  throw ApiError({.param = param}, "{} has no tokenizer, so {} can't hold text; send token ids to /v1/completions",
-                 model.name, param);
-}
-
-Tokens read_tokens(const Json& list, Body& body, const std::string& key, const ServedModel& model) {
-  const std::string expectation = fmt::format("a list of token ids from 0 to {}", model.vocabulary - 1);
-  body.require(list.is_array(), key, expectation);
-  Tokens tokens;
-  for (const Json& item : list) {
-    const auto id = whole_number(item, 0, model.vocabulary - 1);
-    body.require(id.has_value(), key, expectation);
-    tokens.push_back(static_cast<int32_t>(*id));
-  }
-  return tokens;
 }
 
 void check_choices(size_t choices, const infer::Limits& limits) {
@@ -64,57 +42,37 @@ void check_choices(size_t choices, const infer::Limits& limits) {
                  choices, limits.running + limits.waiting);
 }
 
-void check_before_tokenising(std::string_view text, const data::TextFormat& format, const char* param,
-                             int64_t context) {
-  if (!is_far_too_long(text, format.tokenizer, context)) return;
-  throw ApiError({400, param, "context_length_exceeded"},
-                 "this model's maximum context length is {} tokens, but the prompt of {} bytes has more; shorten it",
-                 context, text.size());
-}
-
-std::vector<Tokens> read_prompts(Body& body, const Query& query, const infer::Limits& limits) {
-  using Specials = text::Tokenizer::Specials;
-  const Json* prompt = body.find("prompt");
-  body.require(prompt != nullptr && (prompt->is_string() || (prompt->is_array() && !prompt->empty())), "prompt",
+std::vector<Prompt> read_prompts(Body& body, Query& query, const infer::Limits& limits) {
+  const Json* given = body.find("prompt");
+  body.require(given != nullptr && (given->is_string() || (given->is_array() && !given->empty())), "prompt",
                "text, a list of token ids, or a list of either");
-  const Specials specials = body.flag("add_special_tokens", true) ? Specials::kAutomatic : Specials::kNone;
-  const auto read = [&](const Json& one) {
-    if (!one.is_string()) return read_tokens(one, body, "prompt", query.model);
-    const data::TextFormat& format = format_for(query.model, "prompt");
-    check_before_tokenising(one.get_ref<const std::string&>(), format, "prompt", limits.context);
-    return format.tokenizer.encode(one.get_ref<const std::string&>(), specials).ids;
-  };
-  const bool is_one = prompt->is_string() || prompt->front().is_number();
-  check_choices(query.n * (is_one ? 1 : prompt->size()), limits);
-  if (is_one) return {read(*prompt)};
-  std::vector<Tokens> prompts;
-  for (const Json& one : *prompt) prompts.push_back(read(one));
+  const bool is_one = given->is_string() || given->front().is_number();
+  check_choices(query.n * (is_one ? 1 : given->size()), limits);
+  const bool echoes = body.flag("echo", false);
+  std::vector<Prompt> prompts;
+  for (const Json& one : is_one ? std::span(given, 1) : given->get_ref<const Json::array_t&>())
+    prompts.push_back(read_prompt(one, body, query.model, limits.context, echoes));
+  if (echoes) query.echoes = prompts;
+  query.constraints = read_constraints(body, {});
+  if (query.model.text->rules) query.rules = &query.model.text->rules->completion;
   return prompts;
 }
 
-// Chats are rendered by the same code as training data, so that an adapter is prompted exactly as it was trained.
-Tokens read_chat(Body& body, const ServedModel& model, int64_t context) {
-  const Json* messages = body.find("messages");
-  body.require(messages != nullptr && messages->is_array() && !messages->empty(), "messages", "a list of messages");
-  const Json* tools = body.find("tools");
-  const bool has_tools = tools != nullptr && !tools->empty();
-  const Json* choice = body.find("tool_choice");
-  body.require(choice == nullptr ? !has_tools : *choice == "none" || (*choice == "auto" && !has_tools), "tool_choice",
-               "\"none\": the model is shown the tools, but its reply stays text, with no tool_calls");
-  const Json* arguments = body.find("chat_template_kwargs");
-  body.require(arguments == nullptr || arguments->is_object(), "chat_template_kwargs", "an object");
-  const data::TextFormat& format = format_for(model, "messages");
-  try {
-    data::Conversation conversation;
-    conversation.add_turns({"messages", *messages});
-    if (arguments != nullptr) conversation.add_arguments({"chat_template_kwargs", *arguments});
-    if (has_tools) conversation.set_tools({"tools", *tools});
-    return data::encode_prompt(format, conversation.chat, [&](std::string_view rendered) {
-      check_before_tokenising(rendered, format, "messages", context);
-    });
-  } catch (const InputError& error) {
-    throw ApiError({.param = "messages"}, "{}", error.what());
+Prompt read_chat_prompt(Body& body, Query& query, int64_t context) {
+  text::Chat chat = read_chat(body, query.model);
+  query.constraints = read_constraints(body, chat.tools);
+  query.includes_reasoning = body.flag("include_reasoning", true);
+  if (!query.constraints.tools.tools.empty()) query.tools = chat.tools;
+  const Text::Rules& rules = query.model.text->rules.value();
+  query.rules = chat.tools.empty() ? &rules.chat : &rules.chat_with_tools;
+  Prompt prompt{encode_chat(std::move(chat), query.model, context)};
+  if (!query.tools.is_null() && query.rules->syntax().calls.empty()) {
+    throw ApiError(
+        {.param = "tools"},
+        R"(the chat template of {} writes no tool calls that can be read back; give tool_choice "none", or tune with {})",
+        query.model.name, spell("chat-template", "chatml"));
   }
+  return prompt;
 }
 
 std::map<int32_t, float> read_logit_bias(Body& body, int64_t vocabulary) {
@@ -228,7 +186,8 @@ void check_logprob_memory(const Query& query) {
   constexpr int64_t kBookkeepingBytes = 24;  // A token's offset in the text, and the allocator's header.
   const int64_t token_bytes = sizeof(infer::Token) + *top_count * sizeof(infer::Scored) + kBookkeepingBytes;
   int64_t tokens = 0;
-  for (const infer::Request& request : query.requests) tokens += request.max_tokens;
+  for (const infer::Request& request : query.requests)
+    tokens += request.max_tokens + (request.scores_prompt ? std::ssize(request.prompt) : 0);
   if (tokens <= kMaxLogprobBytes / token_bytes) return;
   throw ApiError({.param = "max_tokens"},
                  "the choices may have {} tokens in all, but the server holds these logprobs for at most {}; lower "
@@ -238,36 +197,49 @@ void check_logprob_memory(const Query& query) {
 
 }  // namespace
 
+ServedModel read_model(Body& body, const FindModel& find_model) {
+  return find_model(body.find("model") != nullptr ? body.text("model") : "");
+}
+
 Query read_query(Route route, std::string_view text, const FindModel& find_model, const infer::Limits& limits) {
   Body body(text);
-  Query query{.route = route, .model = find_model(body.find("model") != nullptr ? body.text("model") : "")};
+  Query query{.route = route, .model = read_model(body, find_model)};
   query.n = body.integer("n", 1, kMaxChoices).value_or(1);
   check_choices(query.n, limits);
   read_stops(body, query);
   read_reply_form(body, query);
 
-  std::optional<int64_t> max_tokens = body.integer("max_tokens", 1, INT32_MAX);
+  std::optional<int64_t> max_tokens =
+      body.integer("max_tokens", route == Route::kCompletions && body.allow("echo", true) ? 0 : 1, INT32_MAX);
   if (const auto newer = body.integer("max_completion_tokens", 1, INT32_MAX)) max_tokens = newer;
+  query.drops_reply = max_tokens == 0;
+  if (query.drops_reply) max_tokens = 1;  // The prompt's scores come with the first token.
   infer::Request request{.min_tokens = body.integer("min_tokens", 0, max_tokens.value_or(INT32_MAX)).value_or(0),
                          .stop_tokens = query.stop_token_ids,
                          .sampling = read_sampling(body, query.model),
                          .logprobs = read_logprobs(body, route),
                          .adapter = query.model.adapter};
-  if (!body.flag("ignore_eos", false)) {
+  const bool ignores_eos = body.flag("ignore_eos", false);
+  if (!ignores_eos) {
     // A config may name a stop token that is outside the model's vocabulary.
     std::ranges::copy_if(query.model.text->stops, std::back_inserter(request.stop_tokens),
                          [&](int32_t id) { return id >= 0 && id < query.model.vocabulary; });
   }
-  std::vector<Tokens> prompts = route == Route::kChat
-                                    ? std::vector<Tokens>{read_chat(body, query.model, limits.context)}
-                                    : read_prompts(body, query, limits);
+  std::vector<Prompt> prompts = route == Route::kChat ? std::vector{read_chat_prompt(body, query, limits.context)}
+                                                      : read_prompts(body, query, limits);
+  request.scores_prompt = !query.echoes.empty() && request.logprobs;
+  if (query.constraints.needs_grammar()) {
+    format_for(query.model, query.constraints.content_param.c_str());
+    body.require(!ignores_eos, "ignore_eos", "false, since a constraint decides where the reply may end");
+    body.require(request.min_tokens == 0, "min_tokens", "0, since a constraint decides where the reply may end");
+  }
   accept_ignorable_parameters(body);
   body.refuse_the_rest();
 
   const uint64_t seed = request.sampling.seed;
-  for (Tokens& prompt : prompts) {
-    request.max_tokens = reply_length(prompt, query, max_tokens, request.min_tokens, limits.context);
-    request.prompt = std::move(prompt);
+  for (Prompt& prompt : prompts) {
+    request.max_tokens = reply_length(prompt.tokens, query, max_tokens, request.min_tokens, limits.context);
+    request.prompt = std::move(prompt.tokens);
     for (size_t choice = 0; choice < query.n; ++choice) {
       request.sampling.seed = derive(seed, choice);
       query.requests.push_back(request);
@@ -275,6 +247,19 @@ Query read_query(Route route, std::string_view text, const FindModel& find_model
   }
   check_logprob_memory(query);
   return query;
+}
+
+void compile_constraints(Query& query) {
+  const Constraints& constraints = query.constraints;
+  MakeTokenMask masks;
+  try {
+    const auto block = query.rules->syntax().block_after(query.rules->end_of(query.requests.at(0).prompt));
+    masks = query.rules->masks(block, constraints.content, constraints.content_param, constraints.tools);
+  } catch (const InputError& error) {
+    const bool is_of_tools = std::string_view(error.what()).starts_with("tools");
+    throw ApiError({.param = is_of_tools ? "tools" : constraints.content_param}, "{}", error.what());
+  }
+  for (infer::Request& request : query.requests) request.constraint = masks;
 }
 
 }  // namespace graft::server

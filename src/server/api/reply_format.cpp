@@ -5,6 +5,7 @@
 #include <ctime>
 #include <random>
 
+#include "base/random.h"
 #include "server/api/body.h"
 
 namespace graft::server {
@@ -12,6 +13,14 @@ namespace {
 
 // JSON has no infinity, so OpenAI's API reports -9999 in its place.
 double finite(float logprob) { return logprob > -9999 ? logprob : -9999; }
+
+// Mistral's templates take only ids of nine letters and digits, so every call gets one of those.
+std::string call_id(uint64_t key) {
+  constexpr std::string_view kCharacters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::string id;
+  for (; id.size() < 9; key /= kCharacters.size()) id += kCharacters[key % kCharacters.size()];
+  return id;
+}
 
 Json usage_json(const Usage& usage) {
   Json json;
@@ -66,6 +75,7 @@ ReplyFormat::ReplyFormat(const Query& query) : query_(query) {
   const bool is_chat = query.route == Route::kChat;
   std::random_device random;
   head_["id"] = fmt::format("{}-{:08x}{:08x}{:08x}", is_chat ? "chatcmpl" : "cmpl", random(), random(), random());
+  call_seed_ = uint64_t{random()} << 32 | random();
   head_["object"] = !is_chat ? "text_completion" : query.stream ? "chat.completion.chunk" : "chat.completion";
   head_["created"] = std::time(nullptr);
   head_["model"] = query.model.name;
@@ -100,8 +110,11 @@ void ReplyFormat::write_completion_logprobs(Writer& out, const ChoiceDelta& delt
   out.text("{");
   out.list("text_offset", delta.offsets, [&](int64_t offset) { out.value(offset); }, /*is_first_member=*/true);
   out.list("tokens", delta.tokens, [&](const infer::Token& token) { out.value(name_of(token.chosen.id)); });
-  out.list("token_logprobs", delta.tokens, [&](const infer::Token& token) { out.value(finite(token.chosen.logprob)); });
+  out.list("token_logprobs", delta.tokens, [&](const infer::Token& token) {
+    out.value(std::isnan(token.chosen.logprob) ? Json() : Json(finite(token.chosen.logprob)));
+  });
   out.list("top_logprobs", delta.tokens, [&](const infer::Token& token) {
+    if (std::isnan(token.chosen.logprob)) return out.value(nullptr);
     Json likeliest = Json::object();
     // Tokens that are partial characters all have the same name. emplace keeps the first, which is the likeliest.
     for (const infer::Scored& scored : token.likeliest) likeliest.emplace(name_of(scored.id), finite(scored.logprob));
@@ -111,27 +124,48 @@ void ReplyFormat::write_completion_logprobs(Writer& out, const ChoiceDelta& delt
   out.text("}");
 }
 
+Json ReplyFormat::message_of(const ChoiceDelta& delta) const {
+  const auto& [reasoning, content, calls] = delta.parts;
+  Json message;
+  if (delta.is_first) message["role"] = "assistant";
+  message["content"] = content.empty() && !calls.empty() ? Json() : Json(content);
+  if (!reasoning.empty() || (!query_.stream && !query_.rules->syntax().reasoning_open.empty())) {
+    // vLLM has used both names.
+    for (const char* key : {"reasoning", "reasoning_content"})
+      message[key] = reasoning.empty() ? Json() : Json(reasoning);
+  }
+  for (size_t index = 0; index < calls.size(); ++index) {
+    Json call = {{"id", call_id(derive(derive(call_seed_, delta.index), index))},
+                 {"type", "function"},
+                 {"function", {{"name", calls[index].name}, {"arguments", calls[index].arguments}}}};
+    if (query_.stream) call["index"] = index;
+    message["tool_calls"].push_back(std::move(call));
+  }
+  return message;
+}
+
 void ReplyFormat::write_choice(Writer& out, const ChoiceDelta& delta) const {
   const bool is_chat = query_.route == Route::kChat;
   const infer::Request& request = query_.requests[delta.index];
   Json json;
   json["index"] = delta.index;
   if (is_chat) {
-    Json& message = json[query_.stream ? "delta" : "message"];
-    if (delta.is_first) message["role"] = "assistant";
-    message["content"] = delta.text;
+    json[query_.stream ? "delta" : "message"] = message_of(delta);
   } else {
-    json["text"] = delta.text;
+    json["text"] = delta.parts.content;
   }
   json["finish_reason"] = nullptr;
   if (delta.finish != infer::Finish::kNotYet) {
-    json["finish_reason"] = delta.finish == infer::Finish::kStop ? "stop" : "length";
+    json["finish_reason"] = delta.finish == infer::Finish::kLength ? "length"
+                            : delta.parts.calls.empty()            ? "stop"
+                                                                   : "tool_calls";
     json["stop_reason"] = delta.stop_reason;
   }
   if (query_.returns_token_ids && delta.is_first && !is_chat) json["prompt_token_ids"] = request.prompt;
   out.open(json);
   if (query_.returns_token_ids && !delta.tokens.empty())
-    out.list("token_ids", delta.tokens, [&](const infer::Token& token) { out.value(token.chosen.id); });
+    out.list("token_ids", std::span(delta.tokens).subspan(delta.echoed_tokens),
+             [&](const infer::Token& token) { out.value(token.chosen.id); });
   out.text(R"(,"logprobs":)");
   if (!request.logprobs || delta.tokens.empty()) {
     out.value(nullptr);
@@ -180,7 +214,8 @@ std::string ReplyFormat::events(std::vector<ChoiceDelta> deltas) const {
     // The role is sent in an event of its own, because OpenAI's client counts the log-probabilities of a first event
     // twice.
     if (query_.route == Route::kChat && std::exchange(delta.is_first, false)) add({.index = delta.index});
-    if (!delta.text.empty() || delta.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(delta);
+    const bool has_text = !delta.parts.content.empty() || !delta.parts.reasoning.empty();
+    if (has_text || delta.finish != infer::Finish::kNotYet || query_.reports_tokens()) add(delta);
   }
   return text;
 }

@@ -26,11 +26,13 @@ class ReplyFormat {
   void write_chat_logprobs(Writer& out, const ChoiceDelta& delta) const;
   void write_completion_logprobs(Writer& out, const ChoiceDelta& delta) const;
   std::string event_of(std::span<const ChoiceDelta> deltas, const std::optional<Json>& usage) const;
+  Json message_of(const ChoiceDelta& delta) const;
   std::string name_of(int32_t token) const;
 
   const Query& query_;
   std::optional<text::Detokenizer> detokenizer_;
   Json head_;  // The fields that every event repeats.
+  uint64_t call_seed_ = 0;
 };
 
 std::string event(std::string_view data);

@@ -10,5 +10,6 @@ graft_library(graft_chat
   SOURCES answers.cpp chat_template.cpp chatml.cpp conversation.cpp coverage.cpp end_tokens.cpp message_style.cpp
           reasoning.cpp row_template.cpp sample_chats.cpp template_defaults.cpp template_files.cpp turn_format.cpp
           ../text_files.cpp
+  SOURCES call_parser.cpp reply_parser.cpp reply_syntax.cpp scanner.cpp
   PUBLIC graft_tokenizer
-  PRIVATE graft_jinja)
+  PRIVATE graft_jinja PkgConfig::UTF8PROC)

@@ -103,6 +103,9 @@ class AnswerWriter {
     if (has_calls_ && !has(ChatPart::Kind::kToolCall)) refuse("a tool call");
     if (!has(ChatPart::Kind::kContent)) refuse(has_calls_ ? "the text beside the tool calls" : "some or all");
     writes_reasoning_ = !reasoning_.empty() && has(ChatPart::Kind::kReasoning);
+    // Text of mixed origin counts as every part, so a template that has markers must also have closed a new block.
+    const size_t shared = std::ranges::mismatch(text(), prompt_.view()).in1 - text().begin();
+    if (format_.reasoning && text().find(format_.reasoning->close, shared) == kNowhere) writes_reasoning_ = false;
     if (!reasoning_.empty() && !writes_reasoning_ && !format_.reasoning) refuse("the reasoning", kReasoningKey);
   }
 

@@ -137,6 +137,28 @@ std::vector<int32_t> ChatTemplate::stop_tokens() const {
   return ids;
 }
 
+ReplySyntax ChatTemplate::reply_syntax(bool with_tools) const {
+  const Variant& variant =
+      (with_tools && parts_->tool_use) || !parts_->standard ? *parts_->tool_use : *parts_->standard;
+  const auto render = [&](const Chat& chat) -> std::optional<std::string> {
+    try {
+      std::string answer = find_answers(variant.renderer, variant.format, restyled(chat, variant.format.style),
+                                        std::vector<AnswerMask>(1))
+                               .exchanges.at(0)
+                               .answer;
+      const auto stop = std::ranges::find_if(variant.format.stops,
+                                             [&](const StopToken& each) { return answer.ends_with(each.text); });
+      if (stop != variant.format.stops.end()) answer.resize(answer.size() - stop->text.size());
+      return answer;
+    } catch (const InputError&) {
+      return std::nullopt;
+    }
+  };
+  ReplySyntax syntax = learn_reply_syntax(render, variant.format.reasoning, variant.format.reasoning_switch);
+  if (!with_tools) syntax.calls.clear();
+  return syntax;
+}
+
 bool ChatTemplate::reads(std::string_view variable) const {
   return (parts_->standard && parts_->standard->reads(variable)) ||
          (parts_->tool_use && parts_->tool_use->reads(variable));

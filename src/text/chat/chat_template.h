@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "text/chat/chat.h"
+#include "text/chat/reply_syntax.h"
 #include "text/chat/template_files.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -54,6 +55,9 @@ class ChatTemplate {
   std::optional<int32_t> end_of_turn() const;
   // All the tokens at which generation must stop: end_of_turn(), any that closes tool calls, and the model's own.
   std::vector<int32_t> stop_tokens() const;
+
+  // How the model writes its reply to a chat that has tools, or has none. It renders a dozen chats, so keep the result.
+  ReplySyntax reply_syntax(bool with_tools) const;
 
   // Whether any of the model's templates reads this variable.
   bool reads(std::string_view variable) const;

@@ -56,7 +56,8 @@ void supply_call_ids(Json& messages, MessageStyle::CallIds rule) {
   }
 }
 
-// Writes JSON with the spacing of Python's json.dumps, which is what such models were trained on.
+}  // namespace
+
 std::string spaced_json(const Json& value) {
   if (!value.is_structured()) return value.dump();
   std::vector<std::string> items;
@@ -65,8 +66,6 @@ std::string spaced_json(const Json& value) {
   const std::string inner = fmt::to_string(fmt::join(items, ", "));
   return value.is_object() ? "{" + inner + "}" : "[" + inner + "]";
 }
-
-}  // namespace
 
 Json restyled_message(Json message, const MessageStyle& style) {
   if (!message.is_object()) return message;

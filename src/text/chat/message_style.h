@@ -24,6 +24,9 @@ struct MessageStyle {
   CallIds call_ids = CallIds::kOptional;
 };
 
+// Writes JSON with the spacing of Python's json.dumps, which is what models were trained on.
+std::string spaced_json(const Json& value);
+
 // Converts a chat to `style`. Converting a prefix of a chat gives a prefix of the converted chat.
 Chat restyled(Chat chat, const MessageStyle& style);
 // Converts one message, leaving out the changes that depend on other messages (system turns and call ids).

@@ -4,8 +4,25 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace graft::text {
+namespace {
+
+// Returns edges for every character: to its own target if it has one, and to `otherwise` if not.
+std::vector<Automaton::Edge> edges_or_else(const std::map<char32_t, int32_t>& targets, int32_t otherwise) {
+  std::vector<Automaton::Edge> edges;
+  char32_t next = 0;
+  for (const auto [letter, target] : targets) {
+    if (letter > next) edges.push_back({{next, letter - 1}, otherwise});
+    edges.push_back({{letter, letter}, target});
+    next = letter + 1;
+  }
+  if (next <= kLastCodePoint) edges.push_back({{next, kLastCodePoint}, otherwise});
+  return edges;
+}
+
+}  // namespace
 
 CharSet normalized(std::vector<CharRange> ranges) {
   std::ranges::sort(ranges);
@@ -82,15 +99,29 @@ Automaton Automaton::of_anything_but(const std::vector<std::string>& words, Budg
   const auto outside = static_cast<int32_t>(children.size());
   children.emplace_back();
   made.states.push_back({.accepts = true});
-  for (size_t node = 0; node < children.size(); ++node) {
-    char32_t next = 0;
-    for (const auto [letter, child] : children[node]) {
-      if (letter > next) made.states[node].edges.push_back({{next, letter - 1}, outside});
-      made.states[node].edges.push_back({{letter, letter}, child});
-      next = letter + 1;
-    }
-    if (next <= kLastCodePoint) made.states[node].edges.push_back({{next, kLastCodePoint}, outside});
+  for (size_t node = 0; node < children.size(); ++node)
+    made.states[node].edges = edges_or_else(children[node], outside);
+  return made;
+}
+
+// This is Knuth, Morris and Pratt's automaton: state n has just read the marker's first n characters.
+Automaton Automaton::through(std::string_view marker, Budget& budget) {
+  const std::u32string letters = code_points(marker);
+  std::vector<std::map<char32_t, int32_t>> steps(letters.size() + 1);  // Any other character leads to state 0.
+  Automaton made{std::vector<State>(steps.size())};
+  for (int32_t state = 0, fallback = 0; state < std::ssize(letters); ++state) {
+    budget.spend(steps[fallback].size() + 1);
+    steps[state] = std::map(steps[fallback]);
+    fallback = std::exchange(steps[state][letters[state]], state + 1);
+    made.states[state].edges = edges_or_else(steps[state], 0);
   }
+  made.states.back().accepts = true;
+  return made;
+}
+
+Automaton Automaton::without(std::string_view marker, Budget& budget) {
+  Automaton made = through(marker, budget);
+  for (State& state : made.states) state.accepts = !state.accepts;
   return made;
 }
 

@@ -15,12 +15,17 @@ namespace graft::text {
 // Bounds the time and memory that compiling one constraint takes. A unit is about one state or edge that is visited.
 class Budget {
  public:
+  static constexpr size_t kUnits = 3'000'000;
+
+  Budget() = default;
+  explicit Budget(size_t units) : units_(units) {}
+
   void spend(size_t units = 1) {
-    if ((spent_ += units) > kUnits) throw InputError("is too large to enforce; simplify it, or lower its counts");
+    if ((spent_ += units) > units_) throw InputError("is too large to enforce; simplify it, or lower its counts");
   }
 
  private:
-  static constexpr size_t kUnits = 3'000'000;
+  size_t units_ = kUnits;
   size_t spent_ = 0;
 };
 
@@ -57,6 +62,9 @@ struct Automaton {
 
   static Automaton of_length(int64_t least, std::optional<int64_t> most, Budget& budget);
   static Automaton of_anything_but(const std::vector<std::string>& words, Budget& budget);
+  // The texts that end where `marker` first does, and those that don't hold it.
+  static Automaton through(std::string_view marker, Budget& budget);
+  static Automaton without(std::string_view marker, Budget& budget);
   // Finds the states that `step` reaches from `start` on the characters of `alphabet`, which is sorted. `step` returns
   // nothing for a character that can't come next.
   template <class Key, class Step, class Accepts>

@@ -61,6 +61,8 @@ class SchemaReader {
       unread_.pop_back();
       read(next);
     }
+    std::map<const Node*, bool> is_finished;
+    for (const auto& [place, node] : nodes_) check_for_cycles(&node, is_finished, 0);
     return root;
   }
 
@@ -70,6 +72,18 @@ class SchemaReader {
     Json::json_pointer pointer;
     Node* node;
   };
+
+  // A schema may refer to itself only from inside a property or an item, or checking a value would never end.
+  static void check_for_cycles(const Node* node, std::map<const Node*, bool>& is_finished, int depth) {
+    const auto [entry, is_new] = is_finished.try_emplace(node, false);
+    if (entry->second) return;
+    if (!is_new || depth > kDeepestSchema)
+      throw InputError(R"("$ref" at {} leads back to itself, or too deep)", node->place);
+    for (const auto* list : {&node->all_of, &node->any_of, &node->one_of}) {
+      for (const Node* next : *list) check_for_cycles(next, is_finished, depth + 1);
+    }
+    entry->second = true;
+  }
 
   const Node* node_for(const Json& json, const Json::json_pointer& pointer) {
     const auto [entry, is_new] = nodes_.try_emplace(pointer.to_string());
@@ -194,13 +208,6 @@ class SchemaReader {
   std::vector<Unread> unread_;
 };
 
-uint8_t type_of(const Json& value) {
-  if (value.is_number())
-    return std::trunc(value.get<double>()) == value.get<double>() ? JsonSchema::kInteger : JsonSchema::kFraction;
-  if (value.is_structured()) return value.is_array() ? JsonSchema::kArray : JsonSchema::kObject;
-  return value.is_string() ? JsonSchema::kString : value.is_boolean() ? JsonSchema::kBoolean : JsonSchema::kNull;
-}
-
 // Unlike Json's own comparison, this ignores the order of keys.
 bool is_same_value(const Json& left, const Json& right) {
   if (!left.is_structured() || left.type() != right.type() || left.size() != right.size()) return left == right;
@@ -228,8 +235,14 @@ bool accepts_string(const Node& node, const std::string& text) {
 
 }  // namespace
 
+uint8_t JsonSchema::type_of(const Json& value) {
+  if (value.is_number()) return std::trunc(value.get<double>()) == value.get<double>() ? kInteger : kFraction;
+  if (value.is_structured()) return value.is_array() ? kArray : kObject;
+  return value.is_string() ? kString : value.is_boolean() ? kBoolean : kNull;
+}
+
 bool JsonSchema::Node::accepts(const Json& value, Budget& budget, int depth) const {
-  if (depth > kDeepestSchema) throw InputError("{} is nested too deeply, or refers to itself", place);
+  if (depth > kDeepestSchema) throw InputError("{} is nested too deeply", place);
   budget.spend();
   const auto accepted_by = [&](const Node* node, const Json& part) {
     return node == nullptr || node->accepts(part, budget, depth + 1);

@@ -56,6 +56,8 @@ class JsonSchema {
   JsonSchema(const Json& schema, const std::string& place, Budget& budget);
   JsonSchema(const Json& schema, const std::string& place, Budget&& budget = {}) : JsonSchema(schema, place, budget) {}
 
+  static uint8_t type_of(const Json& value);
+
   const Node& root() const { return *root_; }
   // Whether the text is one JSON value that satisfies the schema. Its keys may come in any order.
   bool accepts_text(std::string_view text) const;

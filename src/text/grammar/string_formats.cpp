@@ -17,17 +17,24 @@ std::string time_pattern() {
   return fmt::format(R"({0}:[0-5][0-9](?:\.[0-9]{{1,9}})?(?:Z|[-+]{0}))", "(?:[01][0-9]|2[0-3]):[0-5][0-9]");
 }
 
-// Eight groups, or at most seven around a "::".
+std::string ipv4_pattern() {
+  return fmt::format(R"({0}(?:\.{0}){{3}})", "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])");
+}
+
+// Eight groups, or at most seven around a "::". An IPv4 address may stand for the last two.
 std::string ipv6_pattern() {
-  const auto groups = [](int least, int most) {
+  constexpr std::string_view kGroup = "[0-9a-fA-F]{1,4}";
+  const auto groups = [&](int least, int most) {
     if (most == 0) return std::string();
-    return fmt::format("(?:{0}(?::{0}){{{1},{2}}}){3}", "[0-9a-fA-F]{1,4}", std::max(least - 1, 0), most - 1,
+    return fmt::format("(?:{0}(?::{0}){{{1},{2}}}){3}", kGroup, std::max(least - 1, 0), most - 1,
                        least == 0 ? "?" : "");
   };
-  std::string pattern = groups(8, 8);
-  for (int before = 0; before < 8; ++before)
-    pattern += fmt::format("|{}::{}", groups(before, before), groups(0, 7 - before));
-  return pattern;
+  std::string plain = groups(8, 8), before_ipv4 = groups(6, 6) + ":";
+  for (int before = 0; before < 8; ++before) {
+    plain += fmt::format("|{}::{}", groups(before, before), groups(0, 7 - before));
+    if (before < 6) before_ipv4 += fmt::format("|{}::(?:{}:){{0,{}}}", groups(before, before), kGroup, 5 - before);
+  }
+  return fmt::format("{}|(?:{}){}", plain, before_ipv4, ipv4_pattern());
 }
 
 }  // namespace
@@ -42,7 +49,7 @@ std::string format_pattern(std::string_view format) {
                        "(?:T(?:[0-9]+H(?:[0-9]+M(?:[0-9]+S)?)?|[0-9]+M(?:[0-9]+S)?|[0-9]+S))");
   }
   if (format == "uuid") return "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}";
-  if (format == "ipv4") return fmt::format(R"({0}(?:\.{0}){{3}})", "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])");
+  if (format == "ipv4") return ipv4_pattern();
   if (format == "ipv6") return ipv6_pattern();
   if (format == "hostname") return fmt::format(R"({0}(?:\.{0})*)", label);
   if (format == "email") return fmt::format(R"({0}(?:\.{0})*@{1}(?:\.{1})+)", "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+", label);

@@ -109,6 +109,7 @@ Options EvaluateSpec::options() {
       {.name = "worst", .target = &worst, .help = "How many of the worst rows to show", .placeholder = "N"},
       {.name = "no-base", .target = &no_base, .help = "Don't score the base model too, which takes as long again"}});
   // clang-format on
+  constraint.declare(all);
   compute.declare(all);
   return all;
 }
@@ -116,6 +117,8 @@ Options EvaluateSpec::options() {
 Report evaluate(EvaluateSpec spec) {
   if (spec.generate && spec.data.train_on == "all")
     throw InputError("{} needs answers to compare with; leave out {}", spell("generate"), spell("train-on", "all"));
+  if (!spec.generate && !spec.constraint.given().empty())
+    throw InputError("{} needs {}", spec.constraint.given(), spell("generate"));
   if (spec.data.sources.empty()) prepare_for_own_rows(spec);
 
   const auto backend = spec.compute.start(Work::kEvaluation);
@@ -129,7 +132,8 @@ Report evaluate(EvaluateSpec spec) {
   if (!spec.output.empty()) data::check_rows_file(spec.output, dataset.files);
   log::info("{}; {}", data::summarize(dataset), backend->description());
 
-  const Scoring score{dataset, format, tuned.stops, loss_length};
+  const Scoring score{dataset, format, tuned.stops, loss_length,
+                      format != nullptr ? ReplyMasks(spec.constraint, *format, /*raw=*/false) : ReplyMasks()};
   const auto score_sides = [&](const model::Decoder& decoder, const model::Adapter& adapter, const std::string& label) {
     std::array<Scores, 2> sides = {score(decoder, adapter, *backend, label)};
     if (!rejected.examples.empty())

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "workflows/fine_tune/objective_spec.h"
+#include "workflows/inputs/constraint_spec.h"
 #include "workflows/inputs/data_spec.h"
 #include "workflows/inputs/tuned_model.h"
 #include "workflows/report.h"
@@ -12,6 +13,7 @@ struct EvaluateSpec {
   ObjectiveSpec objective;  // Only its name counts, which says how the rows are read.
   DataSpec data;            // Without sources, the rows are the run's own validation rows.
   bool generate = false;
+  ConstraintSpec constraint;
   std::string output;
   int64_t worst = 3;
   bool no_base = false;

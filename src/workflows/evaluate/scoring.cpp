@@ -63,9 +63,10 @@ void add_predictions(const Scoring& scoring, infer::Model& model, int64_t cache_
     Question question = last_question(example, scoring.stops);
     answers.emplace_back(row, readable_text(scoring.format->tokenizer, question.answer));
     // The model may write the same text with more tokens, or the same JSON with more spaces.
-    requests.push_back({.prompt = std::move(question.prompt),
+    requests.push_back({.prompt = question.prompt,
                         .max_tokens = 2 * std::ssize(question.answer) + kSpareTokens,
-                        .stop_tokens = scoring.stops});
+                        .stop_tokens = scoring.stops,
+                        .constraint = scoring.masks.after(question.prompt)});
   }
   if (requests.empty())
     throw InputError("{}: every row is longer than the model's {} positions", spell("generate"), context);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "workflows/inputs/constraint_spec.h"
 #include "workflows/inputs/tuned_model.h"
 
 namespace graft::workflows {
@@ -50,6 +51,7 @@ struct Scoring {
   const data::TextFormat* format;  // If it isn't null, each row's last answer is generated greedily too.
   std::vector<int32_t> stops;
   int64_t loss_length;  // Rows are cut to this for the loss.
+  ReplyMasks masks;
 
   // A row that doesn't fit in the model's context isn't answered. `label` names the progress bars.
   Scores operator()(const model::Decoder& decoder, const model::Adapter& adapter, const ops::Backend& backend,

@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "base/system.h"
 #include "infer/model.h"
+#include "kernels/cpu/simd.h"
 #include "model/weights/identity.h"
 #include "model/weights/loading.h"
 #include "model/weights/sharding.h"
@@ -121,6 +122,8 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
   }
 
   spec.compute.place_on(host.launch);
+  const bool may_round =
+      spec.compute.precision == "auto" && spec.compute.kernels == "fused" && kernels::cpu::int16_is_faster();
   const auto backend = spec.compute.start(Work::kGeneration);
   model::Decoder whole = load_base(base.folders.base_folder);
   model::check_layout(whole, group.size(), group.size());
@@ -131,7 +134,8 @@ void serve(ServeSpec spec, const Host& host, const RunUntilStopped& run_until_st
                      {.nf4 = base.nf4,
                       .fully_sharded = spec.fully_sharded_loras,
                       .adapters = {spec.enable_lora_bias, spec.max_lora_rank},
-                      .copies_weights = true});
+                      .copies_weights = true,
+                      .interleaves_weights = may_round && backend->device().is_cpu()});
   spec.limits.context = make_cache(model, spec, usual_cache_bytes(backend->device(), host.launch), group);
   if (!server) {
     const StopSignal ignored = host.listen_for_stop();  // Rank 0 decides when to stop.
