@@ -132,8 +132,8 @@ def as_trl_pair(chosen: Row, rejected: Row) -> Row:
 
 
 def learning_beside_trl(loads: Workloads, objective: str) -> Iterator[list[object]]:
-    """TRL gets the same tokens, adapter shape and schedule, and shuffles and initialises by its own seed. Graft scores both
-    adapters on the held-out rows."""
+    """TRL gets the same tokens, adapter shape and schedule, and shuffles and initialises by its own seed. Graft
+    scores both adapters on the held-out rows."""
     rows = json.loads((loads.gsm8k.parent / "llms-from-scratch" / "instruction-data-with-preference.json").read_text())
     random.Random(0).shuffle(rows)
     flags: list[object] = ["--model", loads.model, "--objective", objective]

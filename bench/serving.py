@@ -151,7 +151,7 @@ def exported(source: Path, output: Path, *flags: object) -> Path:
 
 
 def best_llama(stack: contextlib.ExitStack, models: list[Path], adapters: list[Path], prompts: Prompts) -> Side:
-    """Starts llama-server with whichever of the files and attention are fastest here. Adapters are f32 on both sides."""
+    """Starts llama-server with the file and the attention that are fastest here. Adapters are f32 on both sides."""
     slots = max(load.clients for load in BESIDE_LLAMA.values())
     command: list[object] = [LLAMA_SERVER, "--offline", "--device", "none", "--no-ui"]
     command += ["-t", THREADS, "-np", slots, "-c", slots * CONTEXT, "--cache-ram", 0, "--lora-init-without-apply"]

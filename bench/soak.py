@@ -1,4 +1,5 @@
-"""Overloads a server with plain, constrained and bad requests, clients that leave and adapter reloads, and checks every answer."""
+"""Overloads a server with plain, constrained and bad requests, clients that leave and adapter reloads, and
+checks every answer."""
 
 import asyncio
 import json

@@ -1,7 +1,8 @@
 """Calls reward functions that have TRL's signature, for src/workflows/rollouts/python_rewards.cpp.
 
 Requests and replies are lines of JSON on a socket. The Python API serves its caller's functions with this module. The
-program also embeds it, and runs it with FILE.py and a socket's descriptor as arguments, so it imports nothing of Graft's.
+program also embeds it, and runs it with FILE.py and a socket's descriptor as arguments, so it imports nothing of
+Graft's.
 """
 
 import asyncio

@@ -91,9 +91,7 @@ def test_the_server_rounds_activations_no_worse_than_llama_cpp(build, wide, kind
     )
 
     def error(scores):
-        return (
-            (torch.as_tensor(scores) - exact.log_softmax(-1)[range(len(ids) - 1), ids[1:]]).square().mean().sqrt()
-        )
+        return (torch.as_tensor(scores) - exact.log_softmax(-1)[range(len(ids) - 1), ids[1:]]).square().mean().sqrt()
 
     def served(**options):
         with serve(build, file, threads=1, kv_cache_memory_bytes="16MiB", **options) as server:

@@ -146,6 +146,19 @@ def test_lora_on_two_nodes_is_lora_on_one(client, graft, tiny, rows_file, tmp_pa
     assert not any("loss" in line for line in client.get_job_logs(name, "node-1"))  # It was a rank, and not a copy.
 
 
+def test_another_objective_runs_as_a_job(client, graft, tiny, tmp_path):
+    from harness import read_metrics, write_rows
+
+    pairs = [{"prompt_ids": [3, 4 + i], "chosen_ids": [5, 6], "rejected_ids": [7 + i]} for i in range(8)]
+    inputs = {"model": tiny("llama"), "data": write_rows(tmp_path / "pairs.jsonl", pairs)}
+    settings = {"objective": "dpo", "loss_type": ["sigmoid", "sft"], "batch_size": 4, "epochs": 2, "precision": "fp32"}
+    name = client.train(trainer=t.GraftTrainer(options=settings, num_nodes=2, **inputs))
+    graft("train", output=tmp_path / "alone", **inputs, **settings)
+    runs = Path(finish(client, name).workspace) / "output", tmp_path / "alone"
+    margins = [[line["rewards/margins"] for line in read_metrics(each)] for each in runs]
+    assert margins[0][-1] > 0 and margins[0] == pytest.approx(margins[1], abs=1e-5)
+
+
 def test_graft_takes_one_process_for_all_the_cpus(client):
     def processes(**settings):
         manifest = client.train(trainer=t.GraftTrainer(**settings), dry_run=True)

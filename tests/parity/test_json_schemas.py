@@ -31,7 +31,7 @@ def spellings(value):
 
 
 def test_the_json_schema_test_suite(build):
-    """Formats are enforced here, and the suite's format.json takes them for annotations, so its optional files stand in."""
+    """The suite's format.json takes formats for annotations, so its optional files stand in for that one."""
     suite = source_of("jsonschema", "4.26.0") / "json/tests/draft2020-12"
     files = [path for path in suite.glob("*.json") if path.name not in ("format.json", "vocabulary.json")]
     files += [suite / f"optional/format/{name}.json" for name in ("date", "uuid", "ipv4", "ipv6", "duration")]

@@ -91,8 +91,7 @@ def test_a_rendered_turn_is_parsed_back(build, tmp_path, name):
         if name == "gptoss" and "tool_calls" in turn and turn["content"]:  # It writes such text as reasoning.
             turn |= {"content": "", "reasoning_content": turn["content"]}
         assert parsed == turn, result
-        # A strict call has no text after it, and has one spelling of the characters that templates escape in several ways.
-        if name in WITH_CALLS.split() and not (
-            "tool_calls" in turn and (turn["content"] or set("'\\") & set(json.dumps(turn)))
-        ):
+        # A strict call has no text after it, and only one spelling of quotes and escapes.
+        is_plain = "tool_calls" not in turn or not (turn["content"] or set("'\\") & set(json.dumps(turn)))
+        if name in WITH_CALLS.split() and is_plain:
             assert result.get("fits_grammar", True), result

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import math
 import random
 import re
 from pathlib import Path
@@ -311,17 +312,37 @@ POST_TRAINING = {
 }
 
 
-@pytest.mark.parametrize("case", POST_TRAINING)
-def test_dpo_and_distillation_are_torchtunes(tune, real, models, data, tmp_path, case):
+def write_pairs(folder, as_chats):
     def pair(row, other):
         chats = [
             [{"role": "user", "content": row["instruction"]}, {"role": "assistant", "content": each["output"]}]
             for each in (row, other)
         ]
         texts = {"question": row["instruction"], "response_j": row["output"], "response_k": other["output"]}
-        return {"chosen": chats[0], "rejected": chats[1]} if case == "dpo" else texts
+        return {"chosen": chats[0], "rejected": chats[1]} if as_chats else texts
 
-    write_rows(tmp_path / "pairs.jsonl", map(pair, alpaca_rows(80), alpaca_rows(80, seed=1)))
+    write_rows(folder / "pairs.jsonl", map(pair, alpaca_rows(80), alpaca_rows(80, seed=1)))
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_distributed_dpo_learns_as_one_process_does(tune, models, tmp_path, method):
+    """torchtune's distributed recipes need a GPU."""
+    write_pairs(tmp_path, as_chats=True)
+    model = models["llama"]
+    command = [f"{method}_dpo_distributed", "--config", f"llama3_1/8B_{method}_dpo", *model_overrides(model)]
+    command += [*(word.format(folder=tmp_path) for word in PAIRS), "device=cpu", "dtype=fp32", "shuffle=false"]
+    command += [f"ref_checkpointer.checkpoint_dir={model}"] if method == "full" else []
+    command += ["max_steps_per_epoch=6", "gradient_accumulation_steps=1", "lr_scheduler.num_warmup_steps=1"]
+    for ranks in (1, 2):
+        tune("run", f"--nproc_per_node={ranks}", *command, f"batch_size={4 // ranks}", f"output_dir={tmp_path}/{ranks}")
+    one, two = ([line["loss"] for line in read_log(tmp_path / name)] for name in "12")
+    assert one[0] == pytest.approx(math.log(2), abs=1e-5) and one[-1] != pytest.approx(one[0], abs=1e-3)
+    assert one == pytest.approx(two, abs=1e-4)
+
+
+@pytest.mark.parametrize("case", POST_TRAINING)
+def test_dpo_and_distillation_are_torchtunes(tune, real, models, data, tmp_path, case):
+    write_pairs(tmp_path, as_chats=case == "dpo")
     model, teacher = models["llama"], make_llama(tmp_path / "teacher", deviation=0.09)
     command = ["run", *(word.format(data=data, folder=tmp_path, teacher=teacher) for word in POST_TRAINING[case])]
     command += [

@@ -1,4 +1,4 @@
-"""Third parties' Python packages that only a few tests need. Each is installed once, apart from the test environment."""
+"""Python packages that only a few tests need. Each is installed once, apart from the test environment."""
 
 import fcntl
 import hashlib

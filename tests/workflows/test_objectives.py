@@ -209,7 +209,8 @@ FAULTS = {
 
 @pytest.mark.parametrize(("fault", "ranks"), [*((fault, None) for fault in FAULTS), ("raises", 2)])
 def test_a_failing_reward_stops_the_run_with_a_checkpoint_and_the_row(graft, options_for, tmp_path, fault, ranks):
-    code = "import os, time\ndef judge(prompts, completions): return [{} if p == 'bad' else len(c) for p, c in zip(prompts, completions)]"
+    code = "import os, time\ndef judge(prompts, completions): "
+    code += "return [{} if p == 'bad' else len(c) for p, c in zip(prompts, completions)]"
     rows = make_prompts(12)
     rows[7]["prompt"] = "bad"
     options = options_for(
@@ -231,7 +232,8 @@ def test_a_failing_reward_stops_the_run_with_a_checkpoint_and_the_row(graft, opt
 
 @pytest.mark.parametrize(("stop", "iterations"), [(signal.SIGKILL, 1), (signal.SIGKILL, 2), (signal.SIGTERM, 3)])
 def test_a_killed_run_resumes_to_the_same_bits(graft, options_for, tmp_path, stop, iterations):
-    gate = "\n    while others['trainer_state'].global_step >= 6 and pathlib.Path(__file__ + '.hold').exists(): time.sleep(0.01)"
+    gate = "\n    while others['trainer_state'].global_step >= 6"
+    gate += " and pathlib.Path(__file__ + '.hold').exists(): time.sleep(0.01)"
     code = "import time\n" + REWARD.replace("**others):", "**others):" + gate)
     options = options_for(
         "grpo", reward=write_reward(tmp_path, code), max_steps=12, save_every=3, num_iterations=iterations
