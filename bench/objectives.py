@@ -123,12 +123,9 @@ def tokenised(model: Path, data: Path, objective: str) -> list[Row]:
 
 
 def as_trl_pair(chosen: Row, rejected: Row) -> Row:
-    prompt = chosen["labels"].count(-100)
-    return {
-        "prompt_ids": chosen["input_ids"][:prompt],
-        "chosen_ids": chosen["input_ids"][prompt:],
-        "rejected_ids": rejected["input_ids"][prompt:],
-    }
+    answers = [[token for token in each["labels"] if token >= 0] for each in (chosen, rejected)]
+    prompt = chosen["input_ids"][: chosen["labels"].index(answers[0][0])]
+    return {"prompt_ids": prompt, "chosen_ids": answers[0], "rejected_ids": answers[1]}
 
 
 def learning_beside_trl(loads: Workloads, objective: str) -> Iterator[list[object]]:

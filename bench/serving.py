@@ -11,10 +11,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gguf_bases
+import tokenizers
 from contenders import GRAFT, output_of
 from servers import COMPLETIONS, Body, Reply, Server, graft_serve, make_adapters, running
 from workloads import Workloads
@@ -60,13 +61,13 @@ class Side:
     server: Server
     # Returns the request's fields that select an adapter, or the base model.
     naming: Callable[[int | None], Body]
+    usual: Body = field(default_factory=dict)  # Each request has these fields too.
 
 
 @dataclass
 class Run:
     speed: float  # Output tokens a second, over a time that includes the prompts.
     first_token: float  # The median, in seconds.
-    texts: list[str]
 
 
 def by_name(adapter: int | None) -> Body:
@@ -90,7 +91,7 @@ class Prompts:
 
 def run(side: Side, load: Load, prompts: list[list[int]]) -> Run:
     async def client(index: int) -> list[Reply]:
-        body = side.naming(index % load.adapters if load.adapters else None)
+        body = side.usual | side.naming(index % load.adapters if load.adapters else None)
         body |= {"max_tokens": load.reply_tokens, "temperature": 0, "top_k": 1}
         body |= {"structured_outputs": {"json": load.schema}} if load.schema else {"ignore_eos": True}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -108,7 +109,6 @@ def run(side: Side, load: Load, prompts: list[list[int]]) -> Run:
     return Run(
         len(replies) * load.reply_tokens / seconds,
         statistics.median(reply.seconds_to_first_event for reply in replies),
-        ["".join(choice["text"] for choice in reply.choices) for reply in replies],
     )
 
 
@@ -150,7 +150,9 @@ def exported(source: Path, output: Path, *flags: object) -> Path:
     return next(output.glob("*.gguf"))
 
 
-def best_llama(stack: contextlib.ExitStack, models: list[Path], adapters: list[Path], prompts: Prompts) -> Side:
+def best_llama(
+    stack: contextlib.ExitStack, models: list[Path], adapters: list[Path], prompts: Prompts, usual: Body
+) -> Side:
     """Starts llama-server with the file and the attention that are fastest here. Adapters are f32 on both sides."""
     slots = max(load.clients for load in BESIDE_LLAMA.values())
     command: list[object] = [LLAMA_SERVER, "--offline", "--device", "none", "--no-ui"]
@@ -158,7 +160,7 @@ def best_llama(stack: contextlib.ExitStack, models: list[Path], adapters: list[P
     command += ["--lora", ",".join(str(exported(each, each.with_name(f"gguf-{each.name}"))) for each in adapters)]
     trials = []
     for model, flash in itertools.product(models, ("on", "off")):
-        side = Side(stack.enter_context(running(*command, "-m", model, "--flash-attn", flash)), by_scale)
+        side = Side(stack.enter_context(running(*command, "-m", model, "--flash-attn", flash)), by_scale, usual)
         trial = max(run(side, TRIAL, prompts.take(TRIAL)).speed for _ in range(2))
         trials.append((trial, f"{model.parent.name}/{model.name} and --flash-attn {flash}", side))
         print(f"  llama-server, {trials[-1][1]}: {trial:.1f} tokens/s", file=sys.stderr, flush=True)
@@ -167,12 +169,29 @@ def best_llama(stack: contextlib.ExitStack, models: list[Path], adapters: list[P
     return best
 
 
-def check_agreement(ours: list[str], theirs: list[str]) -> None:
-    """A speed counts only if both servers ran the same adapters. Only the replies' starts are compared, because
-    rounding soon makes greedy replies diverge."""
-    agreeing = sum(a[:12] == b[:12] for a, b in zip(ours, theirs, strict=True))
-    message = f"{agreeing} of {len(ours)} replies begin with the same 12 characters on both servers."
-    if agreeing < 0.75 * len(ours):
+def whole_characters_only(loads: Workloads) -> Body:
+    """llama-server fails on a reply that isn't UTF-8, as a random model's may be."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(loads.model / "tokenizer.json"))
+    broken = [token for token in range(tokenizer.get_vocab_size()) if "\ufffd" in tokenizer.decode([token])]
+    return {"logit_bias": dict.fromkeys(broken, -100)}
+
+
+def check_agreement(graft: Side, llama: Side, prompts: Prompts) -> None:
+    """A speed counts only if both servers run the same adapters. Rounding soon makes greedy replies diverge, so this asks
+    whether Graft's first token is among llama-server's five likeliest."""
+    load = BESIDE_LLAMA["16 clients, 8 adapters"]
+    agreeing = 0
+    for index, prompt in enumerate(prompts.take(replace(load, prompt_tokens=16))):
+        body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": 5, "return_token_ids": True}
+        ours, theirs = (
+            asyncio.run(side.server.post(COMPLETIONS, side.usual | side.naming(index % load.adapters) | body)).choices[
+                0
+            ]
+            for side in (graft, llama)
+        )
+        agreeing += ours["token_ids"][0] in [each["id"] for each in theirs["logprobs"]["content"][0]["top_logprobs"]]
+    message = f"{agreeing} of {load.clients} first tokens are among llama-server's five likeliest."
+    if agreeing < 0.9 * load.clients:
         sys.exit(f"Only {message}")
     print(message + "\n")
 
@@ -180,8 +199,7 @@ def check_agreement(ours: list[str], theirs: list[str]) -> None:
 def beside_llama(loads: Workloads, rounds: int, quantised: str = "") -> tuple[list[str], Rows]:
     """The model is the 135M in 16 bits, or else the 1B shape in that type of GGUF."""
     rows: Rows = []
-    texts: tuple[list[str], list[str]] = [], []
-    prompts = Prompts(loads)
+    prompts, usual = Prompts(loads), whole_characters_only(loads) if quantised else {}
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         if quantised:
             model, fresh = gguf_bases.llama_1b_to_serve(loads, quantised)
@@ -190,14 +208,12 @@ def beside_llama(loads: Workloads, rounds: int, quantised: str = "") -> tuple[li
             model, fresh = loads.model, loads.adapter
             files = [exported(model, Path(folder) / each, "--merge", "--dtype", each) for each in ("bf16", "fp16")]
         adapters = make_adapters(fresh, Path(folder), max(load.adapters for load in BESIDE_LLAMA.values()))
-        llama = best_llama(stack, files, adapters, prompts)
-        graft = stack.enter_context(warm_graft(model, adapters, prompts))
+        llama = best_llama(stack, files, adapters, prompts, usual)
+        graft = replace(stack.enter_context(warm_graft(model, adapters, prompts)), usual=usual)
+        check_agreement(graft, llama, prompts)
         for name, load in BESIDE_LLAMA.items():
             ours, theirs = alternate({"Graft": (graft, load), "llama-server": (llama, load)}, prompts, rounds)
             rows.append([name, speed(ours), speed(theirs), ratio(ours, theirs), first_token(ours), first_token(theirs)])
-            for kept, runs in zip(texts, (ours, theirs), strict=True):
-                kept += [text for each in runs for text in each.texts]
-    check_agreement(*texts)
     return ["", "Graft, tokens/s", "llama-server", "ratio", "Graft, ms to the first token", "llama-server"], rows
 
 

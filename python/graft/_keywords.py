@@ -2,16 +2,16 @@
 
 # fmt: off
 # ruff: noqa: E501
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from graft._arguments import Text
 
 # Each command's keywords, and how a list or a dict is written for each.
 FORMS = {
-    "train": {"model": "", "data": "several", "method": "", "lora_rank": "", "batch_size": "", "epochs": "", "lr": "", "eval_split": "", "output": "", "resume": "", "dry_run": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "data_weights": "several", "chat_template": "", "chat_template_kwargs": "json", "system": "", "add_tokens": "several", "pad_token": "", "embedding_multiple": "", "lora_alpha": "", "lora_dropout": "", "lora_targets": "several", "layers_to_transform": "several", "rank_pattern": "several pairs", "alpha_pattern": "several pairs", "rslora": "", "lora_bias": "", "train_bias": "", "modules_to_save": "several", "ensure_weight_tying": "", "init_adapter": "", "max_steps": "", "no_shuffle": "", "schedule": "", "warmup_steps": "", "decay_steps": "", "weight_decay": "", "hidden_dropout": "", "attention_dropout": "", "clip_grad": "", "eval_data": "several", "eval_every": "", "patience": "", "export": "", "save_every": "", "keep": "", "report_to": "several", "micro_batch_tokens": "", "max_memory": "", "recompute_blocks": "", "device": "", "threads": "", "kernels": "", "precision": "", "nproc": "", "tensor_parallel_size": "", "overlap": "", "use_distributed_optimizer": "", "seed": "", "config": ""},
-    "eval": {"model": "", "adapter": "", "data": "several", "generate": "", "output": "", "worst": "", "no_base": "", "quantization": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "device": "", "threads": "", "kernels": "", "precision": "", "config": ""},
-    "generate": {"model": "", "adapter": "", "raw": "", "max_tokens": "", "temperature": "", "seed": "", "data": "several", "output": "", "quantization": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "ignore_columns": "commas", "encoding": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "device": "", "threads": "", "kernels": "", "precision": "", "config": ""},
+    "train": {"model": "", "data": "several", "method": "", "lora_rank": "", "objective": "", "batch_size": "", "epochs": "", "lr": "", "eval_split": "", "output": "", "resume": "", "dry_run": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "data_weights": "several", "chat_template": "", "chat_template_kwargs": "json", "system": "", "add_tokens": "several", "pad_token": "", "embedding_multiple": "", "lora_alpha": "", "lora_dropout": "", "lora_targets": "several", "layers_to_transform": "several", "rank_pattern": "several pairs", "alpha_pattern": "several pairs", "rslora": "", "lora_bias": "", "train_bias": "", "modules_to_save": "several", "ensure_weight_tying": "", "init_adapter": "", "beta": "", "loss_type": "several", "loss_weights": "several", "label_smoothing": "", "simpo_gamma": "", "cpo_alpha": "", "desirable_weight": "", "undesirable_weight": "", "teacher": "", "kd_ratio": "", "reward": "several", "reward_weights": "several", "reward_timeout": "", "num_generations": "", "num_iterations": "", "epsilon": "", "epsilon_high": "", "scale_rewards": "", "importance_sampling_level": "", "mask_truncated_completions": "", "max_completion_length": "", "temperature": "", "top_k": "", "top_p": "", "max_steps": "", "no_shuffle": "", "schedule": "", "warmup_steps": "", "decay_steps": "", "weight_decay": "", "hidden_dropout": "", "attention_dropout": "", "clip_grad": "", "eval_data": "several", "eval_every": "", "patience": "", "export": "", "save_every": "", "keep": "", "report_to": "several", "micro_batch_tokens": "", "max_memory": "", "recompute_blocks": "", "device": "", "threads": "", "kernels": "", "precision": "", "nproc": "", "tensor_parallel_size": "", "overlap": "", "use_distributed_optimizer": "", "seed": "", "config": ""},
+    "eval": {"model": "", "adapter": "", "data": "several", "generate": "", "output": "", "worst": "", "no_base": "", "quantization": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "objective": "", "device": "", "threads": "", "kernels": "", "precision": "", "json_schema": "", "regex": "", "choice": "several", "config": ""},
+    "generate": {"model": "", "adapter": "", "raw": "", "max_tokens": "", "temperature": "", "seed": "", "data": "several", "output": "", "quantization": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "ignore_columns": "commas", "encoding": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "device": "", "threads": "", "kernels": "", "precision": "", "json_schema": "", "regex": "", "choice": "several", "config": ""},
     "export": {"to": "", "output": "", "merge": "", "dtype": "", "adapter": "", "model": "", "quantization": "", "allow_different_base": "", "data": "several", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "device": "", "threads": "", "kernels": "", "precision": "", "in_place": "", "max_shard_size": "", "config": ""},
 }
 
@@ -22,9 +22,10 @@ class TrainOptions(TypedDict, total=False):
         model: A folder, FILE.gguf, [hf://]owner/name[@revision] or s3://bucket/folder
         method: How to train; qlora and qdora keep the blocks' weights in NF4 (default: lora, or --init-adapter's)
         lora_rank: The adapter's rank (default: 16)
-        batch_size: Rows in one optimiser step (default: 8)
+        objective: What to learn from: answers, preferences, a teacher or rewards (default: sft)
+        batch_size: Rows in one optimiser step: answers, pairs or prompts (default: 8)
         epochs: Passes over the data (default: 1, or for small data enough for 100 steps)
-        lr: AdamW's peak learning rate (default: 0.0002)
+        lr: AdamW's peak learning rate (default: 0.0002 for sft; each objective has its own)
         eval_split: Hold out this fraction of --data for validation
         output: The run's folder
         resume: Continue from the newest whole checkpoint in --output, or start
@@ -58,6 +59,32 @@ class TrainOptions(TypedDict, total=False):
         modules_to_save: Modules that train whole, such as lm_head
         ensure_weight_tying: Keep a tied embedding and head tied when --modules-to-save names one
         init_adapter: Start from this PEFT adapter, with a fresh optimiser
+        beta: dpo, kto, orpo: 0.1. simpo: 2. grpo: the KL penalty, 0. distill: 0 is forward KL and 1 is reverse;
+            0.5, or 1 on prompts alone
+        loss_type: dpo: a sum of sigmoid (the default), robust, hinge, ipo, sigmoid_norm and sft. grpo: dapo (the
+            default), grpo or dr_grpo
+        loss_weights: dpo: each loss type's weight (default: 1)
+        label_smoothing: dpo, simpo: the share of pairs that are taken to be the wrong way round (default: 0)
+        simpo_gamma: simpo: the margin (default: 0.5)
+        cpo_alpha: simpo: the weight of the chosen answers' cross-entropy (default: 0)
+        desirable_weight: kto: the weight of a good answer (default: 1)
+        undesirable_weight: kto: the weight of a bad answer (default: 1)
+        teacher: distill: a model or a run that has the student's tokenizer
+        kd_ratio: distill: the divergence's share of the loss; the rest is the answers' cross-entropy (default: 1)
+        reward: grpo: exact, number, regex:PATTERN, json-schema:FILE or FILE.py:FUNCTION. Several are summed
+        reward_weights: grpo: each reward's weight (default: 1)
+        reward_timeout: grpo: the seconds that a step's rewards may take (default: 300)
+        num_generations: grpo: completions of each prompt (default: 8)
+        num_iterations: grpo: steps to take on each batch of completions (default: 1)
+        epsilon: grpo: how far those steps may move a probability's ratio from 1 (default: 0.2)
+        epsilon_high: grpo: the same, upwards, if it differs
+        scale_rewards: grpo: whose standard deviation divides the advantages (default: group)
+        importance_sampling_level: grpo: what has a ratio of its own (default: token)
+        mask_truncated_completions: grpo: don't train on completions that reached the length limit
+        max_completion_length: grpo, distill: the most tokens to sample after a prompt (default: 512)
+        temperature: grpo, distill: divides the logits, in sampling and in the loss (default: 1)
+        top_k: grpo, distill: sample among this many tokens (default: 0, which is all)
+        top_p: grpo, distill: sample within this much probability (default: 1)
         max_steps: The number of steps, in place of --epochs
         no_shuffle: Take the rows in their order
         schedule: What the rate does after the warm-up (default: cosine)
@@ -95,6 +122,7 @@ class TrainOptions(TypedDict, total=False):
     model: Text | None
     method: Literal["lora", "qlora", "dora", "qdora", "full"] | None
     lora_rank: int | None
+    objective: Literal["sft", "dpo", "kto", "orpo", "simpo", "distill", "grpo"] | None
     batch_size: int | None
     epochs: int | None
     lr: float | None
@@ -130,6 +158,30 @@ class TrainOptions(TypedDict, total=False):
     modules_to_save: Text | Sequence[Text | float] | None
     ensure_weight_tying: bool | None
     init_adapter: Text | None
+    beta: float | None
+    loss_type: Text | Sequence[Text | float] | None
+    loss_weights: Text | Sequence[Text | float] | None
+    label_smoothing: float | None
+    simpo_gamma: float | None
+    cpo_alpha: float | None
+    desirable_weight: float | None
+    undesirable_weight: float | None
+    teacher: Text | None
+    kd_ratio: float | None
+    reward: Text | Callable[..., Any] | Sequence[Text | Callable[..., Any]] | None
+    reward_weights: Text | Sequence[Text | float] | None
+    reward_timeout: float | None
+    num_generations: int | None
+    num_iterations: int | None
+    epsilon: float | None
+    epsilon_high: float | None
+    scale_rewards: Literal["group", "batch", "none"] | None
+    importance_sampling_level: Literal["token", "sequence"] | None
+    mask_truncated_completions: bool | None
+    max_completion_length: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
     max_steps: int | None
     no_shuffle: bool | None
     schedule: Literal["cosine", "linear", "constant", "inverse-sqrt", "wsd"] | None
@@ -183,6 +235,7 @@ class EvalOptions(TypedDict, total=False):
         chat_template_kwargs: The template's arguments where a chat has none of its own: '{"enable_thinking":
             false}'
         system: The system prompt of chats that have none
+        objective: Read the rows as this objective does, to score preferences (default: sft, or else the run's)
         device: Where to compute; auto is an NVIDIA GPU if there is one (default: auto)
         threads: The number of threads (default: the cores that affinity and the cgroup allow)
         kernels: reference computes with plain ATen operations: slow, but a check on the fused kernels (default:
@@ -190,6 +243,9 @@ class EvalOptions(TypedDict, total=False):
         precision: The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train
             takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is
             faster (default: auto)
+        json_schema: Make each reply a JSON value that this schema accepts
+        regex: Make each reply match this regular expression in full
+        choice: Make each reply one of these texts
         config: A YAML file of options
     """
 
@@ -212,10 +268,14 @@ class EvalOptions(TypedDict, total=False):
     chat_template: Text | None
     chat_template_kwargs: Text | Mapping[str, Any] | None
     system: Text | None
+    objective: Literal["sft", "dpo", "kto", "orpo", "simpo", "distill", "grpo"] | None
     device: Literal["auto", "cpu", "cuda"] | None
     threads: int | None
     kernels: Literal["fused", "reference"] | None
     precision: Literal["auto", "fp32", "int16", "int16-bf16", "int16-int8", "int8", "bf16", "fp16"] | None
+    json_schema: Text | None
+    regex: Text | None
+    choice: Text | Sequence[Text | float] | None
     config: Text | None
 
 
@@ -246,6 +306,9 @@ class GenerateOptions(TypedDict, total=False):
         precision: The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train
             takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is
             faster (default: auto)
+        json_schema: Make each reply a JSON value that this schema accepts
+        regex: Make each reply match this regular expression in full
+        choice: Make each reply one of these texts
         config: A YAML file of options
     """
 
@@ -269,6 +332,9 @@ class GenerateOptions(TypedDict, total=False):
     threads: int | None
     kernels: Literal["fused", "reference"] | None
     precision: Literal["auto", "fp32", "int16", "int16-bf16", "int16-int8", "int8", "bf16", "fp16"] | None
+    json_schema: Text | None
+    regex: Text | None
+    choice: Text | Sequence[Text | float] | None
     config: Text | None
 
 

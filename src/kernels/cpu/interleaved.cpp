@@ -25,6 +25,7 @@ constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 constexpr int kGroup = 32;  // The inputs that share an activation's scale.
 constexpr int kQuads = kGroup / 4;
 constexpr int kVectors = kLanes == 16 ? 2 : 1;  // The codes of this many vectors of outputs fit in the registers.
+constexpr int kRowsAtOnce = kHasVnni ? 4 : 2;
 constexpr int64_t kTileRows = 32;
 constexpr int64_t kPrefetchBytes = 8192;
 constexpr int64_t kTasksPerThread = 8;
@@ -140,48 +141,56 @@ HWY_INLINE Unpacked unpack(BlockReader reader, int group) {
   return out;
 }
 
-// Adds the products of `kCount` quads from `first` on to `sums`.
-template <Type kType, int kCount>
-HWY_INLINE V dot(const Unpacked& weights, const Rounded& inputs, int first, int32_t start) {
-  Sums sums = zero_point(kType) == 0 ? hn::Zero(kI32) : hn::Set(kI32, start);
+// Multiplies the quad `index` of a group. Without VNNI, pairs of products are first summed in 16 bits.
+template <Type kType>
+HWY_INLINE void add_quad(Sums& sums, [[maybe_unused]] hn::Vec<decltype(kI16)>& pairs, Words codes, Sums values,
+                         [[maybe_unused]] int index) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-  unrolled<kCount>([&](auto quad) HWY_ATTR {
-    asm("vpdpbusd %2, %1, %0"
-        : "+v"(sums.raw)
-        : "v"(weights.codes[first + quad].raw), "v"(hn::Set(kI32, inputs.quads[first + quad]).raw));
-  });
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(codes.raw), "v"(values.raw));
 #else
-  // Pairs of products are summed in 16 bits, which hold this many of them.
   constexpr int kInOneSum = kType == Type::kQ8_0 ? 1 : kType == Type::kQ6_K ? 2 : 4;
-  auto pairs = hn::Zero(kI16);
-  unrolled<kCount>([&](auto quad) HWY_ATTR {
-    auto codes = hn::BitCast(kI8, weights.codes[first + quad]);
-    auto values = hn::BitCast(kI8, hn::Set(kI32, inputs.quads[first + quad]));
-    if constexpr (kType == Type::kQ8_0) {  // Two products of unsigned bytes could overflow, so the sign moves across.
-      values = hn::IfNegativeThenNegOrUndefIfZero(codes, values);
-      codes = hn::Abs(codes);
-    }
-    const auto products = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, codes), values);
-    pairs = quad % kInOneSum == 0 ? products : hn::Add(pairs, products);
-    if ((quad + 1) % kInOneSum == 0) sums = hn::Add(sums, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
-  });
+  auto left = hn::BitCast(kI8, codes), right = hn::BitCast(kI8, values);
+  if constexpr (kType == Type::kQ8_0) {  // Two products of unsigned bytes could overflow, so the sign moves across.
+    right = hn::IfNegativeThenNegOrUndefIfZero(left, right);
+    left = hn::Abs(left);
+  }
+  const auto products = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, left), right);
+  pairs = index % kInOneSum == 0 ? products : hn::Add(pairs, products);
+  if ((index + 1) % kInOneSum == 0) sums = hn::Add(sums, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
 #endif
-  return hn::ConvertTo(kF, sums);
 }
 
-template <Type kType>
-HWY_INLINE V add_group(V total, const Unpacked& weights, const Rounded& inputs) {
-  constexpr int kCount = kType == Type::kQ6_K ? kQuads / 2 : kQuads;
-  V sum = hn::Mul(dot<kType, kCount>(weights, inputs, 0, inputs.starts[0]), weights.factors[0]);
-  if constexpr (kType == Type::kQ6_K)
-    sum = hn::MulAdd(dot<kType, kCount>(weights, inputs, kCount, inputs.starts[1]), weights.factors[1], sum);
-  if constexpr (has_minimum(kType)) total = hn::NegMulAdd(weights.factors[1], splat(inputs.total), total);
-  return hn::MulAdd(sum, splat(inputs.scale), total);
+// Adds one group to `totals`, which is [kRows, kPanelRows]. Several rows go at once, to hide the products' latency.
+template <Type kType, int kRows>
+HWY_INLINE void add_group(const Unpacked (&weights)[kVectors], const Rounded* inputs, float* totals) {
+  constexpr int kParts = kType == Type::kQ6_K ? 2 : 1;
+  const auto for_each_sum = [](const auto& body) HWY_ATTR {
+    unrolled<kRows * kVectors>([&](auto i) HWY_ATTR { body(i, i / kVectors, i % kVectors); });
+  };
+  unrolled<kParts>([&](auto part) HWY_ATTR {
+    Sums sums[kRows * kVectors];
+    hn::Vec<decltype(kI16)> pairs[kRows * kVectors];
+    for_each_sum([&](int i, int row, int /*v*/)
+                     HWY_ATTR { sums[i] = hn::Set(kI32, zero_point(kType) == 0 ? 0 : inputs[row].starts[part]); });
+    unrolled<kQuads / kParts>([&](auto index) HWY_ATTR {
+      const int quad = part * kQuads / kParts + index;
+      for_each_sum([&](int i, int row, int v) HWY_ATTR {
+        add_quad<kType>(sums[i], pairs[i], weights[v].codes[quad], hn::Set(kI32, inputs[row].quads[quad]), index);
+      });
+    });
+    for_each_sum([&](int i, int row, int v) HWY_ATTR {
+      float* own = totals + row * kPanelRows + v * kLanes;
+      V total = hn::Load(kF, own);
+      if constexpr (has_minimum(kType)) total = hn::NegMulAdd(weights[v].factors[1], splat(inputs[row].total), total);
+      const V sum = hn::Mul(hn::ConvertTo(kF, sums[i]), weights[v].factors[part]);
+      hn::Store(hn::MulAdd(sum, splat(inputs[row].scale), total), kF, own);
+    });
+  });
 }
 
 // Computes kPanelRows columns of C for a tile of rows. `inputs` is [groups, rows].
 template <Type kType>
-HWY_NOINLINE void multiply_panel(const Stored& b, const uint8_t* block, const Rounded* inputs, Matrix c) {
+HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Stored& b, const uint8_t* block, const Rounded* inputs, Matrix c) {
   constexpr int kGroupsInBlock = has_minimum(kType) || kType == Type::kQ6_K ? 8 : 1;
   const int64_t panel_block_bytes = b.encoding->block_bytes * kPanelRows,
                 group_bytes = panel_block_bytes / kGroupsInBlock;
@@ -194,14 +203,10 @@ HWY_NOINLINE void multiply_panel(const Stored& b, const uint8_t* block, const Ro
       for (int64_t lane = 0; lane < kPanelRows; lane += kVectors * kLanes) {
         Unpacked weights[kVectors];
         unrolled<kVectors>([&](auto v) HWY_ATTR { weights[v] = unpack<kType>({block, lane + v * kLanes}, group); });
-        for (int64_t row = 0; row < rows; ++row) {
-          V sums[kVectors];
-          float* own = totals[row] + lane;
-          unrolled<kVectors>([&](auto v) HWY_ATTR {
-            sums[v] = add_group<kType>(hn::Load(kF, own + v * kLanes), weights[v], inputs[row]);
-          });
-          unrolled<kVectors>([&](auto v) HWY_ATTR { hn::Store(sums[v], kF, own + v * kLanes); });
-        }
+        int64_t row = 0;
+        for (; row + kRowsAtOnce <= rows; row += kRowsAtOnce)
+          add_group<kType, kRowsAtOnce>(weights, inputs + row, totals[row] + lane);
+        for (; row < rows; ++row) add_group<kType, 1>(weights, inputs + row, totals[row] + lane);
       }
     }
   }
