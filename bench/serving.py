@@ -177,8 +177,8 @@ def whole_characters_only(loads: Workloads) -> Body:
 
 
 def check_agreement(graft: Side, llama: Side, prompts: Prompts) -> None:
-    """A speed counts only if both servers run the same adapters. Rounding soon makes greedy replies diverge, so this asks
-    whether Graft's first token is among llama-server's five likeliest."""
+    """A speed counts only if both servers run the same adapters. Rounding soon makes greedy replies diverge, so this
+    asks whether Graft's first token is among llama-server's five likeliest."""
     load = BESIDE_LLAMA["16 clients, 8 adapters"]
     agreeing = 0
     for index, prompt in enumerate(prompts.take(replace(load, prompt_tokens=16))):
