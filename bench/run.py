@@ -4,7 +4,7 @@ import argparse
 import itertools
 import os
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,7 @@ BEST_PEER = peer("--compile", "--pack", 4096, *(["--bf16"] if HAS_BF16 else []))
 FP32_PEER = peer("--pack", 4096)
 
 
-def table(header: list[str], rows: Iterable[list[object]]) -> None:
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
     for row in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print(flush=True)

@@ -20,6 +20,8 @@ dependencies:
   - openmpi
   - psutil
   - openai
+  - pydantic
+  - jsonschema
   - prometheus_client # its parser reads the server's metrics
   - ipykernel # These two run the example notebook.
   - nbclient
@@ -30,6 +32,8 @@ dependencies:
   - clang=22 # its headers, which clang-tidy needs
   - ruff
   - mypy
+  - types-pyyaml
+  - types-jsonschema
   - pip
   - pip:
       - peft==0.21.3

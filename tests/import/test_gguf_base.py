@@ -30,6 +30,14 @@ def assert_llama_cpp_agrees(graft, file, run, family, exact=None):
         assert (base.logits(SHORT) - ours).abs().max() > 0.1
 
 
+def assert_served_with_rounding(graft, run, **options):
+    """The median is compared, since rounding may send a token to another expert."""
+    exact = graft.probe(SHORT, adapter=run)["logits"].log_softmax(-1)[range(len(SHORT) - 1), SHORT[1:]]
+    with serve(graft.program.parents[1], run, threads=1, kv_cache_memory_bytes="64MiB", **options) as server:
+        scores = server.complete(SHORT, echo=True, logprobs=0, max_tokens=0).logprobs.token_logprobs[1:]
+    assert (torch.tensor(scores) - exact).abs().median() < 0.05
+
+
 @pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_reads_back(graft, tmp_path, rows_file, family):
@@ -124,6 +132,16 @@ def test_an_adapter_from_a_quantised_file_runs_beside_it(graft, tmp_path, rows_f
     file = quantize(exact, "MXFP4_MOE" if family == "gpt_oss" else "Q4_K_M")
     graft("train", model=file, data=rows_file, output=tmp_path / "run", lora_targets=gguf_targets(family), **FEW_STEPS)
     assert_llama_cpp_agrees(graft, file, tmp_path / "run", family, exact=quantize(file, "F32"))
+    assert_served_with_rounding(graft, tmp_path / "run")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_dora_and_the_tables_are_served_on_a_quantised_file(graft, tmp_path, rows_file, ranks):
+    model = model_of(tmp_path / "model", "llama", **WIDE | {"tie_word_embeddings": True, "vocab_size": 320})
+    file = quantize(to_gguf(graft, model, "base", merge=True)[0], "Q8_0")
+    options = {"method": "dora", "lora_targets": ["q_proj", "down_proj", "embed_tokens", "lm_head"]}
+    graft("train", model=file, data=rows_file, output=tmp_path / "run", **options, **FEW_STEPS)
+    assert_served_with_rounding(graft, tmp_path / "run", tensor_parallel_size=ranks)
 
 
 @pytest.mark.parametrize(

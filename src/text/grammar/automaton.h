@@ -21,7 +21,8 @@ class Budget {
   explicit Budget(size_t units) : units_(units) {}
 
   void spend(size_t units = 1) {
-    if ((spent_ += units) > units_) throw InputError("is too large to enforce; simplify it, or lower its counts");
+    spent_ += units;
+    if (spent_ > units_) throw InputError("is too large to enforce; simplify it, or lower its counts");
   }
 
  private:

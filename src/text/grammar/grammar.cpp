@@ -95,7 +95,7 @@ void GrammarBuilder::add_hexadecimal(State from, State to, uint32_t first, uint3
       const auto least = static_cast<int>(low >> shift & 15), most = static_cast<int>(high >> shift & 15);
       const State next = add_state();
       if (least <= 9) add_edge(state, {EdgeKind::kBytes, next, '0' + least, '0' + std::min(most, 9)});
-      for (const int letter : {'a', 'A'}) {
+      for (const int letter : {int{'a'}, int{'A'}}) {
         if (most > 9) add_edge(state, {EdgeKind::kBytes, next, letter + std::max(least - 10, 0), letter + most - 10});
       }
       state = next;
