@@ -1,7 +1,9 @@
 """Times LoRA, QLoRA and DoRA on a GPU beside transformers + PEFT, with random weights in real models' shapes."""
 
 import argparse
+import collections
 import contextlib
+import gzip
 import importlib.util
 import json
 import statistics
@@ -134,6 +136,23 @@ def describe(found: Result, tokens_at_peak: float) -> str:
     )
 
 
+def summarize_trace(trace: Path, device: str) -> None:
+    """Prints where a step's time went, and compresses the trace."""
+    events = json.loads(trace.read_text())["traceEvents"]
+    kernels = [event for event in events if event.get("cat") == ("kernel" if device == "cuda" else "cpu_op")]
+    if not kernels:
+        sys.exit(f"{trace} has no kernels; the profiler may lack the right to use CUPTI")
+    durations = collections.defaultdict(list)
+    for kernel in kernels:
+        durations[kernel["name"]].append(kernel["dur"] / 1000)
+    span = (max(each["ts"] + each["dur"] for each in kernels) - min(each["ts"] for each in kernels)) / 1000
+    print(f"{len(kernels)} launches took {sum(map(sum, durations.values())):.1f} ms of a step of {span:.1f} ms:")
+    for name, times in sorted(durations.items(), key=lambda entry: -sum(entry[1]))[:25]:
+        print(f"{sum(times):9.2f} ms {len(times):6} times  {name[:140]}")
+    trace.with_suffix(".json.gz").write_bytes(gzip.compress(trace.read_bytes()))
+    trace.unlink()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build/gpu-check"))
@@ -141,6 +160,7 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", choices=list(SHAPES), default=list(SHAPES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--steps", type=int, default=3, choices=range(2, 101), metavar="N", help="the first is untimed")
+    parser.add_argument("--profile", type=Path, metavar="DIR", help="trace Graft's last step there, and skip the peer")
     args = parser.parse_args()
 
     length, batch_size = (2048, 8) if args.device == "cuda" else (16, 2)
@@ -158,12 +178,17 @@ def main() -> int:
             for method in args.methods:
                 job = {"model": folder, "random_weights": True, "method": method, "clip": 1.0, "steps": args.steps}
                 job |= {"batch_size": batch_size, "length": length}
+                trace = args.profile / f"{name}-{method}.json" if args.profile else None
+                job |= {"trace": str(trace)} if trace else {}
                 file.write_text(json.dumps({"device": args.device, "precision": "bf16", "jobs": [job]}))
-                ours, theirs = measure_ours(args.build, file), peer.measure(file, method)
+                ours = measure_ours(args.build, file)
+                theirs = "not run while profiling" if trace else peer.measure(file, method)
                 for who, found in (("Graft", ours), ("PEFT", theirs)):
                     row = describe(found, peak / shape.flop_per_token(length))
                     print(f"{name:<14}{method:<7}{who:<7}{row}", flush=True)
                 failed |= FAILED in (ours, theirs)
+                if trace and ours != FAILED:
+                    summarize_trace(trace, args.device)
     return int(failed)
 
 

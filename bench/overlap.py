@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 PROGRAM = Path(__file__).resolve().parents[1] / "build" / "bench" / "overlap_bench"
 GPT2_124M = {"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024, "vocab_size": 50257}
@@ -65,6 +66,22 @@ class Link:
         for namespace in self.namespaces:
             configure("tc", "-n", namespace, "qdisc", "replace", "dev", DEVICE, "root", *bucket)
 
+    def start_ranks(
+        self, cleanup: contextlib.ExitStack, command: Sequence[object], **streams: Any
+    ) -> list[subprocess.Popen[bytes]]:
+        """Starts a rank in each namespace, on a core of its own. `cleanup` kills them."""
+        variables = {"WORLD_SIZE": "2", "MASTER_ADDR": ADDRESSES[0], "MASTER_PORT": "29500"}
+        variables |= {"GLOO_SOCKET_IFNAME": DEVICE, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+        # However a machine numbers its hyper-threads, the first and the last are on different cores.
+        cores = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+        processes = []
+        for rank, (namespace, core) in enumerate(zip(self.namespaces, cores, strict=True)):
+            words = ["ip", "netns", "exec", namespace, "taskset", "--cpu-list", core, *command]
+            environment = os.environ | variables | {"RANK": str(rank)}
+            processes.append(cleanup.enter_context(subprocess.Popen(list(map(str, words)), env=environment, **streams)))
+            cleanup.callback(processes[-1].kill)
+        return processes
+
     def bytes_sent(self) -> int:
         """Returns the bytes sent so far, in whichever direction has carried fewer."""
         shown = (configure("ip", "-n", name, "-json", "-stats", "link", "show", DEVICE) for name in self.namespaces)
@@ -73,6 +90,8 @@ class Link:
 
 @contextlib.contextmanager
 def private_link() -> Iterator[Link]:
+    if len(os.sched_getaffinity(0)) < 2:
+        raise Unavailable("it needs two cores")
     first, second = names = [f"graft-overlap-{os.getpid()}-{rank}" for rank in range(2)]
     with contextlib.ExitStack() as cleanup:
         for name in names:
@@ -91,22 +110,13 @@ def private_link() -> Iterator[Link]:
 @dataclass(frozen=True)
 class Ranks:
     link: Link
-    cores: Sequence[int]
     command: Sequence[object]
 
     def take_steps(self, modes: Sequence[str]) -> list[Step]:
-        variables = {"WORLD_SIZE": "2", "MASTER_ADDR": ADDRESSES[0], "MASTER_PORT": "29500"}
-        variables |= {"GLOO_SOCKET_IFNAME": DEVICE, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
         sent_before = self.link.bytes_sent()
         with contextlib.ExitStack() as cleanup:
             output = cleanup.enter_context(tempfile.TemporaryFile("w+"))
-            processes = []
-            for rank, (namespace, core) in enumerate(zip(self.link.namespaces, self.cores, strict=True)):
-                command = ["ip", "netns", "exec", namespace, "taskset", "--cpu-list", core, *self.command, *modes]
-                environment = os.environ | variables | {"RANK": str(rank)}
-                processes.append(subprocess.Popen(list(map(str, command)), env=environment, stdout=output))
-                cleanup.enter_context(processes[-1])
-                cleanup.callback(processes[-1].kill)
+            processes = self.link.start_ranks(cleanup, [*self.command, *modes], stdout=output)
             while (statuses := [process.poll() for process in processes]) != [0, 0]:
                 if any(statuses):
                     sys.exit(f"{self.command[0]} failed")
@@ -139,6 +149,21 @@ def choose_rate(ranks: Ranks) -> float:
     return rate * min(max(correction, 0.5), 2)
 
 
+@contextlib.contextmanager
+def gpt2_ranks(
+    link: Link, rows: int = 4, length: int = 256, blocks: int = 12, program: Path = PROGRAM
+) -> Iterator[Ranks]:
+    with tempfile.TemporaryDirectory() as model:
+        (Path(model) / "config.json").write_text(json.dumps(GPT2_124M | {"n_layer": blocks}))
+        yield Ranks(link, [program, model, rows, length])
+
+
+def usual_rate(link: Link) -> float:
+    """Returns the rate that this benchmark has on this machine with its default sizes."""
+    with gpt2_ranks(link) as ranks:
+        return choose_rate(ranks)
+
+
 def print_table(steps: Sequence[Step]) -> None:
     plain, computing = median_seconds(steps, "none"), median_seconds(steps, "uncoupled")
     print("| | seconds a step | range | times plain | of the speed without collectives | communication's share |")
@@ -165,14 +190,8 @@ def measure(rounds: int = 3, rows: int = 4, length: int = 256, blocks: int = 12,
     """Prints the table. If it can't be measured here, prints why and returns False."""
     if not program.exists():
         sys.exit(f"{program} is missing; `make bench` builds it")
-    cores = sorted(os.sched_getaffinity(0))
     try:
-        if len(cores) < 2:
-            raise Unavailable("it needs two cores")
-        with private_link() as link, tempfile.TemporaryDirectory() as model:
-            (Path(model) / "config.json").write_text(json.dumps(GPT2_124M | {"n_layer": blocks}))
-            # However a machine numbers its hyper-threads, the first and the last are on different cores.
-            ranks = Ranks(link, [cores[0], cores[-1]], [program, model, rows, length])
+        with private_link() as link, gpt2_ranks(link, rows, length, blocks, program) as ranks:
             rate = choose_rate(ranks)
             link.throttle(rate)
             steps = ranks.take_steps(list(LABELS) * rounds)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import accuracy
+import fully_sharded
 import gguf_bases
 import large_data
 import objectives
@@ -249,6 +250,17 @@ def domino(loads: Workloads, rounds: int) -> None:
     overlap.measure(rounds)
 
 
+def sharded_memory(loads: Workloads, rounds: int) -> None:
+    table(*fully_sharded.memory(loads))
+
+
+def sharded_speed(loads: Workloads, rounds: int) -> None:
+    try:
+        table(*fully_sharded.speed(loads, rounds))
+    except overlap.Unavailable as reason:
+        print(f"It isn't measured: {reason}.\n", flush=True)
+
+
 def predict(loads: Workloads, rounds: int) -> None:
     table(predicting.HEADER, predicting.measure(loads.model, WORK, rounds))
 
@@ -301,6 +313,7 @@ def learning(loads: Workloads, objective: str) -> None:
 def main() -> None:
     timed: list[Callable[[Workloads, int], None]] = [standard, standard_1b, qwen3_5, lfm2, experts, rows_512, rows_2048]
     timed += [gguf, full, threads, memory, long_rows, gradients, start, tokenizer, many_rows, pretrain, domino]
+    timed += [sharded_memory, sharded_speed]
     timed += [dpo, grpo, predict, serve, serve_quantised, serve_constraints, serve_many, serve_bias]
     sections = {section.__name__: section for section in timed}
     untimed = ["convergence", "soak", "dpo_learns", "distill_learns", "grpo_learns"]

@@ -48,11 +48,12 @@ graft_library(graft_core
           model/families/mixtures.cpp model/families/multimodal.cpp model/families/muse_glimmer.cpp
           model/families/olmo3.cpp model/families/phi3.cpp model/families/quantized.cpp model/families/qwen.cpp
           model/families/qwen3_5.cpp
-  SOURCES model/random_matrices.cpp model/adapters/dora.cpp model/adapters/loading.cpp
+  SOURCES model/random_matrices.cpp model/adapters/dora.cpp model/adapters/joining.cpp model/adapters/loading.cpp
           model/adapters/merging.cpp model/adapters/new_tokens.cpp model/adapters/packing.cpp model/adapters/saving.cpp
           model/adapters/sites.cpp model/adapters/starting.cpp model/weights/expert_stacks.cpp model/weights/identity.cpp
           model/weights/initialization.cpp model/weights/loading.cpp model/weights/placing.cpp
           model/weights/quantization.cpp model/weights/rounding.cpp model/weights/sharding.cpp model/weights/source.cpp
+          model/weights/fully_sharded.cpp model/weights/unit_walk.cpp
   SOURCES train/checkpoints.cpp train/evaluation.cpp train/loop.cpp train/step.cpp train/trainer.cpp train/verdict.cpp
           train/memory/estimate.cpp train/memory/plan.cpp train/objectives/load_balancing.cpp
           train/objectives/objective.cpp train/optim/flat_parameters.cpp train/optim/megatron_schedule.cpp

@@ -9,7 +9,7 @@ from graft._arguments import Text
 
 # Each command's keywords, and how a list or a dict is written for each.
 FORMS = {
-    "train": {"model": "", "data": "several", "method": "", "lora_rank": "", "objective": "", "batch_size": "", "epochs": "", "lr": "", "eval_split": "", "output": "", "resume": "", "dry_run": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "data_weights": "several", "chat_template": "", "chat_template_kwargs": "json", "system": "", "add_tokens": "several", "pad_token": "", "embedding_multiple": "", "lora_alpha": "", "lora_dropout": "", "lora_targets": "several", "layers_to_transform": "several", "rank_pattern": "several pairs", "alpha_pattern": "several pairs", "rslora": "", "lora_bias": "", "train_bias": "", "modules_to_save": "several", "ensure_weight_tying": "", "init_adapter": "", "beta": "", "loss_type": "several", "loss_weights": "several", "label_smoothing": "", "simpo_gamma": "", "cpo_alpha": "", "desirable_weight": "", "undesirable_weight": "", "teacher": "", "kd_ratio": "", "reward": "several", "reward_weights": "several", "reward_timeout": "", "num_generations": "", "num_iterations": "", "epsilon": "", "epsilon_high": "", "scale_rewards": "", "importance_sampling_level": "", "mask_truncated_completions": "", "max_completion_length": "", "temperature": "", "top_k": "", "top_p": "", "max_steps": "", "no_shuffle": "", "schedule": "", "warmup_steps": "", "decay_steps": "", "weight_decay": "", "hidden_dropout": "", "attention_dropout": "", "clip_grad": "", "eval_data": "several", "eval_every": "", "patience": "", "export": "", "save_every": "", "keep": "", "report_to": "several", "micro_batch_tokens": "", "max_memory": "", "recompute_blocks": "", "device": "", "threads": "", "kernels": "", "precision": "", "nproc": "", "tensor_parallel_size": "", "overlap": "", "use_distributed_optimizer": "", "seed": "", "config": ""},
+    "train": {"model": "", "data": "several", "method": "", "lora_rank": "", "objective": "", "batch_size": "", "epochs": "", "lr": "", "eval_split": "", "output": "", "resume": "", "dry_run": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "data_weights": "several", "chat_template": "", "chat_template_kwargs": "json", "system": "", "add_tokens": "several", "pad_token": "", "embedding_multiple": "", "lora_alpha": "", "lora_dropout": "", "lora_targets": "several", "layers_to_transform": "several", "rank_pattern": "several pairs", "alpha_pattern": "several pairs", "rslora": "", "lora_bias": "", "train_bias": "", "modules_to_save": "several", "ensure_weight_tying": "", "init_adapter": "", "beta": "", "loss_type": "several", "loss_weights": "several", "label_smoothing": "", "simpo_gamma": "", "cpo_alpha": "", "desirable_weight": "", "undesirable_weight": "", "teacher": "", "kd_ratio": "", "reward": "several", "reward_weights": "several", "reward_timeout": "", "num_generations": "", "num_iterations": "", "epsilon": "", "epsilon_high": "", "scale_rewards": "", "importance_sampling_level": "", "mask_truncated_completions": "", "max_completion_length": "", "temperature": "", "top_k": "", "top_p": "", "max_steps": "", "no_shuffle": "", "schedule": "", "warmup_steps": "", "decay_steps": "", "weight_decay": "", "hidden_dropout": "", "attention_dropout": "", "clip_grad": "", "eval_data": "several", "eval_every": "", "patience": "", "export": "", "save_every": "", "keep": "", "report_to": "several", "micro_batch_tokens": "", "max_memory": "", "recompute_blocks": "", "device": "", "threads": "", "kernels": "", "precision": "", "nproc": "", "tensor_parallel_size": "", "overlap": "", "use_distributed_optimizer": "", "fully_sharded": "", "seed": "", "config": ""},
     "eval": {"model": "", "adapter": "", "data": "several", "generate": "", "output": "", "worst": "", "no_base": "", "quantization": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "objective": "", "device": "", "threads": "", "kernels": "", "precision": "", "json_schema": "", "regex": "", "choice": "several", "config": ""},
     "generate": {"model": "", "adapter": "", "raw": "", "max_tokens": "", "temperature": "", "seed": "", "data": "several", "output": "", "quantization": "", "allow_different_base": "", "columns": "pairs", "prompt_template": "", "ignore_columns": "commas", "encoding": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "device": "", "threads": "", "kernels": "", "precision": "", "json_schema": "", "regex": "", "choice": "several", "config": ""},
     "export": {"to": "", "output": "", "merge": "", "dtype": "", "adapter": "", "model": "", "quantization": "", "allow_different_base": "", "data": "several", "columns": "pairs", "prompt_template": "", "completion_template": "", "ignore_columns": "commas", "encoding": "", "train_on": "", "max_length": "", "skip_bad_rows": "", "chat_template": "", "chat_template_kwargs": "json", "system": "", "device": "", "threads": "", "kernels": "", "precision": "", "in_place": "", "max_shard_size": "", "config": ""},
@@ -107,14 +107,15 @@ class TrainOptions(TypedDict, total=False):
         threads: The number of threads (default: the cores that affinity and the cgroup allow)
         kernels: reference computes with plain ATen operations: slow, but a check on the fused kernels (default:
             fused)
-        precision: The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train
-            takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is
-            faster (default: auto)
+        precision: The arithmetic of matrix products. auto is bf16 on a GPU, or fp16 on one without it. On a CPU it
+            is fp32, except that train takes the fastest that errs no more than bf16, and eval and a file of prompts
+            take int16 if that is faster (default: auto)
         nproc: Start this many ranks on this machine
         tensor_parallel_size: The ranks that one copy of the model is sharded over; the copies are data parallel
             (default: 1)
         overlap: How to keep computing during tensor-parallel all-reduces (default: none)
         use_distributed_optimizer: Shard the optimiser's state over the data-parallel ranks
+        fully_sharded: Shard the weights, their gradients and the optimiser's state over the data-parallel ranks
         seed: Seeds the adapter's first weights, the order of the rows and dropout (default: 0)
         config: A YAML file of options
     """
@@ -208,6 +209,7 @@ class TrainOptions(TypedDict, total=False):
     tensor_parallel_size: int | None
     overlap: Literal["none", "batch", "weight", "hybrid"] | None
     use_distributed_optimizer: bool | None
+    fully_sharded: bool | None
     seed: int | None
     config: Text | None
 
@@ -240,9 +242,9 @@ class EvalOptions(TypedDict, total=False):
         threads: The number of threads (default: the cores that affinity and the cgroup allow)
         kernels: reference computes with plain ATen operations: slow, but a check on the fused kernels (default:
             fused)
-        precision: The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train
-            takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is
-            faster (default: auto)
+        precision: The arithmetic of matrix products. auto is bf16 on a GPU, or fp16 on one without it. On a CPU it
+            is fp32, except that train takes the fastest that errs no more than bf16, and eval and a file of prompts
+            take int16 if that is faster (default: auto)
         json_schema: Make each reply a JSON value that this schema accepts
         regex: Make each reply match this regular expression in full
         choice: Make each reply one of these texts
@@ -303,9 +305,9 @@ class GenerateOptions(TypedDict, total=False):
         threads: The number of threads (default: the cores that affinity and the cgroup allow)
         kernels: reference computes with plain ATen operations: slow, but a check on the fused kernels (default:
             fused)
-        precision: The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train
-            takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is
-            faster (default: auto)
+        precision: The arithmetic of matrix products. auto is bf16 on a GPU, or fp16 on one without it. On a CPU it
+            is fp32, except that train takes the fastest that errs no more than bf16, and eval and a file of prompts
+            take int16 if that is faster (default: auto)
         json_schema: Make each reply a JSON value that this schema accepts
         regex: Make each reply match this regular expression in full
         choice: Make each reply one of these texts
@@ -364,9 +366,9 @@ class ExportOptions(TypedDict, total=False):
         threads: The number of threads (default: the cores that affinity and the cgroup allow)
         kernels: reference computes with plain ATen operations: slow, but a check on the fused kernels (default:
             fused)
-        precision: The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train
-            takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is
-            faster (default: auto)
+        precision: The arithmetic of matrix products. auto is bf16 on a GPU, or fp16 on one without it. On a CPU it
+            is fp32, except that train takes the fastest that errs no more than bf16, and eval and a file of prompts
+            take int16 if that is faster (default: auto)
         in_place: vLLM: rewrite RUN and its checkpoints, and keep their former files in as-trained/
         max_shard_size: merged: the largest size of one file of weights (default: 5GB)
         config: A YAML file of options

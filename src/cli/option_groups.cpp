@@ -46,7 +46,8 @@ constexpr Heading kHeadings[] = {
      "device threads kernels precision max-memory micro-batch-tokens recompute-blocks bf16 fp16 loss-scale "
      "initial-loss-scale min-loss-scale loss-scale-window hysteresis kv-cache-memory-bytes enable-prefix-caching "
      "no-enable-prefix-caching"},
-    {"Several processes", "nproc tensor-parallel-size overlap use-distributed-optimizer fully-sharded-loras"},
+    {"Several processes",
+     "nproc tensor-parallel-size overlap use-distributed-optimizer fully-sharded fully-sharded-loras"},
     {"Where jobs run", "backend kubeconfig context namespace"},
 };
 

@@ -5,6 +5,7 @@
 
 #include "model/adapters/loading.h"
 #include "model/adapters/packing.h"
+#include "model/weights/fully_sharded.h"
 #include "model/weights/placing.h"
 #include "ops/collectives.h"
 #include "parallel/broadcast.h"
@@ -87,6 +88,7 @@ Model::Model(model::Decoder whole, model::Adapter usual, const ops::Backend& bac
 void Model::use_weights(const model::Decoder& decoder, model::Adapter adapter) {
   const at::NoGradGuard no_grad;
   base_ = decoder;
+  adapter = model::gathered(base_.fully_sharded.get(), std::move(adapter));
   vocabulary_ = base_.vocabulary_size(adapter);
   model::make_ready_to_decode(base_);
   adapters_.clear();
@@ -161,6 +163,7 @@ void Model::unload(uint64_t fingerprint) {
 
 std::vector<Tensor> Model::logits(const Step& step) {
   if (leads()) broadcast({{"step", nlohmann::json(step)}});
+  if (base_.fully_sharded) ops::max_over(base_.fully_sharded->group(), 1);  // See accompany_other_ranks.
   model::Batch batch = make_batch(step, adapters_);
   batch.cache = cache_;
   batch.states = states_;
@@ -179,6 +182,11 @@ std::vector<Tensor> Model::logits(const Step& step) {
     if (chunk.saved_state >= 0) all_states_[chunk.saved_state].copy_(all_states_[chunk.state]);
   }
   return rows;
+}
+
+void Model::accompany_other_ranks() const {
+  while (base_.fully_sharded && ops::max_over(base_.fully_sharded->group(), 0) != 0)
+    model::Schedule{base_, backend_, group_}.logits(model::Batch::idle());
 }
 
 Json Model::broadcast(Json order) const { return parallel::broadcast(group_, std::move(order)); }

@@ -44,6 +44,10 @@ class Model {
   // Returns f32 [vocabulary] on the host, for each output of each chunk.
   std::vector<Tensor> logits(const Step& step);
 
+  // Fully sharded ranks gather the weights together in every step. So one that has no more steps to take calls this,
+  // which returns when none has.
+  void accompany_other_ranks() const;
+
   // A rank can't wait in a collective for ever, so an idle rank 0 calls this now and then.
   void keep_followers() const;
   void dismiss_followers() const;

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "kernels/serving.h"
-#include "ops/tensor.h"
+#include "ops/backend.h"
 
 namespace graft::model {
 
@@ -69,12 +69,16 @@ struct Adapter {
   bool has_whole_tables = false;  // Its embedding and head are whole, although the base's are sharded.
   PackedUpdates packed;           // pack_for_serving moves what it can here from low_ranks and replacements.
 
+  // By the name of a linear layer's first projection, as of the last refresh_joined_factors. It is empty without one.
+  std::unordered_map<std::string, ops::JoinedFactors> joined_factors;
+
   // These return null if the adapter has none. `suffix` is ".weight" or ".bias", or empty after a parameter's name.
   const LowRank* low_rank(const std::string& module) const { return find(low_ranks, module); }
   const Replacement* replacement(const std::string& module, const char* suffix = "") const {
     return replacements.empty() ? nullptr : find(replacements, module + suffix);
   }
   const PackedUpdates::OfLinear* packed_linear(const std::string& module) const { return find(packed.linears, module); }
+  const ops::JoinedFactors* joined(const std::string& module) const { return find(joined_factors, module); }
 
   // The tensor to use for a parameter whose value in the base is `base`.
   const Tensor& value_of(const std::string& module, const char* suffix, const Tensor& base) const {

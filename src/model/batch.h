@@ -56,6 +56,10 @@ struct Batch {
   std::span<const Tensor> states;
   std::vector<int64_t> state_slots;
 
+  // A batch of no tokens. Running it only joins in the collectives of fully sharded ranks that have more work.
+  static Batch idle() { return {.ids = at::empty({0}, at::kLong), .outputs = at::empty({0}, at::kLong)}; }
+  bool is_idle() const { return segments.empty(); }
+
   // Makes all the tokens use this adapter.
   void use(const Adapter& adapter);
   // Starts copying the tensors to the backend's device.
@@ -95,6 +99,7 @@ struct Packing {
   bool ends_in_target = false;  // A row's last token is not an input, as in a pretraining sample.
   const Adapter* adapter = &no_adapter();
   double temperature = 1;
+  bool in_lockstep = false;  // Data-parallel ranks must run equally many batches, so some get idle ones.
 };
 
 // Divides the rows into `count` parts of about the same number of tokens.

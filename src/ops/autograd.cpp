@@ -66,7 +66,7 @@ void Outlet::backward(Tensor gradient) {
   const Tensor root = std::exchange(root_, {});
   if (!root.defined() || !gradient.defined()) return;
   *gradient_ = std::move(gradient);
-  root.backward();
+  root.backward(data_of(root));  // Nothing reads the root's own gradient, and making one would take a GPU a launch.
 }
 
 }  // namespace graft::ops

@@ -2,6 +2,7 @@
 // rounded once.
 #include "ops/backend.h"
 
+#include <ATen/ops/block_diag.h>
 #include <ATen/ops/bucketize.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/cross_entropy_loss.h>
@@ -55,6 +56,22 @@ std::string Backend::description() const {
 }
 
 Tensor Backend::upload(const Tensor& tensor) const { return ops::upload(tensor, device()); }
+
+Tensor Backend::scratch(int64_t bytes) const { return at::empty({bytes}, activations_.dtype(at::kByte)); }
+
+std::vector<JoinedFactors> Backend::join_factors(std::span<const std::vector<LinearPart>> layers) const {
+  std::vector<JoinedFactors> joined;
+  for (const std::vector<LinearPart>& parts : layers) {
+    std::vector<Tensor> as, bs;
+    for (const LinearPart& part : parts) {
+      if (part.a.defined()) as.push_back(data_of(part.a).to(activations_));
+      const Tensor b = part.a.defined() ? data_of(part.b) * part.scale : at::empty({part.weight.out, 0}, activations_);
+      bs.push_back(b.to(activations_));
+    }
+    joined.push_back({at::cat(as), at::block_diag(bs)});
+  }
+  return joined;
+}
 
 Tensor Backend::linear(const Activation& x, const std::vector<LinearPart>& parts) const {
   std::vector<Tensor> outputs;
@@ -139,13 +156,18 @@ Tensor Backend::rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_t
 
 Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const {
   const Heads& heads = attention.heads;
-  const Tensor keys_values = qkv.slice(1, heads.query_width());
+  const Tensor earlier_rows = earlier.defined() ? earlier : qkv.slice(1, heads.query_width());
+  // Narrowing to each segment in turn would make a gradient of the whole batch's size for each.
+  std::vector<int64_t> lengths(attention.segments.size());
+  std::ranges::transform(attention.segments, lengths.begin(), &Segment::length);
+  const std::vector<Tensor> own_rows = qkv.split_with_sizes(lengths);
   std::vector<Tensor> outputs;
   for (const Segment& segment : attention.segments) {
-    const Tensor q = by_head(qkv.narrow(0, segment.begin, segment.length).slice(1, 0, heads.query_width()), heads.size);
-    const Tensor seen =
-        at::cat({(earlier.defined() ? earlier : keys_values).narrow(0, segment.earlier_begin, segment.earlier_length),
-                 keys_values.narrow(0, segment.begin, segment.length)});
+    const Tensor& own = own_rows[outputs.size()];
+    const Tensor q = by_head(own.slice(1, 0, heads.query_width()), heads.size);
+    Tensor seen = own.slice(1, heads.query_width());
+    if (segment.earlier_length > 0)
+      seen = at::cat({earlier_rows.narrow(0, segment.earlier_begin, segment.earlier_length), seen});
     const auto kv = by_head(seen, heads.size).repeat_interleave(heads.query / heads.key_value, 0).chunk(2);
     Tensor visible =
         at::ones({segment.length, seen.size(0)}, q.options().dtype(at::kBool)).tril(segment.earlier_length);
@@ -162,6 +184,13 @@ Tensor Backend::attention(const Tensor& qkv, const Attention& attention, const T
     outputs.push_back(weights.bmm(kv[1]).transpose(0, 1).flatten(1));
   }
   return at::cat(outputs).type_as(qkv);
+}
+
+Tensor Backend::rotary_attention(Tensor qkv, const Rotation& rotation, const Attention& attention) const {
+  if (rotation.query_norm && rotation.key_norm)
+    qkv = head_norm(qkv, attention.heads, *rotation.query_norm, *rotation.key_norm);
+  qkv = rope(qkv, attention.heads, rotation.rope_table);
+  return this->attention(qkv, attention, {});
 }
 
 TokenLosses Backend::head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const {

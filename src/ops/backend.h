@@ -41,6 +41,12 @@ struct LinearOverlap {
   std::function<void(std::function<void()>)> postpone;
 };
 
+// The factors of all the parts of a linear layer, in the activations' type, so that each direction takes one product.
+struct JoinedFactors {
+  Tensor a;  // [the sum of the ranks, in]: the parts' A, one below the other.
+  Tensor b;  // [the sum of the outputs, the sum of the ranks]: their scale * B along the diagonal.
+};
+
 // x Wᵀ + scale * (x' Aᵀ) Bᵀ
 struct LinearPart {
   Weight weight;
@@ -49,16 +55,19 @@ struct LinearPart {
   double scale = 1;
   std::optional<Activation> adapter_input;  // This is x', if it differs from x.
   const LinearOverlap* overlap = nullptr;
+  const JoinedFactors* joined = nullptr;  // What Backend::join_factors made of this part's layer, if it was called.
 };
 
 // One linear layer of all the experts. Its input's rows are sorted by expert.
 struct GroupedLinear {
-  std::vector<int64_t> rows;                 // How many rows each expert has.
+  Tensor ends;                               // int32 [experts], on the device: where each expert's rows end.
   std::vector<std::vector<Weight>> weights;  // Each expert's, whose outputs go side by side.
   // One LoRA for all the experts, as PEFT stacks it: A is [experts × rank, in] and B is [out, rank × experts]. They may
   // be undefined.
   Tensor a, b;
   double scale = 1;
+
+  std::vector<int64_t> rows() const;  // Returns how many rows each expert has. It waits for the device.
 };
 
 // Where a mixture of experts sends its tokens. Each of a token's choices is one row of the experts' input.
@@ -106,6 +115,12 @@ struct Attention {
   Tensor bounds;       // int32 [segments + 1], on the device: where each begins, then the end. May be undefined.
   Tensor sinks;  // f32 [query heads]: a logit that joins each of a head's softmaxes but has no value. May be undefined.
   bool values_are_keys = false;  // Only for paged_attention: `qkv` and the cache then hold no separate values.
+};
+
+// What happens to the heads of queries and keys before attention: see Backend::head_norm and Backend::rope.
+struct Rotation {
+  Tensor rope_table;
+  std::optional<Norm> query_norm, key_norm;  // It has both or neither.
 };
 
 // Where a batch's keys and values live in the cache. A segment's pages, in order, start at table[earlier_begin], and
@@ -193,6 +208,8 @@ class Backend {
   virtual Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const;
   // The segments' earlier keys are rows of `earlier` (K and V side by side) if it is defined, or else of `qkv`.
   virtual Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const;
+  // Does what `head_norm`, `rope` and `attention` do in turn, in a form that lets a backend fuse them.
+  virtual Tensor rotary_attention(Tensor qkv, const Rotation& rotation, const Attention& attention) const;
   // Joins matrices by their columns.
   virtual Activation side_by_side(const std::vector<Activation>& parts) const;
   // y[t] = Σ_j weight[:, 0, j] * x[t - (taps - 1) + j], channel by channel. The state is the last taps - 1 inputs.
@@ -229,6 +246,12 @@ class Backend {
   // Stores the batch's keys and values in `cache`, [rows, 2 * key width], and attends to each segment's pages.
   virtual Tensor paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                                  const Pages& pages) const;
+
+  // Uninitialised bytes on the device, for a buffer that is needed anew in every pass.
+  virtual Tensor scratch(int64_t bytes) const;
+  // Whether `linear` is faster with LinearPart::joined. If it is, join_factors makes that for each of some layers.
+  virtual bool joins_factors() const { return false; }
+  virtual std::vector<JoinedFactors> join_factors(std::span<const std::vector<LinearPart>> layers) const;
 
   // The bytes that each value of a frozen weight takes once it is prepared. Zeros if the backend prepares none.
   struct PreparedBytes {

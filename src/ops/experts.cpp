@@ -1,7 +1,16 @@
 // The reference implementations of the operations of a mixture of experts.
+#include <numeric>
+
 #include "ops/backend.h"
 
 namespace graft::ops {
+
+std::vector<int64_t> GroupedLinear::rows() const {
+  const Tensor on_host = ends.cpu();
+  std::vector<int64_t> counts(on_host.numel());
+  std::adjacent_difference(on_host.data_ptr<int32_t>(), on_host.data_ptr<int32_t>() + counts.size(), counts.begin());
+  return counts;
+}
 
 Activation Backend::dispatch(const Activation& x, const Dispatch& dispatch) const {
   return {x.value.index_select(0, dispatch.tokens),
@@ -9,14 +18,15 @@ Activation Backend::dispatch(const Activation& x, const Dispatch& dispatch) cons
 }
 
 Tensor Backend::grouped_linear(const Activation& x, const GroupedLinear& layer) const {
-  const int64_t experts = std::ssize(layer.rows);
-  const std::vector<Tensor> inputs = x.value.split_with_sizes(layer.rows);
+  const std::vector<int64_t> rows = layer.rows();
+  const int64_t experts = std::ssize(rows);
+  const std::vector<Tensor> inputs = x.value.split_with_sizes(rows);
   // Taking the experts' factors one by one would make a gradient of the whole stack's size for each.
   const std::vector<Tensor> as = layer.a.defined() ? layer.a.chunk(experts) : std::vector<Tensor>(experts);
   const std::vector<Tensor> bs = layer.a.defined() ? layer.b.unflatten(1, {-1, experts}).unbind(2) : as;
   std::vector<Tensor> outputs;
   for (int64_t expert = 0; expert < experts; ++expert) {
-    if (layer.rows[expert] == 0) continue;
+    if (rows[expert] == 0) continue;
     std::vector<LinearPart> parts;
     int64_t column = 0;
     for (const Weight& weight : layer.weights[expert]) {

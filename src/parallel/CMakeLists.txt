@@ -1,5 +1,5 @@
 graft_library(graft_parallel
-  SOURCES backend.cpp launch.cpp local_ranks.cpp socket.cpp watch.cpp world.cpp
+  SOURCES backend.cpp launch.cpp local_ranks.cpp nccl_environment.cpp socket.cpp watch.cpp world.cpp
   PUBLIC graft_base torch)
 
 # ProcessGroupGloo.hpp includes these Gloo headers, which LibTorch doesn't ship. Each stand-in includes our

@@ -14,6 +14,8 @@ namespace {
 // ranks. It is long because such a rank may be downloading a large model.
 constexpr std::chrono::hours kLongestWait{6};
 
+constexpr int kTags = 1 << 30;  // A tag tells an exchange's messages from those of the others that are in flight.
+
 // A group over Gloo, whose threads run the collectives in the order they were started. GPU tensors go to NCCL instead.
 class ConnectedGroup final : public Group {
  public:
@@ -33,27 +35,61 @@ class ConnectedGroup final : public Group {
     start_reduction(values, c10d::ReduceOp::MAX)();
   }
 
-  // On the CPU this is one in-place broadcast from each rank, because Gloo's all-gather copies the whole tensor.
-  void all_gather(const at::Tensor& flat) const override {
-    TORCH_CHECK(flat.numel() % size() == 0, "a tensor of ", flat.numel(), " can't be shared by ", size(), " ranks");
-    if (flat.numel() == 0) return;
-    if (flat.is_cuda()) return gpus(flat.device()).all_gather(memory_of(flat));
-    const at::Tensor pieces = memory_of(flat).view(at::kByte).view({size(), -1});
-    std::vector<Wait> waits;
-    for (int64_t owner = 0; owner < size(); ++owner) {
-      std::vector<at::Tensor> piece{pieces[owner]};
-      c10d::BroadcastOptions options;
-      options.rootRank = owner;
-      waits.push_back(watched(backend_->broadcast(piece, options)));
-    }
-    for (const Wait& wait : waits) wait();
+  // Gloo's own all-gather copies the whole tensor, so each rank sends its piece straight to each of the others.
+  Wait start_all_gather(const at::Tensor& flat) const override {
+    const at::Tensor pieces = pieces_of(flat);
+    if (flat.is_cuda()) return gpus(flat.device()).start_all_gather(memory_of(flat));
+    return start_exchange([&](int64_t) { return pieces[rank()]; }, [&](int64_t from) { return pieces[from]; });
+  }
+
+  // Gloo's own reduce-scatter is an all-reduce, which sends twice as much. The terms are added in the ranks' order.
+  Wait start_reduce_scatter(const at::Tensor& flat, const Allocate& scratch) const override {
+    const at::Tensor pieces = pieces_of(flat);
+    if (flat.is_cuda()) return gpus(flat.device()).start_reduce_scatter(memory_of(flat), scratch);
+    const at::Tensor own = pieces[rank()];
+    const at::Tensor terms = scratch((size() - 1) * static_cast<int64_t>(own.nbytes()))
+                                 .view(own.scalar_type())
+                                 .view({size() - 1, own.numel()});
+    const Wait exchanged = start_exchange([&](int64_t to) { return pieces[to]; },
+                                          [&](int64_t from) { return terms[from < rank() ? from : from - 1]; });
+    return [exchanged, own, terms] {
+      exchanged();
+      for (const at::Tensor& term : terms.unbind()) own.add_(term);
+    };
   }
 
  private:
+  using ForRank = std::function<at::Tensor(int64_t rank)>;
+
   // Returns the NCCL group. It connects at first use, which is safe because all members make the same calls in order.
   const Group& gpus(at::Device own) const {
-    if (!gpus_) gpus_ = connect_gpus(*this, own);
+    if (!gpus_) gpus_ = connect_gpus(*this, own, [this](const std::string& fault) { watch_.abort(fault); });
     return *gpus_;
+  }
+
+  at::Tensor pieces_of(const at::Tensor& flat) const {
+    TORCH_CHECK(flat.numel() % size() == 0, "a tensor of ", flat.numel(), " can't be shared by ", size(), " ranks");
+    return memory_of(flat).view({size(), flat.numel() / size()});
+  }
+
+  // Sends one tensor to each other rank, and receives one of the same size from each.
+  Wait start_exchange(const ForRank& sent_to, const ForRank& received_from) const {
+    const int tag = next_tag_ = (next_tag_ + 1) % kTags;
+    std::vector<Wait> waits;
+    // Gloo throws here if a connection has already broken.
+    watch_.wait_for(members_, [&] {
+      for (int64_t distance = 1; distance < size(); ++distance) {
+        const auto to = static_cast<int>((rank() + distance) % size());
+        const auto from = static_cast<int>((rank() + size() - distance) % size());
+        std::vector<at::Tensor> sent{sent_to(to)}, received{received_from(from)};
+        if (sent[0].numel() == 0) return;
+        waits.push_back(watched(backend_->recv(received, from, tag)));
+        waits.push_back(watched(backend_->send(sent, to, tag)));
+      }
+    });
+    return [waits] {
+      for (const Wait& wait : waits) wait();
+    };
   }
 
   // Returns a flat view. Gloo and NCCL both take raw memory, and would silently ignore strides.
@@ -77,6 +113,7 @@ class ConnectedGroup final : public Group {
   std::vector<int64_t> members_;
   Watch& watch_;
   mutable std::unique_ptr<Group> gpus_;
+  mutable int next_tag_ = 0;
 };
 
 c10::intrusive_ptr<c10d::ProcessGroupGloo::Options> gloo_options(const std::string& address) {

@@ -12,6 +12,7 @@ namespace graft::parallel {
 class Group {
  public:
   using Wait = std::function<void()>;
+  using Allocate = std::function<at::Tensor(int64_t bytes)>;  // Returns a tensor of that many bytes.
 
   virtual ~Group() = default;
 
@@ -26,8 +27,15 @@ class Group {
   void all_reduce(const at::Tensor& partial) const { start_all_reduce(partial)(); }
   // Replaces each value with its maximum over the ranks.
   virtual void all_reduce_max(const at::Tensor& /*values*/) const {}
-  // An in-place all-gather. `flat` consists of size() equal pieces, and rank i contributes piece i.
-  virtual void all_gather(const at::Tensor& /*flat*/) const {}
+  // Starts an in-place all-gather. `flat` consists of size() equal pieces, and rank i contributes piece i.
+  [[nodiscard]] virtual Wait start_all_gather(const at::Tensor& /*flat*/) const {
+    return [] {};
+  }
+  void all_gather(const at::Tensor& flat) const { start_all_gather(flat)(); }
+  // Starts an in-place reduce-scatter. On rank i, piece i of `flat` becomes the sum of all the ranks' pieces i.
+  [[nodiscard]] virtual Wait start_reduce_scatter(const at::Tensor& /*flat*/, const Allocate& /*scratch*/) const {
+    return [] {};
+  }
 };
 
 // The groups that one rank belongs to. Ranks of a tensor-parallel group are adjacent:

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/signals.h"
+#include "parallel/nccl_environment.h"
 #include "parallel/node.h"
 
 namespace graft::parallel {
@@ -180,6 +181,7 @@ std::optional<int> start_local_ranks(std::optional<int64_t> nproc, std::span<con
   const BlockedSignals signals;
   const std::optional<Node> node = detect_node(nproc, environment(), count_gpus);
   if (!node) return std::nullopt;
+  const NcclEnvironment nccl;  // Only this process has the real standard error for all of the ranks.
   Ranks ranks = start(*node, arguments);
   return outcome(ranks, supervise(ranks, signals));
 }

@@ -6,7 +6,7 @@ namespace graft::parallel {
 
 std::string nccl_version() { return {}; }
 
-std::unique_ptr<Group> connect_gpus(const Group& /*hosts*/, at::Device /*gpu*/) {
+std::unique_ptr<Group> connect_gpus(const Group& /*hosts*/, at::Device /*gpu*/, const OnFault& /*on_fault*/) {
   throw Error("this build has no NCCL; `make CUDA=1` makes one that does");
 }
 

@@ -37,6 +37,8 @@ class Watch {
   // Tells the other ranks to stop. Returns whether to print this rank's error, which is true for the first rank to
   // fail.
   bool fail();
+  // Stops all the ranks with this message, for a fault that another thread of this rank has noticed.
+  void abort(const std::string& message);
 
  private:
   struct Peer {

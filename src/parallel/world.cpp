@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "parallel/backend.h"
+#include "parallel/nccl_environment.h"
 #include "parallel/watch.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -120,6 +121,7 @@ void abandon(std::unique_ptr<Group>& group) {
 
 struct World::Parts {
   const int exceptions_at_start = std::uncaught_exceptions();
+  std::optional<NcclEnvironment> nccl;
   std::optional<Watch> watch;
   std::optional<Muted> output, errors;
   Store store;
@@ -156,6 +158,7 @@ World::World(const Launch& launch, int64_t tensor_size, EndProcess end_process) 
   Parts& parts = *parts_;
   std::string address;
   if (launch.size > 1) {
+    parts.nccl.emplace();
     // Silence c10d, which would log each broken connection with a stack trace.
     if (std::getenv("TORCH_CPP_LOG_LEVEL") == nullptr) FLAGS_caffe2_log_level = kOnlyFatal;
     parts.watch.emplace(launch,

@@ -1,5 +1,7 @@
 #include "train/step.h"
 
+#include "ops/collectives.h"
+
 namespace graft::train {
 
 Step::Step(StepRows rows, const model::Packing& packing, int64_t rows_together, const ops::Backend& backend,
@@ -44,6 +46,7 @@ std::vector<model::Batch> Step::pack(const std::vector<data::Example>& examples,
     batch.number = number++;
     batch.upload(*backend_);
   }
+  if (packing_.in_lockstep) batches.resize(ops::max_over(*data_, std::ssize(batches)), model::Batch::idle());
   return batches;
 }
 
@@ -70,7 +73,8 @@ void Step::score(const model::Schedule& schedule, const model::Adapter& adapter,
     for (model::Batch& batch : batches(chunk)) {
       batch.use(adapter);
       batch.dropout_seeds.reset();
-      visit(batch, schedule.log_probabilities(batch));
+      const Tensor log_probabilities = schedule.log_probabilities(batch);
+      if (!batch.is_idle()) visit(batch, log_probabilities);
     }
   }
 }

@@ -64,6 +64,7 @@ class Step {
 
   size_t chunks() const { return chunk_ends_.size(); }
   // This rank's micro-batches of a chunk, on their way to the device. There may be none. They must be run in order.
+  // With Packing::in_lockstep, all the ranks must call it, and get equally many.
   std::vector<model::Batch> batches(size_t chunk) const;
 
   // Runs this rank's micro-batches under any adapter, without gradients or dropout, and shows `visit` the

@@ -3,10 +3,20 @@
 #include <cmath>
 
 #include "model/adapters/dora.h"
+#include "model/adapters/joining.h"
 #include "ops/collectives.h"
 #include "train/objectives/load_balancing.h"
 
 namespace graft::train {
+namespace {
+
+FlatParameters flatten(const model::Decoder& decoder, model::Adapter& adapter, std::vector<model::Parameter> parameters,
+                       const ops::Backend& backend, parallel::Groups groups) {
+  model::shard_trained_matrices(decoder, adapter, parameters);
+  return {std::move(parameters), backend, groups, decoder.fully_sharded};
+}
+
+}  // namespace
 
 Trainer::Trainer(const model::Decoder& decoder, model::Adapter& adapter, std::vector<model::Parameter> parameters,
                  const ops::Backend& backend, parallel::Groups groups, TrainerSettings settings)
@@ -15,8 +25,10 @@ Trainer::Trainer(const model::Decoder& decoder, model::Adapter& adapter, std::ve
       backend_(backend),
       groups_(groups),
       settings_(std::move(settings)),
-      parameters_(std::move(parameters), backend, groups),
-      optimizer_(parameters_, backend, groups.data, settings_.shards_optimizer) {}
+      parameters_(flatten(decoder, adapter, std::move(parameters), backend, groups)),
+      optimizer_(parameters_, backend, groups.data, settings_.shards_optimizer && !decoder.fully_sharded) {
+  model::refresh_joined_factors(adapter_, decoder_, backend_);
+}
 
 model::Packing Trainer::packing(bool training) const {
   model::Packing packing = decoder_.packing(adapter_, settings_.micro_batch_tokens, training);
@@ -27,7 +39,10 @@ model::Packing Trainer::packing(bool training) const {
   return packing;
 }
 
-void Trainer::weights_changed() { model::refresh_dora(adapter_, decoder_, backend_, groups_.tensor); }
+void Trainer::weights_changed() {
+  model::refresh_dora(adapter_, decoder_, backend_, groups_.tensor);
+  model::refresh_joined_factors(adapter_, decoder_, backend_);
+}
 
 int Trainer::agree_on_signal(int own_signal) const { return static_cast<int>(ops::max_over(groups_.all, own_signal)); }
 

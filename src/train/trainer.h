@@ -47,7 +47,7 @@ class Trainer {
           const ops::Backend& backend, parallel::Groups groups, TrainerSettings settings);
 
   Step prepare(StepRows rows) const;
-  // Never waits for the device, unless the model has experts. `update` has the step's rate, decay and number. A `clip`
+  // Never waits for the device. `update` has the step's rate, decay and number. A `clip`
   // of 0 turns clipping off. With a `loss_scale`, the backward pass starts from that times the step's loss, as fp16
   // needs.
   QueuedStep queue(const Step& step, const kernels::AdamWStep& update, double clip,

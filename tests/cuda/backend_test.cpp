@@ -308,13 +308,25 @@ TEST(FirstUse, SoDoTheOthers) {
                                                                 kSumOfSquares, kPagedAttention, kAdapters));
 }
 
-// ATen has neither flash attention nor a widening product on the CPU, so its own calls stand for a LibTorch without
-// them.
+TEST(FirstUse, SoDoTheFusedOnes) {
+  const auto platform = emulated_platform();
+  spoil<&Kernels::rotate_heads>(platform->kernels,
+                                [](gpu::RotateHeads& work) { std::swap(work.d_keys, work.d_values); });
+  platform->kernels.place_factors = [](gpu::Stream stream, gpu::Type type, std::span<const gpu::PlaceFactor> given) {
+    std::vector<gpu::PlaceFactor> jobs(given.begin(), given.end());
+    jobs[0].scale = 1;
+    gpu::emulated_kernels().place_factors(stream, type, jobs);
+  };
+  EXPECT_THAT(given_up_on(platform, at::kBFloat16), ElementsAre(kLinear, kRotaryAttention));
+}
+
+// ATen has no flash attention on the CPU, so its own calls stand for a LibTorch without it.
 TEST(FirstUse, SoDoKernelsAndLibrariesThatCannotStart) {
   struct Lacking : Platform {
     Lacking() : Platform(at::kCPU, gpu::emulated_kernels()) {}
     std::string name() const override { return "a poor GPU"; }
     gpu::Stream stream() const override { return {&emulator}; }
+    void add_product(const WideProduct& /*product*/) const override { throw Error("no cuBLAS"); }
     mutable gpu::Emulator emulator;
   };
   const auto platform = std::make_shared<Lacking>();

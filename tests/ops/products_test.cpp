@@ -183,7 +183,7 @@ TEST_P(CpuOperations, GroupedLinear) {
                          random({2 * out, 4 * rank})};
   for (const Precision precision : {Precision::kFp32, Precision::kInt16}) {
     const auto operation = [&](const Backend& backend, const Inputs& x) {
-      GroupedLinear layer{rows, {}, x[2], x[3], 0.7};
+      GroupedLinear layer{at::tensor(rows).cumsum(0).to(at::kInt), {}, x[2], x[3], 0.7};
       for (const Tensor& expert : x[1].unbind())
         layer.weights.push_back({Weight::of(expert[0]), Weight::of(expert[1])});
       return backend.grouped_linear(x[0], layer);

@@ -4,6 +4,7 @@
 #include <ATen/ops/full.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <map>
 #include <numeric>
 #include <thread>
@@ -51,6 +52,18 @@ void check(const Group& group, int64_t rank, const std::vector<int64_t>& members
   flat.narrow(0, group.rank() * 5, 5).fill_(rank);
   group.all_gather(flat);
   for (int64_t i = 0; i < flat.numel(); ++i) expect(flat[i].item<int64_t>() == members[i / 5], "a shared piece");
+
+  // The two are in flight at once, as a fully sharded backward pass has them.
+  constexpr int64_t kPiece = 300'001;
+  const at::Tensor terms = at::arange(group.size() * kPiece, at::kDouble).add(rank);
+  const at::Tensor pieces = at::full({group.size(), kPiece}, rank, at::kLong);
+  const Group::Wait scattered =
+      group.start_reduce_scatter(terms, [](int64_t bytes) { return at::full({bytes}, 255, at::kByte); });
+  group.all_gather(pieces);
+  scattered();
+  const at::Tensor sums = at::arange(group.rank() * kPiece, (group.rank() + 1) * kPiece, at::kDouble);
+  expect(terms.narrow(0, group.rank() * kPiece, kPiece).equal(sums.mul(group.size()).add(total)), "a scattered sum");
+  for (int64_t i = 0; i < group.size(); ++i) expect(pieces[i].eq(members[i]).all().item<bool>(), "a gathered piece");
 }
 
 void check_all(const Groups& groups, const Launch& launch, int64_t tensor_size) {
@@ -89,6 +102,8 @@ int play(std::span<const std::string> arguments) {
     std::ignore = groups.all.start_all_reduce(zeros);
     throw Error("the disk is full");
   }
+  if (scene == "log-as-nccl")
+    std::ofstream(std::getenv("NCCL_DEBUG_FILE")) << "NCCL INFO of rank " << launch.rank << '\n';
   if (scene == "leave" && chosen) return 0;
   if (scene == "dawdle" && chosen) std::this_thread::sleep_for(2 * launch.timeouts.silence);
   for (; scene == "work"; std::this_thread::sleep_for(milliseconds(20))) groups.tensor.all_reduce(zeros);

@@ -59,6 +59,15 @@ def test_every_rank_names_the_lost_one_even_outside_its_group(jobs, probe, lost,
         assert rank.stderr.count("\n") == 1
 
 
+def test_nccls_log_reaches_standard_error_from_every_rank(jobs, probe, monkeypatch):
+    monkeypatch.setenv("NCCL_DEBUG", "INFO")
+    for rank, job in enumerate(jobs.by_hand(probe("log-as-nccl"), 2)):
+        assert job.ends().stderr == f"NCCL INFO of rank {rank}\n"
+    job = jobs.start(probe("log-as-nccl", "nproc=3")).ends()
+    assert sorted(job.stderr.splitlines()) == [f"NCCL INFO of rank {rank}" for rank in range(3)]
+    assert "NCCL" not in job.stdout
+
+
 def test_a_rank_that_fails_gives_its_reason_and_the_others_name_it(jobs, probe):
     ranks = jobs.by_hand(probe("fail", "who=1", SILENCE), 3)
     assert ranks.pop(1).error(1) == "error: the disk is full"

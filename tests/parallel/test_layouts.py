@@ -5,37 +5,12 @@ import random
 import shutil
 
 import pytest
-from harness import Graft, make_model, make_rows, read_metrics, write_rows
-from safetensors.torch import load_file
+from harness import Graft, make_model, make_rows, write_rows
+from layouts import LAYOUTS, STEPS, TP, assert_same_run
+from objective_harness import add_tokenizer, make_pairs
 from tiny_configs import GEMMA4_EXPERTS, VOCABULARY
 
-TP = {"nproc": 2, "tensor_parallel_size": 2}
-LAYOUTS = {
-    "dp2": {"nproc": 2},
-    "tp2": TP,
-    "tp2-batch": TP | {"overlap": "batch"},
-    "tp2-weight": TP | {"overlap": "weight"},
-    "tp2-hybrid": TP | {"overlap": "hybrid"},
-    "dp2-tp2": TP | {"nproc": 4, "overlap": "hybrid", "use_distributed_optimizer": True, "recompute_blocks": 1},
-}
 DROPOUT = {"hidden_dropout": 0.1, "attention_dropout": 0.1}
-STEPS = {"batch_size": 5, "max_steps": 20, "lr": 3e-3, "weight_decay": 0.1, "precision": "fp32", "eval_split": 0.2}
-
-
-def weights(run):
-    return load_file(next(run.glob("*model.safetensors")))
-
-
-def assert_same_run(run, alone, first=0):
-    for key in ("loss", "eval_loss"):
-        for ours, expected in zip(read_metrics(run, key), read_metrics(alone, key)[first:], strict=True):
-            assert ours[key] == pytest.approx(expected[key], rel=1e-4), ours
-            assert ours.get("grad_norm") == pytest.approx(expected.get("grad_norm"), rel=1e-3), ours
-    ours, expected = weights(run), weights(alone)
-    assert ours.keys() == expected.keys()
-    for name, tensor in expected.items():
-        if not name.endswith("bias"):  # The keys' bias has no gradient, so AdamW magnifies rounding there.
-            assert (ours[name] - tensor).norm() <= 1e-3 * tensor.norm(), name
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +29,20 @@ def job(build, tmp_path_factory):
         documents = [[rng.randrange(3, 40) for _ in range(rng.randrange(5, 50))] + [2] for _ in range(200)]
         options = {"num_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "vocab_size": VOCABULARY, "eod_id": 2}
         options |= {"data_path": write_corpus(folder / "corpus", documents), "split": "8,1,1", "seq_length": 32}
-        options |= {"micro_batch_size": 2, "global_batch_size": 8, "train_iters": 20, "lr": 3e-3, "eval_iters": 1}
+        options |= {"micro_batch_size": 2, "global_batch_size": 24, "train_iters": 20, "lr": 3e-3, "eval_iters": 1}
         return options | {"init_method_std": 0.15, "eod_mask_loss": True, "reset_attention_mask": True}
 
     @functools.cache
     def run(kind):
         if kind == "pretrain":
             command, options = "pretrain", pretraining() | DROPOUT
+        elif kind == "dpo":
+            chat_model = add_tokenizer(make_model(folder / "chat", "llama", **shape))
+            command, options = (
+                "train",
+                {"model": chat_model, "data": write_rows(folder / "pairs.jsonl", make_pairs(40))},
+            )
+            options |= STEPS | DROPOUT | {"objective": "dpo", "lora_dropout": 0.1, "lr": 3e-4}
         else:
             command, options = "train", {"model": model, "data": write_rows(folder / "rows.jsonl", make_rows(20))}
             options |= STEPS | DROPOUT | {"method": kind} | ({} if kind == "full" else {"lora_dropout": 0.1})
@@ -74,7 +56,7 @@ def job(build, tmp_path_factory):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("kind", ["pretrain", "lora", "qlora", "dora", "qdora", "full"])
+@pytest.mark.parametrize("kind", ["pretrain", "lora", "qlora", "dora", "qdora", "full", "dpo"])
 def test_twenty_steps_with_dropout(graft, tmp_path, job, kind, layout):
     command, options, alone = job(kind)
     result = graft(command, output=tmp_path / "run", **options, **LAYOUTS[layout])
@@ -128,7 +110,17 @@ def test_families_and_adapter_features_with_a_shared_prefix(graft, tmp_path, fam
 
 @pytest.mark.sampled
 @pytest.mark.parametrize(
-    ("kind", "first", "second"), [("pretrain", "dp2-tp2", None), ("qdora", None, "dp2-tp2"), ("full", "tp2", "dp2")]
+    ("kind", "first", "second"),
+    [
+        ("pretrain", "dp2-tp2", None),
+        ("qdora", None, "dp2-tp2"),
+        ("full", "tp2", "dp2"),
+        ("full", "sharded3", None),
+        ("full", "dp2-tp2", "sharded4"),
+        ("pretrain", "sharded2-tp2", "sharded3"),
+        ("qdora", "sharded4", "tp2"),
+        ("lora", None, "sharded2-tp2"),
+    ],
 )
 def test_saved_under_one_layout_and_resumed_under_another(graft, tmp_path, job, kind, first, second):
     command, options, alone = job(kind)

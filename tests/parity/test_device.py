@@ -36,6 +36,14 @@ def distance(gradients, expected):
     return (error / sum(tensor.square().sum() for tensor in expected.values())).sqrt().item()
 
 
+def run_jobs(build, precision, listed, **layout):
+    file = listed[0]["output"] / "jobs.json"
+    file.write_text(json.dumps({"device": DEVICE, "precision": precision, "jobs": listed} | layout, default=str))
+    result = subprocess.run([build / "tests" / "bin" / "engine_run", file], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return list(map(json.loads, result.stdout.splitlines()))
+
+
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     made = {}
@@ -53,19 +61,18 @@ def engine(build, jobs, tmp_path_factory):
     """engine(precision) returns Graft's loss and gradients for each family, in the form that reference_step has."""
 
     @functools.cache
-    def run(precision, families=tuple(FAMILIES), **layout):
+    def run(precision, families=tuple(FAMILIES), fully_sharded=False, **layout):
         outputs = [tmp_path_factory.mktemp("run") for _ in families]
-        listed = [jobs[family] | {"output": output} for family, output in zip(families, outputs, strict=True)]
-        file = outputs[0] / "jobs.json"
-        file.write_text(json.dumps({"device": DEVICE, "precision": precision, "jobs": listed} | layout, default=str))
-        result = subprocess.run([build / "tests" / "bin" / "engine_run", file], capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
+        listed = [
+            jobs[family] | {"output": output, "fully_sharded": fully_sharded}
+            for family, output in zip(families, outputs, strict=True)
+        ]
         steps = {}
-        for family, output, line in zip(families, outputs, result.stdout.splitlines(), strict=True):
+        for family, output, report in zip(families, outputs, run_jobs(build, precision, listed, **layout), strict=True):
             state = load_file(output / "checkpoint-1" / "optimizer.safetensors")
             # After one step, AdamW's running mean is a tenth of the gradient.
             means = {name.removeprefix("mean."): 10 * each for name, each in state.items() if name.startswith("mean.")}
-            steps[family] = json.loads(line)["steps"][0]["loss"], means
+            steps[family] = report["steps"][0]["loss"], means
         return steps
 
     return run
@@ -92,9 +99,31 @@ def test_bf16_errs_about_as_much_as_transformers_does(engine, jobs, family):
     assert 1e-4 < distance(gradients, expected) < 1.5 * distance(theirs, expected)
 
 
-@pytest.mark.skipif(DEVICE == "cuda" and torch.cuda.device_count() < 2, reason="NCCL needs two GPUs")
-@pytest.mark.parametrize("tensor_parallel_size", [1, 2])
-def test_two_ranks(engine, jobs, tensor_parallel_size):
-    steps = engine("fp32", ("llama", "mistral"), ranks=2, tensor_parallel_size=tensor_parallel_size)
-    for family, step in steps.items():
+def test_a_resumed_run_takes_the_same_steps(build, jobs, tmp_path_factory):
+    job, first, resumed, whole = jobs["llama"], *(tmp_path_factory.mktemp("run") for _ in range(3))
+    listed = [job | {"output": first, "steps": 2}, job | {"output": resumed, "steps": 4, "resume": first}]
+    _, ours, expected = run_jobs(build, "bf16", [*listed, job | {"output": whole, "steps": 4}])
+    losses = [step["loss"] for step in expected["steps"]]
+    # Flash attention's backward pass uses atomics, so a GPU's steps don't repeat to the bit.
+    assert [step["loss"] for step in ours["steps"]] == pytest.approx(losses[2:], rel=1e-3 if DEVICE == "cuda" else 0)
+    assert losses[3] < losses[2] < losses[0]
+
+
+needs_two_devices = pytest.mark.skipif(DEVICE == "cuda" and torch.cuda.device_count() < 2, reason="NCCL needs two GPUs")
+
+
+@needs_two_devices
+@pytest.mark.parametrize("layout", [{}, {"tensor_parallel_size": 2}, {"fully_sharded": True}], ids=str)
+def test_two_ranks(engine, jobs, layout):
+    for family, step in engine("fp32", ("llama", "mistral"), ranks=2, **layout).items():
         assert_exact(step, jobs[family])
+
+
+@needs_two_devices
+def test_gathering_in_bf16_changes_no_gradient(engine):
+    """Each rank takes the same rows either way, and a product rounds its weight to bf16 in any case."""
+    families = ("llama", "mistral", "qwen3", "qwen3_moe")
+    sharded = engine("bf16", families, ranks=2, fully_sharded=True)
+    for family, (loss, gradients) in engine("bf16", families, ranks=2).items():
+        assert sharded[family][0] == pytest.approx(loss, rel=1e-3 if DEVICE == "cuda" else 1e-6)
+        assert distance(sharded[family][1], gradients) < (2e-2 if DEVICE == "cuda" else 1e-5)

@@ -375,3 +375,48 @@ def test_dpo_and_distillation_are_torchtunes(tune, real, models, data, tmp_path,
         assert (own[key] - value).abs().max() <= 1e-3 and (own[key] - value).norm() <= 0.02 * (
             value - before[key]
         ).norm(), key
+
+
+SHARDED = {
+    "lora": ["lora_finetune_single_device", "--config", LORA["llama"], *ALPACA, *ADAPTER, EVERY_MODULE],
+    "dora": ["lora_finetune_single_device", "--config", LORA["llama"], *ALPACA, *ADAPTER, "model.use_dora=True"],
+    "full": ["full_finetune_single_device", "--config", "llama3_2/1B_full_single_device", *ALPACA, *WHOLE],
+    "dpo": [*DPO, *PAIRS, *ADAPTER],
+    # torchtune multiplies this gradient by the number of ranks, which only AdamW's epsilon would notice.
+    "distill": [*DISTIL, *ADAPTER, "optimizer.eps=1e-14"],
+}
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("case", SHARDED)
+def test_fully_sharded_ranks_train_as_torchtunes_single_device_does(tune, real, models, data, tmp_path, case):
+    """torchtune's distributed recipes need a GPU. Two ranks with one row each take the rows of its batch of two."""
+    write_pairs(tmp_path, as_chats=True)
+    model, teacher = models["llama"], make_llama(tmp_path / "teacher", deviation=0.09)
+    command = ["run", *(word.format(data=data, folder=tmp_path, teacher=teacher) for word in SHARDED[case])]
+    command += [*model_overrides(model), "checkpointer.checkpoint_files=[model.safetensors]", "optimizer.lr=3e-4"]
+    command += ["batch_size=2", "gradient_accumulation_steps=1", "max_steps_per_epoch=10", "shuffle=False"]
+    command += ["device=cpu", "dtype=fp32"]
+    ours, theirs, first = tmp_path / "ours", tmp_path / "theirs", tmp_path / "start"
+    tune(*command, f"output_dir={first}", "optimizer.lr=0", "max_steps_per_epoch=1")
+    start = None if case == "full" else first / "epoch_0" / "adapter_model.pt"
+    specials = f"tokenizer.special_tokens_path={model}/special_tokens.json"
+    real("run", [*command, specials, f"output_dir={theirs}"], model, start)
+
+    (tmp_path / "config.yaml").write_text(tune("cat", command[3]).stdout)
+    distributed = [
+        command[1].replace("single_device", "distributed"),
+        "--config",
+        tmp_path / "config.yaml",
+        *command[4:],
+    ]
+    assert (
+        "(fully sharded)"
+        in tune("run", "--nproc_per_node=2", *distributed, "batch_size=1", f"output_dir={ours}").stderr
+    )
+    losses, expected = ([line["loss"] for line in read_log(run)] for run in (ours, theirs))
+    assert len(losses) == 10 and losses == pytest.approx(expected, abs=1e-4)
+    before = load_file(model / "model.safetensors")
+    own, other = (load_file(run / "epoch_0" / "model-00001-of-00001.safetensors") for run in (ours, theirs))
+    for key, value in other.items():
+        assert (own[key] - value).norm() <= 0.02 * (value - before[key]).norm(), key

@@ -1,6 +1,7 @@
 #include "support/meta_device.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include "ops/tensor.h"
@@ -12,10 +13,25 @@ using c10::DispatchKey;
 
 constexpr DispatchKey kWatch = DispatchKey::TESTING_ONLY_GenericMode;
 
-// The count is thread-local because the dispatcher's fallback is a plain function, with no state of its own.
-int64_t& all_reads() {
-  thread_local int64_t count = 0;
-  return count;
+struct Counts {
+  int64_t reads = 0, launches = 0;
+  bool is_in_launch = false;  // What a kernel's stand-in calls doesn't count again.
+};
+
+// They are thread-local because the dispatcher's fallback is a plain function, with no state of its own.
+Counts& counts() {
+  thread_local Counts all;
+  return all;
+}
+
+// An operation that has no kernel for a device only calls others. Of those that have one, views and resizing only
+// change a tensor's description.
+bool starts_a_kernel(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  if (name == "aten::copy_") return true;
+  const auto& results = op.schema().returns();
+  const bool is_view = !results.empty() && results[0].alias_info() != nullptr && !results[0].alias_info()->isWrite();
+  return op.hasKernelForDispatchKey(DispatchKey::CPU) && !is_view && name != "aten::resize_" && name != "aten::set_";
 }
 
 std::span<c10::IValue> arguments_of(const c10::OperatorHandle& op, c10::Stack& stack) {
@@ -39,7 +55,7 @@ void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
     const bool from_device = arguments[1].toTensor().is_meta();
     if (to_device && !from_device && !arguments[2].toBool()) throw Error("a blocking upload waits for the device");
     if (from_device && !to_device) {
-      ++all_reads();
+      ++counts().reads;
       arguments[1] = at::zeros({});
     }
   } else if (on_device && on_host) {
@@ -47,6 +63,10 @@ void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
   }
   if (on_device && (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape)))
     throw Error("{} waits for the device", name);
+  const bool is_launch = on_device && !counts().is_in_launch && starts_a_kernel(op);
+  counts().launches += is_launch ? 1 : 0;
+  const auto restore = c10::make_scope_exit([before = counts().is_in_launch] { counts().is_in_launch = before; });
+  counts().is_in_launch |= is_launch;
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWatch), stack);
 }
 
@@ -56,7 +76,7 @@ void shapes_from_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   const std::span<c10::IValue> arguments = arguments_of(op, *stack);
   std::vector<std::pair<Tensor, Tensor>> stand_ins;
   for (c10::IValue& argument : arguments) {
-    if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+    if (!argument.isTensor() || !argument.toTensor().is_meta()) continue;
     const Tensor original = argument.toTensor();
     argument = stand_ins.emplace_back(at::zeros(original.sizes(), original.dtype()), original).first;
   }
@@ -99,8 +119,13 @@ void complete_meta_device() {
   std::call_once(once, register_kernels);
 }
 
-StrictMetaDevice::StrictMetaDevice() : earlier_reads_(all_reads()), watching_(kWatch) { complete_meta_device(); }
+StrictMetaDevice::StrictMetaDevice()
+    : earlier_reads_(counts().reads), earlier_launches_(counts().launches), watching_(kWatch) {
+  complete_meta_device();
+}
 
-int64_t StrictMetaDevice::reads() const { return all_reads() - earlier_reads_; }
+int64_t StrictMetaDevice::reads() const { return counts().reads - earlier_reads_; }
+
+int64_t StrictMetaDevice::launches() const { return counts().launches - earlier_launches_; }
 
 }  // namespace graft::testing

@@ -16,9 +16,10 @@ class StrictMetaDevice {
   StrictMetaDevice();
 
   int64_t reads() const;
+  int64_t launches() const;  // Counts ATen's operations that would each start a kernel.
 
  private:
-  int64_t earlier_reads_;
+  int64_t earlier_reads_, earlier_launches_;
   c10::impl::IncludeDispatchKeyGuard watching_;
 };
 

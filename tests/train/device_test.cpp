@@ -17,6 +17,7 @@
 #include "support/tensors.h"
 #include "train/loop.h"
 #include "train/memory/plan.h"
+#include "train/objectives/objectives.h"
 
 namespace graft::train {
 namespace {
@@ -46,6 +47,30 @@ Json gemma() {
   return {{"model_type", "gemma2"},  {"vocab_size", kVocabulary}, {"hidden_size", 64},
           {"intermediate_size", 64}, {"num_hidden_layers", 2},    {"num_attention_heads", 4},
           {"head_dim", 16},          {"num_key_value_heads", 2},  {"sliding_window", 8}};
+}
+
+Json qwen_with(const Json& changes) {
+  Json config = qwen();
+  config.update(changes);
+  return config;
+}
+
+// One family for each kind of mixer: experts, the delta rule, Mamba-2, a short convolution, and attention with sinks.
+std::vector<Json> other_mixers() {
+  return {qwen_with({{"model_type", "qwen3_moe"},
+                     {"num_experts", 4},
+                     {"num_experts_per_tok", 2},
+                     {"moe_intermediate_size", 16},
+                     {"router_aux_loss_coef", 0.1}}),
+          qwen_with({{"model_type", "qwen3_5_text"},
+                     {"layer_types", {"linear_attention", "full_attention"}},
+                     {"linear_num_key_heads", 2},
+                     {"linear_num_value_heads", 4},
+                     {"linear_key_head_dim", 16},
+                     {"linear_value_head_dim", 16}}),
+          qwen_with({{"model_type", "falcon_h1"}, {"mamba_n_heads", 4}, {"mamba_d_state", 16}, {"mamba_d_ssm", 64}}),
+          qwen_with({{"model_type", "lfm2"}, {"layer_types", {"conv", "full_attention"}}, {"block_multiple_of", 8}}),
+          qwen_with({{"model_type", "gpt_oss"}, {"num_local_experts", 4}, {"num_experts_per_tok", 2}})};
 }
 
 // The first of two ranks, whose sums change nothing. That will do where there are no values.
@@ -78,12 +103,19 @@ formats::LoraConfig put_on_adapter(model::Adapter& adapter, const model::Decoder
 // A small run, set up in the order that the program does it.
 class SmallRun {
  public:
-  SmallRun(const Json& config, const std::string& method, const ops::Backend& backend,
-           const TrainerSettings& settings = {64}, parallel::Groups groups = parallel::Groups::alone(kAlone))
-      : decoder_(random_decoder(config)) {
+  SmallRun(const Json& config, const std::string& method, const ops::Backend& backend, TrainerSettings settings = {64},
+           parallel::Groups groups = parallel::Groups::alone(kAlone), bool fully_sharded = false)
+      : decoder_(random_decoder(config)), method_(method) {
     const bool full = method == "full";
     if (!full) put_on_adapter(adapter_, decoder_, method);
-    model::make_ready(decoder_, adapter_, backend, groups.tensor, {.quantized = method == "qlora", .all_train = full});
+    model::make_ready(
+        decoder_, adapter_, backend, groups.tensor,
+        {.quantized = method == "qlora", .all_train = full, .shards_over = fully_sharded ? &groups.data : nullptr});
+    const FrozenModel base{&decoder_};
+    if (method == "dpo") settings.objective = make_objective(PairSettings(), base);
+    if (method == "kto") settings.objective = make_objective(KtoSettings(), base);
+    if (method == "distill") settings.objective = make_objective(DistillationSettings{.ratio = 0.5}, base);
+    if (method == "grpo") settings.objective = make_objective(GrpoSettings{.beta = 0.1}, base);
     trainer.emplace(decoder_, adapter_, full ? decoder_.parameters() : model::trained_parameters(decoder_, adapter_),
                     backend, groups, settings);
     for (const int64_t length : {9, 21, 14}) {
@@ -92,6 +124,10 @@ class SmallRun {
         example.ids.push_back(static_cast<int32_t>(derive(i < 3 ? 0 : length, i) % kVocabulary));
         example.labels.push_back(i < 5 ? data::kIgnored : example.ids.back());
       }
+      if (method != "dpo" && method != "grpo") continue;
+      data::Example second = example;
+      second.ids.back() = second.labels.back() = second.ids[6] = second.labels[6] = 7;
+      example.add_answer(second, data::kRejected);
     }
   }
 
@@ -103,13 +139,19 @@ class SmallRun {
   }
 
   QueuedStep queue(int64_t step) {
-    return trainer->queue(trainer->prepare(rows(step)), {.lr = 1e-3, .weight_decay = 0.1, .step = step}, 1);
+    StepRows own = rows(step);
+    if (method_ == "grpo") own.rollouts = std::make_shared<Rollouts>();
+    for (size_t i = 0; own.rollouts && i < examples_.size(); ++i)
+      own.rollouts->completions.push_back(
+          {{1, examples_[i].trained_tokens_of(0)}, {-1, examples_[i].trained_tokens_of(1)}});
+    return trainer->queue(trainer->prepare(own), {.lr = 1e-3, .weight_decay = 0.1, .step = step}, 1);
   }
 
   std::optional<Trainer> trainer;
 
  private:
   model::Decoder decoder_;
+  std::string method_;
   model::Adapter adapter_;
   std::vector<data::Example> examples_;
 };
@@ -120,7 +162,8 @@ void expect_no_wait(SmallRun run) {
   EXPECT_EQ(strict.reads(), 0);
 }
 
-// Alone, with each kind of model; then as a shard with Domino's overlap, and with a shard of the optimiser.
+// Alone, with each kind of model; then as a shard with Domino's overlap, with a shard of the optimiser, and fully
+// sharded.
 void expect_no_wait(const std::string& method, const ops::Backend& backend) {
   for (const Json& config : {qwen(), gpt(), gemma()})
     expect_no_wait({config, method, backend, {.micro_batch_tokens = 24, .recomputed_blocks = 1, .counts_zeros = true}});
@@ -128,6 +171,7 @@ void expect_no_wait(const std::string& method, const ops::Backend& backend) {
       {qwen(), method, backend, {.micro_batch_tokens = 24, .overlap = {true, true}}, {kPair, kPair, kAlone}});
   expect_no_wait(
       {qwen(), method, backend, {.micro_batch_tokens = 24, .shards_optimizer = true}, {kPair, kAlone, kPair}});
+  expect_no_wait({qwen(), method, backend, {.micro_batch_tokens = 24}, {kPair, kAlone, kPair}, /*fully_sharded=*/true});
 }
 
 // The base, and an adapter of each kind.
@@ -186,7 +230,7 @@ ops::Backend reference_on_meta() {
   return ops::Backend(on_meta());
 }
 
-// The CUDA backend's own code, with launches that do nothing.
+// The CUDA backend's own code, with launches that are only counted.
 class MetaPlatform : public ops::cuda::Platform {
  public:
   using Flash = ops::cuda::Flash;
@@ -197,22 +241,36 @@ class MetaPlatform : public ops::cuda::Platform {
   }
 
   std::string name() const override { return "meta"; }
-  kernels::cuda::Stream stream() const override { return {}; }
-  Tensor wide_product(const Tensor& a, const Tensor& b) const override { return a.mm(b).to(at::kFloat); }
+  kernels::cuda::Stream stream() const override { return {&launches}; }
+  void add_product(const ops::cuda::WideProduct& product) const override {
+    EXPECT_TRUE(product.a.values.is_meta() && product.b.values.is_meta() && product.c.values.is_meta());
+    ++launches;
+  }
+  Tensor grouped_product(const Tensor& a, const Tensor& b, const Tensor& ends) const override {
+    EXPECT_TRUE(b.is_meta() && ends.is_meta());
+    ++launches;
+    return b.dim() == 3 ? a.new_empty({a.size(0), b.size(2)}) : a.new_empty({ends.size(0), a.size(0), b.size(1)});
+  }
   Flash::Result attend(const Flash& flash) const override {
     for (const Tensor& each : {flash.k, flash.v, flash.query_bounds, flash.key_bounds, flash.key_counts})
       EXPECT_TRUE(!each.defined() || each.is_meta());
-    return {flash.q.contiguous()};
+    ++launches;
+    return {like(flash.q), flash.q.new_empty({flash.q.size(1), flash.q.size(0)}, at::kFloat)};
   }
   std::tuple<Tensor, Tensor, Tensor> attend_backward(const Flash& flash, const Flash::Result& /*result*/,
                                                      const Tensor& d_out) const override {
-    return {d_out, flash.k, flash.v};
+    launches += 5;  // Flash attention has three kernels here, and ATen sums the keys' and values' gradients by group.
+    return {like(d_out), like(flash.k), like(flash.v)};
   }
 
+  mutable int64_t launches = 0;
+
  private:
+  static Tensor like(const Tensor& x) { return x.new_empty(x.sizes()); }
   template <size_t... kEach>
   static Kernels idle(std::index_sequence<kEach...> /*each*/) {
-    return {(static_cast<void>(kEach), [](auto...) {})...};
+    return {(static_cast<void>(kEach),
+             [](kernels::cuda::Stream stream, auto...) { ++*static_cast<int64_t*>(stream.handle); })...};
   }
 };
 
@@ -258,6 +316,101 @@ TEST_P(Method, TheKernelsStepNeverWaitsForTheDevice) { expect_no_wait(GetParam()
 TEST_P(Method, TheReferenceInBf16TracksFp32) { expect_to_track_fp32(GetParam(), ops::Backend(at::kBFloat16)); }
 
 TEST_P(Method, TheKernelsInBf16TrackFp32) { expect_to_track_fp32(GetParam(), *kernels_in(at::kBFloat16)); }
+
+// Returns the launches of a step's forward and backward passes and its update.
+int64_t launches_of_a_step(const Json& config, const std::string& method, int64_t micro_batch_tokens = 64) {
+  const auto platform = std::make_shared<MetaPlatform>();
+  const ops::cuda::CudaBackend backend(platform, at::kBFloat16);
+  SmallRun run(config, method, backend, {micro_batch_tokens});
+  const testing::StrictMetaDevice strict;
+  platform->launches = 0;
+  run.queue(1);
+  EXPECT_EQ(strict.reads(), 0) << config["model_type"];
+  return strict.launches() + platform->launches;
+}
+
+TEST(Device, ALayerWithLoraMakesAtMostFiftyLaunches) {
+  const int64_t launches =
+      launches_of_a_step(qwen_with({{"num_hidden_layers", 3}}), "lora") - launches_of_a_step(qwen(), "lora");
+  std::cout << "A layer makes " << launches << " launches.\n";
+  EXPECT_LE(launches, 50);
+  EXPECT_GE(launches, 4 * 2 + 6) << "the count misses even the base's products and attention";
+}
+
+TEST(Device, NoMixerWaitsForTheDevice) {
+  for (const Json& config : other_mixers()) {
+    for (const char* method : {"lora", "qlora", "full"}) EXPECT_GT(launches_of_a_step(config, method), 0);
+  }
+}
+
+TEST(Device, MoreExpertsTakeNoMoreLaunches) {
+  const Json few = other_mixers()[0];
+  Json many = few;
+  many["num_experts"] = 16;
+  for (const char* method : {"lora", "full"})
+    EXPECT_EQ(launches_of_a_step(many, method), launches_of_a_step(few, method));
+}
+
+TEST(Device, MoreRowsTakeNoMoreLaunchesInAScan) {
+  const ops::Backend backend = reference_on_meta();
+  const auto launches = [&](int64_t rows) {
+    const ops::RecurrentHeads heads{2, 4, 16, 16};
+    ops::Recurrence recurrence;
+    for (int64_t row = 0; row < rows; ++row) recurrence.segments.push_back({100 * row, 100});
+    const Tensor x = at::empty({100 * rows, heads.packed_width()}, on_meta()).requires_grad_();
+    const Tensor taps = x.new_empty({x.size(1), 1, 4}, at::kFloat),
+                 gates = x.new_empty({x.size(0), heads.value}, at::kFloat);
+    const testing::StrictMetaDevice strict;
+    backend.delta_rule(backend.causal_convolution(x, taps, recurrence), gates, gates, heads, recurrence);
+    return strict.launches();
+  };
+  EXPECT_EQ(launches(9), launches(2));
+}
+
+// Compares AdamW's running means of the gradients, since some of these losses start at a constant or at zero.
+void expect_to_err_as_the_reference_does(const Json& config, const std::string& method) {
+  const auto gradients = [&](const ops::Backend& backend) {
+    SmallRun run(config, method, backend);
+    for (int64_t step = 1; step <= 2; ++step) EXPECT_TRUE(run.queue(step).report().applied);
+    return run.trainer->optimizer().mean().cpu();
+  };
+  const Tensor exact = gradients(ops::Backend());
+  const auto error_of = [&](const ops::Backend& backend) {
+    return ((gradients(backend) - exact).norm() / exact.norm()).item<double>();
+  };
+  SCOPED_TRACE(config["model_type"].get<std::string>() + ", " + method);
+  EXPECT_LT(error_of(*kernels_in(at::kFloat)), 1e-3);
+  EXPECT_LT(error_of(*kernels_in(at::kBFloat16)), 2 * error_of(ops::Backend(at::kBFloat16)));
+}
+
+class OtherObjective : public ::testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Device, OtherObjective, ::testing::Values("dpo", "kto", "distill", "grpo"),
+                         [](const auto& each) { return each.param; });
+
+TEST_P(OtherObjective, NeverWaitsForTheDevice) { expect_no_wait(GetParam(), kernels_on_meta()); }
+
+TEST_P(OtherObjective, TracksFp32) { expect_to_err_as_the_reference_does(qwen(), GetParam()); }
+
+TEST(Device, TheOtherMixersTrackFp32) {
+  for (const Json& config : other_mixers()) {
+    for (const char* method : {"lora", "full"}) expect_to_err_as_the_reference_does(config, method);
+  }
+}
+
+TEST(Device, RolloutsComeFromTheWeightsThatTrain) {
+  const auto logits_after_steps = [](const ops::Backend& backend, int64_t steps) {
+    SmallRun run(qwen(), "grpo", backend);
+    for (int64_t step = 1; step <= steps; ++step) run.queue(step);
+    infer::Model sampler(backend, kAlone);
+    sampler.use_weights(run.trainer->decoder(), run.trainer->adapter());
+    sampler.make_cache(1);
+    sampler.logits({{0, {3, 5, 8}, 0, 3, {0}}});
+    return sampler.logits({{0, {9}, 3, 4, {0}}})[0];
+  };
+  const Tensor actual = logits_after_steps(*kernels_in(at::kFloat), 2);
+  EXPECT_TRUE(testing::is_close(actual, logits_after_steps(ops::Backend(), 2), 1e-3));
+  EXPECT_FALSE(testing::is_close(actual, logits_after_steps(ops::Backend(), 0), 1e-2));
+}
 
 TEST(Device, TheReferenceServedStepWaitsOnlyForItsLogits) { expect_only_logits_read(reference_on_meta()); }
 

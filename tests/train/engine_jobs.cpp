@@ -9,6 +9,7 @@
 #include "model/weights/quantization.h"
 #include "ops/cuda/device.h"
 #include "parallel/world.h"
+#include "train/profile.h"
 #include "workflows/run/execute.h"
 #include "workflows/run/memory.h"
 
@@ -68,7 +69,9 @@ workflows::ModelToTrain model_of(const Settings& job) {
 // Plans a run that takes the same rows at every step, and executes it as `graft train` does.
 Json run_job(const Settings& job, const std::string& precision, std::unique_ptr<ops::Backend>& backend,
              const workflows::Host& host) {
-  workflows::Plan plan{.spec = {.output = job.get<std::string>("output", ""), .compute = {.precision = precision}},
+  workflows::Plan plan{.spec = {.output = job.get<std::string>("output", ""),
+                                .fully_sharded = job.get("fully_sharded", false),
+                                .compute = {.precision = precision}},
                        .backend = std::move(backend),
                        .model = model_of(job),
                        .trainer = {.shards_optimizer = host.launch.size > 1},
@@ -86,12 +89,19 @@ Json run_job(const Settings& job, const std::string& precision, std::unique_ptr<
     request.workload.step_tokens += example.size();
   }
   plan.rows = {.training = [&](int64_t) { return rows; }, .name_rows = [](int64_t) { return "all"; }};
+  if (job.has("resume")) plan.start.checkpoint = train::Checkpoints(job.get<std::string>("resume"), 1).newest();
   workflows::plan_memory(plan, host, request);
   if (job.get("random_weights", false))
     draw_weights(plan.model.decoder, *plan.backend, std::exchange(plan.model.quantized, false));
 
   Json steps = Json::array();
-  const workflows::Observer recorder{.on_metrics = [&](const Json& line) { steps.push_back(line); }};
+  const auto record = [&](const Json& line) {
+    steps.push_back(line);
+    if (!job.has("trace")) return;
+    if (std::ssize(steps) == plan.loop.steps - 1) start_profile(plan.backend->device().is_cuda());
+    if (std::ssize(steps) == plan.loop.steps) stop_profile(job.get<std::string>("trace"));
+  };
+  const workflows::Observer recorder{.on_metrics = record};
   Json result = workflows::execute(plan, host, {recorder}).report.json;
   result["steps"] = steps;
   backend = std::move(plan.backend);  // The next job uses it too.

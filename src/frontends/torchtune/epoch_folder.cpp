@@ -115,7 +115,9 @@ void EpochWriter::write_shards(const std::vector<formats::PlannedTensor>& tensor
 
 void EpochWriter::write_adapter(formats::PeftAdapter adapter, const workflows::ModelToTrain& model,
                                 const fs::path& folder) const {
-  for (const auto& [name, tensor] : model::adapter_tensors(model.decoder, model.adapter))
+  const formats::NamedTensors tensors = model::adapter_tensors(model.decoder, model.adapter);
+  if (folder.empty()) return;
+  for (const auto& [name, tensor] : tensors)
     adapter.tensors[name] = exporting::narrowed(tensor.detach(), at::kFloat, name);
   if (const auto origin = base_files_.find(hub::kOriginFile); origin != base_files_.end()) {
     const Settings settings(parse_json(origin->second, origin->first), origin->first);
@@ -134,9 +136,7 @@ void EpochWriter::write(const fs::path& folder, const workflows::ModelToTrain& m
                         const train::Trainer& trainer) const {
   const at::NoGradGuard no_grad;
   if (!model.peft) write_shards(trainer.parameters().by_name(trainer.parameters().weights()), folder);
-  if (folder.empty()) return;
-
-  write_json(folder / "config.json", exporting::config_for(base_config_, type_));
+  Json config = base_config_;
   if (model.peft) write_adapter(*model.peft, model, folder);
   if (model.peft && !recipe_.adapter_only) {
     const model::MergedModel merged = model::merge(model.decoder, model.adapter);
@@ -144,8 +144,11 @@ void EpochWriter::write(const fs::path& folder, const workflows::ModelToTrain& m
     tensors.reserve(merged.tensors.size());
     for (const auto& [name, shape, compute] : merged.tensors) tensors.push_back({name, shape, at::kFloat, compute});
     write_shards(tensors, folder);
-    write_json(folder / "config.json", exporting::config_for(merged.config.json, type_));
+    config = merged.config.json;
   }
+  if (folder.empty()) return;
+
+  write_json(folder / "config.json", exporting::config_for(config, type_));
   for (const auto& [name, contents] : base_files_) {
     fs::create_directories((folder / name).parent_path());
     write_file(folder / name, contents);

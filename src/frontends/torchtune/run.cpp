@@ -73,6 +73,7 @@ workflows::FineTuneSpec spec_of(const Recipe& recipe, workflows::TrainingData da
                                        .keep = 1,
                                        .tensor_parallel_size = recipe.tensor_parallel_size,
                                        .use_distributed_optimizer = recipe.kind.full && data_ranks > 1,
+                                       .fully_sharded = recipe.fully_sharded,
                                        .compute = compute_of(recipe),
                                        .resume = resumes,
                                        .decays_all = true,

@@ -18,7 +18,7 @@ set(architectures ${GRAFT_CUDA_ARCHITECTURES})
 list(SORT architectures COMPARE NATURAL)
 list(GET architectures 0 oldest)
 list(JOIN architectures ",sm_" machines)
-set(options -std=c++20 -O2 --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER} -I${PROJECT_SOURCE_DIR}/src
+set(options -std=c++20 -O2 --threads 0 --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER} -I${PROJECT_SOURCE_DIR}/src
             "-gencode=arch=compute_${oldest},code=[sm_${machines},compute_${oldest}]"
             -Xcompiler=-fPIC,-Wall,-Wextra -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 if(GRAFT_WERROR)

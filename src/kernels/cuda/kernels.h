@@ -87,6 +87,23 @@ struct Rope {
   void* y = nullptr;
 };
 
+// RMSNorm and then RoPE, on the query and key heads of packed Q, K, V. With `d_queries`, `result` is x's gradient.
+struct RotateHeads {
+  Norm norm;                          // If it has no gains, the heads are only rotated.
+  const float* rope_table = nullptr;  // As for Rope.
+  int half = 0;
+  void* result = nullptr;
+  const void *d_queries = nullptr, *d_keys = nullptr, *d_values = nullptr;  // Each is [tokens, its heads, size].
+};
+
+// to = scale * from, with zeros on either side.
+struct PlaceFactor {
+  const float* from = nullptr;  // [rows, columns]
+  void* to = nullptr;           // [rows, width]
+  int rows = 0, width = 0, first_column = 0, columns = 0;
+  float scale = 1;
+};
+
 // y = f(x), or when gated f(left half) * right half. With d_y, `result` is d_x instead.
 struct Activation {
   Shape shape;  // The shape of y.
@@ -209,6 +226,8 @@ struct Kernels {
   void (*scale_shift)(Stream, const ScaleShift&);
   void (*column_gradients)(Stream, const ColumnGradients&);
   void (*rope)(Stream, const Rope&);
+  void (*rotate_heads)(Stream, const RotateHeads&);
+  void (*place_factors)(Stream, Type, std::span<const PlaceFactor>);
   void (*activation)(Stream, const Activation&);
   void (*dropout)(Stream, const Dropout&);
   void (*log_sums)(Stream, const CrossEntropy&);

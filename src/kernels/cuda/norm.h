@@ -144,21 +144,21 @@ struct NormBackwardKernel : Kernel {
   }
 };
 
+// `largest_pack` is what the work's other sizes and addresses allow.
 template <template <class, int> class Body, class Work>
-void launch_teams(Stream stream, const Work& work, std::initializer_list<const void*> others) {
+void launch_teams(Stream stream, const Work& work, int largest_pack) {
   const Norm& norm = work.norm;
-  const int pack =
-      std::min(pack_size({norm.shape.width}, {norm.x, norm.gain, norm.bias, norm.key_gain}), pack_size({}, others));
+  const int pack = std::min(pack_size({norm.shape.width}, {norm.x, norm.gain, norm.bias, norm.key_gain}), largest_pack);
   const int team = threads_for(ceil_div(norm.shape.width, 2 * pack), Kernel::kThreads);
   launch_as<Body>(norm.shape.type, pack, stream, {ceil_div(norm.shape.rows, Kernel::kThreads / team)}, work, team);
 }
 
 inline void norm_forward(Stream stream, const NormForward& work) {
-  launch_teams<NormForwardKernel>(stream, work, {work.y, work.addend, work.sum});
+  launch_teams<NormForwardKernel>(stream, work, pack_size({}, {work.y, work.addend, work.sum}));
 }
 
 inline void norm_backward(Stream stream, const NormBackward& work) {
-  launch_teams<NormBackwardKernel>(stream, work, {work.d_y, work.d_x, work.d_residual});
+  launch_teams<NormBackwardKernel>(stream, work, pack_size({}, {work.d_y, work.d_x, work.d_residual}));
 }
 
 }  // namespace graft::kernels::cuda::GRAFT_GRID

@@ -6,6 +6,8 @@
 #include "kernels/cuda/cross_entropy.h"
 #include "kernels/cuda/decode_attention.h"
 #include "kernels/cuda/elementwise.h"
+#include "kernels/cuda/factors.h"
+#include "kernels/cuda/heads.h"
 #include "kernels/cuda/nf4.h"
 #include "kernels/cuda/norm.h"
 #include "kernels/cuda/optimizer.h"
@@ -18,6 +20,8 @@ inline Kernels table() {
           .scale_shift = scale_shift,
           .column_gradients = column_gradients,
           .rope = rope,
+          .rotate_heads = rotate_heads,
+          .place_factors = place_factors,
           .activation = activation,
           .dropout = dropout,
           .log_sums = log_sums,

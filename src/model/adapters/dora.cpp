@@ -1,5 +1,7 @@
 #include "model/adapters/dora.h"
 
+#include "model/weights/unit_walk.h"
+
 namespace graft::model {
 namespace {
 
@@ -23,18 +25,18 @@ void refresh_dora(Adapter& adapter, const Decoder& decoder, const ops::Backend& 
   if (std::ranges::none_of(adapter.low_ranks, [](const auto& entry) { return entry.second.dora; })) return;
   const at::NoGradGuard no_grad;
   const parallel::Group alone;
-  const auto dora_of = [&](const Projection* projection) {
-    const auto found = adapter.low_ranks.find(projection->name);
-    return found != adapter.low_ranks.end() && found->second.dora ? &found->second : nullptr;
-  };
-  for (const Projection* table : decoder.tables()) {  // A table that has a low-rank update is never sharded.
-    if (LowRank* dora = dora_of(table))
-      refresh_row_lengths(*dora, decoder.table_under(*table, adapter).weight, backend, alone);
-  }
-  for (const Projection* projection : decoder.projections()) {
-    const bool is_row_parallel = projection->partition.kind == Partition::Kind::kRow;
-    if (LowRank* dora = dora_of(projection))
-      refresh_row_lengths(*dora, projection->under(adapter).weight, backend, is_row_parallel ? group : alone);
+  Decoder modules = decoder;  // It shares the tensors.
+  UnitWalk walk(decoder, UnitWalk::Route::kForward);
+  for (size_t unit = 0; unit <= head_unit(decoder); ++unit) {
+    walk.next();
+    for (const Projection* projection : Unit(modules, unit).projections) {
+      const auto found = adapter.low_ranks.find(projection->name);
+      if (found == adapter.low_ranks.end() || !found->second.dora) continue;
+      // A table that has a low-rank update has no partition.
+      const bool is_row_parallel = projection->partition.kind == Partition::Kind::kRow;
+      refresh_row_lengths(found->second, modules.table_under(*projection, adapter).weight, backend,
+                          is_row_parallel && projection->partition.ranks > 1 ? group : alone);
+    }
   }
 }
 

@@ -6,13 +6,15 @@
 
 #include "formats/weights_file.h"
 #include "model/families/families.h"
+#include "model/weights/fully_sharded.h"
 
 namespace graft::model {
 namespace {
 
 // Returns f32 [out, in], or [in, out] if `transposed`, and never the weight's own memory.
-Tensor merged_weight(const AdaptedProjection& projection, bool transposed) {
+Tensor merged_weight(AdaptedProjection projection, bool transposed, const FullySharded* sharded) {
   const at::NoGradGuard no_grad;
+  projection.weight = gathered(sharded, projection.weight);
   const Tensor expanded = projection.weight.expanded();
   Tensor merged = transposed ? expanded.t() : expanded;
   merged =
@@ -77,12 +79,14 @@ class Merger {
 
   void add_bare(const BareParameter& bare) {
     const ops::Weight table = bare.encoding ? bare.as_table() : ops::Weight{bare.value};
-    tensors_.push_back(
-        {bare.name, bare.encoding ? std::vector{table.in, table.out} : bare.value.sizes().vec(), [table] {
-           Tensor copy = table.is_packed() ? table.dense() : data_of(table.values).clone(at::MemoryFormat::Contiguous);
-           formats::release_pages(table.values);
-           return copy;
-         }});
+    tensors_.push_back({bare.name, bare.encoding ? std::vector{table.in, table.out} : bare.value.sizes().vec(),
+                        [table, sharded = decoder_.fully_sharded] {
+                          const ops::Weight whole = gathered(sharded.get(), table);
+                          Tensor copy = whole.is_packed() ? whole.dense()
+                                                          : data_of(whole.values).clone(at::MemoryFormat::Contiguous);
+                          formats::release_pages(table.values);
+                          return copy;
+                        }});
   }
 
   void add_norm(const NormLayer& layer) {
@@ -93,8 +97,10 @@ class Merger {
   void add_table(const Projection& base, const TokenRows& rows, int64_t count) {
     const AdaptedProjection table = decoder_.table_under(base, adapter_);
     if (table.total_bias().defined()) refuse_bias(base);
-    tensors_.push_back({base.name + ".weight", {count, decoder_.config.hidden}, [table, rows, count] {
-                          Tensor merged = merged_weight(table, table.weight.transposed);
+    tensors_.push_back({base.name + ".weight",
+                        {count, decoder_.config.hidden},
+                        [table, rows, count, sharded = decoder_.fully_sharded] {
+                          Tensor merged = merged_weight(table, table.weight.transposed, sharded.get());
                           if (!rows.defined()) return merged;
                           merged = at::constant_pad_nd(merged, {0, 0, 0, count - merged.size(0)});
                           return merged.index_copy_(0, rows.ids, data_of(rows.values));
@@ -110,7 +116,9 @@ class Merger {
       const int64_t in = parts[i].weight.in;
       tensors_.push_back({base.name + ".weight",
                           {transposed ? in : out, transposed ? out : in},
-                          [part = parts[i], transposed] { return merged_weight(part, transposed); }});
+                          [part = parts[i], transposed, sharded = decoder_.fully_sharded] {
+                            return merged_weight(part, transposed, sharded.get());
+                          }});
       const Tensor bias = parts[i].total_bias();
       const bool has_bias = base.bias.defined() || bias_settings_.contains(linear.bias_setting);
       if (!has_bias && bias.defined()) refuse_bias(base);
@@ -133,7 +141,8 @@ class Merger {
 
 MergedModel merge(const Decoder& decoder, const Adapter& adapter) {
   const at::NoGradGuard no_grad;
-  return Merger(decoder, adapter).merge();
+  const Adapter whole = gathered(decoder.fully_sharded.get(), adapter);
+  return Merger(decoder, whole).merge();
 }
 
 LowRank rows_as_low_rank(const ops::Weight& table, const TokenRows& rows) {

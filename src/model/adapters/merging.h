@@ -24,7 +24,8 @@ struct MergedModel {
 
 // Merges into the base's weights as they are, so into dequantised NF4 if it was quantised. DoRA needs refresh_dora
 // before a tensor is computed. Throws an InputError if the family has no place for a lora_bias. It reads no weights
-// itself, so it also serves as a check before training.
+// itself, so it also serves as a check before training. If the decoder is fully sharded, all the data-parallel ranks
+// must call it, and then compute the same tensors in the same order.
 MergedModel merge(const Decoder& decoder, const Adapter& adapter);
 
 // The update that turns a table's own rows into `rows`, for tools that take a LoRA on a table but no trained rows. Its

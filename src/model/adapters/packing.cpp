@@ -74,6 +74,7 @@ class Packer {
 
 void pack_for_serving(Adapter& adapter, const Decoder& decoder, bool fully_sharded) {
   adapter.packed.fully_sharded = fully_sharded;
+  adapter.joined_factors.clear();
   Packer packer(adapter);
   for (const Stage& stage : decoder.stages) {
     for (const Linear* linear : stage.mixer.linears()) {

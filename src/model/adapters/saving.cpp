@@ -3,6 +3,7 @@
 #include <set>
 
 #include "model/adapters/sites.h"
+#include "model/weights/fully_sharded.h"
 
 namespace graft::model {
 namespace {
@@ -31,17 +32,23 @@ std::vector<Parameter> named_parameters(const Decoder& decoder, Adapter& adapter
   };
   std::set<std::string> adapted;
   const std::vector<Site> sites = sites_of(decoder, adapter);
-  for (size_t i = 0; i < sites.size(); ++i) {
-    const Site& site = sites[i];
-    if (!adapter.low_ranks.contains(site.key)) continue;
-    LowRank& low_rank = adapter.low_ranks.at(site.key);
-    const PeftNames names(*adapted.insert(module_of(sites, i, adapter)).first, site.kind == Site::Kind::kEmbedding);
+  const auto for_each_update = [&](const std::function<void(const Site&, LowRank&, const PeftNames&)>& visit) {
+    for (size_t i = 0; i < sites.size(); ++i) {
+      if (!adapter.low_ranks.contains(sites[i].key)) continue;
+      const std::string& module = *adapted.insert(module_of(sites, i, adapter)).first;
+      visit(sites[i], adapter.low_ranks.at(sites[i].key), PeftNames(module, sites[i].kind == Site::Kind::kEmbedding));
+    }
+  };
+  // Every A comes first. Those of one input are then neighbours in the optimiser's buffer, and share one product.
+  for_each_update([&](const Site& site, LowRank& low_rank, const PeftNames& names) {
     add(names.a, low_rank.a, true, site.partition.of_a(), site.block);
+  });
+  for_each_update([&](const Site& site, LowRank& low_rank, const PeftNames& names) {
     add(names.b, low_rank.b, true, site.partition.of_b(), site.block);
     add(names.lora_bias, low_rank.bias, false, site.partition.of_vector(), site.block);
     // A magnitude is neither a bias nor a norm's gain, so transformers' Trainer decays it too.
     add(names.magnitude, low_rank.magnitude, true, site.partition.of_vector(), site.block);
-  }
+  });
   const ModuleNames& names = decoder.config.names;
   add(PeftNames(names.loaded_name(names.tokens)).token_rows, adapter.embedding_rows.values, true);
   add(PeftNames(names.loaded_name(names.head)).token_rows, adapter.head_rows.values, true);
@@ -59,7 +66,7 @@ std::vector<Parameter> trained_parameters(const Decoder& decoder, Adapter& adapt
 }
 
 formats::NamedTensors adapter_tensors(const Decoder& decoder, const Adapter& adapter, const parallel::Group& group) {
-  Adapter view = adapter;  // It shares the tensors.
+  Adapter view = gathered(decoder.fully_sharded.get(), adapter);
   formats::NamedTensors tensors;
   for (const Parameter& parameter : named_parameters(decoder, view, /*with_frozen=*/true))
     tensors[parameter.name] = parameter.split.gather(*parameter.tensor, group);

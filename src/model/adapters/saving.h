@@ -10,6 +10,7 @@ namespace graft::model {
 std::vector<Parameter> trained_parameters(const Decoder& decoder, Adapter& adapter);
 
 // All that the adapter's file holds: those tensors, gathered, and any frozen ones that came with a starting adapter.
+// All the ranks of `group` must call it, and all the data-parallel ones if the decoder is fully sharded.
 formats::NamedTensors adapter_tensors(const Decoder& decoder, const Adapter& adapter,
                                       const parallel::Group& group = {});
 

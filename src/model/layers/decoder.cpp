@@ -101,7 +101,8 @@ Packing Decoder::packing(const Adapter& adapter, int64_t most_tokens, bool train
           .dropout = dropout,
           .whole_rows = balances,
           .shares_trunks = shares,
-          .adapter = &adapter};
+          .adapter = &adapter,
+          .in_lockstep = fully_sharded != nullptr};
 }
 
 Tensor Decoder::embed(const Pass& pass) const {

@@ -7,6 +7,8 @@
 
 namespace graft::model {
 
+class FullySharded;
+
 template <class Value>
 struct BasicParameter {
   std::string name;  // The name under which it is saved.
@@ -32,6 +34,8 @@ struct Decoder {
   // which are views of their files.
   formats::NamedTensors carried;
   at::ScalarType stored_type = at::kFloat;  // The type of the checkpoint's embedding, or bf16 if that is packed.
+  // If it is set, the matrices are divided among the data-parallel ranks: see weights/fully_sharded.h.
+  std::shared_ptr<FullySharded> fully_sharded;
 
   int64_t vocabulary_size(const Adapter& adapter) const { return config.vocabulary + adapter.new_tokens; }
   Packing packing(const Adapter& adapter, int64_t most_tokens, bool training) const;

@@ -5,11 +5,6 @@
 namespace graft::model {
 namespace {
 
-ops::LinearPart as_part(const AdaptedProjection& projection) {
-  if (!projection.low_rank) return {projection.weight};
-  return {projection.weight, projection.low_rank->a, projection.low_rank->b, projection.low_rank->scale};
-}
-
 // With x' the dropped-out input and g = magnitude / row length, PEFT's DoRA is
 //   y = g * (W x' + scale * B A x') + W (x - x') + bias.
 // Returns the sum that g scales and the sum that it doesn't, side by side.
@@ -20,7 +15,7 @@ Tensor dora_product_with_dropout(const ops::Backend& backend, const std::vector<
     const ops::Activation kept = backend.dropout(x, dropouts[i]);
     const ops::Activation rest(x.value - kept.value,
                                [whole = x.keep(), part = kept.keep()] { return whole() - part(); });
-    sums[i] = backend.linear(kept, {as_part(parts[i])});
+    sums[i] = backend.linear(kept, {parts[i].as_part()});
     sums[parts.size() + i] = backend.linear(rest, {{parts[i].weight}});
   }
   return at::cat(sums, 1);
@@ -38,8 +33,9 @@ Tensor fused_product(const Linear& linear, const Pass& pass, const Adapter& adap
   }
   std::vector<ops::LinearPart> products;
   for (size_t i = 0; i < parts.size(); ++i) {
-    products.push_back(as_part(parts[i]));
+    products.push_back(parts[i].as_part());
     products.back().overlap = overlap;
+    products.back().joined = adapter.joined(linear.parts[0].name);
     if (dropouts[i].probability == 0) continue;
     if (parts[i].has_dora()) return dora_product_with_dropout(pass.backend, parts, dropouts, x);
     products.back().adapter_input = pass.backend.dropout(x, dropouts[i]);
@@ -110,6 +106,10 @@ ops::Activation scale_and_shift(const Linear& linear, const ops::Backend& backen
 }
 
 }  // namespace
+
+ops::LinearPart AdaptedProjection::as_part() const {
+  return low_rank ? ops::LinearPart{weight, low_rank->a, low_rank->b, low_rank->scale} : ops::LinearPart{weight};
+}
 
 Tensor AdaptedProjection::total_bias() const {
   if (!low_rank || !low_rank->bias.defined()) return bias;

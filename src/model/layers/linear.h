@@ -15,6 +15,7 @@ struct AdaptedProjection {
   std::optional<LowRank> low_rank;
 
   bool has_dora() const { return low_rank && low_rank->dora; }
+  ops::LinearPart as_part() const;
   Tensor total_bias() const;  // The bias plus the scaled lora_bias. It may be undefined.
 };
 

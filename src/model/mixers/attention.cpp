@@ -121,10 +121,34 @@ Tensor Attention::normalize_and_rotate(const Pass& pass, const kernels::Heads& h
   return pass.backend.rope(normed, heads, pass.rope_table(*config_.rope));
 }
 
-Tensor Attention::attend(const MixerCall& call, const kernels::Heads& heads, const Tensor& qkv) const {
-  const Pass& pass = call.pass;
+// Returns nothing unless only a norm of each head and RoPE come between the projection and attention.
+std::optional<ops::Rotation> Attention::plain_rotation(const Pass& pass) const {
+  if (!config_.rope || config_.rotates_adjacent_pairs || config_.query_growth != 0 || config_.norms_span_heads ||
+      config_.normalizes_queries_and_keys || borrows() || lends())
+    return std::nullopt;
+  if (pass.is_decoding() || pass.runs.size() > 1 || pass.batch.prefix.role != SharedPrefix::Role::kNone)
+    return std::nullopt;
+  ops::Rotation rotation{pass.rope_table(*config_.rope)};
+  if (query_norm_) {
+    rotation.query_norm = query_norm_->common_to(pass);
+    rotation.key_norm = key_norm_.value_or(*query_norm_).common_to(pass);
+  }
+  return rotation;
+}
+
+ops::Attention Attention::describe(const MixerCall& call, const kernels::Heads& heads) const {
   ops::Attention attention = describe_attention(call, config_, heads);
   if (sinks_) attention.sinks = sinks_->value;
+  return attention;
+}
+
+Tensor Attention::project_out(const MixerCall& call, const Tensor& mixed, const Tensor& gates) const {
+  return out_.partial(call.pass, gates.defined() ? mixed * gates.sigmoid() : mixed, &call.overlap.out);
+}
+
+Tensor Attention::attend(const MixerCall& call, const kernels::Heads& heads, const Tensor& qkv) const {
+  const Pass& pass = call.pass;
+  const ops::Attention attention = describe(call, heads);
   if (!pass.is_decoding()) return attend_without_cache(call, attention, qkv);
   // A borrower has no cache, and uses the lender's, to which it writes the same keys and values again.
   const std::string name = config_.shared_name + ".cache";
@@ -143,6 +167,11 @@ Tensor Attention::partial(const MixerCall& call, const ops::Activation& x) const
   Tensor gates;
   if (config_.has_output_gate) std::tie(qkv, gates) = separate_gates(pass.backend, heads, qkv);
   if (gate_) gates = (*gate_)(pass, x, &call.overlap.in).value;
+  if (const std::optional<ops::Rotation> rotation = plain_rotation(pass)) {
+    const Tensor mixed = pass.backend.rotary_attention(with_values(pass, heads, std::exchange(qkv, {})), *rotation,
+                                                       describe(call, heads));
+    return project_out(call, mixed, gates);
+  }
   if (borrows()) {
     const Tensor queries = normalize_and_rotate(pass, {heads.query, 0, heads.size}, qkv);
     qkv = pass.backend.side_by_side({queries, pass.borrow(config_.shared_name, {0, 2 * heads.key_width()})}).value;
@@ -150,8 +179,7 @@ Tensor Attention::partial(const MixerCall& call, const ops::Activation& x) const
     qkv = normalize_and_rotate(pass, heads, with_values(pass, heads, qkv));
     if (lends()) qkv = pass.lend(config_.shared_name, qkv.slice(1, heads.query_width()), qkv);
   }
-  const Tensor mixed = attend(call, heads, with_grown_queries(pass, config_, heads, qkv));
-  return out_.partial(pass, gates.defined() ? mixed * gates.sigmoid() : mixed, &call.overlap.out);
+  return project_out(call, attend(call, heads, with_grown_queries(pass, config_, heads, qkv)), gates);
 }
 
 }  // namespace graft::model

@@ -21,6 +21,9 @@ class Attention final : public Mixer {
   Tensor with_values(const Pass& pass, const kernels::Heads& heads, const Tensor& projected) const;
   Tensor normalize_and_rotate(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
   Tensor normalize_heads(const Pass& pass, const kernels::Heads& heads, const Tensor& qkv) const;
+  std::optional<ops::Rotation> plain_rotation(const Pass& pass) const;
+  ops::Attention describe(const MixerCall& call, const kernels::Heads& heads) const;
+  Tensor project_out(const MixerCall& call, const Tensor& mixed, const Tensor& gates) const;
   Tensor attend(const MixerCall& call, const kernels::Heads& heads, const Tensor& qkv) const;
 
   AttentionConfig config_;

@@ -1,5 +1,6 @@
 #include "model/mixers/experts.h"
 
+#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
 
 namespace graft::model {
@@ -79,10 +80,11 @@ ops::Activation Experts::finish(const Pass& pass, const Tensor& sum) const {
 
 // Runs one linear layer of all the experts, without its biases, on rows that are sorted by expert.
 Tensor Experts::product(const Pass& pass, const Adapter& adapter, Layer layer, const ops::Activation& x,
-                        const std::vector<int64_t>& rows) const {
-  ops::GroupedLinear grouped{rows};
-  // Decoding has kernels of its own for few rows. An adapter from before transformers 5 has an update for each expert.
-  bool one_by_one = pass.is_decoding();
+                        const Tensor& ends) const {
+  ops::GroupedLinear grouped{ends};
+  // A CPU decodes with kernels of its own for few rows, and a GPU should unpack only the experts that have rows. An
+  // adapter from before transformers 5 has an update for each expert.
+  bool one_by_one = pass.is_decoding() && (x.value.is_cpu() || (experts_[0].*layer)().parts[0].weight.is_packed());
   for (size_t index = 0; index < experts_.size() && !one_by_one; ++index) {
     std::vector<ops::Weight>& weights = grouped.weights.emplace_back();
     for (const Projection& part : (experts_[index].*layer)().parts) {
@@ -91,6 +93,7 @@ Tensor Experts::product(const Pass& pass, const Adapter& adapter, Layer layer, c
     }
   }
   if (one_by_one) {
+    const std::vector<int64_t> rows = grouped.rows();
     const std::vector<Tensor> inputs = x.value.split_with_sizes(rows);
     std::vector<Tensor> outputs;
     for (size_t index = 0; index < experts_.size(); ++index) {
@@ -128,17 +131,17 @@ Tensor Experts::mix(const Pass& pass, const Adapter& adapter, const ops::Activat
   // The (token, choice) pairs are sorted by expert, so that each expert takes one run of rows.
   const auto [experts, order] = choices.experts.flatten().sort(/*stable=*/std::optional(true), 0);
   const ops::Dispatch dispatch{order.floor_divide(chosen_), order.argsort().view({-1, chosen_})};
-  const Tensor counts = experts.bincount({}, std::ssize(experts_)).cpu();
-  const std::vector<int64_t> rows(counts.data_ptr<int64_t>(), counts.data_ptr<int64_t>() + experts_.size());
+  const Tensor ends = at::searchsorted(experts, at::arange(std::ssize(experts_), experts.options()), /*out_int32=*/true,
+                                       /*right=*/true);
 
   const ops::Backend& backend = pass.backend;
-  Tensor wide = product(pass, adapter, &Mlp::in, backend.dispatch(x, dispatch), rows);
+  Tensor wide = product(pass, adapter, &Mlp::in, backend.dispatch(x, dispatch), ends);
   if (const Tensor biases = stacked_biases(adapter, &Mlp::in); biases.defined())
     wide = backend.add(wide, biases.type_as(wide).index_select(0, experts));
   // The router's weights apply to the last layer's input and to its bias, so that its output needn't be stored.
   const Tensor weights = choices.weights.reshape({-1, 1}).index_select(0, order);
   const ops::Activation weighted = backend.scale_rows(experts_[0].activate(pass, wide), weights);
-  Tensor mixed = backend.combine(product(pass, adapter, &Mlp::out, weighted, rows), dispatch);
+  Tensor mixed = backend.combine(product(pass, adapter, &Mlp::out, weighted, ends), dispatch);
   const Tensor biases = stacked_biases(adapter, &Mlp::out);
   if (!biases.defined()) return mixed;
   // Each rank adds its share of the biases. Their own gradient isn't all-reduced, so each rank takes the whole of it.

@@ -22,7 +22,7 @@ class Experts final : public Mixer {
 
   Tensor mix(const Pass& pass, const Adapter& adapter, const ops::Activation& x, const Router::Choices& choices) const;
   Tensor product(const Pass& pass, const Adapter& adapter, Layer layer, const ops::Activation& x,
-                 const std::vector<int64_t>& rows) const;
+                 const Tensor& ends) const;
   Tensor stacked_biases(const Adapter& adapter, Layer layer) const;
 
   int64_t chosen_, hidden_;

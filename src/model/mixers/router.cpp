@@ -57,7 +57,8 @@ Router::Choices Router::operator()(const MixerCall& call, const ops::Activation&
     scores = ops::differentiable(scores, {scores},
                                  [added = routing->gradient](const Tensor& d) { return std::vector{d + added}; });
   } else if (routing != nullptr) {
-    routing->choices += experts.flatten().bincount({}, scores.size(1));
+    // bincount would wait for the device.
+    routing->choices += scores.new_zeros(scores.sizes()).scatter_(1, experts, 1).sum(0);
     routing->probabilities += scores.sum(0);
   }
   Tensor weights = scores.gather(1, experts);

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "model/schedule/stage_run.h"
+#include "model/weights/unit_walk.h"
 
 namespace graft::model {
 namespace {
@@ -125,21 +126,43 @@ class TrainingPass {
   Tensor x_;  // First the embedded tokens, and later the gradient of the last stage's result.
 };
 
-// Runs the stages without gradients, and returns the last one's result. It is undefined if the batch has no outputs, as
-// when it is only the middle of a long prompt.
-Tensor run_stages(const Schedule& schedule, const BatchPasses& passes) {
-  const Decoder& decoder = schedule.decoder;
-  const Batch& batch = passes.tokens.batch;
-  const bool has_outputs = batch.outputs.numel() > 0;
-  ops::Stream stream{decoder.embed(passes.tokens)};
-  for (size_t i = 0; i < decoder.stages.size(); ++i) {
-    if (!has_outputs && computes_only_outputs(decoder, i, batch)) break;
-    StageRun run(schedule, i, passes);
-    run.start_forward(stream, /*x_needs_gradient=*/false);
-    stream = run.finish_forward(/*feeds_next=*/true);
-  }
-  return has_outputs ? stream.x : Tensor();
+// An idle batch has no loss. But a loss of logits may run a teacher, whose collectives this rank must join too.
+Tensor idle_loss(const Schedule& schedule, const Batch& batch, const BatchLoss& loss) {
+  if (loss.of_logits) loss.of_logits(batch);
+  return at::zeros({}, schedule.backend.activations().dtype(at::kFloat));
 }
+
+// One batch's forward pass without gradients, up to the head. The head can be used for as long as this object lives.
+class ScoringPass {
+ public:
+  ScoringPass(const Schedule& schedule, const Batch& batch) : walk_(schedule.decoder, UnitWalk::Route::kForward) {
+    const at::NoGradGuard no_grad;
+    const Decoder& decoder = schedule.decoder;
+    const bool has_outputs = batch.outputs.numel() > 0;
+    if (!batch.is_idle()) passes_.emplace(schedule, batch);
+    walk_.next();
+    ops::Stream stream{passes_ ? decoder.embed(passes_->tokens) : Tensor()};
+    for (size_t i = 0; i < decoder.stages.size(); ++i) {
+      walk_.next();
+      if (!passes_ || (!has_outputs && computes_only_outputs(decoder, i, batch))) continue;
+      StageRun run(schedule, i, *passes_);
+      run.start_forward(stream, /*x_needs_gradient=*/false);
+      stream = run.finish_forward(/*feeds_next=*/true);
+    }
+    walk_.next();
+    if (has_outputs) x_ = stream.x;
+  }
+
+  // The last stage's result. It is undefined if the batch has no outputs, as when it is only the middle of a long
+  // prompt.
+  const Tensor& x() const { return x_; }
+  const Pass& outputs() const { return passes_.value().outputs; }
+
+ private:
+  UnitWalk walk_;
+  std::optional<BatchPasses> passes_;
+  Tensor x_;
+};
 
 }  // namespace
 
@@ -148,30 +171,42 @@ Tensor Schedule::train(std::span<const Batch> batches, const BatchLoss& loss, do
   const std::vector<Stage>& stages = decoder.stages;
   // Otherwise each of the many small backward passes would be handed to a GPU's own thread, and awaited.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  UnitWalk walk(decoder, UnitWalk::Route::kForwardAndBackward);
+  walk.next();
   std::deque<TrainingPass> passes;
-  for (const Batch& batch : batches) passes.emplace_back(*this, batch);
+  for (const Batch& batch : batches) {
+    if (!batch.is_idle()) passes.emplace_back(*this, batch);
+  }
   for (size_t i = 0; i < stages.size(); ++i) {
+    walk.next();
     for (TrainingPass& pass : passes) pass.forward(i);
   }
+  walk.next();
   std::vector<Tensor> losses;
-  losses.reserve(passes.size());
+  losses.reserve(batches.size());
   for (TrainingPass& pass : passes) losses.push_back(pass.run_head(loss, loss_scale).view(1));
+  for (const Batch& batch : batches.subspan(passes.size())) losses.push_back(idle_loss(*this, batch, loss).view(1));
   for (size_t i = stages.size(); i-- > 0;) {
+    walk.next();
     for (TrainingPass& pass : passes) pass.recompute(i);
     for (TrainingPass& pass : passes) pass.backward(i);
     if (block_done && i + 1 < stages.size() && stages[i + 1].block > stages[i].block) block_done(stages[i + 1].block);
   }
+  walk.next();
   for (TrainingPass& pass : passes) pass.finish();
   if (block_done) block_done(0);
+  walk.finish();
   return at::cat(losses).sum();
 }
 
 Tensor Schedule::loss(const Batch& batch, const BatchLoss& loss) const {
-  if (loss.of_labels) return loss.of_labels(batch, log_probabilities(batch));
-  if (!loss.of_logits) return log_probabilities(batch).sum().neg();
+  if (!loss.of_logits) {
+    const Tensor values = log_probabilities(batch);
+    return loss.of_labels && !batch.is_idle() ? loss.of_labels(batch, values) : values.sum().neg();
+  }
   const BatchLoss::OfLogits loss_of = loss.of_logits(batch);
   const auto logits_of = deferred_logits(batch);
-  std::vector<Tensor> losses;
+  std::vector<Tensor> losses = {at::zeros({1}, backend.activations().dtype(at::kFloat))};
   const int64_t outputs = batch.outputs.numel();
   for (int64_t first = 0; first < outputs; first += kLogitRows)
     losses.push_back(loss_of(first, logits_of({first, std::min(kLogitRows, outputs - first)})).loss.view(1));
@@ -179,33 +214,25 @@ Tensor Schedule::loss(const Batch& batch, const BatchLoss& loss) const {
 }
 
 std::function<Tensor(ops::Range)> Schedule::deferred_logits(Batch batch) const {
-  const at::NoGradGuard no_grad;
   const auto kept = std::make_shared<const Batch>(std::move(batch));
-  const auto passes = std::make_shared<const BatchPasses>(*this, *kept);
-  return [&model = decoder, kept, passes, x = run_stages(*this, *passes)](ops::Range outputs) {
-    const at::NoGradGuard still_no_grad;
-    return model.logits_of_rows(passes->outputs, rows_of(x, outputs), outputs.first);
+  return [&model = decoder, kept, pass = std::make_shared<const ScoringPass>(*this, *kept)](ops::Range outputs) {
+    const at::NoGradGuard no_grad;
+    return model.logits_of_rows(pass->outputs(), rows_of(pass->x(), outputs), outputs.first);
   };
 }
 
 Tensor Schedule::log_probabilities(const Batch& batch) const {
-  const at::NoGradGuard no_grad;
-  const BatchPasses passes(*this, batch);
-  const Tensor x = run_stages(*this, passes);
-  if (!x.defined()) return at::zeros({0}, backend.activations().dtype(at::kFloat));
-  return label_log_probabilities(decoder, passes.outputs, x);
+  const ScoringPass pass(*this, batch);
+  if (!pass.x().defined()) return at::zeros({0}, backend.activations().dtype(at::kFloat));
+  return label_log_probabilities(decoder, pass.outputs(), pass.x());
 }
 
 std::vector<Tensor> Schedule::logits(const Batch& batch) const {
   const at::NoGradGuard no_grad;
-  const BatchPasses passes(*this, batch);
-  const Tensor x = run_stages(*this, passes);
-  return x.defined() ? decoder.logits(passes.outputs, x) : std::vector<Tensor>(batch.adapters.size());
+  const ScoringPass pass(*this, batch);
+  return pass.x().defined() ? decoder.logits(pass.outputs(), pass.x()) : std::vector<Tensor>(batch.adapters.size());
 }
 
-void Schedule::route(const Batch& batch) const {
-  const at::NoGradGuard no_grad;
-  run_stages(*this, BatchPasses(*this, batch));
-}
+void Schedule::route(const Batch& batch) const { const ScoringPass pass(*this, batch); }
 
 }  // namespace graft::model

@@ -30,6 +30,8 @@ struct BatchLoss {
   std::function<OfLogits(const Batch& batch)> of_logits;
 };
 
+// If the decoder is fully sharded, all the data-parallel ranks must make the same calls. A rank that has fewer batches
+// than the others puts idle ones after its own.
 struct Schedule {
   using BlockDone = std::function<void(int64_t block)>;
 

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "model/random_matrices.h"
+#include "model/weights/fully_sharded.h"
 
 namespace graft::model {
 
@@ -14,7 +15,7 @@ void initialize(Decoder& decoder, const parallel::Group& group, double deviation
     const Split split = projection.partition.of_weight(projection.weight.transposed);
     const std::vector<int64_t> shape = split.whole_shape(values);
     const Tensor whole = normal_matrix(shape[0], shape[1], derive(seed, projection.name + ".weight"));
-    data_of(values).copy_(split.shard_of(whole, group)).mul_(own_deviation);
+    assign(decoder.fully_sharded.get(), values, split.shard_of(whole, group).mul_(own_deviation));
   };
   for (const Projection* table : decoder.tables()) fill(*table, deviation);
   const double narrower = deviation / std::sqrt(2 * static_cast<double>(decoder.config.blocks));
@@ -27,7 +28,7 @@ void initialize(Decoder& decoder, const parallel::Group& group, double deviation
     const uint64_t key = derive(seed, bare->name);
     const Tensor whole =
         bare->draw ? bare->draw(count, key) : normal_matrix(shape[0], count / shape[0], key) * deviation;
-    data_of(bare->value).copy_(split.shard_of(whole.view(shape), group));
+    assign(decoder.fully_sharded.get(), bare->value, split.shard_of(whole.view(shape), group));
   }
 }
 

@@ -14,6 +14,8 @@ struct WeightUse {
   bool streamed = false;     // Decoding will go on for long enough to repay a copy to huge pages.
   bool interleaved = false;  // While they are copied, weights in ggml's types are interleaved for 8-bit products.
   bool read_once = false;    // The weights stay views of their files, as for an export.
+  // The data-parallel ranks among which the matrices are fully sharded, or null. It rules out preparing and decoding.
+  const parallel::Group* shards_over = nullptr;
 };
 
 // Quantises, shards, places and prepares a base and its adapter, in an order that never holds more than one whole

@@ -80,6 +80,10 @@ Tensor CpuBackend::empty(at::IntArrayRef sizes) const {
       arena_->allocate(bytes), sizes, [arena = arena_, bytes](void* block) { arena->free(block, bytes); }, at::kFloat);
 }
 
+Tensor CpuBackend::scratch(int64_t bytes) const {
+  return empty({kernels::ceil_div(bytes, sizeof(float))}).view(at::kByte).narrow(0, 0, bytes);
+}
+
 Tensor CpuBackend::row_squares(const Weight& weight) const {
   if (weight.transposed) return row_squares(Weight::of(weight.dense().t().contiguous()));
   Tensor squares = at::empty({weight.out}, at::kFloat);

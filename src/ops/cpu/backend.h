@@ -41,6 +41,7 @@ class CpuBackend : public Backend {
   void rescale(std::span<const PatchedRows> runs, const Tensor& y) const override;
   Tensor paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                          const Pages& pages) const override;
+  Tensor scratch(int64_t bytes) const override;
   PreparedBytes prepared_bytes() const override;
   Weight prepare(Weight weight, bool replaces_values) const override;
   Tensor row_squares(const Weight& weight) const override;

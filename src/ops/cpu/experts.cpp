@@ -17,9 +17,10 @@ enum GroupedInput { kRows, kStackedA, kStackedB, kGroupedInputs };
 // Calls visit(expert, its rows) for each expert that has any.
 template <class Visit>
 void for_each_expert(const GroupedLinear& layer, const Visit& visit) {
+  const std::vector<int64_t> rows = layer.rows();
   int64_t first = 0;
-  for (int64_t expert = 0; expert < std::ssize(layer.rows); first += layer.rows[expert++]) {
-    if (layer.rows[expert] > 0) visit(expert, Range{first, layer.rows[expert]});
+  for (int64_t expert = 0; expert < std::ssize(rows); first += rows[expert++]) {
+    if (rows[expert] > 0) visit(expert, Range{first, rows[expert]});
   }
 }
 
@@ -73,7 +74,7 @@ Tensor CpuBackend::transposed(const Tensor& matrix) const {
 }
 
 Tensor CpuBackend::grouped_linear(const Activation& x, const GroupedLinear& layer) const {
-  const int64_t rank = layer.a.defined() ? layer.a.size(0) / std::ssize(layer.rows) : 0;
+  const int64_t rank = layer.a.defined() ? layer.a.size(0) / layer.ends.numel() : 0;
   int64_t width = 0;
   for (const Weight& weight : layer.weights[0]) width += weight.out;
   const Tensor y = empty({x.value.size(0), width});

@@ -37,24 +37,98 @@ Tensor bounds_of(const std::vector<Segment>& segments) {
 
 }  // namespace
 
+// Flash attention's result, with what its backward pass needs.
+struct CudaBackend::Attended {
+  struct Gradients {
+    Tensor queries, keys, values, sinks;
+  };
+
+  // With p the sink's share of the softmax, the sink's gradient is -Σ p (d_out · out).
+  Gradients backward(const Platform& platform, const Tensor& d_flat) const {
+    const Tensor d_out = plain(d_flat).view(flash.q.sizes());
+    const auto [d_q, d_k, d_v] = platform.attend_backward(flash, result, d_out);
+    if (!sinks_train) return {d_q, d_k, d_v};
+    const Tensor shares = (sinks - result.log_sums).exp_();
+    return {d_q, d_k, d_v, ((d_out.to(at::kFloat) * result.out).sum(2).t() * shares).sum(1).neg_()};
+  }
+
+  Flash flash;
+  Flash::Result result;
+  Tensor sinks;  // [heads, 1]. It may be undefined.
+  bool sinks_train = false;
+};
+
 bool CudaBackend::flash_takes(const Tensor& qkv, const Attention& attention) const {
   return has(Operation::kAttention) && qkv.scalar_type() != at::kFloat && qkv.size(0) > 0 &&
-         !attention.sinks.defined() &&
+         (!attention.sinks.defined() || platform_->has_flash) &&
          flash_supports(attention.heads.size, attention.cap, attention.dropout.probability);
 }
 
-Tensor CudaBackend::attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const {
-  if (!flash_takes(qkv, attention) || std::ranges::any_of(attention.segments, &Segment::earlier_length))
-    return Backend::attention(qkv, attention, earlier);
-  const Tensor in = plain(qkv);
-  Flash flash = flash_over(attention, in, in.slice(1, attention.heads.query_width()));
+bool CudaBackend::flash_trains(const Tensor& qkv, const Attention& attention) const {
+  return flash_takes(qkv, attention) && std::ranges::none_of(attention.segments, &Segment::earlier_length);
+}
+
+// A sink only adds to the softmax's denominator. So it scales the output, and the backward pass is the usual one, given
+// that output and the log of that denominator.
+CudaBackend::Attended CudaBackend::attend(const Tensor& qkv, const Attention& attention) const {
+  Flash flash = flash_over(attention, qkv, qkv.slice(1, attention.heads.query_width()));
   flash.query_bounds = attention.bounds.defined() ? attention.bounds : upload(bounds_of(attention.segments));
   flash.key_bounds = flash.query_bounds;
-  const Flash::Result result = platform_->attend(flash);
-  return differentiable(result.out.flatten(1), {qkv}, [this, flash, result](const Tensor& d_out) {
-    const auto [d_q, d_k, d_v] = platform_->attend_backward(flash, result, plain(d_out).view(flash.q.sizes()));
-    return std::vector{at::cat({d_q, d_k, d_v}, 1).flatten(1)};
+  Flash::Result result = platform_->attend(flash);
+  if (!attention.sinks.defined()) return {flash, result};
+  const Tensor sinks = data_of(attention.sinks).unsqueeze(1);
+  result.out.mul_((result.log_sums - sinks).sigmoid_().t().unsqueeze(2));
+  result.log_sums = result.log_sums.logaddexp(sinks).contiguous();
+  return {flash, result, sinks, needs_gradient(attention.sinks)};
+}
+
+Tensor CudaBackend::attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const {
+  if (!flash_trains(qkv, attention)) return Backend::attention(qkv, attention, earlier);
+  const Attended attended = attend(plain(qkv), attention);
+  return differentiable(attended.result.out.flatten(1), {qkv, attention.sinks}, [this, attended](const Tensor& d_out) {
+    const auto [d_q, d_k, d_v, d_sinks] = attended.backward(*platform_, d_out);
+    return std::vector{at::cat({d_q, d_k, d_v}, 1).flatten(1), d_sinks};
   });
+}
+
+// One kernel runs before flash attention, and one after its backward pass, which also joins its three gradients.
+Tensor CudaBackend::rotary_attention(Tensor qkv, const Rotation& rotation, const Attention& attention) const {
+  const Norm query = rotation.query_norm.value_or(Norm()), key = rotation.key_norm.value_or(Norm());
+  const auto is_plain = [&](const Norm& norm) {
+    return norm.kind == kernels::NormKind::kRms && !norm.bias.defined() && !needs_gradient(norm.gain) &&
+           norm.epsilon == query.epsilon;
+  };
+  if (!has(Operation::kRotaryAttention) || !flash_trains(qkv, attention) || !is_plain(query) || !is_plain(key))
+    return Backend::rotary_attention(std::move(qkv), rotation, attention);
+
+  const Heads& heads = attention.heads;
+  const auto rotate = [this, heads, angles = plain(rotation.rope_table), query_gain = plain(query.gain),
+                       key_gain = plain(key.gain), epsilon = static_cast<float>(query.epsilon), options = qkv.options(),
+                       tokens = qkv.size(0)](const Tensor& x, const Attended::Gradients& d) {
+    Tensor result = at::empty({tokens, heads.packed_width()}, options);
+    launch(&gpu::Kernels::rotate_heads, gpu::RotateHeads{.norm = {.shape = shape_of(result.view({-1, heads.size})),
+                                                                  .x = address(x),
+                                                                  .epsilon = epsilon,
+                                                                  .gain = floats(query_gain),
+                                                                  .query_heads = static_cast<int>(heads.query),
+                                                                  .key_heads = static_cast<int>(heads.key_value),
+                                                                  .key_gain = floats(key_gain)},
+                                                         .rope_table = floats(angles),
+                                                         .half = static_cast<int>(angles.size(1) / 2),
+                                                         .result = address(result),
+                                                         .d_queries = address(d.queries),
+                                                         .d_keys = address(d.keys),
+                                                         .d_values = address(d.values)});
+    return result;
+  };
+  const Tensor in = plain(qkv);
+  const Attended attended = attend(rotate(in, {}), attention);
+  // Only a norm needs its input in the backward pass.
+  const auto backward = [this, attended, rotate, kept = query.gain.defined() ? in : Tensor()](const Tensor& d_out) {
+    const auto [d_q, d_k, d_v, d_sinks] = attended.backward(*platform_, d_out);
+    return std::vector{rotate(kept, {plain(d_q), plain(d_k), plain(d_v)}), d_sinks};
+  };
+  return differentiable(attended.result.out.flatten(1), {qkv, attention.sinks}, backward);
 }
 
 // Flash attention's paged cache needs longer pages than ours, so it gets a contiguous copy of the pages that these

@@ -3,6 +3,7 @@
 
 #include <bitset>
 
+#include "ops/autograd.h"
 #include "ops/cuda/device.h"
 #include "ops/cuda/platform.h"
 
@@ -21,6 +22,8 @@ enum class Operation {
   kActivation,
   kDropout,
   kAttention,
+  kRotaryAttention,
+  kExperts,
   kHeadLoss,
   kAdamW,
   kSumOfSquares,
@@ -29,13 +32,13 @@ enum class Operation {
 };
 inline constexpr size_t kOperations = static_cast<size_t>(Operation::kAdapters) + 1;
 
-// Limits on the size of one temporary buffer.
+// The limit on the size of a temporary buffer.
 struct Scratch {
   int64_t logit_bytes = int64_t{1} << 30;  // The memory plan assumes this limit.
-  int64_t gradient_bytes = int64_t{1} << 28;
 };
 
-// This class includes no CUDA header, so the same code runs over the emulated grid. No method waits for the device. The
+// This class includes no CUDA header, so the same code runs over the emulated grid. No method waits for the device,
+// except where it falls back to a reference implementation that does. The
 // backend must outlive every autograd graph that it helped to build.
 class CudaBackend : public CheckedBackend {
  public:
@@ -54,19 +57,25 @@ class CudaBackend : public CheckedBackend {
   Tensor head_norm(const Tensor& qkv, const Heads& heads, const Norm& query, const Norm& key) const override;
   Tensor rope(const Tensor& qkv, const Heads& heads, const Tensor& rope_table) const override;
   Tensor attention(const Tensor& qkv, const Attention& attention, const Tensor& earlier) const override;
+  Tensor rotary_attention(Tensor qkv, const Rotation& rotation, const Attention& attention) const override;
+  Tensor grouped_linear(const Activation& x, const GroupedLinear& layer) const override;
   TokenLosses head_loss(const Tensor& x, const Weight& head, const Tensor& labels, const HeadLoss& loss) const override;
   Tensor shrink(const Tensor& x, std::span<const PatchedRows> runs, int64_t width) const override;
   void expand(const Tensor& u, std::span<const PatchedRows> runs, const Tensor& y) const override;
   void rescale(std::span<const PatchedRows> runs, const Tensor& y) const override;
   Tensor paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                          const Pages& pages) const override;
+  bool joins_factors() const override { return has(Operation::kLinear); }
+  std::vector<JoinedFactors> join_factors(std::span<const std::vector<LinearPart>> layers) const override;
   Tensor row_squares(const Weight& weight) const override;
   Weight quantize_nf4(const Weight& weight) const override;
   Tensor sum_of_squares(const Tensor& values) const override;
   void adamw(const kernels::AdamWStep& step, const AdamWState& state) const override;
 
  private:
+  struct LinearProducts;
   struct SavedLinear;
+  struct Attended;
   struct ColumnSums;
 
   bool has(Operation operation) const { return !given_up_.test(static_cast<size_t>(operation)); }
@@ -87,11 +96,14 @@ class CudaBackend : public CheckedBackend {
 
   // Returns the weight as [out, in] in `type`. The result may be a transposed view.
   Tensor matrix_of(const Weight& weight, at::ScalarType type) const;
-  // Returns a b in f32.
-  Tensor wide_product(const Tensor& a, const Tensor& b) const;
-  // Adds a b to `sum`, which is f32.
-  void add_product(const Tensor& sum, const Tensor& a, const Tensor& b) const;
+  // Adds scale * a b to `sum`, which is f32. Each may be a batch of matrices.
+  void add_product(const Tensor& sum, const Tensor& a, const Tensor& b, double scale = 1) const;
   std::vector<Tensor> linear_backward(const Tensor& d_y, const SavedLinear& saved) const;
+
+  // Returns the experts' weights as [experts, out, in] in `type`. The result may be a view.
+  Tensor stack_of(const std::vector<std::vector<Weight>>& experts, at::ScalarType type) const;
+  Tensor grouped_product(const Activation& x, const Tensor& ends, const Activation::Recipe& stack,
+                         std::vector<Tensor> sources, const Backward& to_sources) const;
 
   gpu::Norm view(const Tensor& x, const Norm& norm) const;
   ColumnSums column_sums(gpu::ColumnGradients work, bool of_scale, bool of_shift) const;
@@ -99,6 +111,8 @@ class CudaBackend : public CheckedBackend {
                                     bool of_bias) const;
 
   bool flash_takes(const Tensor& qkv, const Attention& attention) const;
+  bool flash_trains(const Tensor& qkv, const Attention& attention) const;
+  Attended attend(const Tensor& qkv, const Attention& attention) const;
   void attend_to_prompts(const Tensor& qkv, const Attention& attention, const Tensor& cache, const Tensor& table,
                          const Tensor& out) const;
 

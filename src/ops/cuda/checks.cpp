@@ -10,7 +10,9 @@ std::unique_ptr<CudaBackend> make_checked_backend(const std::shared_ptr<const Pl
   CudaBackend on_trial(platform, type, kTrialScratch);
   for (size_t index = 0; index < kOperations; ++index) {
     const auto operation = static_cast<Operation>(index);
-    if (operation == Operation::kAttention && type == at::kFloat) continue;  // Flash attention has no f32.
+    const bool needs_16_bits = operation == Operation::kAttention || operation == Operation::kRotaryAttention ||
+                               operation == Operation::kExperts;
+    if (needs_16_bits && type == at::kFloat) continue;
     Check worst;
     for (uint64_t seed = 0; seed < kQuickTrials && worst.passed(); ++seed) {
       Check check = run_trial(on_trial, operation, seed);

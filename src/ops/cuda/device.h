@@ -12,6 +12,11 @@ struct Gpu {
   std::string name;
   int capability = 0;  // 80 for sm_80.
   int64_t bytes = 0;
+
+  bool is_supported() const { return capability >= kOldest; }
+  bool has_bf16() const { return capability >= 80; }  // Flash attention starts there too.
+
+  static constexpr int kOldest = 75;  // The T4.
 };
 
 struct Memory {
@@ -39,6 +44,10 @@ std::vector<Gpu> gpus();
 at::Device select_gpu(int64_t local_rank);
 
 Memory memory_of(at::Device gpu);
+
+// Keeps LibTorch's allocator from caching the last of the GPU's free memory, which NCCL and the kernels that CUDA loads
+// on demand take from the driver.
+void limit_allocator(at::Device gpu);
 
 // Returns the fused backend for activations of this type (bf16, f16 or f32) on this GPU. It first compares each kernel
 // with its reference implementation there, and for any that differs it warns and uses the reference. The backend must

@@ -13,17 +13,34 @@ class EmulatedPlatform : public Platform {
   std::string name() const override { return "an emulated grid"; }
   gpu::Stream stream() const override { return {&emulator_}; }
 
-  Tensor wide_product(const Tensor& a, const Tensor& b) const override {
-    TORCH_CHECK(a.dtype() == b.dtype() && a.element_size() == 2);
-    return a.to(at::kFloat).mm(b.to(at::kFloat));
+  // Reads the matrices as cuBLAS would, from their first values and the strides alone.
+  void add_product(const WideProduct& product) const override {
+    const auto matrices = [&](const WideProduct::Operand& x, int64_t rows, int64_t columns) {
+      TORCH_CHECK(x.leading_dimension >= (x.is_transposed ? columns : rows));
+      return x.values.as_strided(
+          {product.batch, rows, columns},
+          {x.batch_stride, x.is_transposed ? x.leading_dimension : 1, x.is_transposed ? 1 : x.leading_dimension});
+    };
+    const auto& [batch, m, n, k, a, b, c, scale] = product;
+    matrices(c, m, n).add_(matrices(a, m, k).to(at::kFloat).bmm(matrices(b, k, n).to(at::kFloat)), scale);
+  }
+
+  // ATen has this product for the CPU too, where it checks all that a GPU does except for these.
+  Tensor grouped_product(const Tensor& a, const Tensor& b, const Tensor& ends) const override {
+    for (const Tensor& each : {a, b})
+      TORCH_CHECK(each.element_size() == 2 && each.storage_offset() % 8 == 0 &&
+                  (each.dim() == 2 || each.stride(0) % 8 == 0));
+    return Platform::grouped_product(a, b, ends);
   }
 
   Flash::Result attend(const Flash& flash) const override {
     const Tensor out = nan_like(flash.q);
-    for_segments(flash, [&](const Tensor& weights, const auto& queries, const auto& keys) {
-      queries.of(out).copy_(weights.bmm(keys.widened(flash.v)));
+    const Tensor log_sums = out.new_full({out.size(1), out.size(0)}, NAN, at::kFloat);
+    for_segments(flash, [&](const Tensor& scores, const auto& queries, const auto& keys) {
+      queries.of(out).copy_(scores.softmax(2).bmm(keys.widened(flash.v)));
+      log_sums.narrow(1, queries.first, queries.count).copy_(scores.logsumexp(2));
     });
-    return {out};
+    return {out, log_sums};
   }
 
   std::tuple<Tensor, Tensor, Tensor> attend_backward(const Flash& flash, const Flash::Result& result,
@@ -33,7 +50,8 @@ class EmulatedPlatform : public Platform {
     const auto sum_over_group = [&](const Tensor& by_query_head) {
       return by_query_head.unflatten(0, {d_k.size(1), -1}).sum(1);
     };
-    for_segments(flash, [&](const Tensor& weights, const auto& queries, const auto& keys) {
+    for_segments(flash, [&](const Tensor& scores, const auto& queries, const auto& keys) {
+      const Tensor weights = (scores - result.log_sums.narrow(1, queries.first, queries.count).unsqueeze(2)).exp();
       const Tensor d_o = queries.widened(d_out);
       const Tensor mean = (d_o * queries.widened(result.out)).sum(2, true);
       const Tensor d_scores = weights * (d_o.bmm(keys.widened(flash.v).mT()) - mean) * flash.scale;
@@ -57,7 +75,7 @@ class EmulatedPlatform : public Platform {
 
   static Tensor nan_like(const Tensor& x) { return x.new_full(x.sizes(), NAN); }
 
-  // Calls `visit` with each segment's attention probabilities. It rejects the inputs that flash attention rejects.
+  // Calls `visit` with each segment's masked scores. It rejects the inputs that flash attention rejects.
   static void for_segments(const Flash& flash,
                            const std::function<void(const Tensor&, const Rows&, const Rows&)>& visit) {
     for (const Tensor& each : {flash.q, flash.k, flash.v}) {
@@ -76,7 +94,7 @@ class EmulatedPlatform : public Platform {
       const Tensor distance = at::arange(keys.count - queries.count, keys.count).unsqueeze(1) - at::arange(keys.count);
       const Tensor hidden = distance.lt(0).logical_or(distance.ge(flash.window > 0 ? flash.window : keys.count));
       const Tensor scores = queries.widened(flash.q).bmm(keys.widened(flash.k).mT()) * flash.scale;
-      visit(scores.masked_fill(hidden, -INFINITY).softmax(2), queries, keys);
+      visit(scores.masked_fill(hidden, -INFINITY), queries, keys);
     }
   }
 

@@ -1,37 +1,12 @@
-// CudaBackend's linear layer with LoRA, by the formulas of ops/cpu/linear.cpp. cuBLAS writes each product straight into
-// its columns of the result. The adapter's low-rank product runs first and the base product accumulates onto it,
-// because the base product is compute-bound and can hide the extra read.
+// CudaBackend's linear layer with LoRA. With A and B joined over the layer's parts, and the scale inside B:
+//   u = x Aᵀ      y = u Bᵀ + x Wᵀ      d_u = d_y B      d_x = d_u A + d_y W
+// The low-rank product runs first and the base product accumulates onto it, because the base product is compute-bound
+// and can hide the extra read. Parts whose weights, or whose gradients' buffers, lie end to end share one product.
 #include "ops/autograd.h"
 #include "ops/cuda/backend.h"
 #include "ops/cuda/views.h"
 
 namespace graft::ops::cuda {
-
-struct CudaBackend::SavedLinear {
-  // Adapters with the same input and scale. Their A matrices are stacked, so that one product reads the input for all.
-  struct Stack {
-    Tensor a, u;
-    double scale = 1;
-    size_t first_part = 0;
-    Activation::Recipe input;  // Recomputes the adapters' input. Empty if that is x.
-    bool input_needs_gradient = false;
-  };
-
-  struct Part {
-    Weight weight;
-    Range columns;
-    const LinearOverlap* overlap = nullptr;
-    Tensor b;  // Undefined without an adapter.
-    size_t stack = 0;
-    Range rank;  // This part's rows of the stack's A, which are also its columns of u.
-  };
-
-  Activation::Recipe x;
-  bool x_needs_gradient = false;
-  std::vector<Stack> stacks;
-  std::vector<Part> parts;
-};
-
 namespace {
 
 constexpr int64_t kPieceColumns = 32;  // Keeps each piece's rows aligned for the tensor cores.
@@ -39,139 +14,250 @@ constexpr int64_t kPieceColumns = 32;  // Keeps each piece's rows aligned for th
 // The autograd inputs are x and then these four for each part.
 enum Input { kWeight, kA, kB, kAdapterInput, kInputsInPart };
 
+size_t input_index(size_t part, Input input) { return 1 + kInputsInPart * part + input; }
+
 Tensor columns_of(const Tensor& matrix, Range columns) { return matrix.narrow(1, columns.first, columns.count); }
 
 // Accumulates products into uninitialised memory: the first overwrites it, and the later ones add to it.
 class ProductSum {
  public:
-  explicit ProductSum(Tensor sum) : sum_(std::move(sum)) {}
+  explicit ProductSum(Tensor sum, bool has_values = false) : sum_(std::move(sum)), beta_(has_values ? 1 : 0) {}
 
-  const Tensor& add(const Tensor& a, const Tensor& b, double scale = 1) {
-    return sum_.addmm_(a, b, /*beta=*/std::exchange(beta_, 1), /*alpha=*/scale);
-  }
+  const Tensor& add(const Tensor& a, const Tensor& b) { return sum_.addmm_(a, b, /*beta=*/std::exchange(beta_, 1)); }
 
  private:
   Tensor sum_;
-  int beta_ = 0;
+  int beta_;
+};
+
+// Where the gradient of a matrix goes, or that of several whose buffers lie end to end.
+struct GradientTarget {
+  GradientTarget(const Tensor& matrix, size_t input)
+      : trains(matrix.requires_grad()), buffer(gradient_buffer(matrix)), input(input) {}
+
+  // Takes in the next matrix too, if one product can serve both.
+  bool extend(const GradientTarget& next) {
+    if (!trains || !next.trains) return trains == next.trains;
+    const Tensor both = end_to_end(buffer, next.buffer);
+    if (both.defined()) buffer = both;
+    return both.defined();
+  }
+
+  // Returns the f32 matrix to add the gradient to: the optimiser's buffer, or else a new one among `gradients`.
+  Tensor sum(at::IntArrayRef shape, const Tensor& like, std::vector<Tensor>& gradients) const {
+    return buffer.defined() ? buffer : gradients[input] = like.new_zeros(shape, at::kFloat);
+  }
+
+  bool trains;
+  Tensor buffer;
+  size_t input;
 };
 
 }  // namespace
 
-Tensor CudaBackend::wide_product(const Tensor& a, const Tensor& b) const {
-  if (a.size(1) == 0) return a.new_zeros({a.size(0), b.size(1)}, at::kFloat);
-  return a.scalar_type() == at::kFloat ? a.mm(b) : platform_->wide_product(a, b);
+// The products of a layer. Each covers one or more consecutive parts.
+struct CudaBackend::LinearProducts {
+  struct Base {
+    Weight weight;
+    Range columns;
+    GradientTarget gradient;
+    const LinearOverlap* overlap;
+  };
+
+  struct Shrink {
+    Range rank;  // Its rows of the joined A, which are also its columns of u.
+    GradientTarget gradient;
+    Activation::Recipe input;  // Recomputes the adapter's input. Empty if that is x.
+    size_t part;
+    bool input_needs_gradient;
+  };
+
+  // The gradients of B for parts of one shape are a batched product.
+  struct Expand {
+    Range columns, rank;  // The first part's.
+    double scale;
+    GradientTarget gradient;
+    int64_t parts = 1;
+  };
+
+  explicit LinearProducts(const std::vector<LinearPart>& parts) {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Range columns{std::exchange(width, width + parts[i].weight.out), parts[i].weight.out};
+      add_base(parts[i], i, columns);
+      if (!parts[i].a.defined()) continue;
+      const Range own_rank{std::exchange(rank, rank + parts[i].a.size(0)), parts[i].a.size(0)};
+      add_shrink(parts[i], i, own_rank);
+      add_expand({columns, own_rank, parts[i].scale, {parts[i].b, input_index(i, kB)}});
+    }
+  }
+
+  void add_base(const LinearPart& part, size_t index, Range columns) {
+    const GradientTarget gradient(part.weight.values, input_index(index, kWeight));
+    const Tensor both = bases.empty() ? Tensor() : end_to_end(bases.back().weight, part.weight);
+    if (!both.defined() || !bases.back().gradient.extend(gradient))
+      return bases.push_back({part.weight, columns, gradient, part.overlap});
+    bases.back().weight = Weight::of(both);
+    bases.back().columns.count += columns.count;
+  }
+
+  void add_shrink(const LinearPart& part, size_t index, Range own_rank) {
+    const GradientTarget gradient(part.a, input_index(index, kA));
+    if (part.adapter_input) {
+      shrinks.push_back(
+          {own_rank, gradient, part.adapter_input->keep(), index, needs_gradient(part.adapter_input->value)});
+    } else if (!shrinks.empty() && !shrinks.back().input && shrinks.back().gradient.extend(gradient)) {
+      shrinks.back().rank.count += own_rank.count;
+    } else {
+      shrinks.push_back({own_rank, gradient, {}, index, false});
+    }
+  }
+
+  void add_expand(const Expand& next) {
+    if (!expands.empty()) {
+      Expand& last = expands.back();
+      const bool is_alike = last.columns.count == next.columns.count && last.rank.count == next.rank.count &&
+                            last.scale == next.scale &&
+                            last.columns.first + last.parts * last.columns.count == next.columns.first;
+      if (is_alike && last.gradient.extend(next.gradient)) {
+        ++last.parts;
+        return;
+      }
+    }
+    expands.push_back(next);
+  }
+
+  int64_t width = 0, rank = 0;
+  std::vector<Base> bases;
+  std::vector<Shrink> shrinks;
+  std::vector<Expand> expands;
+};
+
+struct CudaBackend::SavedLinear {
+  LinearProducts products;
+  Activation::Recipe x;
+  bool x_needs_gradient = false;
+  size_t inputs = 0;
+  JoinedFactors factors;
+  Tensor u;
+};
+
+void CudaBackend::add_product(const Tensor& sum, const Tensor& a, const Tensor& b, double scale) const {
+  if (sum.numel() > 0 && a.size(-1) > 0) platform_->add_product(WideProduct::of(sum, a, b, scale));
 }
 
-void CudaBackend::add_product(const Tensor& sum, const Tensor& a, const Tensor& b) const {
-  const int64_t step = std::max<int64_t>(scratch_.gradient_bytes / sum.element_size() / sum.size(1), 1);
-  for (int64_t row = 0; row < sum.size(0); row += step)
-    sum.slice(0, row, row + step).add_(wide_product(a.slice(0, row, row + step), b));
+std::vector<JoinedFactors> CudaBackend::join_factors(std::span<const std::vector<LinearPart>> layers) const {
+  if (!has(Operation::kLinear)) return Backend::join_factors(layers);
+  std::vector<JoinedFactors> joined;
+  std::vector<gpu::PlaceFactor> jobs;
+  std::vector<Tensor> sources;  // They must live until the launch.
+  const auto place = [&](const Tensor& factor, double scale, const Tensor& rows, int64_t first_column) {
+    jobs.push_back({.from = floats(sources.emplace_back(plain(factor))),
+                    .to = address(rows),
+                    .rows = static_cast<int>(rows.size(0)),
+                    .width = static_cast<int>(rows.size(1)),
+                    .first_column = static_cast<int>(first_column),
+                    .columns = factor.defined() ? static_cast<int>(factor.size(1)) : 0,
+                    .scale = static_cast<float>(scale)});
+  };
+  for (const std::vector<LinearPart>& parts : layers) {
+    int64_t width = 0, rank = 0;
+    for (const LinearPart& part : parts) {
+      width += part.weight.out;
+      rank += part.a.defined() ? part.a.size(0) : 0;
+    }
+    const auto [a, b] = joined.emplace_back(
+        JoinedFactors{at::empty({rank, parts[0].weight.in}, activations()), at::empty({width, rank}, activations())});
+    width = rank = 0;
+    for (const LinearPart& part : parts) {
+      place(part.b, part.scale, b.narrow(0, width, part.weight.out), rank);
+      width += part.weight.out;
+      if (!part.a.defined()) continue;
+      place(part.a, 1, a.narrow(0, rank, part.a.size(0)), 0);
+      rank += part.a.size(0);
+    }
+  }
+  launch(&gpu::Kernels::place_factors, type_of(activations().dtype().toScalarType()), jobs);
+  return joined;
 }
 
 Tensor CudaBackend::linear(const Activation& x, const std::vector<LinearPart>& parts) const {
   if (!has(Operation::kLinear)) return Backend::linear(x, parts);
   const Tensor in = data_of(x.value);
-  const at::ScalarType type = in.scalar_type();
-  SavedLinear saved{x.keep(), needs_gradient(x.value)};
   std::vector<Tensor> inputs = {x.value};
-  std::vector<std::vector<Tensor>> stacked;
-  int64_t width = 0;
-  int64_t rank = 0;
   for (const LinearPart& part : parts) {
     inputs.insert(inputs.end(),
                   {part.weight.values, part.a, part.b, part.adapter_input ? part.adapter_input->value : Tensor()});
-    auto& kept = saved.parts.emplace_back(SavedLinear::Part{part.weight, {width, part.weight.out}, part.overlap});
-    width += part.weight.out;
-    if (!part.a.defined()) continue;
-    if (stacked.empty() || part.adapter_input || saved.stacks.back().input || part.scale != saved.stacks.back().scale) {
-      saved.stacks.push_back({.scale = part.scale,
-                              .first_part = saved.parts.size() - 1,
-                              .input = part.adapter_input ? part.adapter_input->keep() : Activation::Recipe(),
-                              .input_needs_gradient = needs_gradient(inputs.back())});
-      stacked.emplace_back();
-      rank = 0;
-    }
-    stacked.back().push_back(data_of(part.a));
-    kept.b = data_of(part.b).to(type);
-    kept.stack = stacked.size() - 1;
-    kept.rank = {rank, part.a.size(0)};
-    rank += part.a.size(0);
   }
-  for (size_t i = 0; i < stacked.size(); ++i) {
-    SavedLinear::Stack& stack = saved.stacks[i];
-    stack.a = (stacked[i].size() == 1 ? stacked[i][0] : at::cat(stacked[i])).to(type);
-    const Tensor input = stack.input ? data_of(parts[stack.first_part].adapter_input->value) : in;
-    stack.u = ProductSum(in.new_empty({in.size(0), stack.a.size(0)})).add(input, stack.a.t(), stack.scale);
+  SavedLinear saved{LinearProducts(parts), x.keep(), needs_gradient(x.value), inputs.size()};
+  const LinearProducts& products = saved.products;
+  const bool is_adapted = products.rank > 0;
+  if (is_adapted) {
+    saved.factors = parts[0].joined != nullptr ? *parts[0].joined : join_factors(std::span(&parts, 1))[0];
+    saved.u = in.new_empty({in.size(0), products.rank});
+    for (const LinearProducts::Shrink& each : products.shrinks) {
+      const Tensor input = each.input ? data_of(inputs[input_index(each.part, kAdapterInput)]) : in;
+      ProductSum(columns_of(saved.u, each.rank))
+          .add(input, saved.factors.a.narrow(0, each.rank.first, each.rank.count).t());
+    }
   }
 
-  const Tensor y = in.new_empty({in.size(0), width});
-  for (const SavedLinear::Part& part : saved.parts) {
-    const Tensor matrix = matrix_of(part.weight, type);
-    const auto compute = [&](int64_t first, const Tensor& into) {
-      ProductSum sum(into);
-      if (part.b.defined())
-        sum.add(columns_of(saved.stacks[part.stack].u, part.rank), part.b.narrow(0, first, into.size(1)).t());
-      return sum.add(in, matrix.narrow(0, first, into.size(1)).t());
-    };
-    if (part.overlap == nullptr || part.overlap->pieces == 1 || parts.size() > 1) {
-      compute(0, columns_of(y, part.columns));
-      continue;
-    }
-    const int64_t step = kernels::round_up(kernels::ceil_div(width, part.overlap->pieces), kPieceColumns);
-    for (int64_t first = 0; first < width; first += step) {
+  const Tensor y = in.new_empty({in.size(0), products.width});
+  if (const LinearOverlap* overlap = parts[0].overlap; overlap != nullptr && overlap->pieces > 1 && parts.size() == 1) {
+    const Tensor matrix = matrix_of(parts[0].weight, in.scalar_type());
+    const int64_t step = kernels::round_up(kernels::ceil_div(products.width, overlap->pieces), kPieceColumns);
+    for (int64_t first = 0; first < products.width; first += step) {
       const Tensor columns = y.slice(1, first, first + step);
-      part.overlap->on_piece(compute(first, same_shape(columns)), columns);
+      ProductSum piece(same_shape(columns));
+      if (is_adapted) piece.add(saved.u, saved.factors.b.slice(0, first, first + step).t());
+      overlap->on_piece(piece.add(in, matrix.slice(0, first, first + step).t()), columns);
     }
+  } else {
+    if (is_adapted) ProductSum(y).add(saved.u, saved.factors.b.t());
+    for (const LinearProducts::Base& each : products.bases)
+      ProductSum(columns_of(y, each.columns), is_adapted).add(in, matrix_of(each.weight, in.scalar_type()).t());
   }
   return differentiable(
       y, inputs, [this, saved = std::move(saved)](const Tensor& d_y) { return linear_backward(plain(d_y), saved); });
 }
 
 std::vector<Tensor> CudaBackend::linear_backward(const Tensor& d_y, const SavedLinear& saved) const {
-  const auto new_d_input = [&] { return d_y.new_empty({d_y.size(0), saved.parts[0].weight.in}); };
-  std::vector<Tensor> gradients(1 + kInputsInPart * saved.parts.size());
-  const auto gradient = [&](size_t part, Input input) -> Tensor& {
-    return gradients[1 + kInputsInPart * part + input];
-  };
-  if (saved.x_needs_gradient) gradients[0] = new_d_input();
+  const LinearProducts& products = saved.products;
+  const int64_t in = products.bases[0].weight.in;
+  std::vector<Tensor> gradients(saved.inputs);
+  if (saved.x_needs_gradient) gradients[0] = d_y.new_empty({d_y.size(0), in});
   ProductSum d_x(gradients[0]);
   Tensor recomputed_x;
   const auto x = [&] { return recomputed_x.defined() ? recomputed_x : recomputed_x = saved.x(); };
 
-  for (size_t index = 0; index < saved.stacks.size(); ++index) {
-    const SavedLinear::Stack& stack = saved.stacks[index];
-    const auto for_own_parts = [&](const auto& visit) {
-      for (size_t i = 0; i < saved.parts.size(); ++i) {
-        if (saved.parts[i].b.defined() && saved.parts[i].stack == index) visit(i, saved.parts[i]);
-      }
+  for (const auto& [columns, rank, scale, gradient, parts] : products.expands) {
+    if (!gradient.trains) continue;
+    // Views the parts' columns of a matrix as [parts, tokens, columns].
+    const auto by_part = [count = parts](const Tensor& matrix, Range first) {
+      return matrix.narrow(1, first.first, count * first.count).unflatten(1, {count, first.count}).transpose(0, 1);
     };
-    const Tensor d_u = same_shape(stack.u);
-    for_own_parts([&](size_t i, const SavedLinear::Part& part) {
-      const Tensor d_out = columns_of(d_y, part.columns);
-      ProductSum(columns_of(d_u, part.rank)).add(d_out, part.b, stack.scale);
-      gradient(i, kB) = wide_product(d_out.t(), columns_of(stack.u, part.rank));
-    });
-    const Tensor d_a = wide_product(d_u.t(), stack.input ? stack.input() : x());
-    for_own_parts([&](size_t i, const SavedLinear::Part& part) {
-      gradient(i, kA) = d_a.narrow(0, part.rank.first, part.rank.count);
-    });
-    if (stack.input_needs_gradient) gradient(stack.first_part, kAdapterInput) = d_u.mm(stack.a);
-    if (!stack.input && saved.x_needs_gradient) d_x.add(d_u, stack.a);
+    const Tensor sum =
+        gradient.sum({columns.count, rank.count}, d_y, gradients).view({parts, columns.count, rank.count});
+    add_product(sum, by_part(d_y, columns).mT(), by_part(saved.u, rank), scale);
+  }
+  const Tensor all_d_u = products.rank > 0 ? d_y.mm(saved.factors.b) : Tensor();
+  for (const auto& [rank, gradient, input, part, input_needs_gradient] : products.shrinks) {
+    const Tensor d_u = columns_of(all_d_u, rank), a = saved.factors.a.narrow(0, rank.first, rank.count);
+    if (gradient.trains) add_product(gradient.sum(a.sizes(), d_y, gradients), d_u.t(), input ? input() : x());
+    if (input_needs_gradient) gradients[input_index(part, kAdapterInput)] = d_u.mm(a);
+    if (!input && saved.x_needs_gradient) d_x.add(d_u, a);
   }
 
-  for (size_t i = 0; i < saved.parts.size(); ++i) {
-    const auto& [weight, columns, overlap, b, stack, rank] = saved.parts[i];
+  for (const auto& [weight, columns, gradient, overlap] : products.bases) {
     const Tensor d_out = columns_of(d_y, columns);
     if (saved.x_needs_gradient) d_x.add(d_out, matrix_of(weight, d_y.scalar_type()));
-    if (!weight.values.requires_grad()) continue;
-    const Tensor left = (weight.transposed ? x() : d_out).t();
-    const Tensor right = weight.transposed ? d_out : x();
-    if (const Tensor sum = gradient_buffer(weight.values); !sum.defined()) {
-      gradient(i, kWeight) = wide_product(left, right);
-    } else if (overlap != nullptr && overlap->postpone) {
-      overlap->postpone([this, sum, left, right] { add_product(sum, left, right); });
+    if (!gradient.trains) continue;
+    const auto add = [this, sum = gradient.sum(weight.values.sizes(), d_y, gradients),
+                      left = (weight.transposed ? x() : d_out).t(),
+                      right = weight.transposed ? d_out : x()] { add_product(sum, left, right); };
+    if (gradient.buffer.defined() && overlap != nullptr && overlap->postpone) {
+      overlap->postpone(add);
     } else {
-      add_product(sum, left, right);
+      add();
     }
   }
   return gradients;

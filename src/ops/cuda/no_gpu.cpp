@@ -13,6 +13,7 @@ std::string build_description() { return {}; }
 std::vector<Gpu> gpus() { return {}; }
 at::Device select_gpu(int64_t) { refuse(); }
 Memory memory_of(at::Device) { refuse(); }
+void limit_allocator(at::Device) { refuse(); }
 std::unique_ptr<Backend> make_backend(at::Device, at::ScalarType) { refuse(); }
 
 }  // namespace graft::ops::cuda

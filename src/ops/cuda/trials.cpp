@@ -46,6 +46,12 @@ class Trial {
   Weight weight(int64_t out, int64_t in) { return Weight::of(values({out, in}, 1 / std::sqrt(in)).to(rounding_)); }
 
   Tensor trained(const Tensor& tensor) { return leaves_.emplace_back(tensor.requires_grad_()); }
+  Tensors trained_neighbours(int64_t count, std::array<int64_t, 2> shape, double deviation) {
+    const Tensor all = values({count, shape[0], shape[1]}, deviation), gradients = values(all.sizes());
+    Tensors matrices;
+    for (int64_t i = 0; i < count; ++i) matrices.emplace_back(trained(data_of(all[i]))).mutable_grad() = gradients[i];
+    return matrices;
+  }
   // Runs the backward pass, and returns the output followed by the gradient of each tensor given to trained().
   Tensors differentiate(const Tensor& output) {
     output.backward(values(output.sizes()).to(output.dtype()));
@@ -96,6 +102,12 @@ Tensors try_linear(Trial& trial) {
                                    adapted(frozen(), 2),
                                    adapted(frozen(), 2)};
   parts[4].adapter_input = trial.trained(trial.activations({tokens, in}));
+  // Two more parts, whose weights, factors and gradients lie end to end as they do in a run.
+  const int64_t out = trial.width(40), rank = trial.width(8);
+  const Tensors weights = trial.trained_neighbours(2, {out, in}, 1 / std::sqrt(in));
+  const Tensors as = trial.trained_neighbours(2, {rank, in}, 1 / std::sqrt(in));
+  const Tensors bs = trial.trained_neighbours(2, {out, rank}, 0.3);
+  for (size_t i = 0; i < 2; ++i) parts.push_back({Weight::of(weights[i]), as[i], bs[i], 0.5});
   return trial.differentiate(trial.backend.linear(x, parts));
 }
 
@@ -175,13 +187,55 @@ Attention draw_attention(Trial& trial, int64_t size) {
           .window = trial.variant(1) ? trial.number(2, trial.variant(2) ? 200 : 20) : 0};
 }
 
-Tensors try_attention(Trial& trial) {
-  Attention attention = draw_attention(trial, trial.variant(2) ? trial.width(248) : trial.variant(0) ? 64 : 128);
+// Flash attention has kernels of its own for each head size, so the quick trials take the usual ones.
+std::pair<Attention, Tensor> draw_attention_and_qkv(Trial& trial) {
+  const int64_t usual_size = trial.variant(0) ? (trial.variant(1) ? 256 : 64) : 128;
+  Attention attention = draw_attention(trial, trial.variant(2) ? trial.width(248) : usual_size);
   int64_t tokens = 0;
   for (const int64_t length : {trial.count(200), int64_t{1}, trial.count(60)})
     attention.segments.push_back({std::exchange(tokens, tokens + length), length});
-  const Tensor qkv = trial.trained(trial.activations({tokens, attention.heads.packed_width()}));
+  return {attention, trial.trained(trial.activations({tokens, attention.heads.packed_width()}))};
+}
+
+Tensors try_attention(Trial& trial) {
+  auto [attention, qkv] = draw_attention_and_qkv(trial);
+  if (trial.variant(1) && !trial.variant(0))
+    attention.sinks = trial.trained(trial.values({attention.heads.query}, 1, 2));
   return trial.differentiate(trial.backend.attention(qkv, attention, {}));
+}
+
+Tensors try_rotary_attention(Trial& trial) {
+  const auto [attention, qkv] = draw_attention_and_qkv(trial);
+  const int64_t size = attention.heads.size;
+  const Tensor angles = trial.values({qkv.size(0), trial.variant(0) ? trial.number(1, size / 2) : size / 2}, 3);
+  Rotation rotation{at::cat({angles.cos(), angles.sin()}, 1)};
+  if (!trial.variant(1)) {
+    for (std::optional<Norm>* norm : {&rotation.query_norm, &rotation.key_norm})
+      *norm = Norm{.gain = trial.values({size}, 0.2, 0.7), .epsilon = 0.1};
+  }
+  return trial.differentiate(trial.backend.rotary_attention(qkv, rotation, attention));
+}
+
+// One expert has no rows. The weights are trained neighbours, or else frozen ones that lie apart.
+Tensors try_experts(Trial& trial) {
+  constexpr int64_t kExperts = 4, kRank = 8;
+  const int64_t in = 8 * trial.count(16), out = 8 * trial.count(8);
+  const Tensor ends = at::tensor({trial.count(40), int64_t{0}, int64_t{1}, trial.count(20)}).cumsum(0);
+  const Tensor x = trial.trained(trial.activations({ends[-1].item<int64_t>(), in}));
+  GroupedLinear layer{ends.to(trial.backend.device(), at::kInt)};
+  const Tensors trained =
+      trial.variant(0) ? Tensors() : trial.trained_neighbours(2 * kExperts, {out, in}, 1 / std::sqrt(in));
+  for (int64_t i = 0; i < 2 * kExperts; ++i) {
+    if (i % 2 == 0) layer.weights.emplace_back();
+    layer.weights.back().push_back(trained.empty() ? Backend().quantize_nf4(trial.weight(out, in))
+                                                   : Weight::of(trained[i]));
+  }
+  if (trial.variant(1)) {
+    layer.a = trial.trained(trial.values({kExperts * kRank, in}, 1 / std::sqrt(in)));
+    layer.b = trial.trained(trial.values({2 * out, kRank * kExperts}, 0.3));
+    layer.scale = 0.7;
+  }
+  return trial.differentiate(trial.backend.grouped_linear(x, layer));
 }
 
 Tensors try_head_loss(Trial& trial) {
@@ -300,6 +354,8 @@ constexpr std::array<Subject, kOperations> kSubjects = {{{"NF4 dequantisation", 
                                                          {"activation", try_activation, 1},
                                                          {"dropout", try_dropout, 1},
                                                          {"flash attention", try_attention, 5},
+                                                         {"attention with RoPE", try_rotary_attention, 5},
+                                                         {"experts", try_experts, 5},
                                                          {"cross-entropy", try_head_loss, 4},
                                                          {"AdamW", try_adamw, 0},
                                                          {"gradient norm", try_sum_of_squares, 0},

@@ -6,8 +6,8 @@
 
 namespace graft::ops::cuda {
 
-// These limits are so small that a trial's logits and weight gradients are computed in several pieces.
-inline constexpr Scratch kTrialScratch{.logit_bytes = 8192, .gradient_bytes = 4096};
+// This limit is so small that a trial's logits are computed in several pieces.
+inline constexpr Scratch kTrialScratch{.logit_bytes = 8192};
 
 // The number of seeds tried at first use. Together they run both the vectorised and the scalar form of each kernel.
 inline constexpr uint64_t kQuickTrials = 4;

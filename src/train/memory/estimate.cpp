@@ -51,14 +51,16 @@ int64_t scan_graph_floats(const model::Config& config, int64_t tokens) {
 // of logits.
 int64_t gpu_scratch_bytes(const model::Config& config, const Workload& workload, int64_t tokens, int64_t kept_blocks) {
   const kernels::Heads& heads = config.attention.heads;
-  const int64_t largest_weight = std::max(2 * config.mlp.intermediate, heads.packed_width()) * config.hidden;
+  const int64_t of_experts = config.mixture.experts * config.mixture.expert.intermediate;
+  const int64_t largest_weight =
+      std::max({2 * config.mlp.intermediate, 2 * of_experts, heads.packed_width()}) * config.hidden;
   int64_t values = 8 * tokens * heads.query_width();
   if (workload.quantized || config.is_quantized() || workload.full || !workload.half_precision)
     values += (workload.full ? 3 : 1) * largest_weight;
   if (workload.full || !workload.half_precision) values += config.vocabulary * config.hidden;
   int64_t bytes = values * value_bytes(workload);
-  const bool flash = workload.half_precision && config.attention.sinks.empty() &&
-                     ops::flash_supports(heads.size, config.attention.score_cap, config.dropout.attention);
+  const bool flash =
+      workload.half_precision && ops::flash_supports(heads.size, config.attention.score_cap, config.dropout.attention);
   if (!flash) {
     // The reference implementation stores its scores and weights, and Q, K and V for every query head. Its dropout
     // hashes are int64.
@@ -157,6 +159,13 @@ struct AdapterValues {
   int64_t magnitudes = 0;
 };
 
+// What a UnitWalk holds of a model's matrices, which take `bytes` on a tensor-parallel rank: its largest table, and
+// this many blocks.
+int64_t walked_bytes(const model::Config& config, int64_t bytes, std::span<const int64_t> tables, double blocks) {
+  const auto of_block = static_cast<double>(bytes - c10::sum_integers(tables)) / static_cast<double>(config.blocks);
+  return (tables.empty() ? 0 : std::ranges::max(tables)) + static_cast<int64_t>(blocks * of_block);
+}
+
 }  // namespace
 
 int64_t activation_bytes(const model::Decoder& decoder, const model::Adapter& adapter, const Workload& workload,
@@ -187,20 +196,27 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
   MemoryPlan plan;
   int64_t trained_on_other_ranks = 0;
   int64_t gathered = 0;  // While a checkpoint is written, one tensor at a time is gathered from the ranks.
+  int64_t rounded_copies = 0;
+  std::vector<int64_t> frozen_tables, trained_tables;  // The bytes of each.
   for (const model::ConstParameter& parameter : decoder.parameters(adapter)) {
     const int64_t values = parameter.tensor->numel();
     const bool stays_whole =
         parameter.is_mapped || (parameter.block < 0 && !decoder.vocabulary.can_be_sharded(adapter));
     const int64_t own = values / (stays_whole ? 1 : workload.tensor_ranks);
+    const bool is_table = parameter.is_mapped || (parameter.block < 0 && parameter.decays);
     if (workload.full || adapter.trains(parameter.name)) {
+      if (is_table) trained_tables.push_back(own * kFloat);
       plan.trained_parameters += values;
       trained_on_other_ranks += values - own;
-      gathered = std::max(gathered, (own < values ? values : 0) + (workload.optimizer_ranks > 1 ? own : 0));
+      // A fully sharded run has room for its own part of that where its passes gather their matrices.
+      const bool needs_room = workload.optimizer_ranks() > 1 && !workload.fully_sharded;
+      gathered = std::max(gathered, (own < values ? values : 0) + (needs_room ? own : 0));
     } else if (!parameter.is_mapped || workload.on_gpu) {
       plan.frozen_bytes += own * element_bytes(*parameter.tensor);
+      if (is_table) frozen_tables.push_back(own * element_bytes(*parameter.tensor));
     }
     // Imitated half precision makes a rounded copy for each batch.
-    if (workload.half_precision && !workload.on_gpu) plan.frozen_bytes += own * 2 * workload.batches_at_once;
+    if (workload.half_precision && !workload.on_gpu) rounded_copies += own * 2 * workload.batches_at_once;
   }
   if (workload.quantized) {
     for (const model::Projection* projection : model::quantizable(decoder, adapter)) {
@@ -211,6 +227,13 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
     }
   }
   plan.frozen_bytes += packed_weights_correction(decoder, workload);
+  // A UnitWalk holds three stages' weights, which are at most two blocks. It holds as many gradients, and on a CPU the
+  // other ranks' terms of those that are being reduce-scattered.
+  constexpr double kWeightBlocks = 2;
+  const double gradient_blocks = workload.on_gpu ? 2 : 3;
+  if (workload.fully_sharded)
+    plan.gathered_bytes = walked_bytes(decoder.config, plan.frozen_bytes, frozen_tables, kWeightBlocks);
+  plan.frozen_bytes = plan.frozen_bytes / workload.weight_ranks() + rounded_copies;
   if (workload.full && !workload.on_gpu) {
     for (const auto& [name, tensor] : decoder.carried) plan.frozen_bytes += static_cast<int64_t>(tensor.nbytes());
   }
@@ -221,11 +244,17 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
     const Workload frozen{.quantized = workload.frozen_is_quantized,
                           .half_precision = workload.half_precision,
                           .on_gpu = workload.on_gpu,
-                          .tensor_ranks = workload.tensor_ranks};
-    plan.frozen_bytes += fixed_bytes(*workload.frozen_decoder, *workload.frozen_adapter, frozen).frozen_bytes;
+                          .tensor_ranks = workload.tensor_ranks,
+                          .data_ranks = workload.data_ranks,
+                          .fully_sharded = workload.fully_sharded};
+    const MemoryPlan own = fixed_bytes(*workload.frozen_decoder, *workload.frozen_adapter, frozen);
+    plan.frozen_bytes += own.frozen_bytes;
+    plan.gathered_bytes += own.gathered_bytes;
   }
   // The reference keeps the adapter as it started, and rollouts use a copy that is packed for decoding.
-  const int64_t adapter_copies = (workload.keeps_starting_adapter ? 1 : 0) + (workload.sampled_sequences > 0 ? 1 : 0);
+  // A GPU has one more in Adapter::joined_factors, and a fully sharded adapter is gathered to be saved or packed.
+  const int64_t adapter_copies = (workload.keeps_starting_adapter ? 1 : 0) + (workload.sampled_sequences > 0 ? 1 : 0) +
+                                 (workload.on_gpu || workload.fully_sharded ? 1 : 0);
   plan.frozen_bytes += adapter_copies * of_adapter.resident * kFloat;
 
   const int64_t waiting_tokens =
@@ -235,8 +264,12 @@ MemoryPlan fixed_bytes(const model::Decoder& decoder, const model::Adapter& adap
                                        : workload.process_bytes - of_adapter.resident * kFloat + kFirstStepBytes +
                                              waiting_tokens * kWaitingTokenBytes;
   const int64_t buffer = (plan.trained_parameters - trained_on_other_ranks) * kFloat;
-  const int64_t weights_and_gradients = buffer * (workload.keeps_best ? 3 : 2);
-  const int64_t moments = 2 * buffer / workload.optimizer_ranks;
+  if (workload.fully_sharded) {
+    for (const double blocks : {kWeightBlocks, gradient_blocks})
+      plan.gathered_bytes += walked_bytes(decoder.config, buffer, trained_tables, blocks);
+  }
+  const int64_t weights_and_gradients = buffer * (workload.keeps_best ? 3 : 2) / workload.weight_ranks();
+  const int64_t moments = 2 * buffer / workload.optimizer_ranks();
   plan.trained_bytes = weights_and_gradients + moments + gathered * kFloat;
   return plan;
 }

@@ -80,7 +80,7 @@ class Planner {
     }
     if (!best) refuse(workload, plan);
     // Preparing saves a few per cent, which is less than any recomputation that made room for it would cost.
-    if (workload.prepared_bytes.forward > 0) {
+    if (workload.prepared_bytes.forward > 0 && !workload.fully_sharded) {
       const int64_t more = preparation_bytes(decoder_, adapter_, workload);
       best->prepares_weights = best->peak_bytes() + more <= budget_;
       if (best->prepares_weights) best->frozen_bytes += more;
@@ -125,6 +125,9 @@ class Planner {
     if (can_fit(shorter) && workload.sampled_sequences == 0)
       ways.push_back(workload.pretraining ? spell("seq-length", length) : spell("max-length", length));
     if (workload.sampled_sequences > 0) ways.push_back("a smaller " + spell("max-completion-length"));
+    Workload sharded = workload;
+    sharded.fully_sharded = workload.data_ranks > 1;
+    if (sharded.fully_sharded && can_fit(sharded)) ways.insert(ways.begin(), spell("fully-sharded"));
     if (workload.pretraining) return ways;
     Workload lighter = workload;
     lighter.full = false;

@@ -20,13 +20,18 @@ struct Workload {
   ops::Backend::PreparedBytes prepared_bytes;  // Zeros if frozen weights must stay as they are stored.
   int threads = 1;
   int64_t tensor_ranks = 1;
-  int64_t optimizer_ranks = 1;  // The ranks that shard the optimiser's state.
+  int64_t data_ranks = 1;
+  bool shards_optimizer = false;  // The data-parallel ranks divide the optimiser's state.
+  bool fully_sharded = false;     // They also divide the matrices and their gradients.
   int64_t batches_at_once = 1;
   int64_t longest_row = 0;
   int64_t longest_validation_row = 0;
   int64_t shared_prefix = 0;
   int64_t step_tokens = 0;    // The average over the steps.
   int64_t process_bytes = 0;  // The program, the data and the adapter.
+
+  int64_t optimizer_ranks() const { return shards_optimizer || fully_sharded ? data_ranks : 1; }
+  int64_t weight_ranks() const { return fully_sharded ? data_ranks : 1; }
 
   // A second model that only runs forward: a teacher, or full tuning's reference.
   const model::Decoder* frozen_decoder = nullptr;
@@ -50,9 +55,12 @@ struct MemoryPlan {
   int64_t frozen_bytes = 0;
   int64_t trained_bytes = 0;  // This includes their gradients and the optimiser's state.
   int64_t activation_bytes = 0;
-  int64_t cache_bytes = 0;  // The keys, values and states of rollouts.
+  int64_t gathered_bytes = 0;  // The fully sharded matrices that are whole for a moment, and their gradients.
+  int64_t cache_bytes = 0;     // The keys, values and states of rollouts.
 
-  int64_t peak_bytes() const { return program_bytes + frozen_bytes + trained_bytes + activation_bytes + cache_bytes; }
+  int64_t peak_bytes() const {
+    return program_bytes + frozen_bytes + trained_bytes + activation_bytes + gathered_bytes + cache_bytes;
+  }
 };
 
 // Choices that the user or a checkpoint has already made.

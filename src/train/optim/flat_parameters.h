@@ -2,20 +2,22 @@
 #pragma once
 
 #include "formats/safetensors.h"
-#include "model/layers/decoder.h"
+#include "model/weights/fully_sharded.h"
 
 namespace graft::train {
 
-// This rank's trained parameters and their gradients, as views of two flat f32 buffers.
+// This rank's trained parameters and their gradients, as views of two flat f32 buffers. Of a fully sharded
+// matrix, the buffers hold only this rank's part.
 class FlatParameters {
  public:
-  FlatParameters(std::vector<model::Parameter> parameters, const ops::Backend& backend, parallel::Groups groups);
+  FlatParameters(std::vector<model::Parameter> parameters, const ops::Backend& backend, parallel::Groups groups,
+                 std::shared_ptr<model::FullySharded> sharded = {});
 
   // Each buffer's size is a multiple of the number of data-parallel ranks.
   const Tensor& weights() const { return weights_; }
   const Tensor& gradients() const { return gradients_; }
   int64_t decaying_values() const { return decaying_values_; }  // These come first in a buffer.
-  int64_t size() const { return offsets_.back(); }
+  int64_t size() const;  // The values of all the parameters, before any full sharding.
 
   // Starts the data-parallel all-reduces of the buckets of gradients that lie in `block` and later blocks.
   void start_all_reduces(int64_t block);
@@ -40,8 +42,20 @@ class FlatParameters {
   struct Bucket {
     int64_t begin, end;
     int64_t block;  // The first block that has a parameter in it.
-    bool sharded, partial;
+    bool is_tensor_parallel, has_partial_gradient;
+    int64_t padding = 0;  // How many of its values belong to no parameter. They stay zero.
   };
+
+  // Where the buffers hold a parameter's values, from its value `first` on.
+  struct Place {
+    int64_t begin = 0, end = 0;
+    int64_t first = 0;
+    bool is_fully_sharded = false;
+  };
+
+  int64_t lay_out_shards();
+  int64_t lay_out_whole_parameters(int64_t offset);
+  void move_into_buffers(int64_t size);
 
   template <class Measure>
   Tensor total(const Tensor& flat, const Measure& measure) const;
@@ -50,10 +64,12 @@ class FlatParameters {
   const ops::Backend& backend_;
   parallel::Groups groups_;
   std::vector<model::Parameter> parameters_;
-  std::vector<int64_t> offsets_ = {0};
+  std::shared_ptr<model::FullySharded> sharded_;
+  std::vector<Place> places_;  // One for each parameter.
   int64_t decaying_values_ = 0;
   Tensor weights_, gradients_;
   std::vector<Bucket> buckets_;  // In the order in which the backward pass completes them.
+  std::vector<Bucket> shards_;   // One for each of the trained flat buffers that are fully sharded.
   std::vector<parallel::Group::Wait> waits_;
 };
 

@@ -15,8 +15,6 @@
 namespace graft::workflows {
 namespace {
 
-constexpr int kOldestGpu = 80;  // bf16 and flash attention start there.
-
 at::ScalarType type_of(const std::string& precision) {
   using enum PrecisionTraits::Operands;
   const PrecisionTraits::Operands operands = precision_named(precision).operands;
@@ -46,7 +44,7 @@ std::string why_no_gpu() {
   const std::vector<ops::cuda::Gpu> gpus = ops::cuda::gpus();
   if (gpus.empty()) return "no NVIDIA GPU was found (check nvidia-smi and CUDA_VISIBLE_DEVICES)";
   return fmt::format("the {} is sm_{}, and the kernels need sm_{} or newer", gpus[0].name, gpus[0].capability,
-                     kOldestGpu);
+                     ops::cuda::Gpu::kOldest);
 }
 
 std::unique_ptr<ops::Backend> start_gpu(Compute& compute) {
@@ -55,8 +53,11 @@ std::unique_ptr<ops::Backend> start_gpu(Compute& compute) {
                      spell("device", "cuda"));
   if (!Compute::has_gpu())
     throw InputError("{}: {}; use {}", spell("device", "cuda"), why_no_gpu(), spell("device", "cpu"));
-  if (compute.precision == "auto") compute.precision = "bf16";
   const at::Device gpu = ops::cuda::select_gpu(compute.local_rank);
+  const ops::cuda::Gpu model = ops::cuda::gpus().at(compute.local_rank);
+  if (compute.precision == "auto") compute.precision = model.has_bf16() ? "bf16" : "fp16";
+  if (type_of(compute.precision) == at::kBFloat16 && !model.has_bf16())
+    throw InputError("{}: the {} has no bf16; use fp16 or fp32", spell("precision", compute.precision), model.name);
   if (compute.kernels == "fused") return ops::cuda::make_backend(gpu, type_of(compute.precision));
   return std::make_unique<ops::Backend>(at::device(gpu).dtype(type_of(compute.precision)));
 }
@@ -68,9 +69,7 @@ int64_t cache_budget(const ops::Backend& backend) {
   return std::min(usable_memory() - resident_memory(), address_space_left().value_or(INT64_MAX)) / 2;
 }
 
-int64_t Compute::gpu_count() {
-  return std::ranges::count_if(ops::cuda::gpus(), [](const auto& gpu) { return gpu.capability >= kOldestGpu; });
-}
+int64_t Compute::gpu_count() { return std::ranges::count_if(ops::cuda::gpus(), &ops::cuda::Gpu::is_supported); }
 
 void Compute::declare(Options& options) {
   options.insert(
@@ -87,7 +86,8 @@ void Compute::declare(Options& options) {
         .choices = {"fused", "reference"}},
        {.name = "precision",
         .target = &precision,
-        .help = "The arithmetic of matrix products. auto is bf16 on a GPU. On a CPU it is fp32, except that train "
+        .help = "The arithmetic of matrix products. auto is bf16 on a GPU, or fp16 on one without it. On a CPU it is "
+                "fp32, except that train "
                 "takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is "
                 "faster",
         .choices = precision_choices()}});

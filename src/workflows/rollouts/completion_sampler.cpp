@@ -7,17 +7,18 @@ namespace graft::workflows {
 // The first rank of a tensor-parallel group schedules and samples, and returns the replies. The others only follow it.
 std::vector<infer::Reply> CompletionSampler::generate(const train::Trainer& trainer,
                                                       std::vector<infer::Request> requests) {
-  if (requests.empty()) return {};
   const parallel::Group& group = trainer.groups().tensor;
   if (!model_) model_.emplace(trainer.backend(), group);
   model_->use_weights(trainer.decoder(), trainer.adapter());
-  if (group.rank() > 0) {
-    infer::reserve_cache(*model_, requests, settings_.cache_bytes);
+  std::vector<infer::Reply> replies;
+  if (group.rank() == 0) {
+    replies = infer::generate(*model_, std::move(requests), settings_.cache_bytes);
+    model_->dismiss_followers();
+  } else {
+    if (!requests.empty()) infer::reserve_cache(*model_, requests, settings_.cache_bytes);
     model_->follow();
-    return {};
   }
-  std::vector<infer::Reply> replies = infer::generate(*model_, std::move(requests), settings_.cache_bytes);
-  model_->dismiss_followers();
+  model_->accompany_other_ranks();
   return replies;
 }
 

@@ -34,7 +34,10 @@ int64_t peak_memory_of(at::Device device) {
 std::vector<model::Parameter> load_onto_device(Plan& plan, parallel::Groups groups) {
   ModelToTrain& model = plan.model;
   model::make_ready(model.decoder, model.adapter, *plan.backend, groups.tensor,
-                    {.quantized = model.quantized, .all_train = !model.peft, .prepared = plan.memory.prepares_weights});
+                    {.quantized = model.quantized,
+                     .all_train = !model.peft,
+                     .prepared = plan.memory.prepares_weights,
+                     .shards_over = plan.shards_over(groups)});
   std::vector<model::Parameter> parameters =
       model.peft ? model::trained_parameters(model.decoder, model.adapter) : model.decoder.parameters();
   for (model::Parameter& parameter : parameters) parameter.decays |= plan.spec.decays_all;
@@ -46,7 +49,7 @@ std::shared_ptr<const train::Objective> start_objective(Plan& plan, parallel::Gr
   train::FrozenModel frozen;
   if (std::optional<ModelToConsult>& consulted = plan.consulted; consulted && consulted->decoder) {
     model::make_ready(*consulted->decoder, consulted->adapter, *plan.backend, groups.tensor,
-                      {.quantized = consulted->quantized});
+                      {.quantized = consulted->quantized, .shards_over = plan.shards_over(groups)});
     frozen = {&*consulted->decoder, consulted->adapter};
   } else if (consulted) {
     frozen = {&plan.model.decoder, plan.model.adapter};

@@ -31,11 +31,20 @@ train::Workload completed(train::Workload workload, const Plan& plan, parallel::
   workload.half_precision = workload.on_gpu ? spec.compute.is_half() : spec.compute.imitates_half;
   workload.threads = static_cast<int>(max_over_ranks(spec.compute.thread_count(), groups.all));
   workload.tensor_ranks = groups.tensor.size();
-  workload.optimizer_ranks = plan.trainer.shards_optimizer ? groups.data.size() : 1;
+  workload.data_ranks = groups.data.size();
+  workload.shards_optimizer = plan.trainer.shards_optimizer;
+  workload.fully_sharded = plan.shards_over(groups) != nullptr;
   workload.batches_at_once = plan.trainer.overlap.batches ? 2 : 1;
   workload.step_tokens /= groups.data.size() * workload.batches_at_once;
   workload.process_bytes += max_over_ranks(resident_memory(), groups.all);
   return workload;
+}
+
+// NCCL takes its buffers when it connects, outside LibTorch's allocator. So it connects before the free memory is
+// measured, and the allocator's cache must then leave some room for the libraries.
+void reserve_gpu_memory(at::Device gpu, parallel::Groups groups) {
+  for (const parallel::Group* group : {&groups.tensor, &groups.data}) group->all_reduce(at::zeros({1}, gpu));
+  ops::cuda::limit_allocator(gpu);
 }
 
 int64_t available_memory(at::Device device, const parallel::Launch& launch) {
@@ -48,13 +57,15 @@ void plan_memory(Plan& plan, const Host& host, const MemoryRequest& request) {
   const parallel::Groups groups = host.groups;
   malloc_trim(0);  // The tokenizer and the readers' buffers have been freed, and must not count as resident.
   const train::Workload workload = completed(request.workload, plan, groups);
+  if (plan.backend->device().is_cuda()) reserve_gpu_memory(plan.backend->device(), groups);
   const int64_t own_budget =
       request.budget_bytes ? *request.budget_bytes : available_memory(plan.backend->device(), host.launch);
   plan.memory_budget = min_over_ranks(own_budget, groups.all);
 
   // A resumed run keeps its plan, and so its rounding, unless the layout has changed.
-  Json layout = {groups.all.size(), groups.tensor.size(), workload.optimizer_ranks, workload.batches_at_once};
+  Json layout = {groups.all.size(), groups.tensor.size(), workload.optimizer_ranks(), workload.batches_at_once};
   if (workload.on_gpu) layout.push_back("gpu");
+  if (workload.fully_sharded) layout.push_back("fully sharded");
   train::FixedChoices fixed{request.micro_batch_tokens, plan.spec.recompute_blocks};
   const std::optional<train::Checkpoint>& checkpoint = plan.start.checkpoint;
   if (const Json earlier = checkpoint ? checkpoint->state.at("run").at("plan") : Json::object();

@@ -77,6 +77,11 @@ struct Plan {
   // plan_memory sets these two.
   train::MemoryPlan memory;
   int64_t memory_budget = 0;
+
+  // The ranks that divide the weights among them, or null if each has them whole.
+  const parallel::Group* shards_over(parallel::Groups groups) const {
+    return spec.fully_sharded && groups.data.size() > 1 ? &groups.data : nullptr;
+  }
 };
 
 }  // namespace graft::workflows

@@ -34,6 +34,9 @@ void RunSpec::declare_recorded(Options& options) {
        .choices = {"none", "batch", "weight", "hybrid"}, .affects_result = false},
       {.name = "use-distributed-optimizer", .target = &use_distributed_optimizer,
        .help = "Shard the optimiser's state over the data-parallel ranks", .affects_result = false},
+      {.name = "fully-sharded", .target = &fully_sharded,
+       .help = "Shard the weights, their gradients and the optimiser's state over the data-parallel ranks",
+       .affects_result = false},
 
       {.name = "max-memory", .target = &max_memory,
        .help = "Each rank's budget, such as 2.5GiB (default: its share of the machine's memory, or its GPU's)",

@@ -26,6 +26,7 @@ struct RunSpec {
   int64_t tensor_parallel_size = 1;
   std::string overlap = "none";
   bool use_distributed_optimizer = false;
+  bool fully_sharded = false;
 
   std::string max_memory;
   std::optional<int64_t> recompute_blocks;

@@ -53,13 +53,15 @@ Report describe_plan(const Plan& plan, parallel::Groups groups) {
                              memory.trained_parameters, counted(memory.micro_batch_tokens, "token"),
                              memory.recomputed_blocks, counted(plan.model.decoder.config.blocks, "block"));
   if (groups.all.size() > 1) {
-    report.text += fmt::format("ranks:   {}: tensor parallel {} (overlap {}), data parallel {}; below, for each\n",
-                               groups.all.size(), groups.tensor.size(), plan.spec.overlap, groups.data.size());
+    report.text += fmt::format("ranks:   {}: tensor parallel {} (overlap {}), data parallel {}{}; below, for each\n",
+                               groups.all.size(), groups.tensor.size(), plan.spec.overlap, groups.data.size(),
+                               plan.shards_over(groups) != nullptr ? " (fully sharded)" : "");
   }
   report.text += fmt::format(
-      "memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, {}program {})\n",
+      "memory:  {} at the peak, of {} (frozen {}, trained {}, activations {}, {}{}program {})\n",
       format_bytes(memory.peak_bytes()), format_bytes(plan.memory_budget), format_bytes(memory.frozen_bytes),
       format_bytes(memory.trained_bytes), format_bytes(memory.activation_bytes),
+      memory.gathered_bytes > 0 ? fmt::format("gathered {}, ", format_bytes(memory.gathered_bytes)) : "",
       memory.cache_bytes > 0 ? fmt::format("rollouts {}, ", format_bytes(memory.cache_bytes)) : "",
       format_bytes(memory.program_bytes));
   report.text +=

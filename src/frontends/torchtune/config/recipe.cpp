@@ -309,6 +309,8 @@ void read_machine(Section& root, Recipe& recipe) {
   recipe.fp32 = root.choice("dtype", {"bf16", "fp32"}) == "fp32";
   if (recipe.kind.full && recipe.kind.distributed)
     recipe.tensor_parallel_size = root.count("tensor_parallel_dim", 1, 65535).value_or(1);
+  // With a data_parallel_shard_dim of 1, torchtune's ranks only replicate the model.
+  recipe.fully_sharded = recipe.kind.distributed && root.count("data_parallel_shard_dim", -1).value_or(-1) != 1;
   root.only("context_parallel_dim", 1);
   root.only("resize_token_embeddings", false);
   root.only("enable_fp8_training", false);

@@ -92,6 +92,7 @@ struct Recipe {
   bool wants_gpu = false;
   bool fp32 = false;
   int64_t tensor_parallel_size = 1;
+  bool fully_sharded = false;
 
   fs::path output_dir;
   fs::path epochs_dir;  // checkpointer.output_dir
