@@ -497,6 +497,42 @@ TEST(GpuMemoryPlan, TakesLargeBatchesAndGivesThemUpBeforeRefusing) {
   EXPECT_THAT([&] { plan_memory(decoder, {}, workload, 12 * kGiB, {}); }, testing::refused_with("--method qlora"));
 }
 
+// It prints the figures of the cost model in docs/parallel.md.
+TEST(GpuMemoryPlan, FullShardingFitsLlamasOnGpusOf80GB) {
+  constexpr int64_t kGiB = 1 << 30;
+  const auto plan = [](int64_t hidden, int64_t blocks, bool full, int64_t gpus, bool fully_sharded = true) {
+    const model::Decoder decoder = blank_decoder({{"model_type", "llama"},
+                                                  {"vocab_size", 128256},
+                                                  {"hidden_size", hidden},
+                                                  {"intermediate_size", hidden * 7 / 2},
+                                                  {"num_hidden_layers", blocks},
+                                                  {"num_attention_heads", hidden / 128},
+                                                  {"num_key_value_heads", 8}});
+    const Workload workload{.full = full,
+                            .half_precision = true,
+                            .on_gpu = true,
+                            .data_ranks = gpus,
+                            .fully_sharded = fully_sharded,
+                            .longest_row = 2048,
+                            .step_tokens = 16384};
+    const MemoryPlan planned = plan_memory(decoder, {}, workload, 78 * kGiB, {.micro_batch_tokens = 8192});
+    fmt::print("{} blocks, {}, {} GPUs: state {:.1f} GiB, gathered {:.1f}, peak {:.1f}, recomputing {}\n", blocks,
+               full ? "full" : "LoRA", gpus, static_cast<double>(planned.frozen_bytes + planned.trained_bytes) / kGiB,
+               static_cast<double>(planned.gathered_bytes) / kGiB, static_cast<double>(planned.peak_bytes()) / kGiB,
+               planned.recomputed_blocks);
+    return static_cast<double>(planned.frozen_bytes + planned.trained_bytes);
+  };
+  for (const int64_t gpus : {8, 64}) {
+    const auto share = static_cast<double>(gpus);
+    EXPECT_NEAR(plan(4096, 32, true, gpus) * share / 8.03e9, 16, 0.1);
+    EXPECT_NEAR(plan(4096, 32, false, gpus) * share / 8.03e9, 2, 0.1);
+    EXPECT_NEAR(plan(8192, 80, false, gpus) * share / 70.55e9, 2, 0.1);
+  }
+  EXPECT_NEAR(plan(8192, 80, true, 64) * 64 / 70.55e9, 16, 0.1);
+  EXPECT_THAT([&] { plan(8192, 80, true, 8); }, testing::refused_with("--method qlora"));
+  EXPECT_THAT([&] { plan(4096, 32, true, 8, /*fully_sharded=*/false); }, testing::refused_with("--fully-sharded"));
+}
+
 TEST(GpuMemoryPlan, CountsTheScoresOfAttentionThatFlashLacks) {
   const auto activation_bytes = [](const Json& changes) {
     Json config = gpt();
