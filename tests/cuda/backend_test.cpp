@@ -166,27 +166,31 @@ class ReplayedRanks : public parallel::Group {
   mutable std::map<size_t, std::array<Tensor, 2>> calls_;
 };
 
+// Without a cap, the first shard is padded over the second's first labels.
 TEST_P(CudaKernels, RanksThatShareTheVocabularyGetTheWholeLoss) {
   const Tensor x = activations({5, 16});
   const Tensor head = activations({75, 16}) * 0.25;
-  const Tensor labels = on_device(at::tensor({0, 39, 40, 74, 7}, at::kLong));
-  const Tensor whole = x.to(at::kFloat).clone().requires_grad_();
-  const Tensor expected = reference.head_loss(whole, Weight::of(head), labels, {.cap = 3}).sum;
-  expected.backward();
+  const Tensor labels = on_device(at::tensor({0, 37, 38, 74, 7}, at::kLong));
+  for (const double cap : {0.0, 3.0}) {
+    const Tensor whole = x.to(at::kFloat).clone().requires_grad_();
+    const Tensor expected = reference.head_loss(whole, Weight::of(head), labels, {.cap = cap}).sum;
+    expected.backward();
 
-  ReplayedRanks ranks;
-  std::array<Tensor, 2> losses, inputs;
-  for (size_t turn = 0; turn < 6; ++turn) {
-    const size_t rank = turn % 2;
-    const auto first = static_cast<int64_t>(40 * rank);
-    ranks.start(rank);
-    inputs[rank] = x.clone().requires_grad_();
-    losses[rank] =
-        backend.head_loss(inputs[rank], Weight::of(head.slice(0, first, first + 40)), labels - first, {3, &ranks}).sum;
-    losses[rank].backward();
+    ReplayedRanks ranks;
+    std::array<Tensor, 2> losses, inputs;
+    for (size_t turn = 0; turn < 6; ++turn) {
+      const size_t rank = turn % 2;
+      const auto first = static_cast<int64_t>(38 * rank);
+      ranks.start(rank);
+      inputs[rank] = x.clone().requires_grad_();
+      losses[rank] =
+          backend.head_loss(inputs[rank], Weight::of(head.slice(0, first, first + 38)), labels - first, {cap, &ranks})
+              .sum;
+      losses[rank].backward();
+    }
+    for (const Tensor& loss : losses) EXPECT_TRUE(agree(loss, expected));
+    EXPECT_TRUE(agree(inputs[0].grad() + inputs[1].grad(), whole.grad()));
   }
-  for (const Tensor& loss : losses) EXPECT_TRUE(agree(loss, expected));
-  EXPECT_TRUE(agree(inputs[0].grad() + inputs[1].grad(), whole.grad()));
 }
 
 // Most of these probabilities are below fp16's smallest number, and the scale is above its largest.

@@ -146,8 +146,14 @@ def test_dora_and_the_tables_are_served_on_a_quantised_file(graft, tmp_path, row
 
 @pytest.mark.parametrize(
     "options",
-    [{"method": "qlora"}, {"nproc": 2, "tensor_parallel_size": 2}, {"nproc": 2}, {"kernels": "reference"}],
-    ids=["qlora", "tensor-parallel", "data-parallel", "reference"],
+    [
+        {"method": "qlora"},
+        {"nproc": 2, "tensor_parallel_size": 2},
+        {"nproc": 2},
+        {"nproc": 3, "fully_sharded": True},
+        {"kernels": "reference"},
+    ],
+    ids=["qlora", "tensor-parallel", "data-parallel", "fully-sharded", "reference"],
 )
 def test_packed_weights_train_as_their_values_do(graft, tmp_path, wide, rows_file, options):
     file = quantize(wide, "Q8_0")

@@ -74,6 +74,7 @@ def test_shards_and_integer_precisions(graft, tmp_path, model, rows_file):
 
     exact = losses("exact", precision="fp32")
     assert losses("shards", precision="fp32", nproc=2, tensor_parallel_size=2) == pytest.approx(exact, rel=1e-4)
+    assert losses("parts", precision="fp32", nproc=3, fully_sharded=True) == pytest.approx(exact, rel=1e-4)
     assert losses("int8", precision="int8") == pytest.approx(exact, rel=3e-2)
 
 

@@ -51,7 +51,8 @@ def test_fp4_stays_fp4_in_shards_and_in_every_backend(graft, tmp_path, rows_file
     original = make_model(tmp_path / "original", "llama", intermediate_size=128)
     model = quantized(original, tmp_path / "model", bnb_4bit_quant_type="fp4")
     expected = mean_loss(load_model(model), make_rows(7)).item()
-    for number, options in enumerate([{"kernels": "reference"}, {"nproc": 2, "tensor_parallel_size": 2}]):
+    layouts = [{"nproc": 2, "tensor_parallel_size": 2}, {"nproc": 3, "fully_sharded": True}]
+    for number, options in enumerate([{"kernels": "reference"}, *layouts]):
         options |= {"max_steps": 1, "batch_size": 7, "precision": "fp32", "threads": 1}
         run = graft.json("train", model=model, data=rows_file, output=tmp_path / str(number), **options)
         assert run["loss"] == pytest.approx(expected, abs=1e-4)

@@ -367,6 +367,20 @@ TEST(Device, MoreRowsTakeNoMoreLaunchesInAScan) {
   EXPECT_EQ(launches(9), launches(2));
 }
 
+TEST(Device, MoreSequencesTakeNoMoreLaunchesInLatentAttention) {
+  const ops::cuda::CudaBackend backend = kernels_on_meta();
+  const auto launches = [&](int64_t sequences) {
+    ops::Attention attention{.heads = {4, 1, 576}, .values_are_keys = true};
+    for (int64_t i = 0; i < sequences; ++i) attention.segments.push_back({i, 1, i, i});
+    const Tensor indices = at::empty({sequences}, on_meta().dtype(at::kLong));
+    const Tensor cache = at::empty({sequences * kernels::kPageTokens, 576}, on_meta());
+    const testing::StrictMetaDevice strict;
+    backend.paged_attention(cache.new_empty({sequences, 5 * 576}), attention, cache, {indices, indices});
+    return strict.launches();
+  };
+  EXPECT_EQ(launches(9), launches(2));
+}
+
 // Compares AdamW's running means of the gradients, since some of these losses start at a constant or at zero.
 void expect_to_err_as_the_reference_does(const Json& config, const std::string& method) {
   const auto gradients = [&](const ops::Backend& backend) {

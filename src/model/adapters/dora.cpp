@@ -27,15 +27,16 @@ void refresh_dora(Adapter& adapter, const Decoder& decoder, const ops::Backend& 
   const parallel::Group alone;
   Decoder modules = decoder;  // It shares the tensors.
   UnitWalk walk(decoder, UnitWalk::Route::kForward);
-  for (size_t unit = 0; unit <= head_unit(decoder); ++unit) {
+  for (size_t index = 0; index <= head_unit(decoder); ++index) {
     walk.next();
-    for (const Projection* projection : Unit(modules, unit).projections) {
+    const Unit unit(modules, index);
+    for (const Projection* projection : unit.projections) {
       const auto found = adapter.low_ranks.find(projection->name);
       if (found == adapter.low_ranks.end() || !found->second.dora) continue;
-      // A table that has a low-rank update has no partition.
-      const bool is_row_parallel = projection->partition.kind == Partition::Kind::kRow;
+      // Tensor parallelism never shards a table that has a low-rank update.
+      const bool is_row_parallel = !unit.has_tables() && projection->partition.kind == Partition::Kind::kRow;
       refresh_row_lengths(found->second, modules.table_under(*projection, adapter).weight, backend,
-                          is_row_parallel && projection->partition.ranks > 1 ? group : alone);
+                          is_row_parallel ? group : alone);
     }
   }
 }

@@ -21,6 +21,7 @@ inline size_t head_unit(const Decoder& decoder) { return decoder.stages.size() +
 // The modules of a unit. The final norm and the stages' own norms are in none.
 struct Unit {
   Unit(Decoder& decoder, size_t index);
+  bool has_tables() const { return of_mixer.linears.empty(); }  // Its projections are embeddings, or the head.
 
   std::vector<Projection*> projections;
   Modules of_mixer;  // It is empty for the embedding and the head.

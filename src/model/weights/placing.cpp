@@ -115,7 +115,7 @@ void shard_fully(Decoder& decoder, size_t index, const Adapter& adapter, bool al
   for (Projection* each : unit.projections) {
     ops::Weight& weight = each->weight;
     if (!weight.values.defined() || is_replaced(*each, adapter)) continue;
-    (unit.of_mixer.linears.empty() ? tables : matrices)
+    (unit.has_tables() ? tables : matrices)
         .push_back({.tensor = &weight.values, .split = each->partition.of_weight(weight.transposed)});
     if (weight.scales.defined()) scales.push_back(&weight.scales);
   }

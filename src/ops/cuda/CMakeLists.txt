@@ -1,6 +1,6 @@
 graft_library(graft_cuda_backend
-  SOURCES adapters.cpp attention.cpp backend.cpp checks.cpp experts.cpp head_loss.cpp linear.cpp platform.cpp
-          rowwise.cpp trials.cpp
+  SOURCES adapters.cpp attention.cpp backend.cpp batched_decoding.cpp checks.cpp experts.cpp head_loss.cpp linear.cpp
+          platform.cpp rowwise.cpp trials.cpp
   PUBLIC graft_core)
 graft_library(graft_cuda_emulation SOURCES emulation.cpp PUBLIC graft_cuda_backend PRIVATE graft_emulated_kernels)
 set_target_properties(graft_cuda_backend graft_cuda_emulation PROPERTIES EXCLUDE_FROM_ALL ON)

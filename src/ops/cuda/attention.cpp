@@ -160,9 +160,9 @@ void CudaBackend::attend_to_prompts(const Tensor& qkv, const Attention& attentio
 Tensor CudaBackend::paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
                                     const Pages& pages) const {
   const Heads& heads = attention.heads;
-  if (!has(Operation::kPagedAttention) || heads.size > gpu::DecodeAttention::kLargestHead ||
-      attention.sinks.defined() || attention.values_are_keys)
-    return Backend::paged_attention(qkv, attention, cache, pages);
+  if (!has(Operation::kPagedAttention)) return Backend::paged_attention(qkv, attention, cache, pages);
+  if (heads.size > gpu::DecodeAttention::kLargestHead || attention.sinks.defined() || attention.values_are_keys)
+    return batched_paged_attention(qkv, attention, cache, pages);
   const Tensor in = plain(qkv);
   cache.index_copy_(0, pages.rows, in.slice(1, heads.query_width()));
 

@@ -34,7 +34,7 @@ inline constexpr size_t kOperations = static_cast<size_t>(Operation::kAdapters) 
 
 // The limit on the size of a temporary buffer.
 struct Scratch {
-  int64_t logit_bytes = int64_t{1} << 30;  // The memory plan assumes this limit.
+  int64_t bytes = int64_t{1} << 30;  // The memory plan assumes this limit.
 };
 
 // This class includes no CUDA header, so the same code runs over the emulated grid. No method waits for the device,
@@ -113,6 +113,8 @@ class CudaBackend : public CheckedBackend {
   bool flash_takes(const Tensor& qkv, const Attention& attention) const;
   bool flash_trains(const Tensor& qkv, const Attention& attention) const;
   Attended attend(const Tensor& qkv, const Attention& attention) const;
+  Tensor batched_paged_attention(const Tensor& qkv, const Attention& attention, const Tensor& cache,
+                                 const Pages& pages) const;
   void attend_to_prompts(const Tensor& qkv, const Attention& attention, const Tensor& cache, const Tensor& table,
                          const Tensor& out) const;
 

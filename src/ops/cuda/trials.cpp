@@ -274,6 +274,11 @@ Tensors try_paged_attention(Trial& trial) {
   const bool long_rows = trial.variant(3);
   Attention attention = draw_attention(trial, trial.width(long_rows ? 8 : 248));
   attention.cap = trial.variant(2) ? 2 : 0;
+  // One trial in eight has sinks, and another has latent attention's keys. Those take the batched path.
+  if (trial.variant(0) && trial.variant(2)) {
+    attention.values_are_keys = trial.variant(3);
+    if (!attention.values_are_keys) attention.sinks = trial.values({attention.heads.query}, 1, 2);
+  }
   const std::array<std::pair<int64_t, int64_t>, 4> earlier_and_own = {
       {{trial.number(130, 160) * (long_rows ? 16 : 1), 1},
        {trial.count(40), trial.count(16)},
@@ -286,7 +291,7 @@ Tensors try_paged_attention(Trial& trial) {
   }
   const Tensor table = trial.shuffled(pages);
   const Tensor rows = (table.unsqueeze(1) * kPageTokens + at::arange(kPageTokens)).flatten().to(trial.backend.device());
-  const int64_t width = 2 * attention.heads.key_width();
+  const int64_t width = (attention.values_are_keys ? 1 : 2) * attention.heads.key_width();
   const Tensor cache = trial.activations({pages * kPageTokens, width}).fill_(NAN);
   Tensors own_rows;
   for (const Segment& segment : attention.segments) {
@@ -294,7 +299,7 @@ Tensors try_paged_attention(Trial& trial) {
     cache.index_copy_(0, held.narrow(0, 0, segment.earlier_length), trial.activations({segment.earlier_length, width}));
     own_rows.push_back(held.narrow(0, segment.earlier_length, segment.length));
   }
-  const Tensor qkv = trial.activations({tokens, attention.heads.packed_width()});
+  const Tensor qkv = trial.activations({tokens, attention.heads.query_width() + width});
   const Tensor out = trial.backend.paged_attention(qkv, attention, cache, {at::cat(own_rows), table.to(rows.device())});
   // The first token is compared separately, since it averages many values and so is far smaller than the others.
   Tensors results = out.split_with_sizes({1, tokens - 1});

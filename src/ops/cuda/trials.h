@@ -7,7 +7,7 @@
 namespace graft::ops::cuda {
 
 // This limit is so small that a trial's logits are computed in several pieces.
-inline constexpr Scratch kTrialScratch{.logit_bytes = 8192};
+inline constexpr Scratch kTrialScratch{.bytes = 8192};
 
 // The number of seeds tried at first use. Together they run both the vectorised and the scalar form of each kernel.
 inline constexpr uint64_t kQuickTrials = 4;
