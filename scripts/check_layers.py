@@ -28,6 +28,7 @@ LAYERS = (
     "model/layers",
     "model/mixers",
     "model/families",
+    "model/sharded",
     "model/adapters",
     "model/weights",
     "model/schedule",

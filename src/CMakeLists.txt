@@ -53,7 +53,7 @@ graft_library(graft_core
           model/adapters/sites.cpp model/adapters/starting.cpp model/weights/expert_stacks.cpp model/weights/identity.cpp
           model/weights/initialization.cpp model/weights/loading.cpp model/weights/placing.cpp
           model/weights/quantization.cpp model/weights/rounding.cpp model/weights/sharding.cpp model/weights/source.cpp
-          model/weights/fully_sharded.cpp model/weights/unit_walk.cpp
+          model/sharded/fully_sharded.cpp model/sharded/unit_walk.cpp
   SOURCES train/checkpoints.cpp train/evaluation.cpp train/loop.cpp train/step.cpp train/trainer.cpp train/verdict.cpp
           train/memory/estimate.cpp train/memory/plan.cpp train/objectives/load_balancing.cpp
           train/objectives/objective.cpp train/optim/flat_parameters.cpp train/optim/megatron_schedule.cpp

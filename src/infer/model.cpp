@@ -5,7 +5,7 @@
 
 #include "model/adapters/loading.h"
 #include "model/adapters/packing.h"
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 #include "model/weights/placing.h"
 #include "ops/collectives.h"
 #include "parallel/broadcast.h"

@@ -63,7 +63,7 @@ class ConnectedGroup final : public Group {
 
   // Returns the NCCL group. It connects at first use, which is safe because all members make the same calls in order.
   const Group& gpus(at::Device own) const {
-    if (!gpus_) gpus_ = connect_gpus(*this, own, [this](const std::string& fault) { watch_.abort(fault); });
+    if (!gpus_) gpus_ = connect_gpus(*this, own, [this](const std::string& fault) { watch_.stop_all(fault); });
     return *gpus_;
   }
 

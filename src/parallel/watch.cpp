@@ -105,7 +105,7 @@ bool Watch::fail() {
   return launch_.notices || first_failed_.value_or(launch_.rank) == launch_.rank;
 }
 
-void Watch::abort(const std::string& message) {
+void Watch::stop_all(const std::string& message) {
   const std::lock_guard lock(mutex_);
   stop(1, fmt::format("rank {}: {}", launch_.rank, message));
 }

@@ -38,7 +38,7 @@ class Watch {
   // fail.
   bool fail();
   // Stops all the ranks with this message, for a fault that another thread of this rank has noticed.
-  void abort(const std::string& message);
+  void stop_all(const std::string& message);
 
  private:
   struct Peer {

@@ -1,6 +1,6 @@
 #include "model/adapters/dora.h"
 
-#include "model/weights/unit_walk.h"
+#include "model/sharded/unit_walk.h"
 
 namespace graft::model {
 namespace {

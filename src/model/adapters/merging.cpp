@@ -6,7 +6,7 @@
 
 #include "formats/weights_file.h"
 #include "model/families/families.h"
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 
 namespace graft::model {
 namespace {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "model/adapters/sites.h"
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 
 namespace graft::model {
 namespace {

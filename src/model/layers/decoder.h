@@ -34,7 +34,7 @@ struct Decoder {
   // which are views of their files.
   formats::NamedTensors carried;
   at::ScalarType stored_type = at::kFloat;  // The type of the checkpoint's embedding, or bf16 if that is packed.
-  // If it is set, the matrices are divided among the data-parallel ranks: see weights/fully_sharded.h.
+  // If it is set, the matrices are divided among the data-parallel ranks: see sharded/fully_sharded.h.
   std::shared_ptr<FullySharded> fully_sharded;
 
   int64_t vocabulary_size(const Adapter& adapter) const { return config.vocabulary + adapter.new_tokens; }

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "model/schedule/stage_run.h"
-#include "model/weights/unit_walk.h"
+#include "model/sharded/unit_walk.h"
 
 namespace graft::model {
 namespace {

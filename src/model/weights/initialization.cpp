@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "model/random_matrices.h"
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 
 namespace graft::model {
 

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "formats/weights_file.h"
 #include "model/adapters/dora.h"
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 #include "model/weights/quantization.h"
 #include "model/weights/sharding.h"
 

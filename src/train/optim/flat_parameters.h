@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/safetensors.h"
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 
 namespace graft::train {
 

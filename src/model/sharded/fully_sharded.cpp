@@ -1,4 +1,4 @@
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 
 #include <set>
 

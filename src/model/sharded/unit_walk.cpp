@@ -1,4 +1,4 @@
-#include "model/weights/unit_walk.h"
+#include "model/sharded/unit_walk.h"
 
 namespace graft::model {
 namespace {

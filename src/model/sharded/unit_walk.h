@@ -1,7 +1,7 @@
 // The all-gathers and reduce-scatters of one pass over a fully sharded decoder.
 #pragma once
 
-#include "model/weights/fully_sharded.h"
+#include "model/sharded/fully_sharded.h"
 
 namespace graft::model {
 
