@@ -22,6 +22,7 @@ struct Rollouts {
   Metrics metrics;
   // Log-probabilities by Batch::number. They are kept here because several steps may train on the same rollouts.
   std::map<int64_t, Tensor> when_sampled, of_reference;
+  bool is_scored = false;  // The reference has run. On a rank that has no rows, that leaves no log-probabilities.
 };
 
 // A step's rows couldn't be made, as when a reward function fails. All ranks throw it together, and the weights are

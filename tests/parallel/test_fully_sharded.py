@@ -59,7 +59,8 @@ def test_families_and_adapter_features(graft, tmp_path, family, settings, option
     ],
 )
 def test_objectives_with_ranks_that_run_out_of_work(graft, tmp_path, objective, method, family, layout):
-    """Two rows a step leave one of three ranks with none, and rollouts end at different times."""
+    """Two rows a step leave one of three ranks with none, and rollouts end at different times. GRPO takes two
+    steps on each sample, and scores it with the reference only for the first."""
     shape = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 16} if method == "qlora" else {}
     model = make_chat_model(tmp_path / "model", family, **shape)
     options = STEPS | {"model": model, "method": method, "batch_size": 2, "max_steps": 4, "micro_batch_tokens": 1}
@@ -68,7 +69,7 @@ def test_objectives_with_ranks_that_run_out_of_work(graft, tmp_path, objective, 
     if objective.startswith("distill"):
         options["teacher"] = make_chat_model(tmp_path / "teacher", "qwen3")
     if objective == "grpo":
-        options |= {"reward": write_reward(tmp_path), "beta": 0.1, "num_generations": 3}
+        options |= {"reward": write_reward(tmp_path), "beta": 0.1, "num_generations": 3, "num_iterations": 2}
     if "completion" not in rows[0] and objective != "dpo":
         options["max_completion_length"] = 10
     if method == "dora":

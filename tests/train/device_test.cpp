@@ -560,6 +560,17 @@ TEST(GpuMemoryPlan, CountsTheScoresOfAttentionThatFlashLacks) {
   EXPECT_LT(activation_bytes(Json::object()), kScoreBytes);
   EXPECT_GT(activation_bytes({{"n_embd", 48}}), 2 * kScoreBytes);
   EXPECT_GT(activation_bytes({{"attn_pdrop", 0.1}}), 3 * kScoreBytes);
+
+  const model::Decoder with_sinks = blank_decoder(other_mixers().back());
+  for (const bool lacks_flash : {false, true}) {
+    const Workload workload{.half_precision = true,
+                            .on_gpu = true,
+                            .gpu_lacks_flash = lacks_flash,
+                            .longest_row = 1024,
+                            .step_tokens = 1024};
+    const int64_t bytes = plan_memory(with_sinks, {}, workload, int64_t{1} << 40, {1024, 0}).activation_bytes;
+    EXPECT_EQ(bytes > kScoreBytes, lacks_flash);
+  }
 }
 
 }  // namespace

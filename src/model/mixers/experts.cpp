@@ -82,9 +82,10 @@ ops::Activation Experts::finish(const Pass& pass, const Tensor& sum) const {
 Tensor Experts::product(const Pass& pass, const Adapter& adapter, Layer layer, const ops::Activation& x,
                         const Tensor& ends) const {
   ops::GroupedLinear grouped{ends};
-  // A CPU decodes with kernels of its own for few rows, and a GPU should unpack only the experts that have rows. An
-  // adapter from before transformers 5 has an update for each expert.
-  bool one_by_one = pass.is_decoding() && (x.value.is_cpu() || (experts_[0].*layer)().parts[0].weight.is_packed());
+  // A CPU decodes with kernels of its own for few rows, and a GPU should convert only the weights of experts that have
+  // rows. An adapter from before transformers 5 has an update for each expert.
+  const bool needs_conversion = (experts_[0].*layer)().parts[0].weight.values.dtype() != x.value.dtype();
+  bool one_by_one = pass.is_decoding() && (x.value.is_cpu() || needs_conversion);
   for (size_t index = 0; index < experts_.size() && !one_by_one; ++index) {
     std::vector<ops::Weight>& weights = grouped.weights.emplace_back();
     for (const Projection& part : (experts_[index].*layer)().parts) {

@@ -59,8 +59,8 @@ int64_t gpu_scratch_bytes(const model::Config& config, const Workload& workload,
     values += (workload.full ? 3 : 1) * largest_weight;
   if (workload.full || !workload.half_precision) values += config.vocabulary * config.hidden;
   int64_t bytes = values * value_bytes(workload);
-  const bool flash =
-      workload.half_precision && ops::flash_supports(heads.size, config.attention.score_cap, config.dropout.attention);
+  const bool flash = workload.half_precision && (config.attention.sinks.empty() || !workload.gpu_lacks_flash) &&
+                     ops::flash_supports(heads.size, config.attention.score_cap, config.dropout.attention);
   if (!flash) {
     // The reference implementation stores its scores and weights, and Q, K and V for every query head. Its dropout
     // hashes are int64.

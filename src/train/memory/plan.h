@@ -15,8 +15,9 @@ struct Workload {
   bool pretraining = false;  // A refusal then suggests other options.
   bool keeps_best = false;
   bool reference_kernels = false;
-  bool half_precision = false;                 // On a CPU, this is set only if it is imitated by rounding.
-  bool on_gpu = false;                         // The plan is then for its memory.
+  bool half_precision = false;  // On a CPU, this is set only if it is imitated by rounding.
+  bool on_gpu = false;          // The plan is then for its memory.
+  bool gpu_lacks_flash = false;
   ops::Backend::PreparedBytes prepared_bytes;  // Zeros if frozen weights must stay as they are stored.
   int threads = 1;
   int64_t tensor_ranks = 1;

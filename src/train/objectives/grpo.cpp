@@ -45,7 +45,7 @@ class Grpo final : public Objective {
 
   StepLoss begin_step(const Step& step, const model::Schedule& schedule) const override {
     const std::shared_ptr<Rollouts>& rollouts = step.rollouts();
-    if (settings_.beta > 0 && rollouts->of_reference.empty()) {
+    if (settings_.beta > 0 && !std::exchange(rollouts->is_scored, true)) {
       step.score(reference_.beside(schedule), reference_.adapter, [&](const model::Batch& batch, const Tensor& values) {
         rollouts->of_reference[batch.number] = values.to(at::kDouble);
       });

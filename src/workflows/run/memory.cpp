@@ -27,7 +27,9 @@ train::Workload completed(train::Workload workload, const Plan& plan, parallel::
   // Frozen weights aren't repacked for the kernels if they are in NF4, which the user chose to save memory, or under
   // `tune`, which needs the stored weights to merge them at each epoch's end.
   if (model.peft && !model.quantized && !spec.state_only) workload.prepared_bytes = plan.backend->prepared_bytes();
-  workload.on_gpu |= plan.backend->device().is_cuda();
+  const at::Device device = plan.backend->device();
+  workload.on_gpu |= device.is_cuda();
+  workload.gpu_lacks_flash = device.is_cuda() && !ops::cuda::gpus().at(device.index()).has_bf16();
   workload.half_precision = workload.on_gpu ? spec.compute.is_half() : spec.compute.imitates_half;
   workload.threads = static_cast<int>(max_over_ranks(spec.compute.thread_count(), groups.all));
   workload.tensor_ranks = groups.tensor.size();
