@@ -8,7 +8,7 @@ import pytest
 import torch
 from harness import make_adapter, make_model, make_rows, read_metrics, write_rows
 from layouts import SHARDED, STEPS, assert_same_run, weights
-from objective_harness import make_answers, make_chat_model, make_pairs, make_prompts, write_reward
+from objective_harness import make_answers, make_chat_model, make_labelled, make_pairs, make_prompts, write_reward
 from ranks import Jobs, is_gone, until
 from tiny_configs import GEMMA4_EXPERTS
 
@@ -52,6 +52,9 @@ def test_families_and_adapter_features(graft, tmp_path, family, settings, option
     [
         ("dpo", "full", "llama"),
         ("dpo", "dora", "qwen3"),
+        ("kto", "lora", "llama"),
+        ("orpo", "full", "qwen3"),
+        ("simpo", "lora", "llama"),
         ("distill", "full", "llama"),
         ("distill-own-samples", "qlora", "llama"),
         ("grpo", "full", "qwen3"),
@@ -65,12 +68,13 @@ def test_objectives_with_ranks_that_run_out_of_work(graft, tmp_path, objective, 
     model = make_chat_model(tmp_path / "model", family, **shape)
     options = STEPS | {"model": model, "method": method, "batch_size": 2, "max_steps": 4, "micro_batch_tokens": 1}
     options |= {"objective": objective.split("-")[0], "lr": 1e-3}
-    rows = {"dpo": make_pairs, "distill": make_answers}.get(objective, make_prompts)(10)
+    makers = {"kto": make_labelled, "distill": make_answers, "distill-own-samples": make_prompts, "grpo": make_prompts}
+    rows = makers.get(objective, make_pairs)(10)
     if objective.startswith("distill"):
         options["teacher"] = make_chat_model(tmp_path / "teacher", "qwen3")
     if objective == "grpo":
         options |= {"reward": write_reward(tmp_path), "beta": 0.1, "num_generations": 3, "num_iterations": 2}
-    if "completion" not in rows[0] and objective != "dpo":
+    if makers.get(objective) is make_prompts:
         options["max_completion_length"] = 10
     if method == "dora":
         options["init_adapter"] = make_adapter(tmp_path / "start", model, use_dora=True)
