@@ -2,7 +2,6 @@
 // rounded once.
 #include "ops/backend.h"
 
-#include <ATen/ops/block_diag.h>
 #include <ATen/ops/bucketize.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/cross_entropy_loss.h>
@@ -58,20 +57,6 @@ std::string Backend::description() const {
 Tensor Backend::upload(const Tensor& tensor) const { return ops::upload(tensor, device()); }
 
 Tensor Backend::scratch(int64_t bytes) const { return at::empty({bytes}, activations_.dtype(at::kByte)); }
-
-std::vector<JoinedFactors> Backend::join_factors(std::span<const std::vector<LinearPart>> layers) const {
-  std::vector<JoinedFactors> joined;
-  for (const std::vector<LinearPart>& parts : layers) {
-    std::vector<Tensor> as, bs;
-    for (const LinearPart& part : parts) {
-      if (part.a.defined()) as.push_back(data_of(part.a).to(activations_));
-      const Tensor b = part.a.defined() ? data_of(part.b) * part.scale : at::empty({part.weight.out, 0}, activations_);
-      bs.push_back(b.to(activations_));
-    }
-    joined.push_back({at::cat(as), at::block_diag(bs)});
-  }
-  return joined;
-}
 
 Tensor Backend::linear(const Activation& x, const std::vector<LinearPart>& parts) const {
   std::vector<Tensor> outputs;

@@ -251,7 +251,9 @@ class Backend {
   virtual Tensor scratch(int64_t bytes) const;
   // Whether `linear` is faster with LinearPart::joined. If it is, join_factors makes that for each of some layers.
   virtual bool joins_factors() const { return false; }
-  virtual std::vector<JoinedFactors> join_factors(std::span<const std::vector<LinearPart>> layers) const;
+  virtual std::vector<JoinedFactors> join_factors(std::span<const std::vector<LinearPart>> /*layers*/) const {
+    return {};
+  }
 
   // The bytes that each value of a frozen weight takes once it is prepared. Zeros if the backend prepares none.
   struct PreparedBytes {

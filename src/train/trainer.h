@@ -47,9 +47,8 @@ class Trainer {
           const ops::Backend& backend, parallel::Groups groups, TrainerSettings settings);
 
   Step prepare(StepRows rows) const;
-  // Never waits for the device. `update` has the step's rate, decay and number. A `clip`
-  // of 0 turns clipping off. With a `loss_scale`, the backward pass starts from that times the step's loss, as fp16
-  // needs.
+  // Never waits for the device. `update` has the step's rate, decay and number. A `clip` of 0 turns clipping off. With
+  // a `loss_scale`, the backward pass starts from that times the step's loss, as fp16 needs.
   QueuedStep queue(const Step& step, const kernels::AdamWStep& update, double clip,
                    std::optional<double> loss_scale = {});
   StepReport step(const std::vector<model::Row>& rows, const kernels::AdamWStep& update, double clip) {

@@ -104,7 +104,7 @@ def test_the_plan_divides_the_weights_and_names_the_option(graft, tmp_path, rows
 def test_kills_during_gathers_and_saves_resume_to_the_same_bits(graft, tmp_path, tiny, rows_file, seed):
     """A tiny model's step is nearly all collectives. Every other kill waits for a checkpoint to be half written."""
     ranks, rng = 3, random.Random(seed)
-    options = STEPS | {"model": tiny("qwen3"), "data": rows_file, "max_steps": 60, "save_every": 3, "resume": True}
+    options = STEPS | {"model": tiny("qwen3"), "data": rows_file, "max_steps": 150, "save_every": 3, "resume": True}
     options |= {"method": ["full", "qdora", "lora"][seed], "hidden_dropout": 0.1, "fully_sharded": True, "threads": 1}
     graft("train", output=tmp_path / "whole", nproc=ranks, **options)
     run = tmp_path / "run"
@@ -131,5 +131,7 @@ def test_kills_during_gathers_and_saves_resume_to_the_same_bits(graft, tmp_path,
     assert all(torch.equal(tensor, expected[name]) for name, tensor in weights(run).items())
     losses = [[line["loss"] for line in read_metrics(each)] for each in (run, tmp_path / "whole")]
     assert losses[0] == losses[1]
-    files = [json.loads((each / "checkpoint-60" / "checkpoint.json").read_text()) for each in (run, tmp_path / "whole")]
+    files = [
+        json.loads((each / "checkpoint-150" / "checkpoint.json").read_text()) for each in (run, tmp_path / "whole")
+    ]
     assert files[0]["files"]["optimizer.safetensors"] == files[1]["files"]["optimizer.safetensors"]

@@ -16,8 +16,8 @@
 #include "support/meta_device.h"
 #include "support/tensors.h"
 #include "train/loop.h"
-#include "train/memory/plan.h"
 #include "train/objectives/objectives.h"
+#include "train/small_configs.h"
 
 namespace graft::train {
 namespace {
@@ -25,53 +25,7 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-constexpr int64_t kVocabulary = 96;
-
 at::TensorOptions on_meta() { return at::device(at::kMeta).dtype(at::kBFloat16); }
-
-Json qwen() {
-  return {
-      {"model_type", "qwen3"},      {"vocab_size", kVocabulary}, {"hidden_size", 64},        {"intermediate_size", 64},
-      {"num_hidden_layers", 2},     {"num_attention_heads", 4},  {"num_key_value_heads", 2}, {"head_dim", 16},
-      {"tie_word_embeddings", true}};
-}
-
-// It has biases, learned positions and, by default, dropout.
-Json gpt() {
-  return {{"model_type", "gpt2"}, {"vocab_size", kVocabulary}, {"n_embd", 64}, {"n_layer", 2},
-          {"n_head", 4},          {"n_positions", 32}};
-}
-
-// It has soft caps, a window, and norms after its branches.
-Json gemma() {
-  return {{"model_type", "gemma2"},  {"vocab_size", kVocabulary}, {"hidden_size", 64},
-          {"intermediate_size", 64}, {"num_hidden_layers", 2},    {"num_attention_heads", 4},
-          {"head_dim", 16},          {"num_key_value_heads", 2},  {"sliding_window", 8}};
-}
-
-Json qwen_with(const Json& changes) {
-  Json config = qwen();
-  config.update(changes);
-  return config;
-}
-
-// One family for each kind of mixer: experts, the delta rule, Mamba-2, a short convolution, and attention with sinks.
-std::vector<Json> other_mixers() {
-  return {qwen_with({{"model_type", "qwen3_moe"},
-                     {"num_experts", 4},
-                     {"num_experts_per_tok", 2},
-                     {"moe_intermediate_size", 16},
-                     {"router_aux_loss_coef", 0.1}}),
-          qwen_with({{"model_type", "qwen3_5_text"},
-                     {"layer_types", {"linear_attention", "full_attention"}},
-                     {"linear_num_key_heads", 2},
-                     {"linear_num_value_heads", 4},
-                     {"linear_key_head_dim", 16},
-                     {"linear_value_head_dim", 16}}),
-          qwen_with({{"model_type", "falcon_h1"}, {"mamba_n_heads", 4}, {"mamba_d_state", 16}, {"mamba_d_ssm", 64}}),
-          qwen_with({{"model_type", "lfm2"}, {"layer_types", {"conv", "full_attention"}}, {"block_multiple_of", 8}}),
-          qwen_with({{"model_type", "gpt_oss"}, {"num_local_experts", 4}, {"num_experts_per_tok", 2}})};
-}
 
 // The first of two ranks, whose sums change nothing. That will do where there are no values.
 class FirstOfTwo final : public parallel::Group {
@@ -81,10 +35,6 @@ class FirstOfTwo final : public parallel::Group {
 
 const parallel::Group kAlone;
 const FirstOfTwo kPair;
-
-model::Decoder blank_decoder(const Json& config) {
-  return model::load_decoder(model::blank_model(model::read_config(Settings(config, "config.json"))));
-}
 
 model::Decoder random_decoder(const Json& config) {
   model::Decoder decoder = blank_decoder(config);
@@ -485,92 +435,6 @@ TEST(StrictMetaDevice, CatchesWhatWouldFailOrWaitOnAGpu) {
   EXPECT_EQ(strict.reads(), 0);
   there.cpu();
   EXPECT_EQ(strict.reads(), 1);
-}
-
-TEST(GpuMemoryPlan, TakesLargeBatchesAndGivesThemUpBeforeRefusing) {
-  constexpr int64_t kGiB = 1 << 30;
-  Json config = qwen();  // Qwen3 8B, whose weights take 15.3 GiB in bf16.
-  config.update({{"vocab_size", 151936},
-                 {"hidden_size", 4096},
-                 {"intermediate_size", 12288},
-                 {"num_hidden_layers", 36},
-                 {"num_attention_heads", 32},
-                 {"num_key_value_heads", 8},
-                 {"head_dim", 128},
-                 {"tie_word_embeddings", false}});
-  model::Decoder decoder = blank_decoder(config);
-  Workload workload{.half_precision = true, .on_gpu = true, .longest_row = 2048, .step_tokens = 16384};
-
-  const MemoryPlan roomy = plan_memory(decoder, {}, workload, 78 * kGiB, {});
-  EXPECT_NEAR(static_cast<double>(roomy.frozen_bytes) / kGiB, 15.3, 0.1);
-  EXPECT_GE(roomy.micro_batch_tokens, 8192);
-  EXPECT_EQ(roomy.recomputed_blocks, 0);
-  const MemoryPlan tight = plan_memory(decoder, {}, workload, 22 * kGiB, {});
-  EXPECT_LE(tight.peak_bytes(), 22 * kGiB);
-  EXPECT_GT(tight.recomputed_blocks, 0);
-  EXPECT_THAT([&] { plan_memory(decoder, {}, workload, 12 * kGiB, {}); }, testing::refused_with("--method qlora"));
-}
-
-// It prints the figures of the cost model in docs/parallel.md.
-TEST(GpuMemoryPlan, FullShardingFitsLlamasOnGpusOf80GB) {
-  constexpr int64_t kGiB = 1 << 30;
-  const auto plan = [](int64_t hidden, int64_t blocks, bool full, int64_t gpus, bool fully_sharded = true) {
-    const model::Decoder decoder = blank_decoder({{"model_type", "llama"},
-                                                  {"vocab_size", 128256},
-                                                  {"hidden_size", hidden},
-                                                  {"intermediate_size", hidden * 7 / 2},
-                                                  {"num_hidden_layers", blocks},
-                                                  {"num_attention_heads", hidden / 128},
-                                                  {"num_key_value_heads", 8}});
-    const Workload workload{.full = full,
-                            .half_precision = true,
-                            .on_gpu = true,
-                            .data_ranks = gpus,
-                            .fully_sharded = fully_sharded,
-                            .longest_row = 2048,
-                            .step_tokens = 16384};
-    const MemoryPlan planned = plan_memory(decoder, {}, workload, 78 * kGiB, {.micro_batch_tokens = 8192});
-    fmt::print("{} blocks, {}, {} GPUs: state {:.1f} GiB, gathered {:.1f}, peak {:.1f}, recomputing {}\n", blocks,
-               full ? "full" : "LoRA", gpus, static_cast<double>(planned.frozen_bytes + planned.trained_bytes) / kGiB,
-               static_cast<double>(planned.gathered_bytes) / kGiB, static_cast<double>(planned.peak_bytes()) / kGiB,
-               planned.recomputed_blocks);
-    return static_cast<double>(planned.frozen_bytes + planned.trained_bytes);
-  };
-  for (const int64_t gpus : {8, 64}) {
-    const auto share = static_cast<double>(gpus);
-    EXPECT_NEAR(plan(4096, 32, true, gpus) * share / 8.03e9, 16, 0.1);
-    EXPECT_NEAR(plan(4096, 32, false, gpus) * share / 8.03e9, 2, 0.1);
-    EXPECT_NEAR(plan(8192, 80, false, gpus) * share / 70.55e9, 2, 0.1);
-  }
-  EXPECT_NEAR(plan(8192, 80, true, 64) * 64 / 70.55e9, 16, 0.1);
-  EXPECT_THAT([&] { plan(8192, 80, true, 8); }, testing::refused_with("--method qlora"));
-  EXPECT_THAT([&] { plan(4096, 32, true, 8, /*fully_sharded=*/false); }, testing::refused_with("--fully-sharded"));
-}
-
-TEST(GpuMemoryPlan, CountsTheScoresOfAttentionThatFlashLacks) {
-  const auto activation_bytes = [](const Json& changes) {
-    Json config = gpt();
-    config.update({{"attn_pdrop", 0}, {"n_positions", 1024}});
-    config.update(changes);
-    model::Decoder decoder = blank_decoder(config);
-    const Workload workload{.half_precision = true, .on_gpu = true, .longest_row = 1024, .step_tokens = 1024};
-    return plan_memory(decoder, {}, workload, int64_t{1} << 40, {1024, 0}).activation_bytes;
-  };
-  constexpr int64_t kScoreBytes = int64_t{2} * 4 * 1024 * 1024 * 4;  // [blocks, heads, row, row] in f32.
-  EXPECT_LT(activation_bytes(Json::object()), kScoreBytes);
-  EXPECT_GT(activation_bytes({{"n_embd", 48}}), 2 * kScoreBytes);
-  EXPECT_GT(activation_bytes({{"attn_pdrop", 0.1}}), 3 * kScoreBytes);
-
-  const model::Decoder with_sinks = blank_decoder(other_mixers().back());
-  for (const bool lacks_flash : {false, true}) {
-    const Workload workload{.half_precision = true,
-                            .on_gpu = true,
-                            .gpu_lacks_flash = lacks_flash,
-                            .longest_row = 1024,
-                            .step_tokens = 1024};
-    const int64_t bytes = plan_memory(with_sinks, {}, workload, int64_t{1} << 40, {1024, 0}).activation_bytes;
-    EXPECT_EQ(bytes > kScoreBytes, lacks_flash);
-  }
 }
 
 }  // namespace

@@ -6,27 +6,32 @@
 
 namespace graft::kernels::cuda::GRAFT_GRID {
 
-// Each thread also loads the pack that its own is rotated with. A nearby lane loads that too, so memory is read once.
+// Returns the pack at `column` of a head whose packs `read` gives, rotated by the angles of `token`. A direction of -1
+// undoes the rotation. The pack that it is rotated with is loaded too, which a nearby lane has brought to the cache.
+template <int N, class Read>
+GRAFT_DEVICE Floats<N> rotated_pack(const float* rope_table, int half, int64_t token, int column, float direction,
+                                    const Read& read) {
+  Floats<N> y = read(column);
+  if (column >= 2 * half) return y;
+  const bool second = column >= half;
+  const Floats<N> partner = read(second ? column - half : column + half);
+  const int64_t angle = token * 2 * half + column - (second ? half : 0);
+  const Floats<N> cosine = load<float, N>(rope_table, angle);
+  const Floats<N> sine = load<float, N>(rope_table, angle + half);
+  const float sign = second ? direction : -direction;
+  for (int i = 0; i < N; ++i) y[i] = y[i] * cosine[i] + sign * partner[i] * sine[i];
+  return y;
+}
+
 template <class T, int N>
 struct RopeKernel : Kernel {
   static GRAFT_DEVICE void run(const Thread& thread, Shared&, const Rope& work) {
     const Cell cell = cell_of<N>(thread, work.shape.width);
     if (cell.row >= work.shape.rows) return;
-    const Pack<T, N> own = pack_at<T, N>(work.x, cell.offset);
     const int64_t token = cell.row / work.heads;
-    if (cell.row - token * work.heads >= work.rotated_heads || cell.column >= 2 * work.half) {
-      store<T>(work.y, cell.offset, widened(own));
-      return;
-    }
-    const bool second = cell.column >= work.half;
-    const int64_t angle = token * 2 * work.half + cell.column - (second ? work.half : 0);
-    const Floats<N> partner = load<T, N>(work.x, cell.offset + (second ? -work.half : work.half));
-    const Floats<N> cosine = load<float, N>(work.rope_table, angle);
-    const Floats<N> sine = load<float, N>(work.rope_table, angle + work.half);
-    const float sign = second ? work.direction : -work.direction;
-    Floats<N> y = widened(own);
-    for (int i = 0; i < N; ++i) y[i] = y[i] * cosine[i] + sign * partner[i] * sine[i];
-    store<T>(work.y, cell.offset, y);
+    const int half = cell.row - token * work.heads < work.rotated_heads ? work.half : 0;
+    const auto read = [&](int column) { return load<T, N>(work.x, cell.offset - cell.column + column); };
+    store<T>(work.y, cell.offset, rotated_pack<N>(work.rope_table, half, token, cell.column, work.direction, read));
   }
 };
 

@@ -1,7 +1,8 @@
 // The RMSNorm of each query and key head followed by RoPE, in one pass over packed Q, K and V. A team of lanes takes
-// each head, as in norm.h. A value's partner in the rotation is loaded a second time, from the cache.
+// each head, as in norm.h.
 #pragma once
 
+#include "kernels/cuda/elementwise.h"
 #include "kernels/cuda/norm.h"
 
 namespace graft::kernels::cuda::GRAFT_GRID {
@@ -18,19 +19,11 @@ struct HeadRow : NormRow<N> {
     inverse_deviation = this->template moments<T>(work.norm.x, read).inverse_deviation;
   }
 
-  // Rotates the pack at `column` of the row whose packs `read` gives. A direction of -1 undoes the rotation.
+  // See rotated_pack. A value head passes unchanged.
   template <class Read>
   GRAFT_DEVICE Floats<N> rotated(int column, float direction, const Read& read) const {
-    Floats<N> y = read(column);
-    if (head >= work.norm.query_heads + work.norm.key_heads || column >= 2 * work.half) return y;
-    const bool second = column >= work.half;
-    const Floats<N> partner = read(second ? column - work.half : column + work.half);
-    const int64_t angle = token * 2 * work.half + column - (second ? work.half : 0);
-    const Floats<N> cosine = load<float, N>(work.rope_table, angle);
-    const Floats<N> sine = load<float, N>(work.rope_table, angle + work.half);
-    const float sign = second ? direction : -direction;
-    for (int i = 0; i < N; ++i) y[i] = y[i] * cosine[i] + sign * partner[i] * sine[i];
-    return y;
+    const int half = head < work.norm.query_heads + work.norm.key_heads ? work.half : 0;
+    return rotated_pack<N>(work.rope_table, half, token, column, direction, read);
   }
 
   const RotateHeads& work;

@@ -25,20 +25,25 @@ void refresh_dora(Adapter& adapter, const Decoder& decoder, const ops::Backend& 
   if (std::ranges::none_of(adapter.low_ranks, [](const auto& entry) { return entry.second.dora; })) return;
   const at::NoGradGuard no_grad;
   const parallel::Group alone;
-  Decoder modules = decoder;  // It shares the tensors.
+  const auto refresh = [&](const Projection& projection, const parallel::Group& input_shards) {
+    const auto found = adapter.low_ranks.find(projection.name);
+    if (found != adapter.low_ranks.end() && found->second.dora)
+      refresh_row_lengths(found->second, decoder.table_under(projection, adapter).weight, backend, input_shards);
+  };
+  // Tensor parallelism never shards a table that has a low-rank update.
   UnitWalk walk(decoder, UnitWalk::Route::kForward);
-  for (size_t index = 0; index <= head_unit(decoder); ++index) {
+  walk.next();
+  refresh(decoder.vocabulary.embedding, alone);
+  if (decoder.positions) refresh(*decoder.positions, alone);
+  for (const Stage& stage : decoder.stages) {
     walk.next();
-    const Unit unit(modules, index);
-    for (const Projection* projection : unit.projections) {
-      const auto found = adapter.low_ranks.find(projection->name);
-      if (found == adapter.low_ranks.end() || !found->second.dora) continue;
-      // Tensor parallelism never shards a table that has a low-rank update.
-      const bool is_row_parallel = !unit.has_tables() && projection->partition.kind == Partition::Kind::kRow;
-      refresh_row_lengths(found->second, modules.table_under(*projection, adapter).weight, backend,
-                          is_row_parallel ? group : alone);
+    for (const Linear* linear : stage.mixer.linears()) {
+      for (const Projection& part : linear->parts)
+        refresh(part, part.partition.kind == Partition::Kind::kRow ? group : alone);
     }
   }
+  walk.next();
+  refresh(decoder.vocabulary.head, alone);
 }
 
 }  // namespace graft::model

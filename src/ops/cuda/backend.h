@@ -38,8 +38,8 @@ struct Scratch {
 };
 
 // This class includes no CUDA header, so the same code runs over the emulated grid. No method waits for the device,
-// except where it falls back to a reference implementation that does. The
-// backend must outlive every autograd graph that it helped to build.
+// except where it falls back to a reference implementation that does. The backend must outlive every autograd graph
+// that it helped to build.
 class CudaBackend : public CheckedBackend {
  public:
   CudaBackend(std::shared_ptr<const Platform> platform, at::ScalarType type, Scratch scratch = {});

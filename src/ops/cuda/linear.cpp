@@ -146,7 +146,6 @@ void CudaBackend::add_product(const Tensor& sum, const Tensor& a, const Tensor& 
 }
 
 std::vector<JoinedFactors> CudaBackend::join_factors(std::span<const std::vector<LinearPart>> layers) const {
-  if (!has(Operation::kLinear)) return Backend::join_factors(layers);
   std::vector<JoinedFactors> joined;
   std::vector<gpu::PlaceFactor> jobs;
   std::vector<Tensor> sources;  // They must live until the launch.

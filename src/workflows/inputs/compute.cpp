@@ -87,9 +87,8 @@ void Compute::declare(Options& options) {
        {.name = "precision",
         .target = &precision,
         .help = "The arithmetic of matrix products. auto is bf16 on a GPU, or fp16 on one without it. On a CPU it is "
-                "fp32, except that train "
-                "takes the fastest that errs no more than bf16, and eval and a file of prompts take int16 if that is "
-                "faster",
+                "fp32, except that train takes the fastest that errs no more than bf16, and eval and a file of prompts "
+                "take int16 if that is faster",
         .choices = precision_choices()}});
 }
 
